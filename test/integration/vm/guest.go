@@ -1,0 +1,93 @@
+// Package vm runs Debian guests under QEMU with systemd as PID 1.
+//
+// The first [Start] of a guest builds its root image, boots it and saves a
+// snapshot in [CacheDir]. Every Start restores a private copy of that
+// snapshot, so machines share no writable state.
+package vm
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Mode is a cgroup layout.
+type Mode string
+
+// The layouts that systemd can set up.
+const (
+	Unified Mode = "unified" // v2 alone
+	Hybrid  Mode = "hybrid"  // v1 controllers, and v2 without controllers
+	Legacy  Mode = "legacy"  // v1 alone
+)
+
+// Features that a guest may lack.
+const (
+	Cgroup2    = "cgroup2"     // a mounted v2 hierarchy
+	CgroupKill = "cgroup.kill" // Linux 5.14, v2
+	MemoryPeak = "memory.peak" // Linux 5.19, v2 memory controller
+	UserLimits = "user-limits" // v1 gives user managers no controllers
+)
+
+// Guest describes a system to test on.
+type Guest struct {
+	Name  string
+	Suite string // Debian release; guests of one release share a root image
+	Mode  Mode
+	Lacks []string
+	// KernelArgs select the cgroup layout. They follow the arguments that
+	// every guest needs to boot.
+	KernelArgs string
+}
+
+const (
+	hybridArgs = "systemd.unified_cgroup_hierarchy=0"
+	legacyArgs = hybridArgs + " systemd.legacy_systemd_cgroup_controller=1"
+)
+
+// The declared guests.
+var (
+	Trixie = Guest{Name: "trixie", Suite: "trixie", Mode: Unified}
+
+	BookwormHybrid = Guest{
+		Name: "bookworm-hybrid", Suite: "bookworm", Mode: Hybrid,
+		Lacks:      []string{MemoryPeak, UserLimits},
+		KernelArgs: hybridArgs,
+	}
+	BookwormLegacy = Guest{
+		Name: "bookworm-legacy", Suite: "bookworm", Mode: Legacy,
+		Lacks:      []string{Cgroup2, CgroupKill, MemoryPeak, UserLimits},
+		KernelArgs: legacyArgs,
+	}
+	Bullseye = Guest{
+		Name: "bullseye", Suite: "bullseye", Mode: Unified,
+		Lacks: []string{CgroupKill, MemoryPeak},
+	}
+	BullseyeComount = Guest{
+		Name: "bullseye-comount", Suite: "bullseye", Mode: Legacy,
+		Lacks:      []string{Cgroup2, CgroupKill, MemoryPeak, UserLimits},
+		KernelArgs: legacyArgs + " init=/usr/local/sbin/comount-init",
+	}
+
+	Guests = []Guest{Trixie, BookwormHybrid, BookwormLegacy, Bullseye, BullseyeComount}
+)
+
+// Lookup returns the declared guest of that name.
+func Lookup(name string) (Guest, error) {
+	var names []string
+	for _, g := range Guests {
+		if g.Name == name {
+			return g, nil
+		}
+		names = append(names, g.Name)
+	}
+	return Guest{}, fmt.Errorf("no guest %q: choose from %s", name, strings.Join(names, ", "))
+}
+
+// Env returns the variables, as NAME=value, that tell a test where it runs.
+func (g Guest) Env() []string {
+	return []string{
+		"STEPMGR_TEST_GUEST=" + g.Name,
+		"STEPMGR_TEST_MODE=" + string(g.Mode),
+		"STEPMGR_TEST_LACKS=" + strings.Join(g.Lacks, ","),
+	}
+}

@@ -1,0 +1,89 @@
+package vm
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+//go:embed recipe
+var recipe embed.FS
+
+func packages(suite string) string {
+	list := []string{
+		"systemd-sysv", "dbus", "dbus-user-session", "libpam-systemd", "udev", "kmod",
+		"linux-image-cloud-amd64", "initramfs-tools", "zstd",
+		"openssh-server", "iproute2",
+		"bash", "coreutils", "procps", "util-linux", "e2fsprogs", "dmsetup", "libnss-extrausers",
+	}
+	if suite == Trixie.Suite {
+		list = append(list, "tmux")
+	}
+	return strings.Join(list, ",")
+}
+
+// openImage returns the files that recipe/build-image makes for a release.
+func openImage(ctx context.Context, suite string) (entry, error) {
+	scripts, err := recipe.ReadDir("recipe")
+	if err != nil {
+		return entry{}, err
+	}
+	inputs := []string{packages(suite)}
+	for _, script := range scripts {
+		text, err := recipe.ReadFile("recipe/" + script.Name())
+		if err != nil {
+			return entry{}, err
+		}
+		inputs = append(inputs, script.Name(), string(text))
+	}
+	return cached(ctx, "images/"+suite, inputs, func(dir string) error {
+		log.Printf("building the %s image", suite)
+		if err := buildImage(ctx, suite, dir); err != nil {
+			return fmt.Errorf("build %s image: %w", suite, err)
+		}
+		return nil
+	})
+}
+
+func buildImage(ctx context.Context, suite, dir string) error {
+	uri, err := mirror(ctx)
+	if err != nil {
+		return err
+	}
+	if err := os.CopyFS(dir, recipe); err != nil {
+		return err
+	}
+	cmd := exec.CommandContext(ctx, "bash", filepath.Join(dir, "recipe/build-image"), suite, uri, packages(suite))
+	cmd.Dir = dir
+	// SIGTERM lets mmdebstrap undo its mounts.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%w\n%s", err, lastLines(string(out)))
+	}
+	return nil
+}
+
+// mirror returns $STEPMGR_MIRROR, or the Debian archive that the host uses.
+func mirror(ctx context.Context) (string, error) {
+	if uri := os.Getenv("STEPMGR_MIRROR"); uri != "" {
+		return uri, nil
+	}
+	// The label tells the main archive from the security archive.
+	out, err := output(exec.CommandContext(ctx, "apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"))
+	if err != nil {
+		return "", fmt.Errorf("find a Debian mirror (or set STEPMGR_MIRROR): %w", err)
+	}
+	uris := strings.Fields(out)
+	if len(uris) == 0 {
+		return "", errors.New("apt knows no Debian mirror: run apt-get update or set STEPMGR_MIRROR")
+	}
+	return uris[0], nil
+}

@@ -1,0 +1,112 @@
+package vm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const qemuProgram = "qemu-system-x86_64"
+
+// bootArgs is the part of the kernel command line that all guests share.
+// A panic reboots, which ends QEMU and so any wait for the guest.
+const bootArgs = "root=/dev/vda rw console=ttyS0 loglevel=5 panic=-1 net.ifnames=0 " +
+	"mitigations=off tsc=reliable no_timer_check audit=0 init_on_alloc=0 cryptomgr.notests"
+
+// hardware is the virtual machine. The disk and the monitor are inherited as
+// descriptors 3 and 4, and the kernel picks the forwarded port, so that runs
+// cannot collide and a killed run leaves no file behind.
+var hardware = []string{
+	"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none",
+	"-machine", "pc", "-smp", "2", "-m", "2048",
+	"-drive", "file=/proc/self/fd/3,format=qcow2,if=virtio,cache=unsafe",
+	"-chardev", "socket,id=monitor,fd=4", "-mon", "monitor,mode=control",
+	"-nic", "user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:0-:22",
+	"-device", "virtio-rng-pci",
+	"-serial", "stdio",
+}
+
+// A qemu is one run of the emulator, from power-on to reboot or power-off.
+type qemu struct {
+	process *os.Process
+	monitor *monitor
+	exited  chan struct{}
+}
+
+var errExited = errors.New("QEMU exited")
+
+func startQEMU(disk *os.File, console io.Writer, args []string) (*qemu, error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return nil, fmt.Errorf("create monitor socket: %w", err)
+	}
+	ours, theirs := os.NewFile(uintptr(pair[0]), "monitor"), os.NewFile(uintptr(pair[1]), "monitor")
+	defer theirs.Close()
+
+	cmd := exec.Command(qemuProgram, slices.Concat(hardware, args)...)
+	cmd.Stdout, cmd.Stderr = console, console
+	cmd.ExtraFiles = []*os.File{disk, theirs}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+
+	started, exited := make(chan error), make(chan struct{})
+	go func() {
+		// Pdeathsig follows the parent thread, so keep that thread alive.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		defer close(exited)
+		defer ours.Close()
+		err := cmd.Start()
+		started <- err
+		if err == nil {
+			_ = cmd.Wait() // the state below says more than the error
+			fmt.Fprintf(console, "\n[QEMU ended: %v]\n", cmd.ProcessState)
+		}
+	}()
+	if err := <-started; err != nil {
+		return nil, err
+	}
+	return &qemu{process: cmd.Process, monitor: newMonitor(ours), exited: exited}, nil
+}
+
+// whileRunning returns a context that also ends when QEMU does.
+func (q *qemu) whileRunning(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	go func() {
+		select {
+		case <-q.exited:
+			cancel(errExited)
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, func() { cancel(nil) }
+}
+
+func (q *qemu) wait(ctx context.Context) error {
+	select {
+	case <-q.exited:
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("wait for QEMU to exit: %w", context.Cause(ctx))
+	}
+}
+
+// quit cuts the guest's power. Unlike kill, it leaves the disk file whole.
+func (q *qemu) quit(ctx context.Context) error {
+	if err := q.process.Signal(syscall.SIGTERM); err != nil && !errors.Is(err, os.ErrProcessDone) {
+		return err
+	}
+	return q.wait(ctx)
+}
+
+func (q *qemu) kill() {
+	_ = q.process.Kill() // fails only if it has exited already
+	<-q.exited
+}
