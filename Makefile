@@ -1,0 +1,37 @@
+VERSION ?= 0.1.0
+GUEST ?= trixie
+# A pattern for go test -run, such as TestGuests/trixie/TestCore.
+RUN ?= .
+
+LDFLAGS = -s -w -X github.com/stepmgr/stepmgr/internal/version.Version=$(VERSION)
+VM_TEST = go test -tags integration -count=1 -v -run '$(value RUN)'
+
+.PHONY: build test test-unit test-matrix test-deps lint shell clean help
+
+build: ## Build bin/stepmgr, statically linked
+	CGO_ENABLED=0 go build -trimpath -ldflags "$(LDFLAGS)" -o bin/stepmgr ./cmd/stepmgr
+
+test: test-deps test-unit ## Run the unit tests, then the VM tests [RUN=pattern]
+	$(VM_TEST) -timeout 90m ./test/integration
+
+test-unit: ## Run the tests that need no VM
+	go test ./...
+
+test-matrix: test-deps ## Check the guests, then run every VM test on each [RUN=pattern]
+	$(VM_TEST) -timeout 30m ./test/integration/vm
+	$(VM_TEST) -timeout 5h ./test/integration -matrix
+
+test-deps: ## Install the Debian packages that the VM tests need
+	scripts/install-test-deps
+
+lint: ## Check formatting and run the Go and shell linters
+	scripts/lint
+
+shell: test-deps ## Open a root shell in a guest with the current build [GUEST=name]
+	go run ./test/integration/cmd/guest -guest $(GUEST)
+
+clean: ## Remove bin/ and dist/
+	rm -rf bin dist
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
