@@ -12,8 +12,8 @@ import (
 
 var (
 	kvm = []string{"-accel", "kvm", "-cpu", "host"}
-	// Richer CPU models are slower: guests then pick vector and string
-	// instructions that are costly to emulate.
+	// Richer CPU models (Westmere, max) measured no faster, and half as fast
+	// at ssh, whose vector code is costly to emulate.
 	tcg = []string{"-accel", "tcg,thread=multi", "-cpu", "qemu64"}
 )
 

@@ -112,8 +112,15 @@ func lock(ctx context.Context, path string, how int) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	locked := make(chan error, 1)
-	go func() { locked <- unix.Flock(int(f.Fd()), how) }()
+	locked := make(chan error)
+	go func() {
+		// flock cannot be interrupted, so let go of a lock that comes too late.
+		select {
+		case locked <- unix.Flock(int(f.Fd()), how):
+		case <-ctx.Done():
+			f.Close()
+		}
+	}()
 	select {
 	case err = <-locked:
 		if err == nil {
@@ -122,11 +129,6 @@ func lock(ctx context.Context, path string, how int) (*os.File, error) {
 		f.Close()
 	case <-ctx.Done():
 		err = context.Cause(ctx)
-		// flock cannot be interrupted, so let go of the lock once it comes.
-		go func() {
-			<-locked
-			f.Close()
-		}()
 	}
 	return nil, fmt.Errorf("lock %s: %w", path, err)
 }
