@@ -1,0 +1,231 @@
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Dir is a cgroup's directory in a mounted hierarchy.
+type Dir string
+
+// Gone reports whether err means that a cgroup or its file does not exist.
+// A file that was open when its cgroup was removed gives ENODEV.
+func Gone(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENODEV)
+}
+
+// File returns the path of a control file.
+func (d Dir) File(name string) string { return string(d) + "/" + name }
+
+// Child returns the directory of a child cgroup.
+func (d Dir) Child(name string) Dir { return Dir(d.File(name)) }
+
+// Parent returns the directory above d.
+func (d Dir) Parent() Dir { return Dir(filepath.Dir(string(d))) }
+
+// Lineage lists d and its ancestors, up to and including top.
+func (d Dir) Lineage(top Dir) []Dir {
+	lineage := []Dir{d}
+	for len(d) > len(top) {
+		d = d.Parent()
+		lineage = append(lineage, d)
+	}
+	return lineage
+}
+
+// Has reports whether a control file exists.
+func (d Dir) Has(name string) bool { return unix.Access(d.File(name), unix.F_OK) == nil }
+
+// open bypasses os.File, which would register every control file with the
+// runtime's poller only to read it once.
+func (d Dir) open(name string, mode int) (int, error) {
+	for {
+		fd, err := unix.Open(d.File(name), mode|unix.O_CLOEXEC|unix.O_NOFOLLOW, 0)
+		if !errors.Is(err, unix.EINTR) {
+			return fd, err
+		}
+	}
+}
+
+// Read returns a control file's text without the final newline.
+func (d Dir) Read(name string) (string, error) {
+	fd, err := d.open(name, unix.O_RDONLY)
+	if err != nil {
+		return "", &fs.PathError{Op: "read", Path: d.File(name), Err: err}
+	}
+	defer unix.Close(fd)
+	var text []byte
+	var chunk [4096]byte
+	for {
+		n, err := unix.Read(fd, chunk[:])
+		switch {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return "", &fs.PathError{Op: "read", Path: d.File(name), Err: err}
+		case n == 0:
+			return strings.TrimSpace(string(text)), nil
+		default:
+			text = append(text, chunk[:n]...)
+		}
+	}
+}
+
+// Write writes value to a control file. It never creates one.
+func (d Dir) Write(name, value string) error {
+	fd, err := d.open(name, unix.O_WRONLY)
+	if err == nil {
+		defer unix.Close(fd)
+		for {
+			// The newline lets an empty value reach the kernel.
+			if _, err = unix.Write(fd, []byte(value+"\n")); !errors.Is(err, unix.EINTR) {
+				break
+			}
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("write %q to %s: %w", value, d.File(name), err)
+	}
+	return nil
+}
+
+// Expect fails unless a control file reads as want.
+func (d Dir) Expect(name, want string) error {
+	got, err := d.Read(name)
+	if err == nil && got != want {
+		return fmt.Errorf("%s reads %q, not %q", d.File(name), got, want)
+	}
+	return err
+}
+
+// Number reads a file that holds one number. It is nil if the file is missing
+// or holds anything else, such as "max".
+func (d Dir) Number(name string) *uint64 {
+	text, err := d.Read(name)
+	if err != nil {
+		return nil
+	}
+	n, err := strconv.ParseUint(text, 10, 64)
+	if err != nil {
+		return nil
+	}
+	return &n
+}
+
+// Counters is the content of a file of "key value" lines.
+type Counters map[string]uint64
+
+// Counters reads a file of "key value" lines and skips any other line.
+func (d Dir) Counters(name string) (Counters, error) {
+	text, err := d.Read(name)
+	return parseCounters(text), err
+}
+
+func parseCounters(text string) Counters {
+	counters := Counters{}
+	for line := range strings.Lines(text) {
+		key, value, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if n, err := strconv.ParseUint(value, 10, 64); err == nil {
+			counters[key] = n
+		}
+	}
+	return counters
+}
+
+// Sum adds up the named counters. It is nil if none of them is present.
+func (c Counters) Sum(keys ...string) *uint64 {
+	var sum *uint64
+	for _, key := range keys {
+		if n, ok := c[key]; ok {
+			if sum != nil {
+				n += *sum
+			}
+			sum = &n
+		}
+	}
+	return sum
+}
+
+// Tree lists d and its descendants, children before their parents. It is empty
+// if d does not exist.
+func (d Dir) Tree() ([]Dir, error) {
+	var stat unix.Stat_t
+	if err := unix.Stat(string(d), &stat); Gone(err) {
+		return nil, nil
+	} else if err == nil && stat.Nlink == 2 {
+		return []Dir{d}, nil // A leaf, known without listing its many files.
+	}
+	entries, err := os.ReadDir(string(d))
+	if Gone(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var tree []Dir
+	for _, entry := range entries {
+		if entry.IsDir() {
+			below, err := d.Child(entry.Name()).Tree()
+			if err != nil {
+				return nil, err
+			}
+			tree = append(tree, below...)
+		}
+	}
+	return append(tree, d), nil
+}
+
+// IDs collects the process or thread ids that the named file lists in d and
+// its descendants, in ascending order.
+func (d Dir) IDs(name string) ([]int, error) {
+	tree, err := d.Tree()
+	if err != nil {
+		return nil, err
+	}
+	var ids []int
+	for _, dir := range tree {
+		text, err := dir.Read(name)
+		// A threaded cgroup has no process list; its domain lists them.
+		if err != nil && !Gone(err) && !errors.Is(err, unix.EOPNOTSUPP) {
+			return nil, err
+		}
+		for field := range strings.FieldsSeq(text) {
+			// A task of another PID namespace shows as 0, which kill(2) would
+			// take for our own process group.
+			if id, err := strconv.Atoi(field); err == nil && id > 0 {
+				ids = append(ids, id)
+			}
+		}
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids), nil
+}
+
+// Make creates the cgroup unless it exists.
+func (d Dir) Make() error {
+	if err := os.Mkdir(string(d), 0o755); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
+}
+
+// Remove removes d and its descendants, deepest first and each once. What is
+// already gone counts as removed.
+func (d Dir) Remove() error {
+	tree, err := d.Tree()
+	if err != nil {
+		return err
+	}
+	for _, dir := range tree {
+		if err := unix.Rmdir(string(dir)); err != nil && !Gone(err) {
+			return &fs.PathError{Op: "remove", Path: string(dir), Err: err}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,82 @@
+package cgroup
+
+import "fmt"
+
+// A Resource is something that a group can be limited in.
+type Resource string
+
+// The resources, named as their command-line flags are.
+const (
+	Memory   Resource = "mem"
+	Swap     Resource = "swap"
+	CPUs     Resource = "cpuset"
+	CPUQuota Resource = "cpu-quota"
+	Pids     Resource = "pids"
+)
+
+// Resources lists every resource in the order in which limits must be set.
+func Resources() []Resource { return []Resource{Memory, Swap, CPUs, CPUQuota, Pids} }
+
+// Limits are a group's ceilings. A nil field means no limit.
+type Limits struct {
+	// Memory is in bytes. The kernel rounds it down to whole pages.
+	Memory *uint64
+	// Swap is in bytes, on top of Memory.
+	Swap *uint64
+	// CPUs are the only CPUs that the group may run on.
+	CPUs CPUSet
+	// CPUQuota is a share of CPU time, 100 being one CPU.
+	CPUQuota *uint64
+	// Pids counts processes and threads.
+	Pids *uint64
+}
+
+// Has reports whether l limits r.
+func (l Limits) Has(r Resource) bool {
+	switch r {
+	case Memory:
+		return l.Memory != nil
+	case Swap:
+		return l.Swap != nil
+	case CPUs:
+		return len(l.CPUs) > 0
+	case CPUQuota:
+		return l.CPUQuota != nil
+	case Pids:
+		return l.Pids != nil
+	}
+	return false
+}
+
+// Without returns l with no limit on r.
+func (l Limits) Without(r Resource) Limits {
+	switch r {
+	case Memory:
+		l.Memory = nil
+	case Swap:
+		l.Swap = nil
+	case CPUs:
+		l.CPUs = nil
+	case CPUQuota:
+		l.CPUQuota = nil
+	case Pids:
+		l.Pids = nil
+	}
+	return l
+}
+
+// Missing is the result of setting r on a group that does not control it:
+// nil if l asks for no limit there, and otherwise an ErrUnsupported.
+func (l Limits) Missing(r Resource) error {
+	if !l.Has(r) {
+		return nil
+	}
+	feature := map[Resource]string{
+		Memory:   "the memory controller",
+		Swap:     "swap accounting",
+		CPUs:     "the cpuset controller",
+		CPUQuota: "the cpu controller",
+		Pids:     "the pids controller",
+	}[r]
+	return fmt.Errorf("%s is %w", feature, ErrUnsupported)
+}

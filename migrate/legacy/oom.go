@@ -1,0 +1,183 @@
+package legacy
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/cgroup"
+)
+
+// An alarm counts the notifications of one cgroup's memory.oom_control. They
+// come when its limit or an ancestor's is hit, and also when it is removed, so
+// they only ever explain a kill and never prove one.
+type alarm struct {
+	eventfd int
+	count   uint64
+}
+
+func newAlarm(dir cgroup.Dir) (*alarm, error) {
+	control, err := os.Open(dir.File("memory.oom_control"))
+	if err != nil {
+		return nil, err
+	}
+	defer control.Close()
+	eventfd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		return nil, fmt.Errorf("eventfd: %w", err)
+	}
+	if err := dir.Write("cgroup.event_control", fmt.Sprintf("%d %d", eventfd, control.Fd())); err != nil {
+		unix.Close(eventfd)
+		return nil, err
+	}
+	return &alarm{eventfd: eventfd}, nil
+}
+
+// total returns the notifications so far. The group's mutex must be held.
+func (a *alarm) total() uint64 {
+	var fresh [8]byte
+	if n, _ := unix.Read(a.eventfd, fresh[:]); n == len(fresh) {
+		a.count += binary.NativeEndian.Uint64(fresh[:])
+	}
+	return a.count
+}
+
+// WatchOOM implements cgroup.Controller. Until it is stopped, OOM can also tell
+// which level was hit. Stop it before the group is removed.
+func (g *Group) WatchOOM(changed chan<- struct{}) (stop func(), err error) {
+	memory, ok := g.member("memory")
+	if !ok {
+		return nil, fmt.Errorf("the memory controller is %w", cgroup.ErrUnsupported)
+	}
+	bell, err := newAlarm(memory.Dir)
+	if err != nil {
+		return nil, err
+	}
+	var alarms []*alarm
+	for _, dir := range memory.Dir.Lineage(cgroup.Dir(memory.Mountpoint)) {
+		// Ancestors that are not ours to watch end the list.
+		if !dir.Has("memory.oom_control") || (string(dir) == memory.Mountpoint && readLimit(dir, memoryLimit) == nil) {
+			break
+		}
+		level, err := newAlarm(dir)
+		if err != nil {
+			break
+		}
+		alarms = append(alarms, level)
+	}
+	g.mu.Lock()
+	g.alarms = alarms
+	g.mu.Unlock()
+
+	ctx, cancel := context.WithCancel(context.Background())
+	file := os.NewFile(uintptr(bell.eventfd), "oom_control")
+	go g.relay(ctx, file, changed)
+	return func() {
+		cancel()
+		file.Close()
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		for _, level := range g.alarms {
+			unix.Close(level.eventfd)
+		}
+		g.alarms = nil
+	}, nil
+}
+
+// relay passes on each notification. The kernel sends it before it kills, and
+// nothing afterwards, so relay then follows the kill counter for a while.
+func (g *Group) relay(ctx context.Context, bell *os.File, changed chan<- struct{}) {
+	const killDelay = 10 * time.Second
+	announced, _ := g.oomKills()
+	var count [8]byte
+	for {
+		if _, err := bell.Read(count[:]); err != nil {
+			return
+		}
+		cgroup.Notify(changed)
+		following, cancel := context.WithTimeout(ctx, killDelay)
+		_ = poll(following, func() (bool, error) {
+			kills, err := g.oomKills()
+			if kills > announced {
+				announced = kills
+				cgroup.Notify(changed)
+			}
+			return false, err
+		})
+		cancel()
+	}
+}
+
+// OOM implements cgroup.Controller. Kills come from the oom_kill counter alone.
+func (g *Group) OOM() (cgroup.OOMReport, error) {
+	kills, err := g.oomKills()
+	if err != nil {
+		return cgroup.OOMReport{}, err
+	}
+	memory, _ := g.member("memory")
+	lineage := memory.Dir.Lineage(cgroup.Dir(memory.Mountpoint))
+	hits := g.hits()
+	report := cgroup.OOMReport{Kills: kills, Complete: true, Levels: make([]cgroup.OOMLevel, len(lineage))}
+	for i, dir := range lineage {
+		report.Levels[i].Limit = readLimit(dir, memoryLimit)
+		if i < len(hits) {
+			report.Levels[i].Hits = hits[i]
+		}
+		// The kernel skips the notification while a relative is out of memory
+		// too, so silence clears only a limit that was never even reached.
+		if report.Levels[i].Limit != nil && reachedLimit(dir, *report.Levels[i].Limit) {
+			report.Complete = false
+		}
+	}
+	return report, nil
+}
+
+// reachedLimit goes by the peaks, because some kernels do not count failures
+// against the total of memory and swap.
+func reachedLimit(dir cgroup.Dir, limit uint64) bool {
+	peak := dir.Number("memory.max_usage_in_bytes")
+	return peak == nil || *peak >= limit-limit/10
+}
+
+// hits turns notifications, which reach every descendant, into each level's own.
+func (g *Group) hits() []uint64 {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	hits := make([]uint64, len(g.alarms))
+	// The kernel notifies downwards. Reading upwards never sees a child's share
+	// of an event without its parent's.
+	for i, level := range g.alarms {
+		hits[i] = level.total()
+		if i > 0 {
+			hits[i-1] -= min(hits[i-1], hits[i])
+		}
+	}
+	return hits
+}
+
+// oomKills sums the subtree, as each kill is counted only in the victim's cgroup.
+func (g *Group) oomKills() (uint64, error) {
+	unsupported := fmt.Errorf("the oom_kill counter is %w", cgroup.ErrUnsupported)
+	memory, ok := g.member("memory")
+	if !ok {
+		return 0, unsupported
+	}
+	tree, err := memory.Dir.Tree()
+	if err != nil {
+		return 0, err
+	}
+	var sum uint64
+	for _, dir := range tree {
+		control, _ := dir.Counters("memory.oom_control")
+		kills, counted := control["oom_kill"]
+		sum += kills
+		if dir == memory.Dir && counted {
+			return sum, nil
+		}
+	}
+	return 0, unsupported
+}

@@ -1,0 +1,71 @@
+package migrate
+
+import (
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strings"
+)
+
+// A Location names one cgroup in each of several hierarchies. It maps a
+// Hierarchy's Key to a path as /proc/PID/cgroup shows it.
+type Location map[string]string
+
+// Locate reads where a process is, in every hierarchy.
+func Locate(pid int) (Location, error) {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
+	if err != nil {
+		return nil, err
+	}
+	return parseLocation(string(text)), nil
+}
+
+func parseLocation(text string) Location {
+	location := Location{}
+	for line := range strings.Lines(text) {
+		if fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3); len(fields) == 3 {
+			location[strings.Join(slices.Sorted(strings.SplitSeq(fields[1], ",")), ",")] = fields[2]
+		}
+	}
+	return location
+}
+
+// Child returns the location of a child cgroup.
+func (l Location) Child(name string) Location {
+	child := make(Location, len(l))
+	for key, p := range l {
+		child[key] = path.Join(p, name)
+	}
+	return child
+}
+
+// Parent returns the location of the cgroups above l.
+func (l Location) Parent() Location { return l.Child("..") }
+
+// Contains reports whether other is l, or lies below it, in all of l's hierarchies.
+func (l Location) Contains(other Location) bool {
+	for key, top := range l {
+		if _, ok := below(other[key], top); !ok || other[key] == "" {
+			return false
+		}
+	}
+	return len(l) > 0
+}
+
+// Path returns the one path that best stands for l: the one in the v2 hierarchy,
+// or else in systemd's.
+func (l Location) Path() string {
+	for _, key := range []string{"", "name=systemd"} {
+		if p, ok := l[key]; ok {
+			return p
+		}
+	}
+	best := ""
+	for _, p := range l {
+		if len(p) > len(best) || (len(p) == len(best) && p < best) {
+			best = p
+		}
+	}
+	return best
+}

@@ -1,0 +1,113 @@
+package migrate
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/migrate/legacy"
+	"github.com/stepmgr/stepmgr/unified"
+)
+
+// usedOnV1 are the v1 hierarchies that a group lives in. A process keeps its
+// place in any other.
+var usedOnV1 = []string{"blkio", "cpu", "cpuacct", "cpuset", "devices", "freezer", "memory", "pids", "name=systemd"}
+
+// A Node opens groups in the hierarchies that the calling process sees.
+type Node struct {
+	Layout  Layout
+	watcher *unified.Watcher
+}
+
+// Open detects the layout and starts the event watcher that all groups share.
+func Open() (*Node, error) {
+	layout, err := Detect()
+	if err != nil {
+		return nil, err
+	}
+	watcher, err := unified.NewWatcher()
+	if err != nil {
+		return nil, err
+	}
+	return &Node{Layout: layout, watcher: watcher}, nil
+}
+
+// Close stops the event watcher.
+func (n *Node) Close() error { return n.watcher.Close() }
+
+func (h Hierarchy) used() bool {
+	return h.Version == 2 || slices.ContainsFunc(h.Controllers, func(c string) bool { return slices.Contains(usedOnV1, c) })
+}
+
+// Writable narrows a location to the hierarchies in which the caller can make
+// child groups. If there is none, the error says why and what to do.
+func (n *Node) Writable(at Location) (Location, error) {
+	writable := Location{}
+	problem := errors.New("no cgroup filesystem shows this process's cgroup; mount one with: mount -t cgroup2 none /sys/fs/cgroup")
+	for _, h := range n.Layout.Hierarchies {
+		p, member := at[h.Key()]
+		dir, mount, visible := h.Resolve(p)
+		if !member || !visible || !h.used() {
+			continue
+		}
+		switch err := unix.Access(string(dir), unix.W_OK); {
+		case mount.ReadOnly || errors.Is(err, unix.EROFS):
+			problem = fmt.Errorf("the cgroup filesystem at %s is mounted read-only; mount it read-write (a container needs a writable cgroup mount of its own)", mount.Point)
+		case err != nil:
+			problem = fmt.Errorf("cannot make cgroups in %s: %w; run as root, or in a cgroup that is delegated to you", dir, err)
+		default:
+			writable[h.Key()] = p
+		}
+	}
+	if len(writable) == 0 {
+		return nil, problem
+	}
+	return writable, nil
+}
+
+// BesideSystemd returns the roots of the hierarchies in which systemd makes no
+// cgroups but a job needs them: cpuset and freezer on v1, unless they share a
+// hierarchy with a controller that systemd does manage.
+func (n *Node) BesideSystemd() Location {
+	roots := Location{}
+	for _, h := range n.Layout.Hierarchies {
+		managed := slices.ContainsFunc(h.Controllers, func(c string) bool {
+			return slices.Contains(usedOnV1, c) && c != "cpuset" && c != "freezer"
+		})
+		if h.Version == 1 && h.used() && !managed {
+			roots[h.Key()] = h.Mounts[0].Root
+		}
+	}
+	writable, _ := n.Writable(roots)
+	return writable
+}
+
+// Group returns the group at a location, which need not exist yet. Hierarchies
+// that are not mounted are left out.
+func (n *Node) Group(at Location) *Group {
+	g := &Group{at: at}
+	var members []legacy.Member
+	for _, key := range slices.Sorted(maps.Keys(at)) {
+		h, _ := n.Layout.byKey(key)
+		dir, mount, ok := h.Resolve(at[key])
+		switch {
+		case !ok:
+		case h.Version == 2:
+			g.v2 = unified.Hierarchy{Mountpoint: mount.Point, LocalEvents: h.LocalEvents, Watcher: n.watcher}.Group(dir)
+		default:
+			members = append(members, legacy.Member{Dir: dir, Mountpoint: mount.Point, Controllers: h.Controllers, NoPrefix: h.NoPrefix})
+		}
+		if ok {
+			g.dirs = append(g.dirs, dir)
+		}
+	}
+	g.v1 = legacy.NewGroup(members)
+	return g
+}
+
+// Dirs lists the group's directory in each hierarchy.
+func (g *Group) Dirs() []cgroup.Dir { return g.dirs }

@@ -1,0 +1,110 @@
+// Package oomd turns a cgroup's counters into out-of-memory verdicts.
+//
+// The kernel counts a kill in the victim's cgroup, and a hit in the cgroup whose
+// limit called the OOM killer. Nothing links the two, so a Judge attributes each
+// kill to the level whose hits rose along with it. A notification alone never
+// makes a verdict.
+package oomd
+
+import (
+	"time"
+
+	"github.com/stepmgr/stepmgr/cgroup"
+)
+
+// A Cause says whose memory ran out.
+type Cause string
+
+// The causes of a kill.
+const (
+	StepLimit   Cause = "step-limit"
+	JobLimit    Cause = "job-limit"
+	ParentLimit Cause = "parent-limit"
+	// Node means that no limit was hit: the machine itself ran out.
+	Node Cause = "node"
+	// Unknown means that the counters do not tell.
+	Unknown Cause = "unknown"
+)
+
+// hitLifetime is how long a hit waits for its kill. The kernel writes a long
+// report between the two, which can take seconds on a serial console.
+const hitLifetime = 10 * time.Second
+
+// A Verdict is what happened to one group.
+type Verdict struct {
+	// Kills counts the processes that the OOM killer ended.
+	Kills uint64 `json:"kills"`
+	// Cause explains the first kill. It is empty while there was none.
+	Cause Cause `json:"cause,omitempty"`
+	// Limit is the limit behind that cause in bytes, if it was a limit.
+	Limit *uint64 `json:"limit,omitempty"`
+}
+
+// A Judge follows the reports of one group. Its zero value is ready, and its
+// JSON form lets another process carry on. It is not safe for concurrent use.
+type Judge struct {
+	Verdict Verdict `json:"verdict"`
+	// Hits are the levels' counts at the last look, if the kernel keeps them.
+	Hits []uint64 `json:"hits,omitempty"`
+
+	seen []uint64
+	rose []time.Time
+}
+
+// Begin takes the first report of a new group, so that its ancestors' earlier
+// hits are not held against it.
+func (j *Judge) Begin(report cgroup.OOMReport) {
+	j.note(time.Time{}, report)
+}
+
+// Observe takes a later report and returns whether it shows new kills. owners
+// names the cause that each level stands for, starting with the group itself;
+// the levels above those are ParentLimit.
+//
+// Call it whenever the group's counters may have changed, and when a shared
+// ancestor has killed elsewhere, so that such a hit grows old.
+func (j *Judge) Observe(now time.Time, report cgroup.OOMReport, owners []Cause) bool {
+	j.note(now, report)
+	if report.Kills <= j.Verdict.Kills {
+		return false
+	}
+	j.Verdict.Kills = report.Kills
+	if j.Verdict.Cause == "" {
+		j.Verdict.Cause, j.Verdict.Limit = j.attribute(now, report, owners)
+	}
+	return true
+}
+
+func (j *Judge) note(now time.Time, report cgroup.OOMReport) {
+	if len(j.seen) != len(report.Levels) {
+		j.seen = make([]uint64, len(report.Levels))
+		j.rose = make([]time.Time, len(report.Levels))
+		copy(j.seen, j.Hits)
+	}
+	for i, level := range report.Levels {
+		if level.Hits > j.seen[i] {
+			j.seen[i], j.rose[i] = level.Hits, now
+		}
+	}
+	if report.Durable {
+		j.Hits = append([]uint64(nil), j.seen...)
+	}
+}
+
+// attribute picks the lowest level with a fresh hit: the group's own limit can
+// only have killed inside it, whereas a higher one may have killed a sibling.
+func (j *Judge) attribute(now time.Time, report cgroup.OOMReport, owners []Cause) (Cause, *uint64) {
+	for i, level := range report.Levels {
+		if j.rose[i].IsZero() || now.Sub(j.rose[i]) > hitLifetime {
+			continue
+		}
+		if i < len(owners) {
+			return owners[i], level.Limit
+		}
+		return ParentLimit, level.Limit
+	}
+	if report.Complete {
+		return Node, nil
+	}
+	return Unknown, nil
+}
