@@ -1,0 +1,108 @@
+package scope
+
+import (
+	"context"
+	"fmt"
+
+	systemd "github.com/coreos/go-systemd/v22/dbus"
+	"github.com/godbus/dbus/v5"
+
+	"github.com/stepmgr/stepmgr/cgroup"
+)
+
+const noSuchUnit = busName + ".NoSuchUnit"
+
+type unitStatus struct{ ActiveState, JobType string }
+
+func unitPath(name string) dbus.ObjectPath {
+	return managerPath + "/unit/" + dbus.ObjectPath(systemd.PathBusEscape(name))
+}
+
+func (c *Conn) status(ctx context.Context, name string) (unitStatus, error) {
+	var status unitStatus
+	err := c.call(ctx, func(l *link) error {
+		var job struct {
+			ID   uint32
+			Path dbus.ObjectPath
+		}
+		var value dbus.Variant
+		if err := l.call(ctx, unitPath(name), "org.freedesktop.DBus.Properties.Get", busName+".Unit", "Job").Store(&value); err != nil {
+			return err
+		}
+		if value.Store(&job) == nil && job.ID != 0 {
+			// The job may have ended meanwhile, and then has no type.
+			status.JobType, _ = l.stringProperty(ctx, job.Path, "Job", "JobType")
+		}
+		var err error
+		status.ActiveState, err = l.stringProperty(ctx, unitPath(name), "Unit", "ActiveState")
+		return err
+	})
+	return status, err
+}
+
+// ActiveState returns a unit's state, such as "active" or "deactivating". A unit
+// that does not exist is "inactive".
+func (c *Conn) ActiveState(ctx context.Context, name string) (string, error) {
+	var state string
+	err := c.call(ctx, func(l *link) (err error) {
+		state, err = l.stringProperty(ctx, unitPath(name), "Unit", "ActiveState")
+		return err
+	})
+	return state, wrap("query", name, err)
+}
+
+// Stop stops a unit and waits for it. A unit that does not exist counts as stopped.
+func (c *Conn) Stop(ctx context.Context, name string) error {
+	err := c.call(ctx, func(l *link) error { return l.runJob(ctx, "StopUnit", name, "replace") })
+	if errorIs(err, noSuchUnit) {
+		return nil
+	}
+	return wrap("stop", name, err)
+}
+
+// SetLimits replaces a unit's limits until it ends. The unit must exist: for a
+// slice that does not, systemd keeps the limits for the next of that name.
+func (c *Conn) SetLimits(ctx context.Context, name string, limits cgroup.Limits) error {
+	for {
+		sent := c.known(limitProperties(limits, true))
+		err := c.call(ctx, func(l *link) error { return l.manager(ctx, "SetUnitProperties", name, true, sent).Err })
+		if !c.learnRejection(err, sent) {
+			return wrap("set the limits of", name, err)
+		}
+	}
+}
+
+// Attach has systemd move a process into an existing cgroup below a delegated
+// unit, such as "/payload". A user's manager can reach the user's login
+// sessions, which the user cannot.
+func (c *Conn) Attach(ctx context.Context, name, subgroup string, pid int) error {
+	return wrap("attach a process to", name, c.call(ctx, func(l *link) error {
+		return l.manager(ctx, "AttachProcessesToUnit", name, subgroup, []uint32{uint32(pid)}).Err
+	}))
+}
+
+// Thaw undoes "systemctl freeze".
+func (c *Conn) Thaw(ctx context.Context, name string) error {
+	return wrap("thaw", name, c.call(ctx, func(l *link) error { return l.manager(ctx, "ThawUnit", name).Err }))
+}
+
+// Occupied reports whether a unit has any process.
+func (c *Conn) Occupied(ctx context.Context, name string) (bool, error) {
+	var processes []struct {
+		Cgroup  string
+		PID     uint32
+		Command string
+	}
+	err := c.call(ctx, func(l *link) error { return l.manager(ctx, "GetUnitProcesses", name).Store(&processes) })
+	if errorIs(err, noSuchUnit) {
+		return false, nil
+	}
+	return len(processes) > 0, wrap("list the processes of", name, err)
+}
+
+func wrap(verb, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s %s: %w", verb, name, err)
+}
