@@ -48,6 +48,9 @@ type Controller interface {
 	Set(r Resource, limits Limits) error
 	// Usage reads the counters that the kernel offers and leaves the rest nil.
 	Usage() Usage
+	// HeldMemory reads the anonymous and shared memory in bytes: what is left
+	// without the page cache. It is nil if the kernel does not tell.
+	HeldMemory() *uint64
 	// OOM reads the out-of-memory counters. The error wraps ErrUnsupported if
 	// the kernel does not count kills.
 	OOM() (OOMReport, error)

@@ -12,8 +12,6 @@ type Usage struct {
 	// MemoryBytes and MemoryPeakBytes include the page cache.
 	MemoryBytes     *uint64
 	MemoryPeakBytes *uint64
-	// MemoryHeldBytes is anonymous and shared memory: what cannot be dropped.
-	MemoryHeldBytes *uint64
 	SwapBytes       *uint64
 	SwapPeakBytes   *uint64
 
@@ -38,7 +36,6 @@ func (u Usage) Or(other Usage) Usage {
 		CPUThrottledUSec: cmp.Or(u.CPUThrottledUSec, other.CPUThrottledUSec),
 		MemoryBytes:      cmp.Or(u.MemoryBytes, other.MemoryBytes),
 		MemoryPeakBytes:  cmp.Or(u.MemoryPeakBytes, other.MemoryPeakBytes),
-		MemoryHeldBytes:  cmp.Or(u.MemoryHeldBytes, other.MemoryHeldBytes),
 		SwapBytes:        cmp.Or(u.SwapBytes, other.SwapBytes),
 		SwapPeakBytes:    cmp.Or(u.SwapPeakBytes, other.SwapPeakBytes),
 		IOReadBytes:      cmp.Or(u.IOReadBytes, other.IOReadBytes),

@@ -1,6 +1,9 @@
 package cgroup
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // A Resource is something that a group can be limited in.
 type Resource string
@@ -63,6 +66,23 @@ func (l Limits) Without(r Resource) Limits {
 		l.Pids = nil
 	}
 	return l
+}
+
+// Differs reports whether r has to be set again to get from l to other.
+func (l Limits) Differs(r Resource, other Limits) bool {
+	differ := func(a, b *uint64) bool { return (a == nil) != (b == nil) || (a != nil && *a != *b) }
+	switch r {
+	case Memory:
+		return differ(l.Memory, other.Memory)
+	case Swap:
+		// On v1 the limit is on the sum of the two.
+		return differ(l.Swap, other.Swap) || (other.Swap != nil && differ(l.Memory, other.Memory))
+	case CPUs:
+		return !slices.Equal(l.CPUs, other.CPUs)
+	case CPUQuota:
+		return differ(l.CPUQuota, other.CPUQuota)
+	}
+	return differ(l.Pids, other.Pids)
 }
 
 // Missing is the result of setting r on a group that does not control it:

@@ -56,6 +56,17 @@ func (g *Group) EnableControllers() error {
 	return g.v2.EnableControllers()
 }
 
+// Occupied reports whether the group's own processes keep it from passing on
+// v2 controllers that it has.
+func (g *Group) Occupied() bool {
+	if g.v2 == nil {
+		return false
+	}
+	pids, _ := g.v2.Occupants()
+	controllers, _ := g.v2.Dir().Read("cgroup.controllers")
+	return len(pids) > 0 && controllers != ""
+}
+
 // Vacate moves the processes that keep EnableControllers from working into a
 // child of the v2 group.
 func (g *Group) Vacate(child string) error {
@@ -227,6 +238,13 @@ func (g *Group) Usage() cgroup.Usage {
 	}
 	return g.v2.Usage().Or(g.v1.Usage())
 }
+
+// HeldMemory implements cgroup.Controller.
+func (g *Group) HeldMemory() *uint64 { return g.controller(cgroup.Memory).HeldMemory() }
+
+// AnnouncesEveryOOM reports whether WatchOOM can be relied on. On v1 a kill by
+// the node's own OOM killer shows only in the counter.
+func (g *Group) AnnouncesEveryOOM() bool { return g.onV2(cgroup.Memory) }
 
 // OOM implements cgroup.Controller.
 func (g *Group) OOM() (cgroup.OOMReport, error) { return g.controller(cgroup.Memory).OOM() }

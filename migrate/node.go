@@ -69,16 +69,32 @@ func (n *Node) Writable(at Location) (Location, error) {
 	return writable, nil
 }
 
+// SystemdControllers names the v1 controllers that a scope must have delegated
+// explicitly. systemd removes the empty directories of a controller that a unit
+// does not use, which would hit a co-mounted controller that it does use.
+func (n *Node) SystemdControllers() []string {
+	var names []string
+	for _, h := range n.Layout.Hierarchies {
+		for _, c := range h.Controllers {
+			if h.Version == 1 && managedBySystemd(c) && c != "name=systemd" {
+				names = append(names, c)
+			}
+		}
+	}
+	return names
+}
+
+func managedBySystemd(controller string) bool {
+	return slices.Contains(usedOnV1, controller) && controller != "cpuset" && controller != "freezer"
+}
+
 // BesideSystemd returns the roots of the hierarchies in which systemd makes no
 // cgroups but a job needs them: cpuset and freezer on v1, unless they share a
 // hierarchy with a controller that systemd does manage.
 func (n *Node) BesideSystemd() Location {
 	roots := Location{}
 	for _, h := range n.Layout.Hierarchies {
-		managed := slices.ContainsFunc(h.Controllers, func(c string) bool {
-			return slices.Contains(usedOnV1, c) && c != "cpuset" && c != "freezer"
-		})
-		if h.Version == 1 && h.used() && !managed {
+		if h.Version == 1 && h.used() && !slices.ContainsFunc(h.Controllers, managedBySystemd) {
 			roots[h.Key()] = h.Mounts[0].Root
 		}
 	}

@@ -10,7 +10,6 @@ import (
 // Usage implements cgroup.Controller.
 func (g *Group) Usage() cgroup.Usage {
 	cpu, _ := g.dir.Counters("cpu.stat")
-	memory, _ := g.dir.Counters("memory.stat")
 	usage := cgroup.Usage{
 		CPUUSec:          cpu.Sum("usage_usec"),
 		CPUUserUSec:      cpu.Sum("user_usec"),
@@ -18,7 +17,6 @@ func (g *Group) Usage() cgroup.Usage {
 		CPUThrottledUSec: cpu.Sum("throttled_usec"),
 		MemoryBytes:      g.dir.Number("memory.current"),
 		MemoryPeakBytes:  g.dir.Number("memory.peak"),
-		MemoryHeldBytes:  memory.Sum("anon", "shmem"),
 		SwapBytes:        g.dir.Number("memory.swap.current"),
 		SwapPeakBytes:    g.dir.Number("memory.swap.peak"),
 		Pids:             g.dir.Number("pids.current"),
@@ -32,6 +30,12 @@ func (g *Group) Usage() cgroup.Usage {
 		usage.IOWriteBytes = new(sumField(devices, "wbytes"))
 	}
 	return usage
+}
+
+// HeldMemory implements cgroup.Controller.
+func (g *Group) HeldMemory() *uint64 {
+	memory, _ := g.dir.Counters("memory.stat")
+	return memory.Sum("anon", "shmem")
 }
 
 func (g *Group) stallTotal(file string) *uint64 {

@@ -22,7 +22,6 @@ func (g *Group) Usage() cgroup.Usage {
 		stat, _ := m.Dir.Counters("memory.stat")
 		usage.MemoryBytes = m.Dir.Number("memory.usage_in_bytes")
 		usage.MemoryPeakBytes = m.Dir.Number("memory.max_usage_in_bytes")
-		usage.MemoryHeldBytes = stat.Sum("total_rss", "total_shmem")
 		usage.SwapBytes = stat.Sum("total_swap")
 	}
 	if m, ok := g.member("pids"); ok {
@@ -36,6 +35,16 @@ func (g *Group) Usage() cgroup.Usage {
 		}
 	}
 	return usage
+}
+
+// HeldMemory implements cgroup.Controller.
+func (g *Group) HeldMemory() *uint64 {
+	memory, ok := g.member("memory")
+	if !ok {
+		return nil
+	}
+	stat, _ := memory.Dir.Counters("memory.stat")
+	return stat.Sum("total_rss", "total_shmem")
 }
 
 func microseconds(nanoseconds *uint64) *uint64 {

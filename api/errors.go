@@ -1,0 +1,61 @@
+package api
+
+import (
+	"errors"
+	"fmt"
+)
+
+// A Code names a kind of error. On D-Bus it follows "org.stepmgr1.Error.".
+type Code string
+
+// The kinds of error.
+const (
+	InvalidArgument Code = "InvalidArgument"
+	NoSuchJob       Code = "NoSuchJob"
+	NoSuchStep      Code = "NoSuchStep"
+	NoSuchProcess   Code = "NoSuchProcess"
+	// Exists means that a live job or step has the id.
+	Exists       Code = "Exists"
+	AccessDenied Code = "AccessDenied"
+	// MayNotCreate means that the caller's jobs belong in the caller's own manager.
+	MayNotCreate Code = "MayNotCreate"
+	// Unenforceable means that a limit, or freezing, cannot work on this node.
+	Unenforceable Code = "Unenforceable"
+	// WrongState means that the job or step is suspended, ending or finished.
+	WrongState Code = "WrongState"
+	// TooMany means that a request exceeds one of the manager's own bounds.
+	TooMany Code = "TooMany"
+	// StepStuck means that SIGKILL has not emptied the step by its deadline.
+	StepStuck Code = "StepStuck"
+	TimedOut  Code = "TimedOut"
+	// Interrupted means that a start was undone before its command ran, and may
+	// be tried again with new tasks.
+	Interrupted Code = "Interrupted"
+	// Unavailable means that no manager answers.
+	Unavailable Code = "Unavailable"
+	Failed      Code = "Failed"
+)
+
+// An Error is a refusal or failure. Its message names the cause and the remedy.
+type Error struct {
+	Code    Code   `json:"code"`
+	Message string `json:"message"`
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Errorf makes an Error.
+func Errorf(code Code, format string, args ...any) error {
+	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// CodeOf returns the Code in err's chain: Failed if there is none, and "" for nil.
+func CodeOf(err error) Code {
+	if err == nil {
+		return ""
+	}
+	if known, ok := errors.AsType[*Error](err); ok {
+		return known.Code
+	}
+	return Failed
+}

@@ -1,0 +1,30 @@
+package api
+
+import "time"
+
+// An EventType says what happened.
+type EventType string
+
+// The types of event. A job's JobNew comes before the StepNew of any of its
+// steps, and its JobFinished after their StepFinished.
+const (
+	EventJobNew       EventType = "JobNew"
+	EventJobFinished  EventType = "JobFinished"
+	EventStepNew      EventType = "StepNew"
+	EventStepFinished EventType = "StepFinished"
+	EventStepStuck    EventType = "StepStuck"
+	EventOutOfMemory  EventType = "OutOfMemory"
+	// EventStepChanged means that a step was suspended, resumed or updated, or
+	// began to end.
+	EventStepChanged EventType = "StepChanged"
+)
+
+// An Event is something that happened to a job or step.
+type Event struct {
+	Type EventType `json:"event"`
+	Time time.Time `json:"time"`
+	// ID is the job's or the step's.
+	ID string `json:"id"`
+	// Record is the step, or the job's main step, as it was then.
+	Record Record `json:"record"`
+}

@@ -1,0 +1,30 @@
+package api
+
+import "math"
+
+// UnlimitedSwap lifts the limit on swap, where 0 means none at all.
+const UnlimitedSwap uint64 = math.MaxUint64
+
+// Limits are what a job or step may use, and how it is ended.
+//
+// In a request nil means "not given", and 0 asks for no limit on memory, CPU
+// time, processes or wall time. In a record nil means no limit.
+type Limits struct {
+	MemoryBytes *uint64 `json:"memory_bytes"`
+	// SwapBytes is on top of MemoryBytes. It defaults to 0 once that is given.
+	SwapBytes *uint64 `json:"swap_bytes"`
+	// CPUSet is a list of CPUs, such as "0-3,8".
+	CPUSet *string `json:"cpuset"`
+	// CPUQuotaPercent is a share of time, 100 being one CPU.
+	CPUQuotaPercent *uint64 `json:"cpu_quota_percent"`
+	// Pids counts processes and threads.
+	Pids *uint64 `json:"pids"`
+	// TimeUSec is wall time, not counting suspension.
+	TimeUSec *uint64 `json:"time_usec"`
+	// GraceUSec is the time from SIGTERM to SIGKILL.
+	GraceUSec *uint64 `json:"grace_usec"`
+	// StuckAfterUSec is the time from SIGKILL to the state Stuck.
+	StuckAfterUSec *uint64 `json:"stuck_after_usec"`
+	// OOMKillStep makes one OOM kill end the whole step.
+	OOMKillStep *bool `json:"oom_kill_step"`
+}

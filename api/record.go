@@ -1,0 +1,205 @@
+package api
+
+import (
+	"time"
+
+	"github.com/stepmgr/stepmgr/oomd"
+)
+
+// A State is where a step is in its life.
+type State string
+
+// The live states, then the final ones in order of precedence.
+const (
+	Running    State = "running"
+	Suspended  State = "suspended"
+	Completing State = "completing"
+	Stuck      State = "stuck"
+
+	OutOfMemory State = "out-of-memory"
+	Timeout     State = "timeout"
+	Cancelled   State = "cancelled"
+	Lost        State = "lost"
+	StateFailed State = "failed"
+	Completed   State = "completed"
+)
+
+// States lists every state.
+func States() []State {
+	return []State{Running, Suspended, Completing, Stuck, OutOfMemory, Timeout, Cancelled, Lost, StateFailed, Completed}
+}
+
+// Final reports whether a step in this state is empty and over.
+func (s State) Final() bool { return s != Running && s != Suspended && s != Completing && s != Stuck }
+
+// The exit statuses that stepmgr chooses itself.
+const (
+	ExitTimeout     = 124
+	ExitFailure     = 125
+	ExitOutOfMemory = 137
+	ExitCancelled   = 143
+)
+
+// A Record describes a step, live or finished. What is not known is nil, never
+// zero. Later versions may add fields and values.
+type Record struct {
+	// ID is "JOB.STEP", or "JOB" in the record of a whole job.
+	ID   string `json:"id"`
+	Job  string `json:"job"`
+	Step string `json:"step"`
+	// Key tells this step from all others, even once its id is used again.
+	Key string `json:"key"`
+	// UID is the job's owner.
+	UID uint32 `json:"uid"`
+	// Command is nil if the step has none, or the reader may not see it.
+	Command  []string `json:"command"`
+	Detached bool     `json:"detached"`
+	// Pids are the step's tasks, by rank.
+	Pids []int `json:"pids"`
+
+	State State `json:"state"`
+	// ExitCode or Signal comes from the task with the highest exit status.
+	ExitCode *int       `json:"exit_code"`
+	Signal   *int       `json:"signal"`
+	Started  time.Time  `json:"started"`
+	Ended    *time.Time `json:"ended"`
+	// Ending says what began the step's end.
+	Ending *Ending `json:"ending"`
+	// Error says why a detached command could not be executed.
+	Error *string `json:"error"`
+	OOM   *OOM    `json:"oom"`
+	// Stragglers counts the processes that outlived the tasks and were ended.
+	Stragglers int `json:"stragglers"`
+	// StragglerSample names the first few of them.
+	StragglerSample []Process `json:"straggler_sample"`
+	// Stuck is kept after the step has ended.
+	Stuck *StuckReport `json:"stuck"`
+
+	Limits Limits `json:"limits"`
+	// Unenforced names the flags whose limits are not in force.
+	Unenforced []string `json:"unenforced"`
+	Mode       string   `json:"mode"`
+	Placement  string   `json:"placement"`
+	// Unit is the systemd scope, if there is one.
+	Unit *string `json:"unit"`
+	// Cgroup is where the tasks are, as /proc/PID/cgroup shows it.
+	Cgroup string `json:"cgroup"`
+	Usage  Usage  `json:"usage"`
+
+	// Steps are in the record of a whole job only, its main step first.
+	Steps []Record `json:"steps,omitempty"`
+}
+
+// ExitStatus is what "stepmgr run" and "stepmgr wait" exit with.
+func (r Record) ExitStatus() int {
+	status := 0
+	if r.Signal != nil {
+		status = 128 + *r.Signal
+	} else if r.ExitCode != nil {
+		status = *r.ExitCode
+	}
+	switch r.State {
+	case OutOfMemory:
+		return ExitOutOfMemory
+	case Timeout:
+		return ExitTimeout
+	case Cancelled:
+		if status == 0 {
+			return ExitCancelled
+		}
+		return status
+	case StateFailed, Completed:
+		return status
+	}
+	return ExitFailure
+}
+
+// An EndCause is what began a step's end.
+type EndCause string
+
+// The causes of an end.
+const (
+	// EndExit means that all tasks had exited.
+	EndExit   EndCause = "exit"
+	EndCancel EndCause = "cancel"
+	// EndClientGone means that the process that ran the step died.
+	EndClientGone   EndCause = "client-gone"
+	EndSystemdStop  EndCause = "systemd-stop"
+	EndTimeLimit    EndCause = "time-limit"
+	EndJobTimeLimit EndCause = "job-time-limit"
+	// EndJobEnded means that the job's main step ended first.
+	EndJobEnded    EndCause = "job-ended"
+	EndOOMKillStep EndCause = "oom-kill-step"
+	// EndAnchorLost means that the scope of a step without tasks was killed.
+	EndAnchorLost EndCause = "anchor-lost"
+	EndReboot     EndCause = "reboot"
+)
+
+// An Ending says what began a step's end.
+type Ending struct {
+	Cause EndCause  `json:"cause"`
+	At    time.Time `json:"at"`
+	// UID is who cancelled it.
+	UID *uint32 `json:"uid"`
+}
+
+// OOM is a step's out-of-memory verdict.
+type OOM struct {
+	Kills uint64 `json:"kills"`
+	// Cause and LimitBytes explain the first kill.
+	Cause      *oomd.Cause `json:"cause"`
+	LimitBytes *uint64     `json:"limit_bytes"`
+}
+
+// A Process is named as it was when seen.
+type Process struct {
+	PID  int    `json:"pid"`
+	Comm string `json:"comm"`
+}
+
+// A StuckReport is the evidence about a step that SIGKILL did not empty.
+type StuckReport struct {
+	Since time.Time `json:"since"`
+	// Tasks is nil if the reader may not see them.
+	Tasks []StuckTask `json:"tasks"`
+}
+
+// A StuckTask is a thread that survived SIGKILL.
+type StuckTask struct {
+	PID     int      `json:"pid"`
+	Comm    *string  `json:"comm"`
+	State   *string  `json:"state"`
+	Wchan   *string  `json:"wchan"`
+	Stack   []string `json:"stack"`
+	Syscall *string  `json:"syscall"`
+	// Path is the file that it is blocked on, on Mount, a filesystem of FSType.
+	Path   *string `json:"path"`
+	Mount  *string `json:"mount"`
+	FSType *string `json:"fstype"`
+}
+
+// Usage is what a step's tasks have used.
+type Usage struct {
+	// WallUSec does not count suspension.
+	WallUSec         *uint64 `json:"wall_usec"`
+	CPUUSec          *uint64 `json:"cpu_usec"`
+	CPUUserUSec      *uint64 `json:"cpu_user_usec"`
+	CPUSystemUSec    *uint64 `json:"cpu_system_usec"`
+	CPUThrottledUSec *uint64 `json:"cpu_throttled_usec"`
+	// MemoryBytes and Pids are current values, and nil once the step has ended.
+	MemoryBytes *uint64 `json:"memory_bytes"`
+	Pids        *uint64 `json:"pids"`
+	// MemoryPeakBytes is the kernel's exact peak, page cache included.
+	MemoryPeakBytes *uint64 `json:"memory_peak_bytes"`
+	// MemorySampledPeakBytes leaves out the page cache. It is sampled, and so can
+	// miss a short spike.
+	MemorySampledPeakBytes *uint64 `json:"memory_sampled_peak_nocache_bytes"`
+	SwapPeakBytes          *uint64 `json:"swap_peak_bytes"`
+	IOReadBytes            *uint64 `json:"io_read_bytes"`
+	IOWriteBytes           *uint64 `json:"io_write_bytes"`
+	PidsPeak               *uint64 `json:"pids_peak"`
+	// The stall totals count the time in which some task waited for the resource.
+	CPUStallUSec    *uint64 `json:"cpu_stall_usec"`
+	MemoryStallUSec *uint64 `json:"memory_stall_usec"`
+	IOStallUSec     *uint64 `json:"io_stall_usec"`
+}

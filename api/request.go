@@ -1,0 +1,106 @@
+package api
+
+import (
+	"slices"
+	"time"
+)
+
+// The manager's own bounds on a request.
+const (
+	// MaxTasks is the most tasks in a step.
+	MaxTasks = 4096
+	// MaxCommandBytes bounds a command's arguments and environment together.
+	MaxCommandBytes = 2 << 20
+)
+
+// A JobSpec describes a job without a command.
+type JobSpec struct {
+	// Key makes the request safe to repeat; see StepSpec.
+	Key string `json:"key,omitempty"`
+	// ID is empty for a numbered job.
+	ID string `json:"id,omitempty"`
+	// Owner is a user's name or number. Only root may name somebody else.
+	Owner  string `json:"owner,omitempty"`
+	Limits Limits `json:"limits"`
+	// BestEffort goes on without the limits that cannot be enforced.
+	BestEffort bool `json:"best_effort,omitempty"`
+}
+
+// A StepSpec describes a command to run. It becomes a step of Job, or else of
+// the job that the caller is inside, or else the main step of a new job.
+type StepSpec struct {
+	// Key makes the request safe to repeat: a second one with the same key gets
+	// the first one's step. It is 16 to 64 letters and digits, chosen at random.
+	Key string `json:"key,omitempty"`
+	Job string `json:"job,omitempty"`
+	// NewJobID is the id for a new job; Name is the name for a step of another.
+	NewJobID   string `json:"new_job_id,omitempty"`
+	Name       string `json:"name,omitempty"`
+	Limits     Limits `json:"limits"`
+	BestEffort bool   `json:"best_effort,omitempty"`
+	Command    []Text `json:"command"`
+
+	// Held are the tasks of an attached step: children of the caller that will
+	// not execute the command until the manager has answered. The step is
+	// cancelled if the caller dies. Without any, the step is detached, and the
+	// fields below apply.
+	Held []int `json:"held,omitempty"`
+
+	// Tasks is how many copies of the command to run; 0 means one.
+	Tasks int `json:"tasks,omitempty"`
+	// Environment is added to a login's basic variables.
+	Environment []Text `json:"environment,omitempty"`
+	// CallerEnvironment replaces those, but only if the caller is the job's owner.
+	CallerEnvironment []Text `json:"caller_environment,omitempty"`
+	// Directory defaults to "/".
+	Directory Text `json:"directory,omitempty"`
+	// Stdout defaults to /dev/null and Stderr to Stdout. The job's owner opens them.
+	Stdout Text `json:"stdout,omitempty"`
+	Stderr Text `json:"stderr,omitempty"`
+	// Umask defaults to 022.
+	Umask *uint32 `json:"umask,omitempty"`
+}
+
+// Text is a string as the kernel takes it: any bytes but NUL, in any encoding.
+type Text []byte
+
+// Texts converts strings, such as a command's arguments.
+func Texts(strings ...string) []Text {
+	texts := make([]Text, len(strings))
+	for i, s := range strings {
+		texts[i] = Text(s)
+	}
+	return texts
+}
+
+// A Filter selects steps. Its zero value selects all.
+type Filter struct {
+	Job    string  `json:"job,omitempty"`
+	UID    *uint32 `json:"uid,omitempty"`
+	States []State `json:"states,omitempty"`
+	// Since and Until select finished steps by when they ended.
+	Since time.Time `json:"since,omitzero"`
+	Until time.Time `json:"until,omitzero"`
+	// Last keeps only that many of the most recently finished steps.
+	Last int `json:"last,omitempty"`
+}
+
+// Matches reports whether the filter, Last aside, selects r.
+func (f Filter) Matches(r Record) bool {
+	switch {
+	case f.Job != "" && f.Job != r.Job,
+		f.UID != nil && *f.UID != r.UID,
+		len(f.States) > 0 && !slices.Contains(f.States, r.State),
+		r.Ended != nil && r.Ended.Before(f.Since),
+		r.Ended != nil && !f.Until.IsZero() && r.Ended.After(f.Until):
+		return false
+	}
+	return true
+}
+
+// A Target names a job or step by ID, or one particular step by Key. With both,
+// Key decides, and ID only says whether the whole job is meant.
+type Target struct {
+	ID  string `json:"id,omitempty"`
+	Key string `json:"key,omitempty"`
+}

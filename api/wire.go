@@ -1,0 +1,61 @@
+package api
+
+// An Op is an operation on the manager's socket.
+type Op string
+
+// The operations.
+const (
+	OpCreateJob Op = "create-job"
+	OpStart     Op = "start"
+	OpExited    Op = "exited"
+	OpStatus    Op = "status"
+	OpWait      Op = "wait"
+	OpCancel    Op = "cancel"
+	OpSignal    Op = "signal"
+	OpSuspend   Op = "suspend"
+	OpResume    Op = "resume"
+	OpUpdate    Op = "update"
+	OpAdopt     Op = "adopt"
+	OpList      Op = "list"
+	OpHistory   Op = "history"
+	OpEvents    Op = "events"
+	OpReload    Op = "reload"
+)
+
+// A Request is the one line of JSON that a client sends on a connection. The
+// manager refuses fields that it does not know, so that no limit is ignored.
+// Use package client rather than this.
+type Request struct {
+	Op         Op        `json:"op"`
+	Target     Target    `json:"target,omitzero"`
+	Job        *JobSpec  `json:"job,omitempty"`
+	Step       *StepSpec `json:"step,omitempty"`
+	Limits     *Limits   `json:"limits,omitempty"`
+	BestEffort bool      `json:"best_effort,omitempty"`
+	GraceUSec  *uint64   `json:"grace_usec,omitempty"`
+	Signal     int       `json:"signal,omitempty"`
+	PID        int       `json:"pid,omitempty"`
+	// Statuses are the tasks' wait statuses, by rank.
+	Statuses []uint32 `json:"statuses,omitempty"`
+	Filter   Filter   `json:"filter,omitzero"`
+}
+
+// A Response is one of the lines of JSON that answer a Request. The last has Done set.
+type Response struct {
+	Done  bool   `json:"done,omitempty"`
+	Error *Error `json:"error,omitempty"`
+	// Target names by key what a request named by id.
+	Target *Target `json:"target,omitempty"`
+	Record *Record `json:"record,omitempty"`
+	Result *Result `json:"result,omitempty"`
+	Event  *Event  `json:"event,omitempty"`
+}
+
+// A Result is the outcome of a start or an update.
+type Result struct {
+	Record Record `json:"record"`
+	// Warnings explain the limits that are not in force.
+	Warnings []string `json:"warnings,omitempty"`
+	// Environment is what each held task must add to its own.
+	Environment []string `json:"environment,omitempty"`
+}

@@ -1,0 +1,164 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"syscall"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+)
+
+var errIncomplete = errors.New("the manager's answer is incomplete")
+
+func never() bool { return false }
+
+func (c *Client) do(ctx context.Context, request api.Request) error {
+	_, err := c.call(ctx, request, nil, nil)
+	return err
+}
+
+func (c *Client) result(ctx context.Context, request api.Request) (api.Result, error) {
+	response, err := c.call(ctx, request, nil, nil)
+	if err != nil || response.Result == nil {
+		return api.Result{}, cmp.Or(err, errIncomplete)
+	}
+	return *response.Result, nil
+}
+
+func (c *Client) record(ctx context.Context, request api.Request, progress func(api.Response) error) (api.Record, error) {
+	response, err := c.call(ctx, request, progress, nil)
+	if err != nil || response.Record == nil {
+		return api.Record{}, cmp.Or(err, errIncomplete)
+	}
+	return *response.Record, nil
+}
+
+// CreateJob makes a job without a command. It lives until cancelled or out of time.
+func (c *Client) CreateJob(ctx context.Context, spec api.JobSpec) (api.Result, error) {
+	spec.Key = cmp.Or(spec.Key, rand.Text())
+	return c.result(ctx, api.Request{Op: api.OpCreateJob, Job: &spec})
+}
+
+// Start runs a command as a step, and returns once it is under its limits.
+func (c *Client) Start(ctx context.Context, spec api.StepSpec) (api.Result, error) {
+	spec.Key = cmp.Or(spec.Key, rand.Text())
+	return c.result(ctx, api.Request{Op: api.OpStart, Step: &spec})
+}
+
+// ReportExit tells the manager how the held tasks of a step exited, by rank.
+// Their parent should not reap them before the step is final.
+func (c *Client) ReportExit(ctx context.Context, key string, statuses []syscall.WaitStatus) error {
+	request := api.Request{Op: api.OpExited, Target: api.Target{Key: key}}
+	for _, status := range statuses {
+		request.Statuses = append(request.Statuses, uint32(status))
+	}
+	return c.do(ctx, request)
+}
+
+// Status returns the record of a step or job, live or finished.
+func (c *Client) Status(ctx context.Context, target api.Target) (api.Record, error) {
+	return c.record(ctx, api.Request{Op: api.OpStatus, Target: target}, nil)
+}
+
+// Wait returns a target's record once it is final or stuck. onOOM, if not nil,
+// hears of OOM kills while the step still runs, perhaps more than once of each.
+func (c *Client) Wait(ctx context.Context, target api.Target, onOOM func(api.Record)) (api.Record, error) {
+	return c.record(ctx, api.Request{Op: api.OpWait, Target: target}, func(response api.Response) error {
+		if onOOM != nil && response.Record != nil {
+			onOOM(*response.Record)
+		}
+		return nil
+	})
+}
+
+// Cancel ends a step or job and returns its record once it has gone. A nil grace
+// means the step's own. The error's code is api.StepStuck if it will not go.
+func (c *Client) Cancel(ctx context.Context, target api.Target, grace *time.Duration) (api.Record, error) {
+	request := api.Request{Op: api.OpCancel, Target: target}
+	if grace != nil {
+		request.GraceUSec = new(uint64(max(0, grace.Microseconds())))
+	}
+	return c.record(ctx, request, nil)
+}
+
+// Signal sends a signal to every process of a step or job. It is never repeated.
+func (c *Client) Signal(ctx context.Context, target api.Target, signal syscall.Signal) error {
+	_, err := c.call(ctx, api.Request{Op: api.OpSignal, Target: target, Signal: int(signal)}, nil, never)
+	return err
+}
+
+// Suspend freezes a step or job and stops its clock, or fails and changes nothing.
+func (c *Client) Suspend(ctx context.Context, target api.Target) error {
+	return c.do(ctx, api.Request{Op: api.OpSuspend, Target: target})
+}
+
+// Resume undoes Suspend.
+func (c *Client) Resume(ctx context.Context, target api.Target) error {
+	return c.do(ctx, api.Request{Op: api.OpResume, Target: target})
+}
+
+// Update changes the given limits of a live step or job: all of them, or none.
+// With bestEffort it leaves out those that cannot be enforced.
+func (c *Client) Update(ctx context.Context, target api.Target, limits api.Limits, bestEffort bool) (api.Result, error) {
+	return c.result(ctx, api.Request{Op: api.OpUpdate, Target: target, Limits: &limits, BestEffort: bestEffort})
+}
+
+// Adopt moves a running process into a step, or into a job's extern step, and
+// returns the step that it is in.
+func (c *Client) Adopt(ctx context.Context, target api.Target, pid int) (api.Record, error) {
+	return c.record(ctx, api.Request{Op: api.OpAdopt, Target: target, PID: pid}, nil)
+}
+
+// List returns the live steps that a filter selects, in order of start.
+func (c *Client) List(ctx context.Context, filter api.Filter) ([]api.Record, error) {
+	var records []api.Record
+	_, err := c.call(ctx, api.Request{Op: api.OpList, Filter: filter}, func(response api.Response) error {
+		if response.Record != nil {
+			records = append(records, *response.Record)
+		}
+		return nil
+	}, func() bool {
+		records = nil
+		return true
+	})
+	return records, err
+}
+
+// History visits the finished steps that a filter selects, the latest first,
+// until visit returns an error.
+func (c *Client) History(ctx context.Context, filter api.Filter, visit func(api.Record) error) error {
+	untouched := true
+	_, err := c.call(ctx, api.Request{Op: api.OpHistory, Filter: filter}, func(response api.Response) error {
+		if response.Record == nil {
+			return nil
+		}
+		untouched = false
+		return visit(*response.Record)
+	}, func() bool { return untouched })
+	return err
+}
+
+// Events visits the events of the steps that a filter selects, until ctx ends or
+// visit returns an error. subscribed, if not nil, is called once nothing will be
+// missed. If events are lost, through a restart or by reading too slowly, Events
+// returns an error rather than go on with a gap.
+func (c *Client) Events(ctx context.Context, filter api.Filter, subscribed func(), visit func(api.Event) error) error {
+	untouched := true
+	_, err := c.call(ctx, api.Request{Op: api.OpEvents, Filter: filter}, func(response api.Response) error {
+		if untouched && subscribed != nil {
+			subscribed()
+		}
+		if untouched = false; response.Event == nil {
+			return nil
+		}
+		return visit(*response.Event)
+	}, func() bool { return untouched })
+	return err
+}
+
+// Reload has the manager read its configuration again. If that fails, the old
+// settings stay in force.
+func (c *Client) Reload(ctx context.Context) error { return c.do(ctx, api.Request{Op: api.OpReload}) }
