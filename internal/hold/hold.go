@@ -1,0 +1,156 @@
+// Package hold forks tasks and holds them before exec, so that they can be put
+// under their limits before the command has run a single instruction.
+//
+// A held task is a bare fork: one thread, no Go runtime, every signal blocked.
+// So it fits any limit, and inherits terminal, descriptors and the rest as a
+// shell's child does. If its gate closes unopened, it exits without running.
+//
+// This package is also the anchor process, which branches off in init. It
+// imports next to nothing so that this comes before other packages' start-up.
+package hold
+
+import (
+	"syscall"
+	"unsafe"
+)
+
+// A Spec describes the tasks of a step.
+type Spec struct {
+	Tasks int
+	Argv  []string
+	// Env is the environment, apart from what is added on release.
+	Env []string
+	// Detach is nil for tasks that inherit everything from the caller.
+	Detach *Detach
+}
+
+// Detach describes tasks that each get a session of their own.
+type Detach struct {
+	// SetIDs says whether to take on UID, GID and Groups, which needs root.
+	SetIDs   bool
+	UID, GID uint32
+	Groups   []uint32
+	Umask    uint32
+	// Dir, Stdout and Stderr are used only once released, and after the ids have
+	// changed. An empty Stderr means the same file as Stdout.
+	Dir, Stdout, Stderr string
+}
+
+// A Stage is the part of its start at which a task failed.
+type Stage uint32
+
+// The stages, in order.
+const (
+	StageIdentity Stage = iota + 1
+	StageDir
+	StageStdout
+	StageStderr
+	StageExec
+)
+
+// A Failure says why a task exited instead of running the command.
+type Failure struct {
+	Stage Stage
+	Errno uint32
+}
+
+// FailureSize is the length of a Failure on a task's report channel.
+const FailureSize = int(unsafe.Sizeof(Failure{}))
+
+// ParseFailure reads what a task wrote to its report channel.
+func ParseFailure(report [FailureSize]byte) (failure Failure) {
+	copy(unsafe.Slice((*byte)(unsafe.Pointer(&failure)), FailureSize), report[:])
+	return failure
+}
+
+// Tasks are held children of the calling process.
+type Tasks struct {
+	// PIDs are in order of rank.
+	PIDs []int
+	plan *plan
+}
+
+// Start forks the tasks.
+func Start(spec Spec) (*Tasks, error) {
+	var report [2]int
+	if err := syscall.Pipe2(report[:], syscall.O_CLOEXEC); err != nil {
+		return nil, err
+	}
+	defer syscall.Close(report[1])
+	p, err := newPlan(spec, report[1])
+	if err != nil {
+		syscall.Close(report[0])
+		return nil, err
+	}
+	p.reportReader = report[0]
+	errno := p.fork(false)
+	syscall.Close(p.gate[0])
+	syscall.Close(p.chain[0])
+	tasks := &Tasks{plan: p}
+	for _, pid := range p.pids[1:] {
+		if pid > 0 {
+			tasks.PIDs = append(tasks.PIDs, int(pid))
+		}
+	}
+	if errno != 0 {
+		tasks.Abandon()
+		return nil, errno
+	}
+	return tasks, nil
+}
+
+// Release lets the tasks run, with extra variables in their environment.
+func (t *Tasks) Release(extraEnv []string) error {
+	if err := t.plan.setEnv(extraEnv); err != nil {
+		return err
+	}
+	// Tasks that died while held are the manager's to report.
+	if _, err := syscall.Write(t.plan.gate[1], []byte{1}); err != nil && err != syscall.EPIPE { //nolint:errorlint // A bare errno.
+		return err
+	}
+	return nil
+}
+
+// Failure waits until every released task has executed the command or given up,
+// and returns the first failure.
+func (t *Tasks) Failure() (failure Failure, failed bool) {
+	var report [FailureSize]byte
+	for readFull(t.plan.reportReader, report[:]) {
+		if !failed {
+			failure, failed = ParseFailure(report), true
+		}
+	}
+	return failure, failed
+}
+
+// Abandon ends and reaps tasks that were never released.
+func (t *Tasks) Abandon() {
+	syscall.Close(t.plan.gate[1])
+	syscall.Close(t.plan.reportReader)
+	for _, pid := range t.PIDs {
+		// They are unreaped children, so the pids are still theirs.
+		_ = syscall.Kill(pid, syscall.SIGKILL)
+	}
+	for _, pid := range t.PIDs {
+		for {
+			if _, err := syscall.Wait4(pid, nil, 0, nil); err != syscall.EINTR { //nolint:errorlint // A bare errno.
+				break
+			}
+		}
+	}
+	_ = syscall.Munmap(t.plan.sharedEnv)
+}
+
+func readFull(fd int, buffer []byte) bool {
+	for len(buffer) > 0 {
+		n, err := syscall.Read(fd, buffer)
+		if err == syscall.EINTR { //nolint:errorlint // A bare errno.
+			continue
+		}
+		if n <= 0 {
+			return false
+		}
+		buffer = buffer[n:]
+	}
+	return true
+}

@@ -1,0 +1,146 @@
+// Package proc follows processes that need not be our children, safe from the
+// reuse of their ids.
+package proc
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// ErrGone means that a process has exited and been reaped.
+var ErrGone = errors.New("no such process")
+
+// An ID names one process for as long as the machine is up.
+type ID struct {
+	PID int `json:"pid"`
+	// Start is when it began, in clock ticks since boot.
+	Start uint64 `json:"start"`
+}
+
+// Stat is the part of /proc/PID/stat that we use.
+type Stat struct {
+	ID
+	Comm         string
+	State        string
+	Parent       int
+	KernelThread bool
+	// Exiting says that every thread is on its way out, or gone.
+	Exiting bool
+	Threads int
+	// Status is a zombie's wait status. It reads as 0 to whoever may not trace it.
+	Status unix.WaitStatus
+}
+
+// Dead reports whether every thread has exited.
+func (s Stat) Dead() bool { return (s.State == "Z" || s.State == "X") && s.Threads <= 1 }
+
+// Read returns a file of /proc/PID, or ErrGone.
+func Read(pid int, name string) (string, error) {
+	text, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/" + name)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH) {
+		return "", ErrGone
+	}
+	return string(text), err
+}
+
+// ReadStat reads /proc/PID/stat.
+func ReadStat(pid int) (Stat, error) {
+	text, err := Read(pid, "stat")
+	if err != nil {
+		return Stat{}, err
+	}
+	return parseStat(pid, text)
+}
+
+func parseStat(pid int, text string) (Stat, error) {
+	const exitingFlag, kernelThreadFlag = 0x4, 0x00200000
+	// The name may hold anything, parentheses and spaces included.
+	open, shut := strings.IndexByte(text, '('), strings.LastIndexByte(text, ')')
+	fields := strings.Fields(text[shut+1:])
+	if open < 0 || shut < open || len(fields) < 50 {
+		return Stat{}, fmt.Errorf("cannot parse /proc/%d/stat", pid)
+	}
+	// field takes the numbers of proc(5).
+	field := func(number int) uint64 {
+		value, _ := strconv.ParseUint(fields[number-3], 10, 64)
+		return value
+	}
+	return Stat{
+		ID:           ID{PID: pid, Start: field(22)},
+		Comm:         text[open+1 : shut],
+		State:        fields[0],
+		Parent:       int(field(4)),
+		KernelThread: field(9)&kernelThreadFlag != 0,
+		Exiting:      field(9)&exitingFlag != 0 && field(20) <= 1,
+		Threads:      int(field(20)),
+		Status:       unix.WaitStatus(field(52)),
+	}, nil
+}
+
+// Identity is who a process runs as.
+type Identity struct {
+	// UIDs and GIDs are the real, effective and saved ids.
+	UIDs, GIDs [3]uint32
+	// Leader is the process that the id belongs to, if it names a thread.
+	Leader int
+}
+
+// ReadIdentity reads /proc/PID/status.
+func ReadIdentity(pid int) (Identity, error) {
+	text, err := Read(pid, "status")
+	if err != nil {
+		return Identity{}, err
+	}
+	var id Identity
+	found := 0
+	for line := range strings.Lines(text) {
+		n := 0
+		switch name, values, _ := strings.Cut(line, ":"); name {
+		case "Tgid":
+			n, _ = fmt.Sscan(values, &id.Leader)
+		case "Uid":
+			n, _ = fmt.Sscan(values, &id.UIDs[0], &id.UIDs[1], &id.UIDs[2])
+		case "Gid":
+			n, _ = fmt.Sscan(values, &id.GIDs[0], &id.GIDs[1], &id.GIDs[2])
+		}
+		found += n
+	}
+	if found != 7 {
+		return Identity{}, fmt.Errorf("cannot parse /proc/%d/status", pid)
+	}
+	return id, nil
+}
+
+// OwnedBy reports whether the process is wholly the user's, with no other
+// user's privileges.
+func (id Identity) OwnedBy(uid uint32) bool { return id.UIDs == [3]uint32{uid, uid, uid} }
+
+// The ends of the scale of oom_score_adj.
+const (
+	OOMNever = -1000
+	OOMFirst = 1000
+)
+
+// OOMImmune reports whether the OOM killer must spare a process.
+func OOMImmune(pid int) bool {
+	score, _ := Read(pid, "oom_score_adj")
+	return strings.TrimSpace(score) == strconv.Itoa(OOMNever)
+}
+
+// SetOOMScoreAdj tells the OOM killer how much to prefer a process.
+func SetOOMScoreAdj(pid, score int) error {
+	return os.WriteFile("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", []byte(strconv.Itoa(score)), 0)
+}
+
+// Comm returns a process's name, or "" if it is gone. Unlike stat, this file
+// takes no lock that a stuck process may hold.
+func Comm(pid int) string {
+	comm, _ := Read(pid, "comm")
+	return strings.TrimSuffix(comm, "\n")
+}
