@@ -1,0 +1,76 @@
+package config
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/viper"
+
+	"github.com/stepmgr/stepmgr/internal/quantity"
+)
+
+// A setter reads one key into its field.
+type setter func(v *viper.Viper, key string) error
+
+// scalar reads from the value's text, since viper's own getters turn a bad
+// value into zero.
+func scalar[T any](field *T, parse func(text string) (T, error)) setter {
+	return func(v *viper.Viper, key string) (err error) {
+		*field, err = parse(fmt.Sprint(v.Get(key)))
+		return err
+	}
+}
+
+func choice(field *string, options ...string) setter {
+	return scalar(field, func(text string) (string, error) {
+		if !slices.Contains(options, text) {
+			return "", fmt.Errorf("%q is not one of %s", text, strings.Join(options, ", "))
+		}
+		return text, nil
+	})
+}
+
+func name(field *string) setter {
+	return scalar(field, func(text string) (string, error) {
+		if ok, _ := regexp.MatchString(`^[^-:,\[\x00-\x1f][^:,\x00-\x1f]*$`, text); !ok {
+			return "", fmt.Errorf("%q is not a group's name; write one name, such as stepmgr", text)
+		}
+		return text, nil
+	})
+}
+
+func boolean(field *bool) setter {
+	return scalar(field, func(text string) (bool, error) {
+		switch strings.ToLower(text) {
+		case "true", "yes", "on":
+			return true, nil
+		case "false", "no", "off":
+			return false, nil
+		}
+		return false, fmt.Errorf("%q is neither true nor false", text)
+	})
+}
+
+func duration(field *time.Duration, least time.Duration) setter {
+	return scalar(field, func(text string) (time.Duration, error) {
+		d, err := quantity.ParseDuration(text)
+		if err == nil && d < least {
+			err = fmt.Errorf("%q is too short; write %s or more", text, quantity.FormatDuration(least))
+		}
+		return d, err
+	})
+}
+
+func count(field *int, least int) setter {
+	return scalar(field, func(text string) (int, error) {
+		n, err := strconv.Atoi(text)
+		if err != nil || n < least {
+			return 0, fmt.Errorf("%q is not a whole number of %d or more", text, least)
+		}
+		return n, nil
+	})
+}

@@ -1,0 +1,162 @@
+// Package explain puts records into plain words.
+package explain
+
+import (
+	"fmt"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/quantity"
+	"github.com/stepmgr/stepmgr/internal/safetext"
+	"github.com/stepmgr/stepmgr/oomd"
+)
+
+// Subject names a step as its user thinks of it: a main step is the job.
+func Subject(r api.Record) string {
+	if r.Step == api.MainStep {
+		return "job " + r.Job
+	}
+	return "step " + r.ID
+}
+
+func processes(n uint64) string {
+	if n == 1 {
+		return "1 process"
+	}
+	return fmt.Sprintf("%d processes", n)
+}
+
+// OOM says in one line that processes were killed, and by which limit. The
+// record must have kills.
+func OOM(r api.Record) string {
+	killed := "a process was OOM-killed"
+	if r.OOM.Kills > 1 {
+		killed = processes(r.OOM.Kills) + " were OOM-killed"
+	}
+	size := ""
+	if r.OOM.LimitBytes != nil {
+		size = " of " + quantity.FormatSize(*r.OOM.LimitBytes)
+	}
+	switch *r.OOM.Cause {
+	case oomd.StepLimit:
+		return fmt.Sprintf("out of memory: %s by the step's memory limit%s (step-limit)", killed, size)
+	case oomd.JobLimit:
+		return fmt.Sprintf("out of memory: %s by the job's memory limit%s (job-limit)", killed, size)
+	case oomd.ParentLimit:
+		return fmt.Sprintf("out of memory: %s by a memory limit%s on a cgroup above the job (parent-limit)", killed, size)
+	case oomd.Node:
+		return fmt.Sprintf("out of memory: %s because the whole node ran out (node)", killed)
+	}
+	return fmt.Sprintf("out of memory: %s, and the kernel does not tell by which limit (%s)", killed, *r.OOM.Cause)
+}
+
+// Stuck says in one line what keeps a step from ending.
+func Stuck(r api.Record) string {
+	line := "stuck: SIGKILL has not emptied it"
+	if tasks := r.Stuck.Tasks; len(tasks) > 0 {
+		line = "stuck: " + task(tasks[0]) + " survives SIGKILL"
+		if tasks[0].Mount != nil {
+			line += ", blocked on " + safetext.Line(*tasks[0].Mount)
+		}
+	}
+	return fmt.Sprintf("%s; see \"stepmgr why %s\"", line, r.ID)
+}
+
+func task(t api.StuckTask) string {
+	if t.Comm == nil {
+		return fmt.Sprintf("process %d", t.PID)
+	}
+	return fmt.Sprintf("process %d (%s)", t.PID, safetext.Line(*t.Comm))
+}
+
+// Ending says why a step was ended, or returns "" if its tasks ended it themselves.
+func Ending(r api.Record) string {
+	if r.Ending == nil {
+		return ""
+	}
+	switch r.Ending.Cause {
+	case api.EndCancel:
+		return fmt.Sprintf("cancelled by user %d", *r.Ending.UID)
+	case api.EndClientGone:
+		return "cancelled, because the process that ran it died"
+	case api.EndSystemdStop:
+		return "cancelled through systemd, by systemctl stop or a shutdown"
+	case api.EndJobEnded:
+		return "ended with its job"
+	case api.EndTimeLimit:
+		return "timeout: it reached its time limit of " + quantity.FormatDuration(quantity.Duration(r.Limits.TimeUSec))
+	case api.EndJobTimeLimit:
+		return "timeout: its job reached its time limit"
+	case api.EndAnchorLost:
+		return "lost: its scope was killed from outside"
+	case api.EndReboot:
+		return "lost: the node was restarted under it"
+	}
+	return ""
+}
+
+// Stragglers says which processes outlived the tasks. The record must have some.
+func Stragglers(r api.Record) string {
+	var names []string
+	for _, p := range r.StragglerSample[:min(len(r.StragglerSample), 3)] {
+		names = append(names, fmt.Sprintf("%s[%d]", safetext.Line(p.Comm), p.PID))
+	}
+	line := fmt.Sprintf("ended %d stragglers that outlived the command", r.Stragglers)
+	if r.Stragglers == 1 {
+		line = "ended 1 straggler that outlived the command"
+	}
+	if len(names) == 0 {
+		return line
+	} else if len(names) < r.Stragglers {
+		names = append(names, "…")
+	}
+	return line + ": " + strings.Join(names, ", ")
+}
+
+// News lists what the person who ran a step needs to hear about its end, apart
+// from an OOM kill. It is empty after an ordinary exit.
+func News(r api.Record) []string {
+	var news []string
+	if r.Error != nil {
+		news = append(news, safetext.Line(*r.Error))
+	}
+	if ending := Ending(r); ending != "" {
+		news = append(news, ending)
+	} else if r.State == api.Lost {
+		news = append(news, "lost: its exit status could not be learnt")
+	}
+	if r.Stragglers > 0 && r.State.Final() {
+		news = append(news, Stragglers(r))
+	}
+	if r.State == api.Stuck {
+		news = append(news, Stuck(r))
+	}
+	return news
+}
+
+// Exit says how the tasks ended, or returns "" if that is not known.
+func Exit(r api.Record) string {
+	if r.Signal != nil {
+		if name := unix.SignalName(unix.Signal(*r.Signal)); name != "" {
+			return "signal " + name
+		}
+		return fmt.Sprintf("signal %d", *r.Signal)
+	} else if r.ExitCode != nil {
+		return fmt.Sprintf("exit code %d", *r.ExitCode)
+	}
+	return ""
+}
+
+// Outcome sums up a finished step for a log. It names no command and no process.
+func Outcome(r api.Record) string {
+	line := string(r.State)
+	if exit := Exit(r); exit != "" {
+		line += ", " + exit
+	}
+	if ending := Ending(r); ending != "" {
+		line += "; " + ending
+	}
+	return line
+}

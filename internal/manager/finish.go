@@ -1,0 +1,193 @@
+package manager
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/anchor"
+	"github.com/stepmgr/stepmgr/internal/explain"
+	"github.com/stepmgr/stepmgr/internal/failpoint"
+	"github.com/stepmgr/stepmgr/internal/quantity"
+	"github.com/stepmgr/stepmgr/internal/store"
+)
+
+// finish carries out a step's end, whatever its cause: thaw, SIGTERM, grace,
+// kill, wait until empty, read the counters, remove, record, release, announce.
+func (m *Manager) finish(s *step) {
+	failpoint.Reach("end-reason")
+	// Whatever was changing the payload has seen the end by the time we have this.
+	s.handling.Lock()
+	m.warn(s)
+	s.handling.Unlock()
+	failpoint.Reach("end-warned")
+	if err := s.payload.WaitEmpty(s.grace); err != nil && s.grace.Err() == nil {
+		<-s.grace.Done()
+	}
+
+	deadline, cancel := context.WithTimeout(m.life, quantity.Duration(m.snapshot(s).Record.Limits.StuckAfterUSec))
+	defer cancel()
+	empty := func(ctx context.Context) error { return m.clear(ctx, s) }
+	if m.persevere(deadline, s, "empty the step", empty) != nil {
+		m.markStuck(s)
+		if m.persevere(m.life, s, "empty the step", empty) != nil {
+			return
+		}
+	}
+	failpoint.Reach("end-removed")
+	if s.isMain() {
+		m.outliveSteps(s)
+	}
+	m.change(s, s.conclude)
+	failpoint.Reach("end-recorded")
+	m.release(s)
+}
+
+// warn gives the step's processes their notice. A frozen one cannot act on it.
+func (m *Manager) warn(s *step) {
+	saved := m.snapshot(s)
+	ctx, cancel := context.WithTimeout(m.life, briefly)
+	defer cancel()
+	var err error
+	if saved.SuspendedBy != nil || s.payload.Frozen() {
+		if err = s.payload.Thaw(); s.payload.Frozen() {
+			// Failing that, SIGKILL still ends a process that systemd has frozen.
+			_ = m.placer.Thaw(ctx, saved.Site)
+		}
+	}
+	if empty, _ := s.payload.Empty(); empty || saved.Warned || s.grace.Err() != nil {
+		return
+	}
+	// A second SIGTERM tells many programs to skip their cleanup.
+	if saved.Record.Ending.Cause != api.EndSystemdStop || !m.placer.Stopping(ctx, saved.Site) {
+		err = errors.Join(err, s.payload.Signal(unix.SIGTERM), s.payload.Signal(unix.SIGCONT))
+	}
+	if err != nil {
+		s.log.Warn("cannot send SIGTERM to every process", "error", err)
+	}
+	m.change(s, func() { s.Warned = true })
+}
+
+// clear kills what is left, reads the counters once the payload is empty, and
+// removes it. If a process is put there in between, rmdir fails, and the next
+// attempt begins by waiting for emptiness again.
+func (m *Manager) clear(ctx context.Context, s *step) error {
+	if err := s.payload.Kill(ctx); err != nil {
+		return err
+	}
+	failpoint.Reach("end-empty")
+	if !m.snapshot(s).Counted {
+		m.collectStatuses(s)
+		m.count(s)
+	}
+	failpoint.Reach("end-counted")
+	m.stopWatching(s)
+	return s.payload.Remove(ctx)
+}
+
+// collectStatuses waits a moment at most: a task can leave its cgroup just before
+// it becomes a zombie, and only its parent knows the status of a setuid one.
+func (m *Manager) collectStatuses(s *step) {
+	if m.readStatuses(s) {
+		return
+	}
+	m.killTasks(s)
+	ctx, cancel := context.WithTimeout(m.life, briefly)
+	defer cancel()
+	for _, task := range s.tasks {
+		if task.Wait(ctx) != nil {
+			return
+		}
+	}
+	if !m.readStatuses(s) && s.client != nil && !s.client.Exited() {
+		_ = m.await(ctx, s, func() bool { return s.Statuses != nil })
+	}
+}
+
+// count takes the last reading. What cannot be read, because the scope was
+// killed with its anchor, becomes null and never "no OOM".
+func (m *Manager) count(s *step) {
+	readable, read := m.judgeOOM(s), s.payload.Usage()
+	clientDied := s.client != nil && s.client.Exited()
+	m.change(s, func() {
+		if !readable && s.Judge.Verdict.Kills == 0 {
+			s.Record.OOM = nil
+		}
+		s.Clock.Run(false, monotonic())
+		s.Record.Usage = withCounters(s.Record.Usage, read)
+		s.Record.Usage.MemoryBytes, s.Record.Usage.Pids = nil, nil
+		s.Counted = true
+		// One signal to a process group can end the tasks an instant before their parent.
+		if _, signal := outcome(s.Statuses); s.Record.Ending.Cause == api.EndExit && clientDied && signal != nil {
+			s.Record.Ending = &api.Ending{Cause: api.EndClientGone, At: s.Record.Ending.At}
+		}
+	})
+}
+
+// release gives up the site of a finished step, and announces the step. Normally
+// nothing is left by then, but a systemd that does not answer holds up no caller.
+func (m *Manager) release(s *step) {
+	impatience := time.AfterFunc(briefly, func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.announce(s)
+	})
+	defer impatience.Stop()
+	if s.isMain() {
+		_ = m.await(m.life, s, func() bool { return len(s.job.steps) == 1 })
+		// An update that is under way must not meet a slice that has gone.
+		s.job.shape.Lock()
+		defer s.job.shape.Unlock()
+		s.job.resizing.Lock()
+		defer s.job.resizing.Unlock()
+	}
+	err := m.persevere(m.life, s, "release the step's scope", func(ctx context.Context) error {
+		if err := anchor.Stop(ctx, s.anchor); err != nil {
+			return err
+		}
+		failpoint.Reach("end-anchor")
+		return m.placer.Release(ctx, s.Site)
+	})
+	if err != nil {
+		return
+	}
+	failpoint.Reach("end-released")
+	m.retire(s, func() {
+		m.announce(s)
+		m.store.Archive(s.Step)
+	})
+}
+
+// retire removes a step from the tables. last is called with m.mu held.
+func (m *Manager) retire(s *step, last func()) {
+	m.mu.Lock()
+	last()
+	m.unregister(s)
+	m.mu.Unlock()
+	if s.isMain() {
+		return
+	}
+	ctx, cancel := m.startContext()
+	defer cancel()
+	if err := m.countAnchors(ctx, s.job); err != nil && s.job.main.ending.Err() == nil {
+		s.log.Warn("cannot lower the job's limit on pids by the anchor's share", "error", err)
+	}
+}
+
+// announce makes the final state visible. m.mu must be held.
+func (m *Manager) announce(s *step) {
+	if s.announced || s.Phase != store.Finished {
+		return
+	}
+	s.announced = true
+	m.touch(s)
+	m.touch(s.job.main)
+	m.publish(api.EventStepFinished, s)
+	if s.isMain() {
+		m.publish(api.EventJobFinished, s)
+	}
+	s.log.Info(explain.Outcome(s.Record), "state", string(s.Record.State))
+}

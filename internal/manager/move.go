@@ -1,0 +1,171 @@
+package manager
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"maps"
+	"os"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/proc"
+)
+
+func noSuchProcess(pid int) error {
+	return api.Errorf(api.NoSuchProcess, "there is no live process %d; check the pid", pid)
+}
+
+// claim pins a process that a caller wants moved into a job, and refuses one
+// that is not the caller's to move.
+func (m *Manager) claim(c Caller, j *job, pid int) (*proc.Handle, proc.Stat, error) {
+	handle, stat, err := proc.Pin(pid)
+	if err != nil {
+		return nil, stat, noSuchProcess(pid)
+	}
+	identity, errIdentity := proc.ReadIdentity(pid)
+	where, errWhere := locate(pid)
+	main := m.snapshot(j.main)
+	refuse := func(reason string) error {
+		return api.Errorf(api.AccessDenied, "process %d %s", pid, reason)
+	}
+	switch {
+	// Checked last, this proves that all the above was read from the pinned process.
+	case errIdentity != nil || errWhere != nil || handle.Exited():
+		err = noSuchProcess(pid)
+	case !c.root() && !identity.OwnedBy(c.UID):
+		err = refuse("is not yours; ask root to move it")
+	case pid == 1 || stat.KernelThread:
+		err = refuse("belongs to the system and cannot be part of a job")
+	case pid == os.Getpid() || where.Anchor || stat.Parent == os.Getpid():
+		err = refuse("is part of stepmgr and cannot be part of a step")
+	case identity.Leader != pid:
+		err = api.Errorf(api.InvalidArgument, "%d is a thread; name its process, %d", pid, identity.Leader)
+	case main.Site.Job != nil:
+		err = where.mayEnter(main.Site.Job)
+	default:
+		err = where.mayEnter(main.Site.Root)
+	}
+	if err != nil {
+		handle.Close()
+		return nil, stat, err
+	}
+	return handle, stat, nil
+}
+
+// pinHeld claims the tasks of an attached step, and pins their parent.
+func (m *Manager) pinHeld(s *step, o order) (tasks []*proc.Handle, client *proc.Handle, err error) {
+	defer func() {
+		if err != nil {
+			for _, task := range tasks {
+				task.Close()
+			}
+		}
+	}()
+	for _, pid := range o.spec.Held {
+		task, stat, err := m.claim(o.caller, s.job, pid)
+		if err != nil {
+			return tasks, nil, err
+		}
+		if tasks = append(tasks, task); stat.Parent != o.caller.PID {
+			return tasks, nil, api.Errorf(api.InvalidArgument, "process %d is not a child of the caller; run stepmgr in its manager's PID namespace", pid)
+		}
+	}
+	if client, _, err = proc.Pin(o.caller.PID); err != nil {
+		return tasks, nil, noSuchProcess(o.caller.PID)
+	}
+	return tasks, client, nil
+}
+
+// move is the one way into a payload. It confirms that the process has arrived,
+// because the kernel accepts a dying one and moves nothing.
+func (m *Manager) move(ctx context.Context, s *step, process *proc.Handle) error {
+	if process.Exited() {
+		return noSuchProcess(process.PID())
+	}
+	err := m.placer.Add(ctx, m.snapshot(s).Site, process.PID())
+	where, errWhere := locate(process.PID())
+	stat, errStat := process.Stat()
+	switch {
+	case errWhere != nil || errStat != nil || stat.Exiting:
+		return noSuchProcess(process.PID())
+	case err != nil:
+		return fmt.Errorf("move process %d into the step: %w", process.PID(), err)
+	case !s.payload.Location().Contains(where.at):
+		return fmt.Errorf("process %d did not arrive in the step", process.PID())
+	}
+	return nil
+}
+
+// Adopt moves a running process into a step, or into a job's extern step. The
+// process keeps its parent, and leaves its existing children behind.
+func (m *Manager) Adopt(c Caller, target api.Target, pid int) (api.Record, error) {
+	ctx, cancel := m.startContext()
+	defer cancel()
+	s, wholeJob, err := m.liveTarget(ctx, c, externAsJob(target))
+	if err != nil {
+		return api.Record{}, err
+	}
+	process, _, err := m.claim(c, s.job, pid)
+	if err != nil {
+		return api.Record{}, err
+	}
+	defer process.Close()
+	origin, err := locate(pid)
+	if err != nil {
+		return api.Record{}, err
+	}
+	m.mu.Lock()
+	around := m.stepAround(origin)
+	m.mu.Unlock()
+	if around != nil {
+		// A repeated request, or a login's child; moving it would free it from its step's limits.
+		if around == s || wholeJob {
+			return m.result(around).Record, nil
+		}
+		return api.Record{}, api.Errorf(api.WrongState, "process %d is already in step %s, and stays there", pid, around.Record.ID)
+	}
+	if wholeJob {
+		if s, err = m.externStep(ctx, c, s.job); err != nil {
+			return api.Record{}, err
+		}
+	}
+
+	s.handling.Lock()
+	defer s.handling.Unlock()
+	m.mu.Lock()
+	err = s.takesProcesses()
+	m.mu.Unlock()
+	if err != nil {
+		return api.Record{}, err
+	}
+	if err := m.move(ctx, s, process); err != nil {
+		// With several hierarchies it may have got halfway.
+		maps.DeleteFunc(origin.at, func(key, _ string) bool { return s.payload.Location()[key] == "" })
+		if !process.Exited() {
+			_ = m.placer.Node.Group(origin.at).Add(pid)
+		}
+		return api.Record{}, err
+	}
+	s.log.Info(fmt.Sprintf("adopted process %d", pid))
+	return m.result(s).Record, nil
+}
+
+// externAsJob lets "JOB.extern" mean the step that is made on first use.
+func externAsJob(target api.Target) api.Target {
+	if job, name, err := api.SplitID(target.ID); err == nil && name == api.ExternStep {
+		target.ID = job
+	}
+	return target
+}
+
+func (m *Manager) externStep(ctx context.Context, c Caller, j *job) (*step, error) {
+	o := order{caller: c, spec: api.StepSpec{Key: rand.Text(), Name: api.ExternStep}}
+	_, err := m.startStep(ctx, o, j)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if s := j.steps[api.ExternStep]; s != nil && s.visible() {
+		return s, nil
+	}
+	return nil, cmp.Or(err, j.main.takesProcesses(), api.Errorf(api.WrongState, "the extern step was ended as it started; try again"))
+}

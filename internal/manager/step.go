@@ -1,0 +1,142 @@
+package manager
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/proc"
+	"github.com/stepmgr/stepmgr/internal/quantity"
+	"github.com/stepmgr/stepmgr/internal/store"
+	"github.com/stepmgr/stepmgr/migrate"
+)
+
+// A job is a main step and the steps that were added to it. Its limits, clock
+// and state are those of its main step.
+type job struct {
+	main  *step
+	steps map[string]*step // by name, the main step included
+
+	// shape is held for reading while a step starts, and for writing while the
+	// whole job is suspended, updated or released. Take it before any other lock.
+	shape sync.RWMutex
+	// resizing orders the writes of the job's limits.
+	resizing sync.Mutex
+}
+
+// A step is a live step: from its admission until its site has been released.
+type step struct {
+	store.Step
+	job *job
+	log *slog.Logger
+
+	// These are set before the step runs, and never change afterwards.
+	payload        *migrate.Group
+	anchor, client *proc.Handle
+	tasks          []*proc.Handle
+
+	// handling is held while the payload's members, freezer or limits are changed.
+	handling sync.Mutex
+
+	// changed is closed and replaced on every change.
+	changed chan struct{}
+	// settled says that the start is over, with startError if it failed.
+	settled    bool
+	startError error
+	warnings   []string
+	// savedPeak is the sampled memory peak as last saved.
+	savedPeak uint64
+	// announced says that the final state is visible, and gone that nothing is left.
+	announced, gone bool
+
+	// ending ends when the step's end begins, and grace when it is time for SIGKILL.
+	ending, grace         context.Context
+	beginEnding, endGrace context.CancelFunc
+	graceTimer            *time.Timer
+
+	// The monitor's inputs, and what stops it.
+	oomChanged, freezeChanged, clockChanged chan struct{}
+	unwatch                                 []func()
+}
+
+func (m *Manager) newStep(saved store.Step) *step {
+	s := &step{
+		Step:          saved,
+		log:           m.log.With("job_id", saved.Record.Job, "step_id", saved.Record.ID, "uid", saved.Record.UID),
+		changed:       make(chan struct{}),
+		oomChanged:    make(chan struct{}, 1),
+		freezeChanged: make(chan struct{}, 1),
+		clockChanged:  make(chan struct{}, 1),
+	}
+	s.ending, s.beginEnding = context.WithCancel(context.Background())
+	s.grace, s.endGrace = context.WithCancel(context.Background())
+	return s
+}
+
+// register enters a step in the manager's tables; a nil job makes a new one.
+// m.mu must be held.
+func (m *Manager) register(s *step, j *job) {
+	if j == nil {
+		j = &job{main: s, steps: map[string]*step{}}
+		m.jobs[s.Record.Job] = j
+	}
+	s.job = j
+	j.steps[s.Record.Step] = s
+	m.steps[s.Record.Key] = s
+	m.scopes[s.Site.Scope] = s
+	m.stepsOf[s.Record.UID]++
+}
+
+// unregister frees a step's id. m.mu must be held.
+func (m *Manager) unregister(s *step) {
+	s.gone = true
+	delete(s.job.steps, s.Record.Step)
+	delete(m.steps, s.Record.Key)
+	delete(m.scopes, s.Site.Scope)
+	if m.stepsOf[s.Record.UID]--; m.stepsOf[s.Record.UID] == 0 {
+		delete(m.stepsOf, s.Record.UID)
+	}
+	if s.isMain() {
+		delete(m.jobs, s.Record.Job)
+	}
+	for _, handle := range append([]*proc.Handle{s.anchor, s.client}, s.tasks...) {
+		if handle != nil {
+			handle.Close()
+		}
+	}
+	s.beginEnding()
+	s.endGrace()
+	if s.graceTimer != nil {
+		s.graceTimer.Stop()
+	}
+	m.touch(s)
+	m.touch(s.job.main)
+}
+
+func (s *step) isMain() bool { return s.job.main == s }
+
+// visible reports whether the step has started. m.mu must be held.
+func (s *step) visible() bool { return s.Phase != store.Starting }
+
+// active reports whether the step has started and not begun to end. m.mu must be held.
+func (s *step) active() bool { return s.Phase == store.Running }
+
+// view returns the record that callers see. m.mu must be held.
+func (s *step) view() api.Record {
+	record := s.Record
+	if s.Phase != store.Finished {
+		record.Usage.WallUSec = quantity.USec(s.Clock.Elapsed(monotonic()))
+	} else if !s.announced {
+		record.State, record.Ended = api.Completing, nil
+	}
+	return record
+}
+
+// members lists the job's live steps in order of start. m.mu must be held.
+func (j *job) members() []*step { return slices.SortedFunc(maps.Values(j.steps), byStart) }
+
+func byStart(a, b *step) int { return inOrderOfStart(a.Record, b.Record) }

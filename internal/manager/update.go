@@ -1,0 +1,255 @@
+package manager
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/limits"
+	"github.com/stepmgr/stepmgr/internal/quantity"
+)
+
+// A limitError is a limit that the kernel would not take.
+type limitError struct {
+	flag     string
+	resource cgroup.Resource
+	err      error
+}
+
+func (e limitError) Error() string { return e.err.Error() }
+
+// Update changes the limits of a live step or job: all that are asked for, or none.
+func (m *Manager) Update(ctx context.Context, c Caller, target api.Target, request api.Limits, bestEffort bool) (api.Result, error) {
+	if err := m.checkLimits(request); err != nil {
+		return api.Result{}, err
+	} else if request == (api.Limits{}) {
+		return api.Result{}, api.Errorf(api.InvalidArgument, "there is nothing to update; give a limit, such as --mem 2G")
+	}
+	// The main step's limits are the job's.
+	if job, name, _ := api.SplitID(target.ID); name == api.MainStep {
+		target.ID = job
+	}
+	head, steps, release, err := m.hold(ctx, c, target)
+	if err != nil {
+		return api.Result{}, err
+	}
+	defer release()
+	ctx, cancel := m.startContext()
+	defer cancel()
+
+	e := &enforcement{placer: m.placer, site: m.snapshot(head).Site, bestEffort: bestEffort}
+	for {
+		err := m.tryUpdate(ctx, c, head, steps, request)
+		failed, ok := errors.AsType[limitError](err)
+		if !ok {
+			if err != nil {
+				return api.Result{}, err
+			}
+			break
+		}
+		if err := e.excuse(failed.flag, failed.resource, true, failed.err); err != nil {
+			return api.Result{}, err
+		}
+		shorter := limits.Without(request, cgroup.Resource(failed.flag))
+		if failed.flag == oomKillStepFlag {
+			shorter.OOMKillStep = nil
+		}
+		if shorter == request {
+			return api.Result{}, fmt.Errorf("cannot update %s: %w", target.ID, failed.err)
+		}
+		request = shorter
+	}
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if c.root() {
+		head.Controller = c.UID
+	}
+	// A limit that is still in force at its old value is not unenforced.
+	for _, flag := range e.unenforced {
+		if limits.Without(head.Record.Limits, cgroup.Resource(flag)) == head.Record.Limits && !slices.Contains(head.Record.Unenforced, flag) {
+			head.Record.Unenforced = append(slices.Clone(head.Record.Unenforced), flag)
+		}
+	}
+	m.save(head)
+	for _, s := range steps {
+		m.publish(api.EventStepChanged, s)
+	}
+	head.log.Info("limits updated")
+	return api.Result{Record: head.view(), Warnings: e.warnings}, nil
+}
+
+// tryUpdate leaves either the new limits or the old ones, in the kernel and in the
+// saved state. The old ones stay saved until the kernel has taken all the new.
+func (m *Manager) tryUpdate(ctx context.Context, c Caller, head *step, steps []*step, request api.Limits) error {
+	old := m.snapshot(head).Own
+	next := limits.Merge(old, request)
+	if err := m.checkUpdate(c, head, steps, request, next); err != nil {
+		return err
+	}
+	m.change(head, func() { head.Attempted = &next })
+	err := m.apply(ctx, head, steps, old, next, false)
+	if err != nil {
+		m.restore(head, steps, next, old)
+		return err
+	}
+	m.settle(head, steps, next)
+	return nil
+}
+
+// restore takes back an update that may have been carried out in part.
+func (m *Manager) restore(head *step, steps []*step, attempted, old api.Limits) {
+	ctx, cancel := m.startContext()
+	defer cancel()
+	if err := m.apply(ctx, head, steps, attempted, old, true); err != nil {
+		head.log.Error("cannot put the old limits back", "error", err)
+	}
+	m.settle(head, steps, old)
+}
+
+// settle saves the limits that the kernel now has.
+func (m *Manager) settle(head *step, steps []*step, own api.Limits) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	head.Own = own
+	for _, s := range steps {
+		effective := limits.Effective(s.Own, s.job.main.Own)
+		unenforced := slices.DeleteFunc(slices.Clone(s.Record.Unenforced), func(flag string) bool {
+			return flag == string(cgroup.Swap) || limits.Kernel(effective).Has(cgroup.Resource(flag))
+		})
+		if effective.SwapBytes != nil && !s.payload.Controls(cgroup.Swap) {
+			unenforced = append(unenforced, string(cgroup.Swap))
+		}
+		s.Record.Unenforced = unenforced
+		s.Record.Limits = s.effective()
+		cgroup.Notify(s.clockChanged)
+		m.save(s)
+	}
+	head.Attempted = nil
+	m.save(head)
+}
+
+func (m *Manager) checkUpdate(c Caller, head *step, steps []*step, request, next api.Limits) error {
+	var held uint64
+	for _, s := range steps {
+		held += *cmp.Or(s.payload.HeldMemory(), new(uint64))
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	jobOwn := head.job.main.Own
+	before := limits.Effective(head.Own, jobOwn)
+	if head.isMain() {
+		jobOwn = next
+	} else if err := limits.Within(request, jobOwn); err != nil {
+		return err
+	}
+	after := limits.Effective(next, jobOwn)
+	if flag := limits.Raised(before, after); flag != "" {
+		if err := c.mayControl(head, "raise --"+flag); err != nil {
+			return err
+		}
+	}
+	if memory := request.MemoryBytes; memory != nil && *memory != 0 && *memory < held {
+		return api.Errorf(api.InvalidArgument, "--mem %s is less than the %s in use, and the kernel would kill for it; ask for more", quantity.FormatSize(*memory), quantity.FormatSize(held))
+	}
+	for _, s := range steps {
+		if s != head && limits.Within(api.Limits{CPUSet: s.Own.CPUSet}, jobOwn) != nil {
+			return api.Errorf(api.InvalidArgument, "--cpuset: step %s has CPUs %s; update or cancel it first", s.Record.ID, *s.Own.CPUSet)
+		}
+	}
+	return limits.Consistent(after, 0)
+}
+
+// apply takes the kernel from one set of head's own limits to another. With
+// restoring it goes on after errors.
+func (m *Manager) apply(ctx context.Context, head *step, steps []*step, from, to api.Limits, restoring bool) error {
+	var first error
+	// ok notes a failure and says whether to go on.
+	ok := func(flag string, r cgroup.Resource, err error) bool {
+		implied := r == cgroup.Swap && to.SwapBytes == nil && errors.Is(err, cgroup.ErrUnsupported)
+		if err != nil && !implied && first == nil {
+			first = limitError{flag, r, err}
+		}
+		return first == nil || restoring
+	}
+	effective := func(s *step, headOwn api.Limits) api.Limits {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		own, jobOwn := s.Own, s.job.main.Own
+		if s == head {
+			own = headOwn
+		}
+		if head.isMain() {
+			jobOwn = headOwn
+		}
+		return limits.Effective(own, jobOwn)
+	}
+	// each sets the resources that differ between two sets of limits.
+	each := func(before, after cgroup.Limits, set func(cgroup.Resource, cgroup.Limits) error) bool {
+		for _, r := range cgroup.Resources() {
+			if before.Differs(r, after) {
+				if !ok(string(r), r, set(r, after)) {
+					return false
+				}
+			}
+		}
+		return true
+	}
+
+	if head.isMain() {
+		// On cgroup v1 no group's quota may ever be above its parent's.
+		for _, s := range steps {
+			if after := limits.Kernel(effective(s, to)); after.CPUQuota != nil {
+				_ = s.payload.Set(cgroup.CPUQuota, after) // A raise is refused now, and done below.
+			}
+		}
+		head.job.resizing.Lock()
+		defer head.job.resizing.Unlock()
+		before, after := limits.Kernel(effective(head, from)), limits.Kernel(effective(head, to))
+		m.mu.Lock()
+		site, before, after := head.Site, head.job.withAnchors(before), head.job.withAnchors(after)
+		m.mu.Unlock()
+		if !reflect.DeepEqual(before, after) {
+			if err := m.placer.RequestJobLimits(ctx, site, after); err != nil {
+				return err
+			}
+		}
+		if !each(before, after, func(r cgroup.Resource, l cgroup.Limits) error { return m.placer.EnforceJobLimit(site, r, l) }) {
+			return first
+		}
+	}
+	for _, s := range steps {
+		before, after := effective(s, from), effective(s, to)
+		if !each(limits.Kernel(before), limits.Kernel(after), s.payload.Set) {
+			return first
+		}
+		if together := limits.KillsStep(after); together != limits.KillsStep(before) {
+			if !ok(oomKillStepFlag, cgroup.Memory, killTogether(s, together)) {
+				return first
+			}
+		}
+	}
+	return first
+}
+
+// reapply puts the saved limits back after a manager died in the middle of an update.
+func (m *Manager) reapply(s *step) {
+	saved := m.snapshot(s)
+	target := api.Target{ID: saved.Record.ID, Key: saved.Record.Key}
+	if s.isMain() {
+		target.ID = saved.Record.Job
+	}
+	head, steps, release, err := m.hold(m.life, Caller{}, target)
+	if err != nil {
+		return // It is ending.
+	}
+	defer release()
+	if saved = m.snapshot(s); saved.Attempted != nil {
+		m.restore(head, steps, *saved.Attempted, saved.Own)
+	}
+}

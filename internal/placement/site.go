@@ -1,0 +1,129 @@
+// Package placement makes and removes the cgroup tree of jobs and steps:
+//
+//	stepmgr-42.slice/        the job's limits
+//	  stepmgr-42-0.scope/    one step
+//	    anchor/
+//	    payload/             its tasks and limits
+//
+// Under systemd the slice and scope are transient units. Without it they are
+// plain directories beneath the cgroup of the job's creator.
+package placement
+
+import (
+	"regexp"
+	"strings"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/migrate"
+	"github.com/stepmgr/stepmgr/scope"
+)
+
+const (
+	prefix = "stepmgr"
+	// TopSlice holds all jobs under systemd.
+	TopSlice = prefix + ".slice"
+	// VacatedLeaf takes the processes of a cgroup that has to hold jobs instead.
+	VacatedLeaf = prefix + "-init"
+
+	anchorLeaf  = "anchor"
+	payloadLeaf = "payload"
+)
+
+// A Site is where one step is, or is about to be. It is part of the saved state.
+type Site struct {
+	Systemd bool   `json:"systemd"`
+	Slice   string `json:"slice"`
+	Scope   string `json:"scope"`
+	// Root is where we make the slice's directory ourselves: everywhere under
+	// direct placement, and otherwise in the hierarchies that systemd ignores.
+	Root migrate.Location `json:"root"`
+	// Job is the slice in every hierarchy. It is nil until the job has been opened.
+	Job migrate.Location `json:"job"`
+}
+
+// Placement names the way in which the site is made.
+func (s Site) Placement() string {
+	if s.Systemd {
+		return "systemd"
+	}
+	return "direct"
+}
+
+// ForStep returns the site of another step in the job whose site s is.
+func (s Site) ForStep(job, step string) Site {
+	s.Scope = scope.Name("scope", prefix, job, step)
+	return s
+}
+
+// Main returns the site of the job's main step.
+func (s Site) Main() Site {
+	s.Scope = s.jobScope()
+	return s
+}
+
+// Payload is where the step's tasks are.
+func (s Site) Payload() migrate.Location { return s.Job.Child(s.Scope).Child(payloadLeaf) }
+
+// jobScope is the name of the scope of the job's main step.
+func (s Site) jobScope() string { return strings.TrimSuffix(s.Slice, ".slice") + ".scope" }
+
+func (s Site) isMain() bool { return s.Scope == s.jobScope() }
+
+// IsScope reports whether a unit is one of stepmgr's scopes.
+func IsScope(unit string) bool {
+	return strings.HasPrefix(unit, prefix+"-") && strings.HasSuffix(unit, ".scope")
+}
+
+// An Enclosure is the innermost job, of any manager, around a cgroup.
+type Enclosure struct {
+	// Path is the job's cgroup; it is empty outside of any job.
+	Path string
+	// Slice and Scope are set in a job of stepmgr, and Slurm in one of Slurm.
+	Slice, Scope string
+	Slurm        bool
+	// Anchor says that the cgroup is a step's anchor leaf.
+	Anchor bool
+}
+
+// Enclosing finds the job around a location from its paths alone.
+func Enclosing(at migrate.Location) Enclosure {
+	var found Enclosure
+	parts := strings.Split(at.Path(), "/")
+	for i, part := range parts[:max(0, len(parts)-1)] {
+		if strings.HasPrefix(part, prefix+"-") && strings.HasSuffix(part, ".slice") && IsScope(parts[i+1]) {
+			found = Enclosure{
+				Path: strings.Join(parts[:i+1], "/"), Slice: part, Scope: parts[i+1],
+				Anchor: i+2 < len(parts) && parts[i+2] == anchorLeaf,
+			}
+		}
+	}
+	if found.Path != "" {
+		return found
+	}
+	for _, path := range at {
+		if !strings.Contains(path, "slurm") {
+			continue
+		}
+		// Slurm's jobs are job_N under slurm/uid_N on v1, and anything but "system" in its scope on v2.
+		job := regexp.MustCompile(`^.*/(slurm[^/]*/uid_\d+/job_\d+|[^/]*slurmstepd\.scope/[^/]+)`).FindString(path)
+		if job != "" && !strings.HasSuffix(job, "/system") {
+			return Enclosure{Path: job, Slurm: true}
+		}
+	}
+	return Enclosure{}
+}
+
+// Outside returns the location just above the outermost job around at.
+func Outside(at migrate.Location) migrate.Location {
+	outside := migrate.Location{}
+	for key, path := range at {
+		if i := regexp.MustCompile(`/` + prefix + `-[^/]+\.slice/`).FindStringIndex(path); i != nil {
+			outside[key] = "/" + strings.TrimPrefix(path[:i[0]], "/")
+		}
+	}
+	return outside
+}
+
+func cannotPlace(err error) error {
+	return api.Errorf(api.Unenforceable, "cannot contain a job here: %v", err)
+}

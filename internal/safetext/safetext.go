@@ -1,0 +1,72 @@
+// Package safetext keeps users' text from acting on a terminal, a log or a spreadsheet.
+package safetext
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Line spells out control characters, direction overrides and bytes that are
+// not UTF-8, so that the text stays one line of what it appears to be.
+func Line(text string) string {
+	var safe strings.Builder
+	for len(text) > 0 {
+		r, size := utf8.DecodeRuneInString(text)
+		switch {
+		case r == utf8.RuneError && size == 1:
+			fmt.Fprintf(&safe, `\x%02x`, text[0])
+		case unicode.IsGraphic(r):
+			safe.WriteRune(r)
+		default:
+			safe.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		}
+		text = text[size:]
+	}
+	return safe.String()
+}
+
+// Command writes a command line as a shell would take it.
+func Command(argv []string) string {
+	words := make([]string, len(argv))
+	for i, arg := range argv {
+		special := func(r rune) bool {
+			return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("_-+=.,:/@%", r)
+		}
+		switch {
+		case Line(arg) != arg:
+			words[i] = "$'" + Line(strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(arg)) + "'"
+		case arg == "" || strings.ContainsFunc(arg, special):
+			words[i] = "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
+		default:
+			words[i] = arg
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+// Cell makes text safe as a CSV field: a leading apostrophe keeps a spreadsheet
+// from reading it as a formula.
+func Cell(text string) string {
+	text = Line(text)
+	if trimmed := strings.TrimSpace(text); trimmed != "" && strings.ContainsRune("=+-@", rune(trimmed[0])) {
+		return "'" + text
+	}
+	return text
+}
+
+// JSON escapes what encoding/json leaves raw but a terminal may act on: DEL, the
+// C1 controls and direction overrides. The document's meaning does not change.
+func JSON(document []byte) []byte {
+	safe := make([]byte, 0, len(document))
+	for _, r := range string(document) {
+		if r >= 0x7f && r <= 0xffff && !unicode.IsGraphic(r) {
+			safe = fmt.Appendf(safe, `\u%04x`, r)
+		} else {
+			safe = utf8.AppendRune(safe, r)
+		}
+	}
+	return safe
+}
