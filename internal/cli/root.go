@@ -1,0 +1,132 @@
+// Package cli is the stepmgr command line.
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/safetext"
+	"github.com/stepmgr/stepmgr/internal/version"
+)
+
+// An exitStatus ends a command that has already said all there is to say.
+type exitStatus int
+
+func (e exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
+
+// The groups of commands in the help.
+const (
+	groupRun     = "run"
+	groupControl = "control"
+	groupInspect = "inspect"
+	groupNode    = "node"
+)
+
+// Main runs a command line and returns the exit status.
+func Main(args []string) int {
+	root := Root()
+	root.SetArgs(args)
+	err := root.Execute()
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	} else if err != nil {
+		say(err.Error())
+		return api.ExitFailure
+	}
+	return 0
+}
+
+// Root returns the tree of commands.
+func Root() *cobra.Command {
+	cobra.EnableCommandSorting = false
+	root := &cobra.Command{
+		Use:   "stepmgr",
+		Short: "Run jobs and steps under enforced limits, and leave nothing behind",
+		Long: `stepmgr runs jobs and their steps in cgroups on one Linux node. It enforces a
+limit or refuses it, ends every process of a step, gives true out-of-memory
+verdicts, and leaves no process, cgroup or unit behind.`,
+		Example:       "  stepmgr run --mem 2G --time 1h -- make -j8",
+		Version:       version.Version,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetVersionTemplate("stepmgr {{.Version}}\n")
+	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
+		if strings.HasPrefix(err.Error(), "invalid argument") {
+			return err // It names its own remedy.
+		}
+		return usageError(command, err.Error())
+	})
+	add := func(id, title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: id, Title: title})
+		for _, command := range commands {
+			command.GroupID = id
+			root.AddCommand(command)
+		}
+	}
+	add(groupRun, "Start work:", runCommand(), jobCommand(), adoptCommand())
+	add(groupControl, "Control it:", waitCommand(), cancelCommand(), signalCommand(), suspendCommand(), resumeCommand(), updateCommand())
+	add(groupInspect, "See it:", listCommand(), statusCommand(), historyCommand(), eventsCommand())
+	add(groupNode, "Look after the node:", daemonCommand())
+	return asGroup(root)
+}
+
+// asGroup makes a command that only has subcommands refuse anything else.
+func asGroup(command *cobra.Command) *cobra.Command {
+	command.Args = cobra.ArbitraryArgs
+	command.RunE = func(command *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return command.Help()
+		}
+		problem := fmt.Sprintf("unknown command %q", args[0])
+		command.SuggestionsMinimumDistance = 2
+		if similar := command.SuggestionsFor(args[0]); len(similar) > 0 {
+			problem += fmt.Sprintf(" (did you mean %q?)", similar[0])
+		}
+		return usageError(command, problem)
+	}
+	return command
+}
+
+func usageError(command *cobra.Command, problem string) error {
+	return fmt.Errorf("%s; see \"%s --help\"", problem, command.CommandPath())
+}
+
+// arguments requires exactly the named arguments.
+func arguments(names ...string) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
+		if len(args) < len(names) {
+			return usageError(command, names[len(args)]+" is missing")
+		} else if len(args) > len(names) {
+			return usageError(command, fmt.Sprintf("unexpected argument %q", args[len(names)]))
+		}
+		return nil
+	}
+}
+
+// say writes one line of news to standard error.
+func say(message string) {
+	fmt.Fprintln(os.Stderr, "stepmgr:", safetext.Line(strings.ReplaceAll(message, "\n", "; ")))
+}
+
+// writeJSON writes one document, indented or on a single line.
+func writeJSON[T any](out io.Writer, value T, indent bool) error {
+	var document strings.Builder
+	encoder := json.NewEncoder(&document)
+	encoder.SetEscapeHTML(false)
+	if indent {
+		encoder.SetIndent("", "  ")
+	}
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	_, err := out.Write(safetext.JSON([]byte(document.String())))
+	return err
+}

@@ -1,0 +1,48 @@
+package daemon
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/config"
+	"github.com/stepmgr/stepmgr/internal/store"
+)
+
+func retention(settings config.Config) store.Retention {
+	return store.Retention{MaxAge: settings.HistoryMaxAge, MaxRecords: settings.HistoryMaxRecords}
+}
+
+func (d *daemon) lastGoodPath() string { return filepath.Join(d.paths.Runtime, "last-good.yaml") }
+
+// readSettings also keeps a copy of a good file.
+func (d *daemon) readSettings() (config.Config, error) {
+	settings, err := config.Load(cmp.Or(d.options.Config, d.paths.Config), d.options.Config != "")
+	if err == nil {
+		_ = os.WriteFile(d.lastGoodPath(), settings.Source, 0o600) // The copy is only a safety net.
+	}
+	return settings, err
+}
+
+// firstSettings refuses a bad file, unless that would leave live steps without a manager.
+func (d *daemon) firstSettings() (config.Config, error) {
+	settings, err := d.readSettings()
+	if err == nil || !store.HasLiveSteps(d.paths) {
+		return settings, err
+	}
+	d.log.Error("carrying on with the last good settings, since there are live steps", "error", err)
+	return config.Load(d.lastGoodPath(), false)
+}
+
+func (d *daemon) reload() error {
+	settings, err := d.readSettings()
+	if err != nil {
+		d.log.Error("the old settings stay in force", "error", err)
+		return api.Errorf(api.InvalidArgument, "%v; the old settings stay in force", err)
+	}
+	d.manager.Configure(settings)
+	d.store.SetRetention(retention(settings))
+	d.log.Info("configuration reloaded")
+	return nil
+}
