@@ -23,7 +23,6 @@ import (
 )
 
 const (
-	maxMachines = 2
 	testTimeout = 6 * time.Minute
 	// answerTimeout is how long a guest may stay silent when it owes a reply.
 	answerTimeout = time.Minute
@@ -33,7 +32,7 @@ var matrix = flag.Bool("matrix", false, "run every test on every guest, not only
 
 var (
 	build *payload.Payload
-	slots = make(chan struct{}, maxMachines)
+	slots = make(chan struct{}, len(vm.Seats()))
 	// startErrors holds, by guest name, the test in which a guest did not start,
 	// so that its remaining tests fail without each waiting for it again.
 	startErrors sync.Map
@@ -80,7 +79,7 @@ func TestGuests(t *testing.T) {
 	}
 
 	var workers sync.WaitGroup
-	for range maxMachines {
+	for range vm.Seats() {
 		workers.Go(func() {
 			for q := work.join(); q != nil; q = work.join() {
 				drain(t, &work, q)

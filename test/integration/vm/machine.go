@@ -18,6 +18,7 @@ type Machine struct {
 	// Reset to boot the same disk with another command line.
 	Guest Guest
 
+	seat    *os.File
 	image   entry
 	accel   []string
 	disk    *os.File
@@ -43,7 +44,10 @@ func Start(ctx context.Context, g Guest) (*Machine, error) {
 	return m, nil
 }
 
-func (m *Machine) start(ctx context.Context) error {
+func (m *Machine) start(ctx context.Context) (err error) {
+	if m.seat, err = takeSeat(ctx); err != nil {
+		return err
+	}
 	version, err := output(exec.CommandContext(ctx, qemuProgram, "--version"))
 	if err != nil {
 		return err
@@ -79,6 +83,7 @@ func (m *Machine) Close() {
 	m.stop()
 	m.disk.Close()
 	m.image.close()
+	m.seat.Close()
 }
 
 func (m *Machine) stop() {

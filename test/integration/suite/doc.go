@@ -1,0 +1,3 @@
+// Package suite holds the black-box tests that run inside a guest, as root. They
+// have the build tag "guest"; docs/testing.md tells how to run them.
+package suite
