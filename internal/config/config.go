@@ -39,6 +39,9 @@ type Config struct {
 
 	HistoryMaxAge     time.Duration
 	HistoryMaxRecords int
+
+	// MetricsListen is "host:port", or empty for no metrics.
+	MetricsListen string
 }
 
 // Default returns the settings of a node without a file.
@@ -69,6 +72,7 @@ func (c *Config) settings() map[string]setter {
 		"per_user.steps":        count(&c.StepsPerUser, 1),
 		"history.max_age":       duration(&c.HistoryMaxAge, time.Minute),
 		"history.max_records":   count(&c.HistoryMaxRecords, 1),
+		"metrics.listen":        address(&c.MetricsListen),
 	}
 }
 

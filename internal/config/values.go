@@ -1,7 +1,10 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
+	"net"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strconv"
@@ -72,5 +75,26 @@ func count(field *int, least int) setter {
 			return 0, fmt.Errorf("%q is not a whole number of %d or more", text, least)
 		}
 		return n, nil
+	})
+}
+
+// address reads "host:port". A port alone stays on loopback, so that reaching
+// other machines takes a deliberate choice.
+func address(field *string) setter {
+	return scalar(field, func(text string) (string, error) {
+		if text == "" {
+			return "", nil
+		}
+		host, port, err := net.SplitHostPort(text)
+		if err != nil {
+			host, port = "", text
+		}
+		number, errPort := strconv.ParseUint(port, 10, 16)
+		_, errIP := netip.ParseAddr(host)
+		isName, _ := regexp.MatchString(`^([A-Za-z0-9][A-Za-z0-9.-]*)?$`, host)
+		if errPort != nil || number == 0 || (errIP != nil && !isName) {
+			return "", fmt.Errorf(`%q is not an address; write a port from 1 to 65535 such as 9464, HOST:PORT, or "" for none`, text)
+		}
+		return net.JoinHostPort(cmp.Or(host, "127.0.0.1"), strconv.FormatUint(number, 10)), nil
 	})
 }
