@@ -1,15 +1,27 @@
 VERSION ?= 0.1.0
+PREFIX ?= /usr/local
 GUEST ?= trixie
 # A pattern for go test -run, such as TestGuests/trixie/TestCore.
 RUN ?= .
 
 LDFLAGS = -s -w -X github.com/stepmgr/stepmgr/internal/version.Version=$(VERSION)
+BUILD = CGO_ENABLED=0 go build -trimpath -ldflags "$(LDFLAGS)"
 VM_TEST = go test -tags integration -count=1 -v -run '$(value RUN)'
 
-.PHONY: build test test-unit test-matrix test-deps lint shell clean help
+.PHONY: build install package test test-unit test-matrix test-deps lint shell clean help
 
 build: ## Build bin/stepmgr, statically linked
-	CGO_ENABLED=0 go build -trimpath -ldflags "$(LDFLAGS)" -o bin/stepmgr ./cmd/stepmgr
+	$(BUILD) -o bin/stepmgr ./cmd/stepmgr
+
+install: build ## Install the program, its units and its manual [PREFIX=dir DESTDIR=dir]
+	PREFIX="$(PREFIX)" DESTDIR="$(DESTDIR)" VERSION="$(VERSION)" scripts/install bin/stepmgr
+
+package: package-amd64 package-arm64 ## Build a deb and an rpm for each architecture in dist/
+
+package-%:
+	GOOS=linux GOARCH=$* $(BUILD) -o bin/$*/stepmgr ./cmd/stepmgr
+	scripts/package bin/$*/stepmgr $(VERSION) $* deb dist
+	scripts/package bin/$*/stepmgr $(VERSION) $* rpm dist
 
 test: test-deps test-unit ## Run the unit tests, then the VM tests [RUN=pattern]
 	$(VM_TEST) -timeout 90m ./test/integration

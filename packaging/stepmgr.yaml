@@ -1,0 +1,39 @@
+## Settings of stepmgr, each shown at its default; see stepmgr.yaml(5). To change
+## one, remove the "#" from its line and from its section's. Then:
+##
+##     stepmgr daemon --check && systemctl reload stepmgr
+
+## Where new jobs go: "systemd" for slices and scopes, "direct" for plain cgroups
+## beneath the caller's own, "auto" for systemd wherever it runs.
+#placement: auto
+
+## Besides root, members of this group may create jobs in the system's manager.
+#group: stepmgr
+
+#direct:
+## On cgroup v2, a cgroup that holds processes cannot pass on controllers. This
+## allows moving the processes of the caller's cgroup into a leaf below it.
+#  move_processes: false
+
+#defaults:
+## Time from SIGTERM to SIGKILL, where --grace is not given.
+#  grace: 10s
+## Time from SIGKILL until a step that is not empty is called stuck, where
+## --stuck-after is not given. At least 1ms.
+#  stuck_after: 60s
+
+#timeouts:
+## How long a start may take before it is undone. At least 1s.
+#  start: 30s
+## How long a suspension may take before it is undone. At least 100ms.
+#  suspend: 10s
+
+#per_user:
+## How many live steps one user may have.
+#  steps: 4096
+
+#history:
+## Records of finished steps are dropped at this age. At least 1m.
+#  max_age: 2160h
+## The oldest records are dropped beyond this number.
+#  max_records: 100000
