@@ -14,15 +14,23 @@ import (
 	"github.com/stepmgr/stepmgr/test/integration/vm"
 )
 
+// Version is what the program and the package in a guest call themselves.
+const Version = "0.0.0"
+
 // Paths in the guest.
 const (
 	Program = "/usr/local/bin/stepmgr"
-	Dir     = "/opt/stepmgr-test" // holds the suite, docs/ and any Debian package
+	Dir     = "/opt/stepmgr-test" // holds docs/ and the files below
 	Suite   = Dir + "/suite.test"
+	Package = Dir + "/stepmgr_" + Version + "_amd64.deb"
+	// Failpoints is stepmgr built with the tag of that name.
+	Failpoints = Dir + "/stepmgr-failpoints"
 )
 
 const (
-	suitePackage   = "./test/integration/suite"
+	suitePackage = "./test/integration/suite"
+	// Stripping shortens the copy to the guest and keeps stack traces whole.
+	linkerFlags    = "-s -w -X github.com/stepmgr/stepmgr/internal/version.Version=" + Version
 	installTimeout = 3 * time.Minute
 )
 
@@ -34,7 +42,7 @@ type Payload struct {
 }
 
 // Build compiles stepmgr, from the checkout around the working directory, into
-// the directory scratch, and collects the docs and Debian packages.
+// the directory scratch, packages it, and collects the docs.
 func Build(ctx context.Context, scratch string) (*Payload, error) {
 	p := &Payload{scratch: scratch}
 	root, err := p.goTool(ctx, "list", "-m", "-f", "{{.Dir}}")
@@ -44,16 +52,18 @@ func Build(ctx context.Context, scratch string) (*Payload, error) {
 	p.checkout = strings.TrimSpace(root)
 	p.files = map[string]string{Dir + "/docs": filepath.Join(p.checkout, "docs")}
 
-	debs, err := filepath.Glob(filepath.Join(p.checkout, "dist", "*_amd64.deb"))
-	if err != nil {
-		return nil, err
-	}
-	for _, deb := range debs {
-		p.files[path.Join(Dir, filepath.Base(deb))] = deb
-	}
 	if err := p.compile(ctx, Program, "./cmd/stepmgr", "build"); err != nil {
 		return nil, err
 	}
+	if err := p.compile(ctx, Failpoints, "./cmd/stepmgr", "build", "-tags=failpoints"); err != nil {
+		return nil, err
+	}
+	// Always afresh: a package in dist/ may be of another tree.
+	pack := exec.CommandContext(ctx, filepath.Join(p.checkout, "scripts/package"), p.files[Program], Version, "amd64", "deb", scratch)
+	if out, err := pack.CombinedOutput(); err != nil {
+		return nil, fmt.Errorf("scripts/package: %w\n%s", err, out)
+	}
+	p.files[Package] = filepath.Join(scratch, path.Base(Package))
 	return p, nil
 }
 
@@ -90,8 +100,7 @@ func Prelude(g vm.Guest) string {
 
 func (p *Payload) compile(ctx context.Context, remote, pkg string, verb ...string) error {
 	local := filepath.Join(p.scratch, path.Base(remote))
-	// Stripping shortens the copy to the guest and keeps stack traces whole.
-	if _, err := p.goTool(ctx, append(verb, "-trimpath", "-ldflags=-s -w", "-o", local, pkg)...); err != nil {
+	if _, err := p.goTool(ctx, append(verb, "-trimpath", "-ldflags="+linkerFlags, "-o", local, pkg)...); err != nil {
 		return err
 	}
 	p.files[remote] = local
