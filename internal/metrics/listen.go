@@ -1,0 +1,113 @@
+package metrics
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"golang.org/x/net/netutil"
+)
+
+// Anyone who reaches the port may connect, so these bound what they can hold.
+const (
+	maxConnections = 16
+	maxHeaderBytes = 8 << 10
+	readTimeout    = 5 * time.Second
+	writeTimeout   = 30 * time.Second
+)
+
+// An endpoint is a server on one address.
+type endpoint struct {
+	// address is as it was asked for; the listener has the one in use.
+	address  string
+	listener net.Listener
+	server   *http.Server
+}
+
+// Listen serves /metrics at HOST:PORT, or at a bare PORT on loopback, in place of
+// any earlier address. An empty address turns the exporter off. After an error
+// the earlier address is still served.
+func (e *Exporter) Listen(address string) error {
+	if address != "" && strings.Trim(address, "0123456789") == "" {
+		address = net.JoinHostPort("127.0.0.1", address)
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	old := e.endpoint
+	if address == "" {
+		old.close()
+		e.endpoint = nil
+		return nil
+	} else if old != nil && old.address == address {
+		return nil
+	}
+
+	next, err := e.open(address)
+	if err != nil && old.holdsPortOf(address) {
+		// Our own listener may be what is in the way, as from 127.0.0.1:P to :P.
+		old.close()
+		if next, err = e.open(address); err != nil {
+			var errBack error
+			e.endpoint, errBack = e.open(old.address)
+			err = errors.Join(err, errBack)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("serve metrics: %w; set metrics.listen to a free PORT or HOST:PORT of this node", err)
+	}
+	old.close()
+	e.endpoint = next
+	e.log.Info("serving metrics", "address", next.listener.Addr().String())
+	return nil
+}
+
+func (e *Exporter) open(address string) (*endpoint, error) {
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	routes := http.NewServeMux()
+	routes.HandleFunc("GET /metrics", e.scrape)
+	server := &http.Server{
+		Handler:        routes,
+		ReadTimeout:    readTimeout,
+		WriteTimeout:   writeTimeout,
+		MaxHeaderBytes: maxHeaderBytes,
+		ErrorLog:       slog.NewLogLogger(e.log.Handler(), slog.LevelWarn),
+	}
+	// An idle connection would hold one of the few places.
+	server.SetKeepAlivesEnabled(false)
+	go func() {
+		err := server.Serve(netutil.LimitListener(listener, maxConnections))
+		if !errors.Is(err, http.ErrServerClosed) {
+			e.log.Error("metrics are no longer served; restart the manager", "error", err)
+		}
+	}()
+	return &endpoint{address, listener, server}, nil
+}
+
+func (e *Exporter) scrape(w http.ResponseWriter, _ *http.Request) {
+	var p page
+	live := e.live()
+	p.writeNode(e.mode, live, e.totals.read())
+	p.writeSteps(live)
+	w.Header().Set("Content-Type", contentType)
+	_, _ = p.WriteTo(w) // A scraper that has left needs no answer.
+}
+
+func (p *endpoint) holdsPortOf(address string) bool {
+	_, port, err := net.SplitHostPort(address)
+	return p != nil && err == nil && strings.HasSuffix(p.listener.Addr().String(), ":"+port)
+}
+
+// close frees the port at once. It may be repeated, and p may be nil.
+func (p *endpoint) close() {
+	if p != nil {
+		p.server.Close()
+		p.listener.Close() // The server has not got it until Serve runs.
+	}
+}

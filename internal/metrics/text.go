@@ -1,0 +1,52 @@
+package metrics
+
+import (
+	"bytes"
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+const contentType = "text/plain; version=0.0.4; charset=utf-8"
+
+type kind string
+
+const (
+	gauge   kind = "gauge"
+	counter kind = "counter"
+)
+
+type label struct{ name, value string }
+
+// A page is one answer in Prometheus's text format.
+type page struct {
+	bytes.Buffer
+	// name is that of the family being written, and heading what must precede its first sample.
+	name, heading string
+}
+
+// family begins a metric. One that gets no sample is left out.
+func (p *page) family(name string, k kind, help string) {
+	p.name = "stepmgr_" + name
+	p.heading = fmt.Sprintf("# HELP %s %s\n# TYPE %[1]s %[3]s\n", p.name, help, k)
+}
+
+func (p *page) sample(value float64, labels ...label) {
+	p.WriteString(p.heading + p.name)
+	p.heading = ""
+	separator := "{"
+	for _, l := range labels {
+		p.WriteString(separator + l.name + `="` + escape(l.value) + `"`)
+		separator = ","
+	}
+	if len(labels) > 0 {
+		p.WriteByte('}')
+	}
+	p.WriteString(" " + strconv.FormatFloat(value, 'f', -1, 64) + "\n")
+}
+
+func escape(value string) string {
+	value = strings.ReplaceAll(value, `\`, `\\`)
+	value = strings.ReplaceAll(value, `"`, `\"`)
+	return strings.ReplaceAll(value, "\n", `\n`)
+}

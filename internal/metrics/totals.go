@@ -1,0 +1,77 @@
+package metrics
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/oomd"
+)
+
+// counters are the node's totals since the manager started.
+type counters struct {
+	started, stragglers, stuck uint64
+	finished                   map[api.State]uint64
+	oomKills                   map[oomd.Cause]uint64
+}
+
+// totals turns events into counters. Its zero value is ready.
+type totals struct {
+	mu sync.Mutex
+	counters
+	// killsCounted holds, by key, how many of a live step's kills are in oomKills.
+	killsCounted map[string]uint64
+}
+
+func (t *totals) count(event api.Event) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.finished == nil {
+		t.finished, t.oomKills, t.killsCounted = map[api.State]uint64{}, map[oomd.Cause]uint64{}, map[string]uint64{}
+	}
+	r := event.Record
+	switch event.Type {
+	case api.EventStepNew:
+		t.started++
+	case api.EventStepStuck:
+		t.stuck++
+	case api.EventOutOfMemory:
+		t.countKills(r)
+	case api.EventStepFinished:
+		t.countKills(r)
+		delete(t.killsCounted, r.Key)
+		t.finished[r.State]++
+		t.stragglers += uint64(r.Stragglers)
+	}
+}
+
+// countKills adds the kills that are new, as a record has the step's total. t.mu must be held.
+func (t *totals) countKills(r api.Record) {
+	if r.OOM == nil || r.OOM.Kills <= t.killsCounted[r.Key] {
+		return
+	}
+	cause := oomd.Unknown
+	if r.OOM.Cause != nil {
+		cause = *r.OOM.Cause
+	}
+	t.oomKills[cause] += r.OOM.Kills - t.killsCounted[r.Key]
+	t.killsCounted[r.Key] = r.OOM.Kills
+}
+
+// forgetAllBut drops the steps whose end was missed.
+func (t *totals) forgetAllBut(live []api.Record) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	maps.DeleteFunc(t.killsCounted, func(key string, _ uint64) bool {
+		return !slices.ContainsFunc(live, func(r api.Record) bool { return r.Key == key })
+	})
+}
+
+func (t *totals) read() counters {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	now := t.counters
+	now.finished, now.oomKills = maps.Clone(t.finished), maps.Clone(t.oomKills)
+	return now
+}
