@@ -37,6 +37,9 @@ type Guest struct {
 	// KernelArgs select the cgroup layout. They follow the arguments that
 	// every guest needs to boot.
 	KernelArgs string
+	// Slurm gives the guest an image of its own that also has Debian's Slurm,
+	// not configured.
+	Slurm bool
 }
 
 const (
@@ -69,6 +72,12 @@ var (
 	}
 
 	Guests = []Guest{Trixie, BookwormHybrid, BookwormLegacy, Bullseye, BullseyeComount}
+)
+
+// The guests with Slurm. They are not in Guests, since the suite has no use for them.
+var (
+	SlurmUnified = Guest{Name: "slurm-unified", Suite: "bookworm", Mode: Unified, Slurm: true}
+	SlurmLegacy  = Guest{Name: "slurm-legacy", Suite: "bookworm", Mode: Legacy, Slurm: true, KernelArgs: legacyArgs}
 )
 
 // Lookup returns the declared guest of that name.

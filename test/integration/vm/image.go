@@ -16,26 +16,33 @@ import (
 //go:embed recipe
 var recipe embed.FS
 
-func packages(suite string) string {
+func packages(g Guest) string {
 	list := []string{
 		"systemd-sysv", "dbus", "dbus-user-session", "libpam-systemd", "udev", "kmod",
 		"linux-image-cloud-amd64", "initramfs-tools", "zstd",
 		"openssh-server", "iproute2",
 		"bash", "coreutils", "procps", "util-linux", "e2fsprogs", "dmsetup", "libnss-extrausers",
 	}
-	if suite == Trixie.Suite {
+	if g.Suite == Trixie.Suite {
 		list = append(list, "tmux")
+	}
+	if g.Slurm {
+		list = append(list, "slurmctld", "slurmd", "slurm-client", "munge")
 	}
 	return strings.Join(list, ",")
 }
 
-// openImage returns the files that recipe/build-image makes for a release.
-func openImage(ctx context.Context, suite string) (entry, error) {
+// openImage returns the files that recipe/build-image makes for a guest.
+func openImage(ctx context.Context, g Guest) (entry, error) {
+	name := g.Suite
+	if g.Slurm {
+		name += "-slurm"
+	}
 	scripts, err := recipe.ReadDir("recipe")
 	if err != nil {
 		return entry{}, err
 	}
-	inputs := []string{packages(suite)}
+	inputs := []string{packages(g)}
 	for _, script := range scripts {
 		text, err := recipe.ReadFile("recipe/" + script.Name())
 		if err != nil {
@@ -43,16 +50,16 @@ func openImage(ctx context.Context, suite string) (entry, error) {
 		}
 		inputs = append(inputs, script.Name(), string(text))
 	}
-	return cached(ctx, "images/"+suite, inputs, func(dir string) error {
-		log.Printf("building the %s image", suite)
-		if err := buildImage(ctx, suite, dir); err != nil {
-			return fmt.Errorf("build %s image: %w", suite, err)
+	return cached(ctx, "images/"+name, inputs, func(dir string) error {
+		log.Printf("building the %s image", name)
+		if err := buildImage(ctx, g, dir); err != nil {
+			return fmt.Errorf("build %s image: %w", name, err)
 		}
 		return nil
 	})
 }
 
-func buildImage(ctx context.Context, suite, dir string) error {
+func buildImage(ctx context.Context, g Guest, dir string) error {
 	uri, err := mirror(ctx)
 	if err != nil {
 		return err
@@ -60,7 +67,7 @@ func buildImage(ctx context.Context, suite, dir string) error {
 	if err := os.CopyFS(dir, recipe); err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(ctx, "bash", filepath.Join(dir, "recipe/build-image"), suite, uri, packages(suite))
+	cmd := exec.CommandContext(ctx, "bash", filepath.Join(dir, "recipe/build-image"), g.Suite, uri, packages(g))
 	cmd.Dir = dir
 	// SIGTERM lets mmdebstrap undo its mounts.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}

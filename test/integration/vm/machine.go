@@ -32,7 +32,7 @@ type Machine struct {
 // lacks. ctx bounds the start only: the machine runs until it is closed or
 // this process ends.
 func Start(ctx context.Context, g Guest) (*Machine, error) {
-	image, err := openImage(ctx, g.Suite)
+	image, err := openImage(ctx, g)
 	if err != nil {
 		return nil, fmt.Errorf("start %s: %w", g.Name, err)
 	}
