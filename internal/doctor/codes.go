@@ -1,0 +1,98 @@
+package doctor
+
+// A Severity says how much a finding matters. Only Error makes a node unhealthy.
+type Severity string
+
+// The severities. OK is the status of a check without findings.
+const (
+	OK      Severity = "ok"
+	Info    Severity = "info"
+	Warning Severity = "warning"
+	Error   Severity = "error"
+)
+
+// A Code names a kind of finding. Scripts match on it, so none is ever renamed.
+type Code string
+
+// The codes. docs/doctor.md explains each.
+const (
+	CheckTimedOut Code = "check-timed-out"
+	CheckFailed   Code = "check-failed"
+
+	NoCgroups         Code = "no-cgroups"
+	LayoutLegacy      Code = "layout-legacy"
+	LayoutHybrid      Code = "layout-hybrid"
+	StrayV1Controller Code = "stray-v1-controller"
+	CoMounted         Code = "co-mounted"
+	ReadOnly          Code = "read-only"
+	PartlyReadOnly    Code = "partly-read-only"
+	UnusualMount      Code = "unusual-mount"
+
+	NoMemoryController Code = "no-memory-controller"
+	MissingController  Code = "missing-controller"
+	NoSwapAccounting   Code = "no-swap-accounting"
+	PromiseDegraded    Code = "promise-degraded"
+
+	BadConfig         Code = "bad-config"
+	HistoryUnwritable Code = "history-unwritable"
+	HistoryFull       Code = "history-full"
+	HistoryDamaged    Code = "history-damaged"
+	JobNumberDamaged  Code = "job-number-damaged"
+	StateDamaged      Code = "state-damaged"
+	DamagedFileKept   Code = "damaged-file-kept"
+	NoManager         Code = "no-manager"
+	StepStuck         Code = "step-stuck"
+	NotRoot           Code = "not-root"
+
+	LeakedCgroup     Code = "leaked-cgroup"
+	UnownedProcesses Code = "unowned-processes"
+	LeakRemoved      Code = "leak-removed"
+	DyingCgroups     Code = "dying-cgroups"
+
+	TestJobFailed       Code = "test-job-failed"
+	TestJobInconclusive Code = "test-job-inconclusive"
+	TestJobSkipped      Code = "test-job-skipped"
+	ServiceStopped      Code = "service-stopped"
+)
+
+func severities() map[Code]Severity {
+	return map[Code]Severity{
+		CheckTimedOut: Error,
+		CheckFailed:   Error,
+
+		NoCgroups:         Error,
+		LayoutLegacy:      Warning,
+		LayoutHybrid:      Warning,
+		StrayV1Controller: Warning,
+		CoMounted:         Warning,
+		ReadOnly:          Error,
+		PartlyReadOnly:    Warning,
+		UnusualMount:      Info,
+
+		NoMemoryController: Error,
+		MissingController:  Warning,
+		NoSwapAccounting:   Warning,
+		PromiseDegraded:    Warning,
+
+		BadConfig:         Error,
+		HistoryUnwritable: Error,
+		HistoryFull:       Error,
+		HistoryDamaged:    Warning,
+		JobNumberDamaged:  Error,
+		StateDamaged:      Error,
+		DamagedFileKept:   Warning,
+		NoManager:         Warning,
+		StepStuck:         Error,
+		NotRoot:           Info,
+
+		LeakedCgroup:     Warning,
+		UnownedProcesses: Error,
+		LeakRemoved:      Info,
+		DyingCgroups:     Warning,
+
+		TestJobFailed:       Error,
+		TestJobInconclusive: Warning,
+		TestJobSkipped:      Info,
+		ServiceStopped:      Warning,
+	}
+}
