@@ -12,12 +12,17 @@ import (
 // unified it has a cgroup namespace, whose root holds the script itself.
 func inContainer(t *testing.T, script string) result {
 	t.Helper()
-	setup, namespaces := "mount -t tmpfs none /run; mkdir -p /var/lib/stepmgr; mount -t tmpfs none /var/lib/stepmgr\n", "--mount --pid"
+	setup := "mount -t tmpfs none /run; mkdir -p /var/lib/stepmgr; mount -t tmpfs none /var/lib/stepmgr\n"
+	runtime := "exec unshare --fork --pid --mount-proc bash container.sh"
 	if mode == "unified" {
-		setup, namespaces = setup+"umount -l /sys/fs/cgroup; mount -t cgroup2 none /sys/fs/cgroup\n", namespaces+" --cgroup"
+		setup += "umount -l /sys/fs/cgroup; mount -t cgroup2 none /sys/fs/cgroup\n"
+		runtime = `scope=/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup); mkdir $scope/runtime $scope/container
+			echo 0 >$scope/runtime/cgroup.procs; echo +cpu +memory +pids >$scope/cgroup.subtree_control
+			exec unshare --fork --pid --mount-proc sh -c "echo 0 >$scope/container/cgroup.procs; exec unshare --cgroup bash container.sh"`
 	}
 	must(t, os.WriteFile("container.sh", []byte(setup+script), 0o644))
-	return sh(t, "systemd-run --quiet --scope --collect -p 'Delegate=cpu cpuacct cpuset io blkio memory devices pids' unshare --fork --mount-proc "+namespaces+" bash container.sh")
+	must(t, os.WriteFile("runtime.sh", []byte(runtime), 0o644))
+	return sh(t, "systemd-run --quiet --scope --collect -p 'Delegate=cpu cpuacct cpuset io blkio memory devices pids' sh runtime.sh")
 }
 
 func TestCoreDirectPlacement(t *testing.T) {
@@ -29,7 +34,7 @@ func TestCoreDirectPlacement(t *testing.T) {
 
 		echo 'direct: {move_processes: true}' >config.yaml
 		stepmgr daemon --config config.yaml 2>manager.log &
-		until grep -q $! /proc/locks && [ $(grep -c " $! " /proc/locks) -ge 2 ]; do sleep 0.1; done
+		until grep -q "POSIX.* $! .* 0 1$" /proc/locks; do sleep 0.1; done # It has both bytes of the lock.
 		for report in first second; do
 			stepmgr run --mem 16M --pids 20 --cpu-quota 90 --report $report.json -- `+overrun+` 2>/dev/null; echo $? >>status
 		done
