@@ -34,6 +34,11 @@
 
 #history:
 ## Records of finished steps are dropped at this age. At least 1m.
-#  max_age: 2160h
+#  max_age: 90d
 ## The oldest records are dropped beyond this number.
 #  max_records: 100000
+
+#metrics:
+## Where to serve Prometheus metrics: HOST:PORT, a port alone for 127.0.0.1, or
+## "" for nowhere.
+#  listen: ""
