@@ -44,7 +44,7 @@ func dial(ctx context.Context, owner *Conn) (*link, error) {
 	}
 	l := &link{owner: owner, waiters: map[*jobWaiter]struct{}{}}
 	// On a plain net.Conn godbus negotiates no descriptor passing.
-	if l.bus, err = dbus.NewConn(socket, dbus.WithSignalHandler(l), dbus.WithContext(owner.life)); err != nil {
+	if l.bus, err = dbus.NewConn(newSieve(socket), dbus.WithSignalHandler(l), dbus.WithContext(owner.life)); err != nil {
 		socket.Close()
 		return nil, err
 	}
