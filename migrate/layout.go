@@ -76,14 +76,26 @@ func Detect() (Layout, error) {
 			layout.Hierarchies[i].Controllers = slices.Sorted(strings.FieldsSeq(available))
 		}
 	}
-	// Memory can be bound to a v1 hierarchy that is not mounted in this namespace.
 	own, _ := Locate(os.Getpid())
+	layout.reconcile(own)
+	return layout, nil
+}
+
+// reconcile corrects the layout by a process's location, in which the kernel
+// names every hierarchy exactly: also one that is not mounted in this namespace,
+// and a vendor's controller that looks like any other mount option.
+func (l *Layout) reconcile(own Location) {
 	for key := range own {
-		if layout.Mode == Unified && slices.Contains(strings.Split(key, ","), "memory") {
-			layout.Mode = Hybrid
+		controllers := strings.Split(key, ",")
+		if l.Mode == Unified && slices.Contains(controllers, "memory") {
+			l.Mode = Hybrid
+		}
+		for i, h := range l.Hierarchies {
+			if h.Version == 1 && slices.Contains(controllers, h.Controllers[0]) {
+				l.Hierarchies[i].Controllers = controllers
+			}
 		}
 	}
-	return layout, nil
 }
 
 // V2 returns the cgroup2 hierarchy, if it is mounted.
@@ -120,7 +132,7 @@ func (h Hierarchy) Key() string {
 // Resolve finds the directory of a cgroup and the mount that shows it.
 func (h Hierarchy) Resolve(cgroupPath string) (cgroup.Dir, Mount, bool) {
 	for _, m := range h.Mounts {
-		if rest, ok := below(cgroupPath, m.Root); ok && !strings.HasPrefix(rest+"/", "/../") {
+		if rest, ok := below(cgroupPath, m.Root); ok {
 			return cgroup.Dir(path.Join(m.Point, rest)), m, true
 		}
 	}
@@ -128,7 +140,8 @@ func (h Hierarchy) Resolve(cgroupPath string) (cgroup.Dir, Mount, bool) {
 }
 
 // below returns what is left of p after the directory top, if p is top or lies in it.
+// A path that climbs with ".." is outside the reader's cgroup namespace.
 func below(p, top string) (string, bool) {
 	rest, ok := strings.CutPrefix(p, strings.TrimSuffix(top, "/"))
-	return rest, ok && (rest == "" || rest[0] == '/')
+	return rest, ok && (rest == "" || rest[0] == '/') && !strings.HasPrefix(rest+"/", "/../")
 }

@@ -35,7 +35,12 @@ func parseLocation(text string) Location {
 func (l Location) Child(name string) Location {
 	child := make(Location, len(l))
 	for key, p := range l {
-		child[key] = path.Join(p, name)
+		if strings.HasPrefix(p+"/", "/../") {
+			// Cleaning it as an absolute path would name a cgroup inside the namespace.
+			child[key] = "/" + path.Join(p[1:], name)
+		} else {
+			child[key] = path.Join(p, name)
+		}
 	}
 	return child
 }

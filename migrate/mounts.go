@@ -2,11 +2,13 @@ package migrate
 
 import (
 	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
+	"unicode/utf16"
 
 	"github.com/moby/sys/mountinfo"
 )
@@ -14,7 +16,7 @@ import (
 // v1Controllers tells controllers from the other mount options.
 var v1Controllers = []string{
 	"blkio", "cpu", "cpuacct", "cpuset", "debug", "devices", "dmem", "freezer", "hugetlb",
-	"memory", "misc", "net_cls", "net_prio", "perf_event", "pids", "rdma",
+	"memory", "misc", "net_cls", "net_prio", "perf_event", "pids", "rdma", "schedtune",
 }
 
 // ParseMounts reads a layout from a mount table: a copy of /proc/PID/mountinfo
@@ -77,7 +79,7 @@ func readMounts(table io.Reader) ([]*mountinfo.Info, error) {
 		return nil, fmt.Errorf("read the mount table: %w", err)
 	}
 	var mounts []*mountinfo.Info
-	for i, line := range strings.Split(strings.TrimPrefix(string(text), "\ufeff"), "\n") {
+	for i, line := range splitLines(text) {
 		fields := strings.Fields(line)
 		if len(fields) == 0 || strings.HasPrefix(fields[0], "#") {
 			continue
@@ -97,14 +99,38 @@ func readMounts(table io.Reader) ([]*mountinfo.Info, error) {
 
 func isCgroupFilesystem(name string) bool { return name == "cgroup" || name == "cgroup2" }
 
-// asMountinfo rewrites the other two formats, so that one parser serves all.
+// splitLines also takes a table that was saved on another operating system.
+func splitLines(data []byte) []string {
+	text := string(data)
+	for _, order := range []binary.ByteOrder{binary.LittleEndian, binary.BigEndian} {
+		if len(data) >= 2 && order.Uint16(data) == '\ufeff' {
+			units := make([]uint16, len(data)/2)
+			for i := range units {
+				units[i] = order.Uint16(data[2*i:])
+			}
+			text = string(utf16.Decode(units))
+		}
+	}
+	text = strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n")
+	if !strings.Contains(text, "\n") {
+		return strings.Split(text, "\r")
+	}
+	return strings.Split(text, "\n")
+}
+
+// asMountinfo rewrites the other two formats, so that one parser serves all. A
+// mount's source can be empty, which leaves its line a field short.
 func asMountinfo(fields []string) string {
 	var point, fstype, options string
-	switch {
-	case len(fields) == 6 && fields[1] == "on" && fields[3] == "type":
-		point, fstype, options = fields[2], fields[4], strings.Trim(fields[5], "()")
-	case len(fields) == 4 || len(fields) == 6:
+	switch n, on := len(fields), slices.Index(fields, "on"); {
+	case on >= 0 && n >= on+5 && fields[n-3] == "type":
+		point, fstype, options = strings.Join(fields[on+1:n-3], `\040`), fields[n-2], strings.Trim(fields[n-1], "()")
+	case n == 4 || n == 6:
 		point, fstype, options = fields[1], fields[2], fields[3]
+	case n == 5 && fields[3] == "0":
+		point, fstype, options = fields[0], fields[1], fields[2]
+	case n >= 9 && fields[n-3] == "-" && (strings.HasPrefix(fields[n-1], "rw") || strings.HasPrefix(fields[n-1], "ro")):
+		return strings.Join(fields[:n-1], " ") + " none " + fields[n-1]
 	default:
 		return strings.Join(fields, " ")
 	}
@@ -140,24 +166,37 @@ func hierarchyOf(info *mountinfo.Info) (Hierarchy, bool) {
 	return h, len(h.Controllers) > 0
 }
 
-// hidden reports whether another mount covers mounts[i]. The table is in order
-// of creation, except that a mount's own ancestors may have been moved there later.
+// hidden reports whether another mount covers mounts[i]. Mountinfo's order says
+// little, as mounts are moved and propagated, so its tree decides: something is
+// stacked on the mount, or a sibling covers it or one of its ancestors. The other
+// formats have no tree, and there the later mount wins.
 func hidden(mounts []*mountinfo.Info, i int) bool {
-	ancestors := map[int]bool{}
-	for parent := mounts[i].Parent; parent != 0 && !ancestors[parent]; {
-		ancestors[parent] = true
-		if at := slices.IndexFunc(mounts, func(m *mountinfo.Info) bool { return m.ID == parent }); at >= 0 {
-			parent = mounts[at].Parent
-		}
+	self := mounts[i]
+	if self.ID == 0 {
+		return slices.ContainsFunc(mounts[i+1:], func(later *mountinfo.Info) bool { return covers(later, self) })
 	}
-	for j, other := range mounts {
-		if _, covers := below(mounts[i].Mountpoint, other.Mountpoint); !covers || j == i {
-			continue
-		}
-		stackedOnIt := other.Parent != 0 && other.Parent == mounts[i].ID
-		if stackedOnIt || (j > i && other.Mountpoint != "/" && !ancestors[other.ID]) {
+	for _, other := range mounts {
+		if other != self && other.Parent == self.ID && covers(other, self) {
 			return true
 		}
 	}
+	// The count ends the climb if a damaged table has a loop.
+	for range mounts {
+		m := mounts[i]
+		for j, other := range mounts {
+			if other.Parent == m.Parent && covers(other, m) && (j > i || other.Mountpoint != m.Mountpoint) {
+				return true
+			}
+		}
+		if i = slices.IndexFunc(mounts, func(p *mountinfo.Info) bool { return p.ID == m.Parent && p != m }); i < 0 {
+			break
+		}
+	}
 	return false
+}
+
+// covers is false for a mount on "/", since a process keeps the root that it had.
+func covers(upper, lower *mountinfo.Info) bool {
+	_, ok := below(lower.Mountpoint, upper.Mountpoint)
+	return ok && upper.Mountpoint != "/"
 }
