@@ -1,0 +1,91 @@
+package top
+
+import (
+	"bufio"
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+)
+
+func step(id string, cpuUSec, mebibytes uint64) api.Record {
+	job, name, _ := strings.Cut(id, ".")
+	return api.Record{
+		ID: id, Job: job, Step: name, Key: id, State: api.Running, Command: []string{"work"},
+		Usage: api.Usage{CPUUSec: &cpuUSec, MemoryBytes: new(mebibytes << 20), WallUSec: new(uint64(2500000))},
+	}
+}
+
+func readingAt(second int, records ...api.Record) reading {
+	return reading{at: time.Date(2026, 1, 1, 10, 0, second, 0, time.UTC), records: records, users: map[uint32]string{0: "root"}}
+}
+
+// screen returns the lines without styles and padding.
+func screen(v *view) (lines []string) {
+	styles := regexp.MustCompile("\x1b\\[[0-9;]*m")
+	for _, line := range v.lines() {
+		lines = append(lines, strings.Join(strings.Fields(styles.ReplaceAllString(line, "")), " "))
+	}
+	return lines
+}
+
+func TestJobsSumTheirSteps(t *testing.T) {
+	main, stuck, reused := step("7.main", 0, 1), step("7.0", 1e6, 30), step("8.main", 9e6, 5)
+	main.Limits = api.Limits{MemoryBytes: new(uint64(64 << 20)), CPUSet: new("0-1"), TimeUSec: new(uint64(60e6))}
+	stuck.State, reused.Key, reused.Command = api.Stuck, "another", []string{"\x1b[2J"}
+	v := &view{width: 100, height: 7, colour: true}
+	v.take(readingAt(0, main, step("7.0", 0, 0), step("8.main", 0, 0)))
+	v.take(readingAt(2, stuck, main, reused))
+	want := []string{
+		`10:00:02 jobs 2 steps 3 CPU 50% memory 36M stuck: see "stepmgr why 7.0"`,
+		"ID USER STATE CPU% MEMORY PIDS TIME COMMAND",
+		"7 root stuck 50/200 31M/64M - 2s/1m",
+		"|-7.0 root stuck 50 30M - 2s work",
+		"`-7.main root running 0/200 1M/64M - 2s/1m work",
+		`8 root running - 5M - 2s $'\x1b[2J'`,
+	}
+	if got := screen(v)[:6]; !slices.Equal(got, want) {
+		t.Fatalf("have\n%s", strings.Join(got, "\n"))
+	}
+
+	v.take(reading{err: errors.New("gone")})
+	if got := screen(v); !strings.Contains(got[0], "Not current") || got[2] != want[2] {
+		t.Fatalf("after an error, have\n%s", strings.Join(got, "\n"))
+	}
+}
+
+func TestKeysSortAndScroll(t *testing.T) {
+	v := &view{width: 80, height: 5}
+	v.take(readingAt(0, step("a.main", 0, 0), step("b.main", 0, 0), step("c.main", 0, 0), step("d.main", 0, 0)))
+	v.take(readingAt(1, step("a.main", 1e5, 2), step("b.main", 9e5, 1), step("c.main", 5e5, 9), step("d.main", 0, 5)))
+	for _, c := range []struct{ typed, want string }{
+		{"x", "ab"}, {"\x1b[A", "ab"}, {"\x1bOB", "bc"}, {"\x1b[6~", "cd"}, {"\x1b[5~", "ab"}, {"\x1b[F", "cd"}, {"k", "bc"},
+		{"\x1b[1;2m", "bc"}, {"\x1bm", "cd"}, {"r", "ba"}, {"c", "bc"}, {"G", "ad"}, {"\x1b[1~", "bc"}, {"s", "ab"},
+	} {
+		k, err := readKey(bufio.NewReader(strings.NewReader(c.typed)))
+		if err != nil {
+			t.Fatal(err)
+		}
+		v.press(k)
+		if lines := screen(v); lines[2][:1]+lines[3][:1] != c.want {
+			t.Fatalf("after %q, want jobs %s in\n%s", c.typed, c.want, strings.Join(lines, "\n"))
+		}
+	}
+}
+
+func TestAnySizeFits(t *testing.T) {
+	v := &view{}
+	v.take(readingAt(0, step("1.main", 0, 1), step("1.0", 0, 1)))
+	for v.width = 1; v.width < 70; v.width++ {
+		for v.height = 1; v.height < 8; v.height++ {
+			lines := screen(v)
+			if len(lines) != v.height || slices.ContainsFunc(lines, func(line string) bool { return len(line) > v.width }) {
+				t.Fatalf("at %dx%d: %q", v.width, v.height, lines)
+			}
+		}
+	}
+}
