@@ -3,9 +3,8 @@ package scope
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"fmt"
 	"strings"
-
-	"github.com/coreos/go-systemd/v22/unit"
 )
 
 // maxPart keeps a name of a prefix and two parts within systemd's 255 bytes.
@@ -23,12 +22,16 @@ func Name(kind string, parts ...string) string {
 }
 
 func escape(part string) string {
-	// systemd's own escaping turns a slash into a dash, and keeps colons.
-	pieces := strings.Split(part, "/")
-	for i, piece := range pieces {
-		pieces[i] = strings.ReplaceAll(unit.UnitNameEscape(piece), ":", `\x3a`)
+	// systemd's own escaping is for paths: it turns a slash into a dash.
+	var text strings.Builder
+	for i, c := range []byte(part) {
+		if c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c >= '0' && c <= '9' || c == '_' || (c == '.' && i > 0) {
+			text.WriteByte(c)
+		} else {
+			fmt.Fprintf(&text, `\x%02x`, c)
+		}
 	}
-	escaped := strings.Join(pieces, `\x2f`)
+	escaped := text.String()
 	if len(escaped) <= maxPart {
 		return escaped
 	}

@@ -92,7 +92,7 @@ func (m *Manager) move(ctx context.Context, s *step, process *proc.Handle) error
 	case err != nil:
 		return fmt.Errorf("move process %d into the step: %w", process.PID(), err)
 	case !s.payload.Location().Contains(where.at):
-		return fmt.Errorf("process %d did not arrive in the step", process.PID())
+		return fmt.Errorf("process %d did not arrive in the step; it is in %v", process.PID(), where.at)
 	}
 	return nil
 }

@@ -164,6 +164,12 @@ func (p *Placer) makeJob(site Site, vacate bool) error {
 
 // Add moves a process into the step's payload.
 func (p *Placer) Add(ctx context.Context, site Site, pid int) error {
+	if site.Systemd && p.System && len(p.Node.SystemdControllers()) > 0 {
+		// systemd pulls a unit's processes back into these hierarchies whenever it
+		// rearranges them, so only it can take one away without a race. If it will
+		// not, the move below is all that can be done, and is checked.
+		_ = p.Systemd.Attach(ctx, site.Scope, "/"+payloadLeaf, pid)
+	}
 	err := p.Node.Group(site.Payload()).Add(pid)
 	if site.Systemd && !p.System && errors.Is(err, fs.ErrPermission) {
 		// Only systemd may take a process out of a login session.

@@ -6,12 +6,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"runtime/debug"
 	"strconv"
 	"sync"
+	"syscall"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -84,11 +86,12 @@ func (h *history) openFile() error {
 	return guarded(func() error {
 		info, statErr := os.Stat(h.path)
 		db, err := bolt.Open(h.path, 0o600, &bolt.Options{Timeout: time.Second})
-		truncated := statErr == nil && info.Size() > 0 && info.Size() < int64(4*os.Getpagesize())
+		truncated := statErr == nil && info.Mode().IsRegular() && !errors.As(err, new(syscall.Errno)) && !errors.Is(err, bolterrors.ErrTimeout) &&
+			info.Size() > 0 && info.Size() < int64(4*os.Getpagesize())
 		switch {
 		case errors.Is(err, bolterrors.ErrInvalid), errors.Is(err, bolterrors.ErrChecksum), err != nil && truncated:
 			return fmt.Errorf("%w (%w)", errDamaged, err)
-		case err != nil && statErr != nil:
+		case err != nil && errors.Is(statErr, fs.ErrNotExist):
 			_ = os.Remove(h.path) // Half of a new file would look like damage next time.
 			return err
 		case err != nil:

@@ -157,13 +157,11 @@ func (s *Store) Scan(filter api.Filter, visit func(api.Record) error) error {
 func (s *Store) pageBefore(before uint64) (page []api.Record, next uint64, err error) {
 	err = s.read(func(tx *bolt.Tx) error {
 		cursor := tx.Bucket(recordsBucket).Cursor()
-		at, data := cursor.Seek(binary.BigEndian.AppendUint64(nil, before))
-		if at == nil {
-			at, data = cursor.Last()
-		} else {
-			at, data = cursor.Prev()
+		first := cursor.Prev
+		if at, _ := cursor.Seek(binary.BigEndian.AppendUint64(nil, before)); at == nil {
+			first = cursor.Last
 		}
-		for ; at != nil; at, data = cursor.Prev() {
+		for at, data := first(); at != nil; at, data = cursor.Prev() {
 			past, err := decodePast(data)
 			if err != nil {
 				return err

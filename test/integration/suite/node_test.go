@@ -33,6 +33,10 @@ func TestMain(m *testing.M) {
 	if mode == "" {
 		log.Fatal("these tests change the machine, and run only in a guest: use make test")
 	}
+	// Each move between cgroups waits for an RCU grace period, which emulation stretches.
+	if err := os.WriteFile("/sys/kernel/rcu_expedited", []byte("1"), 0); err != nil {
+		log.Fatal(err)
+	}
 	m.Run()
 }
 
