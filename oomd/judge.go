@@ -4,6 +4,9 @@
 // limit called the OOM killer. Nothing links the two, so a Judge attributes each
 // kill to the level whose hits rose along with it. A notification alone never
 // makes a verdict.
+//
+// A group can also thrash at its limit for ever without a kill. A Detector
+// notices that, and a Picker chooses which such group to end.
 package oomd
 
 import (
@@ -22,6 +25,8 @@ const (
 	ParentLimit Cause = "parent-limit"
 	// Node means that no limit was hit: the machine itself ran out.
 	Node Cause = "node"
+	// Pressure means that the group was killed for thrashing, and not by the kernel.
+	Pressure Cause = "pressure"
 	// Unknown means that the counters do not tell.
 	Unknown Cause = "unknown"
 )
@@ -46,6 +51,8 @@ type Judge struct {
 	Verdict Verdict `json:"verdict"`
 	// Hits are the levels' counts at the last look, if the kernel keeps them.
 	Hits []uint64 `json:"hits,omitempty"`
+	// Condemned are the kills that the kernel's counter does not include.
+	Condemned uint64 `json:"condemned,omitempty"`
 
 	seen []uint64
 	rose []time.Time
@@ -65,14 +72,23 @@ func (j *Judge) Begin(report cgroup.OOMReport) {
 // ancestor has killed elsewhere, so that such a hit grows old.
 func (j *Judge) Observe(now time.Time, report cgroup.OOMReport, owners []Cause) bool {
 	j.note(now, report)
-	if report.Kills <= j.Verdict.Kills {
+	if report.Kills+j.Condemned <= j.Verdict.Kills {
 		return false
 	}
-	j.Verdict.Kills = report.Kills
+	j.Verdict.Kills = report.Kills + j.Condemned
 	if j.Verdict.Cause == "" {
 		j.Verdict.Cause, j.Verdict.Limit = j.attribute(now, report, owners)
 	}
 	return true
+}
+
+// Condemn counts processes that the caller kills for thrashing at a limit.
+func (j *Judge) Condemn(processes uint64, limit *uint64) {
+	j.Condemned += processes
+	j.Verdict.Kills += processes
+	if j.Verdict.Cause == "" {
+		j.Verdict.Cause, j.Verdict.Limit = Pressure, limit
+	}
 }
 
 func (j *Judge) note(now time.Time, report cgroup.OOMReport) {

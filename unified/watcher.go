@@ -15,7 +15,8 @@ import (
 // A Watcher delivers the events of any number of groups through one inotify
 // instance and one goroutine.
 type Watcher struct {
-	file *os.File
+	file     *os.File
+	triggers triggers
 
 	mu      sync.Mutex
 	fd      int // -1 once closed

@@ -1,0 +1,28 @@
+package oomd
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// A Candidate is a thrashing group that may be killed as a whole.
+type Candidate struct {
+	Name      string
+	HeldBytes uint64
+}
+
+// A Picker chooses one victim at a time. The zero value is ready.
+type Picker struct{ last time.Time }
+
+// Pick names the candidate whose end frees the most memory. After that it picks
+// none for the pause, in which the others may recover.
+func (p *Picker) Pick(now time.Time, pause time.Duration, candidates []Candidate) (name string, picked bool) {
+	if len(candidates) == 0 || now.Sub(p.last) < pause {
+		return "", false
+	}
+	p.last = now
+	return slices.MaxFunc(candidates, func(a, b Candidate) int {
+		return cmp.Or(cmp.Compare(a.HeldBytes, b.HeldBytes), cmp.Compare(a.Name, b.Name))
+	}).Name, true
+}
