@@ -14,6 +14,9 @@ const (
 	EventStepFinished EventType = "StepFinished"
 	EventStepStuck    EventType = "StepStuck"
 	EventOutOfMemory  EventType = "OutOfMemory"
+	// EventMemoryPressure means that a step has begun to thrash at its memory
+	// limit, or that a dry run would have killed it for that.
+	EventMemoryPressure EventType = "MemoryPressure"
 	// EventStepChanged means that a step was suspended, resumed or updated, or
 	// began to end.
 	EventStepChanged EventType = "StepChanged"

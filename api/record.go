@@ -68,6 +68,8 @@ type Record struct {
 	// Error says why a detached command could not be executed.
 	Error *string `json:"error"`
 	OOM   *OOM    `json:"oom"`
+	// Pressure is the latest time that the step thrashed at its memory limit.
+	Pressure *Pressure `json:"pressure"`
 	// Stragglers counts the processes that outlived the tasks and were ended.
 	Stragglers int `json:"stragglers"`
 	// StragglerSample names the first few of them.
@@ -114,6 +116,10 @@ func (r Record) ExitStatus() int {
 	return ExitFailure
 }
 
+// StuckItself reports whether the step's own tasks survived SIGKILL, now or
+// earlier. A main step also counts as stuck while it waits for another.
+func (r Record) StuckItself() bool { return r.Stuck != nil && r.Stuck.Step == r.Job+"."+r.Step }
+
 // An EndCause is what began a step's end.
 type EndCause string
 
@@ -130,6 +136,8 @@ const (
 	// EndJobEnded means that the job's main step ended first.
 	EndJobEnded    EndCause = "job-ended"
 	EndOOMKillStep EndCause = "oom-kill-step"
+	// EndPressure means that the manager killed the step for thrashing.
+	EndPressure EndCause = "pressure"
 	// EndAnchorLost means that the scope of a step without tasks was killed.
 	EndAnchorLost EndCause = "anchor-lost"
 	EndReboot     EndCause = "reboot"
@@ -149,6 +157,28 @@ type OOM struct {
 	// Cause and LimitBytes explain the first kill.
 	Cause      *oomd.Cause `json:"cause"`
 	LimitBytes *uint64     `json:"limit_bytes"`
+	// Victims are the first few, as far as the kernel's log names them and the
+	// reader may see them.
+	Victims []Process `json:"victims"`
+	// Siblings are the job's largest other steps at the first kill.
+	Siblings []Sibling `json:"siblings"`
+}
+
+// A Sibling is another step of the same job.
+type Sibling struct {
+	ID string `json:"id"`
+	// MemoryBytes leaves out the page cache.
+	MemoryBytes uint64 `json:"memory_bytes"`
+}
+
+// Pressure describes a stretch of time in which a step thrashed.
+type Pressure struct {
+	Since    time.Time `json:"since"`
+	LastSeen time.Time `json:"last_seen"`
+	// StallPercent is the share of that time in which some task waited for memory.
+	StallPercent int `json:"stall_percent"`
+	// WouldKill says that a dry run has picked the step.
+	WouldKill bool `json:"would_kill"`
 }
 
 // A Process is named as it was when seen.
@@ -160,6 +190,8 @@ type Process struct {
 // A StuckReport is the evidence about a step that SIGKILL did not empty.
 type StuckReport struct {
 	Since time.Time `json:"since"`
+	// Step is the id of the step that the tasks are in.
+	Step string `json:"step"`
 	// Tasks is nil if the reader may not see them.
 	Tasks []StuckTask `json:"tasks"`
 }
@@ -167,6 +199,7 @@ type StuckReport struct {
 // A StuckTask is a thread that survived SIGKILL.
 type StuckTask struct {
 	PID     int      `json:"pid"`
+	TID     int      `json:"tid"`
 	Comm    *string  `json:"comm"`
 	State   *string  `json:"state"`
 	Wchan   *string  `json:"wchan"`
@@ -176,6 +209,10 @@ type StuckTask struct {
 	Path   *string `json:"path"`
 	Mount  *string `json:"mount"`
 	FSType *string `json:"fstype"`
+	// Device is the source of Mount, or else the device that Path names.
+	Device *string `json:"device"`
+	// DeviceSuspended is nil unless Device belongs to the device mapper.
+	DeviceSuspended *bool `json:"device_suspended"`
 }
 
 // Usage is what a step's tasks have used.

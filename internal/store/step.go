@@ -69,6 +69,9 @@ type Step struct {
 	Warned  bool       `json:"warned,omitempty"`
 	Counted bool       `json:"counted,omitempty"`
 	Judge   oomd.Judge `json:"judge"`
+	// StuckHookBegun and RecoveredHookDone keep the next manager from repeating a hook.
+	StuckHookBegun    bool `json:"stuck_hook_begun,omitempty"`
+	RecoveredHookDone bool `json:"recovered_hook_done,omitempty"`
 }
 
 // A Clock measures wall time without suspension. Its readings are of the
