@@ -1,41 +1,142 @@
-// Package evidence finds out why tasks survive SIGKILL.
+// Package evidence asks the kernel what tasks are blocked on, and whom its OOM
+// killer chose.
+//
+// It reads only /proc, /sys and the kernel's log. It never opens or stats a
+// task's own files, which is where the task hangs.
 package evidence
 
 import (
 	"context"
+	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/internal/proc"
 )
 
-// maxTasks bounds a report. Tasks that are stuck together are mostly stuck alike.
-const maxTasks = 32
+const (
+	// maxTasks bounds a report. Tasks that are stuck together are mostly stuck alike.
+	maxTasks  = 32
+	maxFrames = 32
+	// maxReaders bounds the threads that reads which never return can cost us.
+	maxReaders = 2048
+)
 
-// Gather describes the processes. Reading a stuck process's files can itself
-// hang, so Gather returns what it has when ctx ends.
+var readers atomic.Int32
+
+// Gather describes the threads of the processes, those in uninterruptible sleep
+// first. Reading a stuck thread's files can itself hang, so Gather returns what
+// it has when ctx ends.
 func Gather(ctx context.Context, pids []int) []api.StuckTask {
-	tasks := []api.StuckTask{}
-	for _, pid := range pids[:min(len(pids), maxTasks)] {
-		found := make(chan api.StuckTask, 1)
-		go func() { found <- describe(pid) }()
-		select {
-		case task := <-found:
-			tasks = append(tasks, task)
-		case <-ctx.Done():
-			tasks = append(tasks, api.StuckTask{PID: pid})
+	return describe(ctx, threadsOf(ctx, pids))
+}
+
+// An Activity is what a set of processes is doing at one moment.
+type Activity struct {
+	// Running, Sleeping and Stopped count threads.
+	Running  int `json:"running"`
+	Sleeping int `json:"sleeping"`
+	Stopped  int `json:"stopped"`
+	// Blocked are the first few threads in uninterruptible sleep.
+	Blocked []api.StuckTask `json:"blocked"`
+}
+
+// Survey looks at live processes, under the same deadline as Gather.
+func Survey(ctx context.Context, pids []int) Activity {
+	var activity Activity
+	var blocked []thread
+	for _, t := range threadsOf(ctx, pids) {
+		switch t.state {
+		case "D":
+			blocked = append(blocked, t)
+		case "R":
+			activity.Running++
+		case "T", "t":
+			activity.Stopped++
+		default:
+			activity.Sleeping++
 		}
+	}
+	activity.Blocked = describe(ctx, blocked)
+	return activity
+}
+
+// An inquiry collects what concurrent reads find, so that one which hangs costs
+// only its own fields.
+type inquiry struct {
+	pending sync.WaitGroup
+
+	mu    sync.Mutex
+	tasks []api.StuckTask
+}
+
+// A note records a finding about one task.
+type note func(edit func(*api.StuckTask))
+
+func describe(ctx context.Context, threads []thread) []api.StuckTask {
+	threads = threads[:min(len(threads), maxTasks)]
+	q := &inquiry{tasks: make([]api.StuckTask, len(threads))}
+	for i, t := range threads {
+		q.tasks[i] = api.StuckTask{PID: t.pid, TID: t.tid, Comm: known(t.comm), State: known(t.state)}
+		for _, read := range []func(note){t.readWchan, t.readStack, t.readCall} {
+			q.start(i, read)
+		}
+	}
+	done := make(chan struct{})
+	go func() {
+		q.pending.Wait()
+		close(done)
+	}()
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	tasks := slices.Clone(q.tasks)
+	for i := range tasks {
+		fillFromStack(&tasks[i])
 	}
 	return tasks
 }
 
-func describe(pid int) api.StuckTask {
-	task := api.StuckTask{PID: pid}
-	if stat, err := proc.ReadStat(pid); err == nil {
-		task.Comm, task.State = &stat.Comm, &stat.State
+func (q *inquiry) start(i int, read func(note)) {
+	if readers.Add(1) > maxReaders {
+		readers.Add(-1)
+		return
 	}
-	if wchan, err := proc.Read(pid, "wchan"); err == nil && wchan != "0" {
-		task.Wchan = new(strings.TrimSpace(wchan))
+	q.pending.Go(func() {
+		defer readers.Add(-1)
+		read(func(edit func(*api.StuckTask)) {
+			q.mu.Lock()
+			defer q.mu.Unlock()
+			edit(&q.tasks[i])
+		})
+	})
+}
+
+// fillFromStack makes up for a kernel without wchan, and names any system call.
+func fillFromStack(task *api.StuckTask) {
+	if task.Wchan == nil && len(task.Stack) > 0 {
+		task.Wchan = &task.Stack[0]
 	}
-	return task
+	for _, frame := range task.Stack {
+		switch abi, name, _ := strings.Cut(frame, "_sys_"); abi {
+		case "__ia32", "__ia32_compat", "__arm64_compat":
+			// A 32-bit task numbers its calls differently, so its arguments were misread.
+			task.Syscall, task.Path, task.Mount, task.FSType, task.Device, task.DeviceSuspended = &name, nil, nil, nil, nil, nil
+		case "__x64", "__arm64", "__riscv", "__s390x", "__se", "__do":
+			if task.Syscall == nil || strings.HasPrefix(*task.Syscall, unnamedCall) {
+				task.Syscall = &name
+			}
+		}
+	}
+}
+
+func known(text string) *string {
+	if text == "" {
+		return nil
+	}
+	return &text
 }

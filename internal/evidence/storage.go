@@ -1,0 +1,74 @@
+package evidence
+
+import (
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+
+	"github.com/stepmgr/stepmgr/api"
+)
+
+// readStorage finds the mount and the device behind a file, in the thread's own
+// mount namespace.
+func (t thread) readStorage(f file, found note) {
+	mounts, _ := mountinfo.GetMountsFromReader(strings.NewReader(t.read("mountinfo")), nil)
+	mount := mountOf(f, mounts)
+	if mount == nil {
+		return
+	}
+	var device, sysfs string
+	if mount.FSType == "devtmpfs" || mount.Mountpoint == "/dev" {
+		// The filesystem that holds a device's node has no part in its trouble.
+		device, sysfs = f.path, blockDirectory(f.path)
+	} else {
+		device, sysfs = mount.Source, fmt.Sprintf("/sys/dev/block/%d:%d", mount.Major, mount.Minor)
+		found(func(task *api.StuckTask) { task.Mount, task.FSType = &mount.Mountpoint, &mount.FSType })
+	}
+	found(func(task *api.StuckTask) { task.Device = known(device) })
+	if name := attribute(sysfs, "dm/name"); name != "" {
+		suspended := attribute(sysfs, "dm/suspended") == "1"
+		found(func(task *api.StuckTask) { task.Device, task.DeviceSuspended = new("/dev/mapper/"+name), &suspended })
+	}
+}
+
+// mountOf is exact for an open file. Otherwise it goes by the path's spelling,
+// since following a symbolic link would mean touching the filesystem.
+func mountOf(f file, mounts []*mountinfo.Info) (best *mountinfo.Info) {
+	for _, mount := range mounts {
+		switch {
+		case f.mountID != 0:
+			if mount.ID == f.mountID {
+				return mount
+			}
+		case within(f.path, mount.Mountpoint) && (best == nil || len(mount.Mountpoint) >= len(best.Mountpoint)):
+			best = mount // Of two on one directory, the later hides the earlier.
+		}
+	}
+	return best
+}
+
+func within(name, directory string) bool {
+	return path.IsAbs(name) && directory != "" && strings.HasPrefix(name+"/", strings.TrimSuffix(directory, "/")+"/")
+}
+
+// blockDirectory finds a device node's directory in sysfs, by name alone.
+func blockDirectory(node string) string {
+	if name, mapped := strings.CutPrefix(node, "/dev/mapper/"); mapped {
+		directories, _ := filepath.Glob("/sys/class/block/dm-*")
+		for _, directory := range directories {
+			if attribute(directory, "dm/name") == name {
+				return directory
+			}
+		}
+	}
+	return "/sys/class/block/" + path.Base(node)
+}
+
+func attribute(directory, name string) string {
+	text, _ := os.ReadFile(directory + "/" + name)
+	return strings.TrimSpace(string(text))
+}

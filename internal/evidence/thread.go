@@ -1,0 +1,91 @@
+package evidence
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/stepmgr/stepmgr/api"
+)
+
+type thread struct {
+	pid, tid    int
+	comm, state string
+}
+
+func (t thread) file(name string) string {
+	return fmt.Sprintf("/proc/%d/task/%d/%s", t.pid, t.tid, name)
+}
+
+// read returns "" for a file that is gone or forbidden.
+func (t thread) read(name string) string {
+	text, _ := os.ReadFile(t.file(name))
+	return strings.TrimSuffix(string(text), "\n")
+}
+
+func (t thread) link(name string) string {
+	target, _ := os.Readlink(t.file(name))
+	return target
+}
+
+// field returns the first word after "key:" in a file such as status.
+func (t thread) field(name, key string) string {
+	for line := range strings.Lines(t.read(name)) {
+		if words := strings.Fields(line); len(words) > 1 && words[0] == key+":" {
+			return words[1]
+		}
+	}
+	return ""
+}
+
+// threadsOf lists the live threads, those in uninterruptible sleep first. Unlike
+// stat, the files that it reads take no lock that a stuck process may hold.
+func threadsOf(ctx context.Context, pids []int) []thread {
+	var blocked, others []thread
+	for _, pid := range pids {
+		entries, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
+		for _, entry := range entries {
+			t := thread{pid: pid}
+			t.tid, _ = strconv.Atoi(entry.Name())
+			t.comm, t.state = t.read("comm"), t.field("status", "State")
+			switch t.state {
+			case "", "Z", "X":
+			case "D":
+				blocked = append(blocked, t)
+			default:
+				others = append(others, t)
+			}
+			if ctx.Err() != nil {
+				return append(blocked, others...)
+			}
+		}
+	}
+	return append(blocked, others...)
+}
+
+func (t thread) readWchan(found note) {
+	if wchan := t.read("wchan"); wchan != "0" {
+		found(func(task *api.StuckTask) { task.Wchan = known(wchan) })
+	}
+}
+
+func (t thread) readStack(found note) {
+	frames := parseStack(t.read("stack"))
+	found(func(task *api.StuckTask) { task.Stack = frames })
+}
+
+// parseStack keeps only the names from lines such as "[<0>] rpc_wait+0x1e/0xa0
+// [sunrpc]". The kernel shows stacks to root alone, and the report also goes to
+// the step's owner.
+func parseStack(text string) (frames []string) {
+	for line := range strings.Lines(text) {
+		if words := strings.Fields(line); len(words) > 1 && len(frames) < maxFrames {
+			if name, _, isSymbol := strings.Cut(words[1], "+"); isSymbol {
+				frames = append(frames, name)
+			}
+		}
+	}
+	return frames
+}
