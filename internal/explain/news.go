@@ -2,6 +2,7 @@
 package explain
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -35,11 +36,10 @@ func OOM(r api.Record) string {
 	if r.OOM.Kills > 1 {
 		killed = processes(r.OOM.Kills) + " were OOM-killed"
 	}
-	size := ""
-	if r.OOM.LimitBytes != nil {
-		size = " of " + quantity.FormatSize(*r.OOM.LimitBytes)
-	}
+	size := ofSize(r.OOM.LimitBytes)
 	switch *r.OOM.Cause {
+	case oomd.Pressure:
+		return fmt.Sprintf("out of memory: killed for thrashing at its memory limit%s (pressure)", size)
 	case oomd.StepLimit:
 		return fmt.Sprintf("out of memory: %s by the step's memory limit%s (step-limit)", killed, size)
 	case oomd.JobLimit:
@@ -57,18 +57,27 @@ func Stuck(r api.Record) string {
 	line := "stuck: SIGKILL has not emptied it"
 	if tasks := r.Stuck.Tasks; len(tasks) > 0 {
 		line = "stuck: " + task(tasks[0]) + " survives SIGKILL"
-		if tasks[0].Mount != nil {
-			line += ", blocked on " + safetext.Line(*tasks[0].Mount)
+		if place := cmp.Or(tasks[0].Mount, tasks[0].Device); place != nil {
+			line += ", blocked on " + safetext.Line(*place)
 		}
 	}
 	return fmt.Sprintf("%s; see \"stepmgr why %s\"", line, r.ID)
 }
 
-func task(t api.StuckTask) string {
-	if t.Comm == nil {
-		return fmt.Sprintf("process %d", t.PID)
+// Pressure says in one line that a step thrashes. The record must show that.
+func Pressure(r api.Record) string {
+	line := fmt.Sprintf("thrashing at its memory limit%s: stalled %d%% of the time", ofSize(r.Limits.MemoryBytes), r.Pressure.StallPercent)
+	if r.Pressure.WouldKill {
+		line += "; it would have been killed, but this is a dry run"
 	}
-	return fmt.Sprintf("process %d (%s)", t.PID, safetext.Line(*t.Comm))
+	return line
+}
+
+func ofSize(bytes *uint64) string {
+	if bytes == nil {
+		return ""
+	}
+	return " of " + quantity.FormatSize(*bytes)
 }
 
 // Ending says why a step was ended, or returns "" if its tasks ended it themselves.
@@ -129,6 +138,9 @@ func News(r api.Record) []string {
 	}
 	if r.Stragglers > 0 && r.State.Final() {
 		news = append(news, Stragglers(r))
+	}
+	if r.Pressure != nil && !killedForPressure(r) {
+		news = append(news, "was "+Pressure(r))
 	}
 	if r.State == api.Stuck {
 		news = append(news, Stuck(r))

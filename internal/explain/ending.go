@@ -1,0 +1,105 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/safetext"
+)
+
+func (a *Account) finished(r api.Record, c Circumstances) {
+	verb := map[api.State]string{
+		api.Completed:   "completed",
+		api.StateFailed: "failed",
+		api.OutOfMemory: "ran out of memory",
+		api.Timeout:     "ran out of time",
+	}[r.State]
+	line := Subject(r) + " " + cmp.Or(verb, "was "+string(r.State))
+	if r.Usage.WallUSec != nil {
+		line += " after " + duration(r.Usage.WallUSec)
+	}
+	if exit := Exit(r); exit != "" {
+		line += "; its command ended with " + exit
+	}
+	a.say("%s.", line)
+	a.ending(r, c)
+	switch {
+	case r.Error != nil:
+		a.say("Its command could not be executed: %s.", safe(r.Error))
+	case r.State == api.StateFailed && r.Signal != nil:
+		a.say("The signal did not come from a limit, a cancel or a known OOM kill.")
+	case r.State == api.StateFailed:
+		a.advise("The command chose that exit code itself; look at its output.")
+	case r.State == api.Lost && Ending(r) == "":
+		a.say("Its exit status could not be learnt: the tasks' parent was gone before it told anyone.")
+	}
+	if r.StuckItself() && r.Ended != nil {
+		line = "It was stuck for " + between(r.Stuck.Since, *r.Ended)
+		if tasks := r.Stuck.Tasks; len(tasks) > 0 {
+			line += fmt.Sprintf(", with %s blocked on %s", task(tasks[0]), cmp.Or(safe(tasks[0].Mount), safe(tasks[0].Device), "the kernel"))
+		}
+		a.say("%s.", line)
+	} else if r.Stuck != nil {
+		a.say("Its end was held up by its stuck step %s.", r.Stuck.Step)
+	}
+}
+
+// ending says what began the step's end, unless the tasks did.
+func (a *Account) ending(r api.Record, c Circumstances) {
+	if r.Ending == nil {
+		return
+	}
+	switch r.Ending.Cause {
+	case api.EndCancel:
+		who := "An unknown user"
+		if r.Ending.UID != nil {
+			who = "User " + c.User(*r.Ending.UID)
+		}
+		a.say("%s cancelled it at %s.", who, r.Ending.At.Local().Format("2006-01-02 15:04:05 MST"))
+	case api.EndClientGone:
+		a.say("The process that ran it died, which cancels a step.")
+		a.advise("To let a step outlive its terminal or script, start it with --detach.")
+	case api.EndSystemdStop:
+		a.say("Its unit was stopped through systemd, by systemctl stop, a logout or a shutdown.")
+	case api.EndJobEnded:
+		a.say("It was ended because its job ended; \"stepmgr why %s\" tells why.", r.Job)
+	case api.EndTimeLimit:
+		a.say("It reached its own time limit of %s.", duration(r.Limits.TimeUSec))
+		a.advise("Ask for more with --time; \"stepmgr update\" can do so while it runs.")
+	case api.EndJobTimeLimit:
+		limit := ""
+		if c.JobTimeUSec != nil {
+			limit = " of " + duration(c.JobTimeUSec)
+		}
+		a.say("Job %s reached its time limit%s, which ends all its steps.", r.Job, limit)
+		a.advise("Give the job more with --time; \"stepmgr update\" can do so while it runs.")
+	case api.EndOOMKillStep:
+		a.say("With --oom-kill-step, the first OOM kill ended all of it.")
+	case api.EndAnchorLost:
+		a.say("Its scope was killed from outside, or its saved state was lost.")
+	case api.EndReboot:
+		a.say("The node was restarted under it.")
+	}
+}
+
+func (a *Account) stragglers(r api.Record) {
+	a.say("Its command left %s behind, which stepmgr ended%s.", processes(uint64(r.Stragglers)), named(": ", r.StragglerSample, r.Stragglers))
+	a.advise("If what it starts in the background should finish, make the command wait for it.")
+}
+
+// named lists a sample of all processes after a lead, or returns "" if it is empty.
+func named(lead string, sample []api.Process, all int) string {
+	if len(sample) == 0 {
+		return ""
+	}
+	var names []string
+	for _, p := range sample {
+		names = append(names, fmt.Sprintf("%s (pid %d)", safetext.Line(p.Comm), p.PID))
+	}
+	if all > len(sample) {
+		names = append(names, "…")
+	}
+	return lead + strings.Join(names, ", ")
+}

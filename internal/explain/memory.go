@@ -1,0 +1,77 @@
+package explain
+
+import (
+	"strings"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/quantity"
+	"github.com/stepmgr/stepmgr/oomd"
+)
+
+// stillThrashing is how recently a step must have thrashed to be said to do so now.
+const stillThrashing = 3 * oomd.Window
+
+func hasKills(r api.Record) bool { return r.OOM != nil && r.OOM.Kills > 0 && r.OOM.Cause != nil }
+
+func killedForPressure(r api.Record) bool {
+	return r.Ending != nil && r.Ending.Cause == api.EndPressure
+}
+
+func (a *Account) oom(r api.Record) {
+	size := ofSize(r.OOM.LimitBytes)
+	switch *r.OOM.Cause {
+	case oomd.Pressure:
+		return // The kernel had no part in it.
+	case oomd.StepLimit:
+		a.say("It hit the step's own memory limit%s.", size)
+		a.advise("Give the step more with --mem, or make it use less.")
+	case oomd.JobLimit:
+		a.say("It hit the memory limit%s of job %s, which all the job's steps share.", size, r.Job)
+		if len(r.OOM.Siblings) > 0 {
+			a.advise("Give the job more with --mem, or run fewer steps at once.")
+		} else {
+			a.advise("Give the job more with --mem, or make it use less.")
+		}
+	case oomd.ParentLimit:
+		a.say("It was within its limits, but a cgroup above the job hit its memory limit%s.", size)
+		a.advise("More --mem will not help. Raise the limit of the slice or container around the job, or run less in it.")
+	case oomd.Node:
+		a.say("No limit was hit: the whole node ran out of memory.")
+		a.advise("More --mem will not help. Run less at once, and keep the sum of all limits below the node's memory.")
+	default:
+		a.say("The kernel's counters do not tell which limit was hit.")
+		a.advise("Look for \"oom-kill\" in the kernel's log: journalctl -k")
+	}
+	if kills := int(r.OOM.Kills); killedForPressure(r) {
+		a.say("The kernel's OOM killer acted first%s.", named(", on ", r.OOM.Victims, 0))
+	} else {
+		a.say("The kernel killed %s%s.", processes(r.OOM.Kills), named(": ", r.OOM.Victims, kills))
+	}
+	var siblings []string
+	for _, sibling := range r.OOM.Siblings {
+		siblings = append(siblings, sibling.ID+" held "+quantity.FormatSize(sibling.MemoryBytes))
+	}
+	if len(siblings) > 0 {
+		a.say("Of the job's other steps at that moment, %s.", strings.Join(siblings, ", "))
+	}
+	if peak := r.Usage.MemoryPeakBytes; peak != nil {
+		a.say("Its own peak was %s, page cache included.", quantity.FormatSize(*peak))
+	}
+}
+
+func (a *Account) pressure(r api.Record, c Circumstances) {
+	p, size := r.Pressure, ofSize(r.Limits.MemoryBytes)
+	switch lasted := between(p.Since, p.LastSeen); {
+	case r.State == api.Running && c.Now.Sub(p.LastSeen) < stillThrashing:
+		a.say("It is thrashing at its memory limit%s, and has waited for memory %d%% of the last %s.", size, p.StallPercent, lasted)
+	default:
+		a.say("It thrashed at its memory limit%s from %s, and waited for memory %d%% of %s.", size, p.Since.Local().Format(time.TimeOnly), p.StallPercent, lasted)
+	}
+	if killedForPressure(r) {
+		a.say("The manager killed it for that, as pressure.action is kill.")
+	} else if p.WouldKill {
+		a.say("The manager would have killed it for that, but pressure.action is dry-run.")
+	}
+	a.advise("It needs more than its limit, counting the files that it keeps reading. Raise --mem; \"stepmgr update\" can do so while it runs.")
+}

@@ -1,0 +1,163 @@
+package explain
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/evidence"
+	"github.com/stepmgr/stepmgr/internal/quantity"
+)
+
+// maxSteps bounds how many of a job's steps are explained along with it.
+const maxSteps = 8
+
+// An Account says why a step ended as it did, or why it has not, in sentences
+// that are safe to print.
+type Account struct {
+	Explanation []string `json:"explanation"`
+	// Next is what to try.
+	Next []string `json:"next"`
+}
+
+// Circumstances are what an account needs beyond the record.
+type Circumstances struct {
+	Now time.Time
+	// User names a user, in text that is safe to print.
+	User func(uid uint32) string
+	// JobTimeUSec is the time limit of the step's job, if known.
+	JobTimeUSec *uint64
+	// Activity is what live steps are doing, by key, as far as it could be seen.
+	Activity map[string]evidence.Activity
+}
+
+func (a *Account) say(format string, args ...any) {
+	line := fmt.Sprintf(format, args...)
+	a.Explanation = append(a.Explanation, strings.ToUpper(line[:1])+line[1:])
+}
+
+func (a *Account) advise(format string, args ...any) {
+	if line := fmt.Sprintf(format, args...); !slices.Contains(a.Next, line) {
+		a.Next = append(a.Next, line)
+	}
+}
+
+// Why explains a step, or a job together with those of its steps that had trouble.
+func Why(r api.Record, c Circumstances) Account {
+	a := Account{Next: []string{}}
+	a.step(r, c)
+	var troubled []api.Record
+	for _, step := range r.Steps {
+		// The job's own account has covered the step that it waits for.
+		covered := step.Step == api.MainStep || (r.Stuck != nil && r.Stuck.Step == step.ID)
+		if !covered && hadTrouble(step, c) {
+			troubled = append(troubled, step)
+		}
+	}
+	// What is still going wrong matters most.
+	live := slices.DeleteFunc(slices.Clone(troubled), func(step api.Record) bool { return step.State.Final() })
+	troubled = append(live, slices.DeleteFunc(troubled, func(step api.Record) bool { return !step.State.Final() })...)
+	for _, step := range troubled[:min(len(troubled), maxSteps)] {
+		a.step(step, c)
+	}
+	if len(troubled) > maxSteps {
+		a.say("That leaves out %s with trouble; \"stepmgr status %s\" lists all.", counted(len(troubled)-maxSteps, "step"), r.Job)
+	}
+	return a
+}
+
+func hadTrouble(r api.Record, c Circumstances) bool {
+	ownTimeout := r.Ending != nil && r.Ending.Cause == api.EndTimeLimit
+	return r.Stuck != nil || r.Pressure != nil || hasKills(r) || ownTimeout || r.State == api.StateFailed || r.State == api.Lost ||
+		len(c.Activity[r.Key].Blocked) > 0
+}
+
+func (a *Account) step(r api.Record, c Circumstances) {
+	switch {
+	case r.State == api.Stuck && r.Stuck != nil:
+		a.stuck(r, c)
+	case r.State.Final():
+		a.finished(r, c)
+	default:
+		a.live(r, c)
+	}
+	if hasKills(r) {
+		a.oom(r)
+	}
+	if r.Pressure != nil {
+		a.pressure(r, c)
+	}
+	if r.Stragglers > 0 && r.State.Final() {
+		a.stragglers(r)
+	}
+}
+
+func (a *Account) stuck(r api.Record, c Circumstances) {
+	if r.StuckItself() {
+		a.say("%s has been stuck for %s: SIGKILL has not emptied it.", Subject(r), between(r.Stuck.Since, c.Now))
+	} else {
+		a.say("%s cannot end, because its step %s has been stuck for %s.", Subject(r), r.Stuck.Step, between(r.Stuck.Since, c.Now))
+	}
+	a.ending(r, c)
+	a.tasks(r.Stuck.Tasks)
+	if r.Stuck.Tasks == nil {
+		a.advise("Only its owner and root may see what it is blocked on; ask one of them.")
+	}
+	a.advise("No signal will help. It finishes by itself once the kernel lets go, and failing that at a reboot.")
+}
+
+func (a *Account) live(r api.Record, c Circumstances) {
+	wall := duration(r.Usage.WallUSec)
+	switch {
+	case r.State == api.Suspended:
+		a.say("%s is suspended, after running for %s.", Subject(r), wall)
+		a.advise("Let it go on with: stepmgr resume %s", strings.TrimSuffix(r.ID, "."+api.MainStep))
+		return
+	case r.State == api.Completing && r.Ending != nil:
+		a.say("%s has been ending for %s.", Subject(r), between(r.Ending.At, c.Now))
+		a.ending(r, c)
+		a.say("SIGKILL follows SIGTERM after the grace, and what survives that by %s is stuck.", duration(r.Limits.StuckAfterUSec))
+	case r.Limits.TimeUSec != nil:
+		a.say("%s has been running for %s, with a time limit of %s.", Subject(r), wall, duration(r.Limits.TimeUSec))
+	default:
+		a.say("%s has been running for %s.", Subject(r), wall)
+	}
+	if r.Step == api.MainStep && len(r.Pids) == 0 && r.State == api.Running {
+		a.say("It has no command of its own, and lives until it is cancelled or out of time.")
+	} else if r.Usage.CPUUSec != nil && r.Usage.MemoryBytes != nil {
+		a.say("It has used %s of CPU time, and holds %s of memory with its page cache.", duration(r.Usage.CPUUSec), quantity.FormatSize(*r.Usage.MemoryBytes))
+	}
+	a.activity(r, c.Activity[r.Key])
+}
+
+func (a *Account) activity(r api.Record, now evidence.Activity) {
+	var parts []string
+	for i, n := range []int{now.Running, now.Sleeping, now.Stopped, len(now.Blocked)} {
+		if n > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", n, []string{"running", "sleeping", "stopped", "blocked in the kernel"}[i]))
+		}
+	}
+	if len(parts) > 0 {
+		a.say("Its threads at this moment: %s.", strings.Join(parts, ", "))
+	}
+	if now.Stopped > 0 {
+		a.advise("Unless a debugger holds them, wake the stopped ones with: stepmgr signal %s CONT", r.ID)
+	}
+	if len(now.Blocked) > 0 {
+		a.advise("A short wait in the kernel is normal, so ask again. A lasting one holds up suspend, and perhaps cancel.")
+		a.tasks(now.Blocked)
+	}
+}
+
+func duration(usec *uint64) string { return quantity.FormatDuration(quantity.Duration(usec)) }
+
+func between(from, to time.Time) string { return quantity.FormatDuration(max(0, to.Sub(from))) }
+
+func counted(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

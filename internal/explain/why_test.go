@@ -1,0 +1,44 @@
+package explain
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+)
+
+func why(r api.Record) string {
+	account := Why(r, Circumstances{Now: time.Now(), User: func(uint32) string { return "alice" }})
+	return strings.Join(append(account.Explanation, account.Next...), "\n")
+}
+
+func TestWhyGroupsTasksAndDefusesTheirText(t *testing.T) {
+	task := api.StuckTask{PID: 5, Comm: new("\x1b[2J"), Wchan: new("percpu_rwsem_wait"), Mount: new("/m; reboot"), FSType: new("xfs")}
+	text := why(api.Record{ID: "1.0", Job: "1", Step: "0", State: api.Stuck, Stuck: &api.StuckReport{Step: "1.0", Tasks: []api.StuckTask{task, task, task}}})
+	for _, want := range []string{`Process 5 (\x1b[2J)`, "2 other tasks", "fsfreeze --unfreeze '/m; reboot'"} {
+		if strings.Count(text, want) != 1 {
+			t.Errorf("want %q once in:\n%s", want, text)
+		}
+	}
+}
+
+func TestWhyCopesWithBareRecords(t *testing.T) {
+	for _, state := range api.States() {
+		r := api.Record{ID: "1.0", Job: "1", Step: "0", State: state}
+		if text := why(r) + strings.Join(Summary(r), "\n"); !strings.HasPrefix(text, "Step 1.0 ") || strings.Contains(text, "%!") {
+			t.Errorf("%s: %s", state, text)
+		}
+	}
+}
+
+func TestSummaryEfficiency(t *testing.T) {
+	n := func(v uint64) *uint64 { return &v }
+	lines := Summary(api.Record{
+		Limits: api.Limits{MemoryBytes: n(1 << 30), CPUSet: new("0-3"), CPUQuotaPercent: n(200)},
+		Usage:  api.Usage{WallUSec: n(10e6), CPUUSec: n(5e6), MemoryPeakBytes: n(1 << 29), MemorySampledPeakBytes: n(1 << 28)},
+	})
+	if have, want := lines[len(lines)-1], "  efficiency: cpu 25% of 2 CPUs, memory 25% to 50% of 1G"; have != want {
+		t.Errorf("want %q, have %q", want, have)
+	}
+}
