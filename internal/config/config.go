@@ -22,6 +22,18 @@ const (
 	PlacementDirect  = "direct"
 )
 
+// The values of Config.PressureAction.
+const (
+	PressureOff    = "off"
+	PressureReport = "report"
+	PressureDryRun = "dry-run"
+	PressureKill   = "kill"
+)
+
+// LeastStallPercent is the lowest Config.PressureStallPercent. Triggers are set
+// to it, and so need no change on a reload.
+const LeastStallPercent = 5
+
 // Config is the manager's settings. docs/configuration.md explains each.
 type Config struct {
 	// Source is the text that the settings were read from.
@@ -40,6 +52,16 @@ type Config struct {
 	HistoryMaxAge     time.Duration
 	HistoryMaxRecords int
 
+	// StuckHook and RecoveredHook are a program and its arguments, or empty.
+	StuckHook     []string
+	RecoveredHook []string
+	HookTimeout   time.Duration
+
+	PressureAction       string
+	PressureStallPercent int
+	PressureDuration     time.Duration
+	PressurePause        time.Duration
+
 	// MetricsListen is "host:port", or empty for no metrics.
 	MetricsListen string
 }
@@ -47,32 +69,44 @@ type Config struct {
 // Default returns the settings of a node without a file.
 func Default() Config {
 	return Config{
-		Placement:         PlacementAuto,
-		Group:             "stepmgr",
-		Grace:             10 * time.Second,
-		StuckAfter:        time.Minute,
-		StartTimeout:      30 * time.Second,
-		SuspendTimeout:    10 * time.Second,
-		StepsPerUser:      4096,
-		HistoryMaxAge:     90 * 24 * time.Hour,
-		HistoryMaxRecords: 100_000,
+		Placement:            PlacementAuto,
+		Group:                "stepmgr",
+		Grace:                10 * time.Second,
+		StuckAfter:           time.Minute,
+		StartTimeout:         30 * time.Second,
+		SuspendTimeout:       10 * time.Second,
+		StepsPerUser:         4096,
+		HistoryMaxAge:        90 * 24 * time.Hour,
+		HistoryMaxRecords:    100_000,
+		HookTimeout:          30 * time.Second,
+		PressureAction:       PressureReport,
+		PressureStallPercent: 40,
+		PressureDuration:     20 * time.Second,
+		PressurePause:        30 * time.Second,
 	}
 }
 
 // settings maps each key to what reads its value.
 func (c *Config) settings() map[string]setter {
 	return map[string]setter{
-		"placement":             choice(&c.Placement, PlacementAuto, PlacementSystemd, PlacementDirect),
-		"group":                 name(&c.Group),
-		"direct.move_processes": boolean(&c.MoveProcesses),
-		"defaults.grace":        duration(&c.Grace, 0),
-		"defaults.stuck_after":  duration(&c.StuckAfter, time.Millisecond),
-		"timeouts.start":        duration(&c.StartTimeout, time.Second),
-		"timeouts.suspend":      duration(&c.SuspendTimeout, 100*time.Millisecond),
-		"per_user.steps":        count(&c.StepsPerUser, 1),
-		"history.max_age":       duration(&c.HistoryMaxAge, time.Minute),
-		"history.max_records":   count(&c.HistoryMaxRecords, 1),
-		"metrics.listen":        address(&c.MetricsListen),
+		"placement":              choice(&c.Placement, PlacementAuto, PlacementSystemd, PlacementDirect),
+		"group":                  name(&c.Group),
+		"direct.move_processes":  boolean(&c.MoveProcesses),
+		"defaults.grace":         duration(&c.Grace, 0),
+		"defaults.stuck_after":   duration(&c.StuckAfter, time.Millisecond),
+		"timeouts.start":         duration(&c.StartTimeout, time.Second),
+		"timeouts.suspend":       duration(&c.SuspendTimeout, 100*time.Millisecond),
+		"per_user.steps":         count(&c.StepsPerUser, 1),
+		"history.max_age":        duration(&c.HistoryMaxAge, time.Minute),
+		"history.max_records":    count(&c.HistoryMaxRecords, 1),
+		"hooks.stuck":            command(&c.StuckHook),
+		"hooks.recovered":        command(&c.RecoveredHook),
+		"hooks.timeout":          duration(&c.HookTimeout, 100*time.Millisecond),
+		"pressure.action":        choice(&c.PressureAction, PressureOff, PressureReport, PressureDryRun, PressureKill),
+		"pressure.stall_percent": percent(&c.PressureStallPercent, LeastStallPercent),
+		"pressure.duration":      duration(&c.PressureDuration, 2*time.Second),
+		"pressure.pause":         duration(&c.PressurePause, time.Second),
+		"metrics.listen":         address(&c.MetricsListen),
 	}
 }
 

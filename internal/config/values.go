@@ -78,6 +78,39 @@ func count(field *int, least int) setter {
 	})
 }
 
+func percent(field *int, least int) setter {
+	return scalar(field, func(text string) (int, error) {
+		n, err := strconv.Atoi(strings.TrimSuffix(text, "%"))
+		if err != nil || n < least || n > 100 {
+			return 0, fmt.Errorf("%q is not a whole number from %d to 100", text, least)
+		}
+		return n, nil
+	})
+}
+
+// command reads a program and its arguments. It refuses a plain string, which
+// only a shell could split.
+func command(field *[]string) setter {
+	return func(v *viper.Viper, key string) error {
+		const example = "[/usr/local/sbin/drain, --now]"
+		words, isList := v.Get(key).([]any)
+		if !isList {
+			return fmt.Errorf("%q is not a list; no shell is involved, so write the program and each argument, as in %s", fmt.Sprint(v.Get(key)), example)
+		}
+		for i, word := range words {
+			// YAML would turn 010 into 8, and 1.10 into 1.1.
+			text, isText := word.(string)
+			if !isText || strings.ContainsRune(text, 0) {
+				return fmt.Errorf("item %d is not plain text; put it in quotes", i+1)
+			} else if i == 0 && !strings.HasPrefix(text, "/") {
+				return fmt.Errorf("%q is not an absolute path; write one, as in %s", text, example)
+			}
+			*field = append(*field, text)
+		}
+		return nil
+	}
+}
+
 // address reads "host:port". A port alone stays on loopback, so that reaching
 // other machines takes a deliberate choice.
 func address(field *string) setter {
