@@ -48,7 +48,11 @@ func (c Caller) redact(record api.Record) api.Record {
 	}
 	record.Command, record.Error, record.StragglerSample = nil, nil, nil
 	if record.Stuck != nil {
-		record.Stuck = &api.StuckReport{Since: record.Stuck.Since}
+		record.Stuck = &api.StuckReport{Since: record.Stuck.Since, Step: record.Stuck.Step}
+	}
+	if record.OOM != nil {
+		oom := *record.OOM
+		oom.Victims, record.OOM = nil, &oom
 	}
 	return record
 }

@@ -31,9 +31,10 @@ type Manager struct {
 	log    *slog.Logger
 	bootID string
 	// life ends when the manager is closed.
-	life     context.Context
-	close    context.CancelFunc
-	activity chan struct{}
+	life      context.Context
+	close     context.CancelFunc
+	activity  chan struct{}
+	diagnosis diagnosis
 
 	// mu guards the fields below, and those of every job and step.
 	mu          sync.Mutex

@@ -1,6 +1,7 @@
 package manager
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -13,9 +14,20 @@ import (
 // judgeOOM reads a step's counters and attributes any new kill. It is false if
 // they cannot be read.
 func (m *Manager) judgeOOM(s *step) bool {
+	s.judging.Lock()
+	defer s.judging.Unlock()
 	report, err := s.payload.OOM()
 	if err != nil {
 		return false
+	}
+	m.watchPressure(s)
+	var victims []api.Process
+	var siblings []api.Sibling
+	if saved := m.snapshot(s); report.Kills+saved.Judge.Condemned > saved.Judge.Verdict.Kills {
+		if saved.Judge.Verdict.Kills == 0 {
+			siblings = m.siblingsOf(s)
+		}
+		victims = m.victimsOf(s, saved.Record)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -23,6 +35,9 @@ func (m *Manager) judgeOOM(s *step) bool {
 		return true
 	}
 	s.showOOM()
+	if s.Record.OOM.Victims = victims; siblings != nil {
+		s.Record.OOM.Siblings = siblings
+	}
 	m.save(s)
 	m.publish(api.EventOutOfMemory, s)
 	s.log.Warn(explain.OOM(s.Record))
@@ -57,10 +72,10 @@ func (m *Manager) shareHit(s *step) {
 	}
 }
 
-// showOOM copies the verdict into the record. m.mu must be held.
+// showOOM gives the record a new OOM with the verdict. m.mu must be held.
 func (s *step) showOOM() {
-	verdict := s.Judge.Verdict
-	s.Record.OOM = &api.OOM{Kills: verdict.Kills, LimitBytes: verdict.Limit}
+	verdict, earlier := s.Judge.Verdict, cmp.Or(s.Record.OOM, &api.OOM{})
+	s.Record.OOM = &api.OOM{Kills: verdict.Kills, LimitBytes: verdict.Limit, Victims: earlier.Victims, Siblings: earlier.Siblings}
 	if verdict.Kills > 0 {
 		s.Record.OOM.Cause = &verdict.Cause
 	}

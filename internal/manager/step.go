@@ -13,6 +13,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/quantity"
 	"github.com/stepmgr/stepmgr/internal/store"
 	"github.com/stepmgr/stepmgr/migrate"
+	"github.com/stepmgr/stepmgr/oomd"
 )
 
 // A job is a main step and the steps that were added to it. Its limits, clock
@@ -41,6 +42,8 @@ type step struct {
 
 	// handling is held while the payload's members, freezer or limits are changed.
 	handling sync.Mutex
+	// judging is held from reading the OOM counters until their news is in the record.
+	judging sync.Mutex
 
 	// changed is closed and replaced on every change.
 	changed chan struct{}
@@ -50,6 +53,11 @@ type step struct {
 	warnings   []string
 	// savedPeak is the sampled memory peak as last saved.
 	savedPeak uint64
+	// held is the memory without page cache at the last sample.
+	held uint64
+	// pressureWatched says that a trigger feeds the detector, or has been tried.
+	pressureWatched bool
+	detector        oomd.Detector
 	// announced says that the final state is visible, and gone that nothing is left.
 	announced, gone bool
 

@@ -11,13 +11,20 @@ import (
 // markStuck reports a step that SIGKILL has not emptied. It stays watched, and
 // finishes as soon as the kernel lets go.
 func (m *Manager) markStuck(s *step) {
-	if m.life.Err() != nil || m.snapshot(s).Record.State == api.Stuck {
+	if m.life.Err() != nil {
 		return
 	}
+	if !m.snapshot(s).Record.StuckItself() {
+		m.reportStuck(s)
+	}
+	go m.runStuckHook(s)
+}
+
+func (m *Manager) reportStuck(s *step) {
 	ctx, cancel := context.WithTimeout(m.life, briefly)
 	defer cancel()
 	pids, _ := s.payload.Procs() // A report without tasks still has to go out.
-	report := &api.StuckReport{Since: wallClock(), Tasks: evidence.Gather(ctx, pids)}
+	report := &api.StuckReport{Since: wallClock(), Step: s.Record.ID, Tasks: evidence.Gather(ctx, pids)}
 
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -24,8 +24,12 @@ func (m *Manager) sample(s *step) time.Duration {
 	if !s.payload.AnnouncesEveryOOM() {
 		m.judgeOOM(s)
 	}
+	m.watchPressure(s)
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if held != nil {
+		s.held = *held
+	}
 	if peak := higher(s.Record.Usage.MemorySampledPeakBytes, held); !s.Counted && peak != s.Record.Usage.MemorySampledPeakBytes {
 		// Saving every rise would be wasteful; a restart then forgets little.
 		if s.Record.Usage.MemorySampledPeakBytes = peak; *peak > s.savedPeak+s.savedPeak/16 {
