@@ -24,6 +24,7 @@ func (m *Manager) Recover() error {
 	if err != nil {
 		return err
 	}
+	m.beginDiagnosis(saved)
 	var live []*step
 	for _, state := range m.archiveTheOver(saved) {
 		s := m.newStep(state)
