@@ -136,6 +136,7 @@ func (m *Manager) release(s *step) {
 		m.announce(s)
 	})
 	defer impatience.Stop()
+	m.runRecoveredHook(s)
 	if s.isMain() {
 		_ = m.await(m.life, s, func() bool { return len(s.job.steps) == 1 })
 		// An update that is under way must not meet a slice that has gone.
