@@ -10,7 +10,7 @@ import (
 
 func managerSignals() []method {
 	var signals []method
-	for _, kind := range []api.EventType{api.EventJobNew, api.EventJobFinished, api.EventStepNew, api.EventStepFinished, api.EventStepStuck, api.EventOutOfMemory} {
+	for _, kind := range []api.EventType{api.EventJobNew, api.EventJobFinished, api.EventStepNew, api.EventStepFinished, api.EventStepStuck, api.EventOutOfMemory, api.EventMemoryPressure} {
 		signals = append(signals, method{name: string(kind), out: []arg{"s id", "o path", "a{sv} details"}})
 	}
 	return signals
