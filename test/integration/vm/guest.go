@@ -22,10 +22,11 @@ const (
 
 // Features that a guest may lack.
 const (
-	Cgroup2    = "cgroup2"     // a mounted v2 hierarchy
-	CgroupKill = "cgroup.kill" // Linux 5.14, v2
-	MemoryPeak = "memory.peak" // Linux 5.19, v2 memory controller
-	UserLimits = "user-limits" // v1 gives user managers no controllers
+	Cgroup2        = "cgroup2"         // a mounted v2 hierarchy
+	CgroupKill     = "cgroup.kill"     // Linux 5.14, v2
+	MemoryPeak     = "memory.peak"     // Linux 5.19, v2 memory controller
+	UserLimits     = "user-limits"     // v1 gives user managers no controllers
+	MemoryPressure = "memory-pressure" // PSI with the v2 memory controller
 )
 
 // Guest describes a system to test on.
@@ -53,12 +54,12 @@ var (
 
 	BookwormHybrid = Guest{
 		Name: "bookworm-hybrid", Suite: "bookworm", Mode: Hybrid,
-		Lacks:      []string{MemoryPeak, UserLimits},
+		Lacks:      []string{MemoryPeak, UserLimits, MemoryPressure},
 		KernelArgs: hybridArgs,
 	}
 	BookwormLegacy = Guest{
 		Name: "bookworm-legacy", Suite: "bookworm", Mode: Legacy,
-		Lacks:      []string{Cgroup2, CgroupKill, MemoryPeak, UserLimits},
+		Lacks:      []string{Cgroup2, CgroupKill, MemoryPeak, UserLimits, MemoryPressure},
 		KernelArgs: legacyArgs,
 	}
 	Bullseye = Guest{
@@ -67,7 +68,7 @@ var (
 	}
 	BullseyeComount = Guest{
 		Name: "bullseye-comount", Suite: "bullseye", Mode: Legacy,
-		Lacks:      []string{Cgroup2, CgroupKill, MemoryPeak, UserLimits},
+		Lacks:      []string{Cgroup2, CgroupKill, MemoryPeak, UserLimits, MemoryPressure},
 		KernelArgs: legacyArgs + " init=/usr/local/sbin/comount-init",
 	}
 
