@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"sync"
 	"time"
 
 	notify "github.com/coreos/go-systemd/v22/daemon"
@@ -16,6 +17,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/bus"
 	"github.com/stepmgr/stepmgr/internal/logging"
 	"github.com/stepmgr/stepmgr/internal/manager"
+	"github.com/stepmgr/stepmgr/internal/metrics"
 	"github.com/stepmgr/stepmgr/internal/paths"
 	"github.com/stepmgr/stepmgr/internal/placement"
 	"github.com/stepmgr/stepmgr/internal/socket"
@@ -47,6 +49,9 @@ type daemon struct {
 	store   *store.Store
 	manager *manager.Manager
 	server  *socket.Server
+	metrics *metrics.Exporter
+	// reloading keeps a signal and a request from applying half of each other's settings.
+	reloading sync.Mutex
 }
 
 // Run runs a manager until it is told to stop. That touches no job.
@@ -112,6 +117,7 @@ func (d *daemon) start(activated *os.File) (closeSocket func(), err error) {
 	}
 	d.manager = manager.New(d.placer, d.store, settings, d.log)
 	// Subscribers come first, to hear of the steps that ended while no manager ran.
+	d.metrics = metrics.New(d.manager, d.log)
 	var frontEnd *bus.Server
 	if d.paths.System && !d.options.OnDemand {
 		frontEnd = bus.New(d.manager, d.log)
@@ -119,6 +125,9 @@ func (d *daemon) start(activated *os.File) (closeSocket func(), err error) {
 	if err := d.manager.Recover(); err != nil {
 		closeSocket()
 		return nil, err
+	}
+	if err := d.metrics.Listen(settings.MetricsListen); err != nil {
+		d.log.Error("carrying on without metrics", "error", err)
 	}
 	d.server = socket.Serve(listener, d.manager, d.reload, d.log)
 	if frontEnd != nil {

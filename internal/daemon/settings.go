@@ -16,18 +16,20 @@ func retention(settings config.Config) store.Retention {
 
 func (d *daemon) lastGoodPath() string { return filepath.Join(d.paths.Runtime, "last-good.yaml") }
 
-// readSettings also keeps a copy of a good file.
 func (d *daemon) readSettings() (config.Config, error) {
-	settings, err := config.Load(cmp.Or(d.options.Config, d.paths.Config), d.options.Config != "")
-	if err == nil {
-		_ = os.WriteFile(d.lastGoodPath(), settings.Source, 0o600) // The copy is only a safety net.
-	}
-	return settings, err
+	return config.Load(cmp.Or(d.options.Config, d.paths.Config), d.options.Config != "")
+}
+
+func (d *daemon) keepAsLastGood(settings config.Config) {
+	_ = os.WriteFile(d.lastGoodPath(), settings.Source, 0o600) // The copy is only a safety net.
 }
 
 // firstSettings refuses a bad file, unless that would leave live steps without a manager.
 func (d *daemon) firstSettings() (config.Config, error) {
 	settings, err := d.readSettings()
+	if err == nil {
+		d.keepAsLastGood(settings)
+	}
 	if err == nil || !store.HasLiveSteps(d.paths) {
 		return settings, err
 	}
@@ -36,11 +38,18 @@ func (d *daemon) firstSettings() (config.Config, error) {
 }
 
 func (d *daemon) reload() error {
+	d.reloading.Lock()
+	defer d.reloading.Unlock()
 	settings, err := d.readSettings()
+	if err == nil {
+		// It is the only setting that can fail, so it goes first.
+		err = d.metrics.Listen(settings.MetricsListen)
+	}
 	if err != nil {
 		d.log.Error("the old settings stay in force", "error", err)
 		return api.Errorf(api.InvalidArgument, "%v; the old settings stay in force", err)
 	}
+	d.keepAsLastGood(settings)
 	d.manager.Configure(settings)
 	d.store.SetRetention(retention(settings))
 	d.log.Info("configuration reloaded")
