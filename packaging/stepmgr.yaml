@@ -38,6 +38,26 @@
 ## The oldest records are dropped beyond this number.
 #  max_records: 100000
 
+#hooks:
+## What to run when a step becomes stuck: a list of an absolute path and its
+## arguments. No shell is involved; the ids are in STEPMGR_* variables.
+#  stuck: []
+## What to run when a stuck step has finished.
+#  recovered: []
+## How long a hook may run before it is killed. At least 100ms.
+#  timeout: 30s
+
+#pressure:
+## What to do about a step that thrashes at its memory limit: "off", "report",
+## "dry-run" or "kill".
+#  action: report
+## The share of time that a step must wait for memory to be thrashing. 5 to 100.
+#  stall_percent: 40
+## How long that must last. At least 2s.
+#  duration: 20s
+## The time after one kill in which there is no other. At least 1s.
+#  pause: 30s
+
 #metrics:
 ## Where to serve Prometheus metrics: HOST:PORT, a port alone for 127.0.0.1, or
 ## "" for nowhere.
