@@ -16,7 +16,7 @@ func TestWhyMemoryPressure(t *testing.T) {
 	requires(t, "memory-pressure")
 	withService(t)
 	act := func(action string) {
-		configure(t, "pressure: {action: "+action+", stall_percent: 10, duration: 3s, pause: 1s}\n")
+		configure(t, "pressure: {action: "+action+", stall_percent: 5, duration: 3s, pause: 1s}\n")
 	}
 	act("report")
 	ctx, unsubscribe := context.WithCancel(t.Context())
