@@ -8,10 +8,13 @@ LDFLAGS = -s -w -X github.com/stepmgr/stepmgr/internal/version.Version=$(VERSION
 BUILD = CGO_ENABLED=0 go build -trimpath -ldflags "$(LDFLAGS)"
 VM_TEST = go test -tags integration -count=1 -v -run '$(value RUN)'
 
-.PHONY: build install package test test-unit test-matrix test-deps lint shell clean help
+.PHONY: build demo install package test test-unit test-matrix test-deps lint shell clean help
 
 build: ## Build bin/stepmgr, statically linked
 	$(BUILD) -o bin/stepmgr ./cmd/stepmgr
+
+demo: build ## Run a job that overruns its memory limit, and so exits with 137
+	bin/stepmgr run --mem 64M -- sh -c 'dd if=/dev/zero of=/dev/null bs=200M count=1; exit 0'; test $$? = 137
 
 install: build ## Install the program, its units and its manual [PREFIX=dir DESTDIR=dir]
 	PREFIX="$(PREFIX)" DESTDIR="$(DESTDIR)" VERSION="$(VERSION)" scripts/install bin/stepmgr

@@ -34,7 +34,7 @@ type Conn struct {
 
 	mu       sync.Mutex
 	rejected map[string]bool // properties that this systemd does not know
-	stops    *stopWatch
+	stops    StopWatch
 }
 
 // Open returns a Conn to the manager at socket. It dials when first used.

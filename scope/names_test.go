@@ -26,7 +26,7 @@ func TestName(t *testing.T) {
 
 // part favours text that is escaped, and long text that differs only past the cut.
 func part() *rapid.Generator[string] {
-	return rapid.OneOf(rapid.StringMatching(`[-a/:\\.]{1,3}`), rapid.StringMatching(`a{0,4}[+]{40}[ab]{1,2}`), rapid.StringMatching(`[^\x00-\x0f]{1,200}`))
+	return rapid.OneOf(rapid.StringMatching(`[-a/:\\.]{1,3}`), rapid.StringMatching(`a{0,4}[+]{40}[ab]{1,2}`), rapid.StringMatching(`(?s).{1,200}`))
 }
 
 func TestNameIsAValidUnitName(t *testing.T) {

@@ -4,17 +4,15 @@ import (
 	"github.com/godbus/dbus/v5"
 )
 
-type stopWatch struct {
-	wanted  func(unit string) bool
-	stopped func(unit string)
-}
+// A StopWatch says what to do if a unit is being stopped, or nil for a unit of no
+// interest. It is asked at once and must not block. The action is called later,
+// on another goroutine, by when the name may belong to a new unit.
+type StopWatch func(unit string) (stopped func())
 
-// WatchStops calls stopped, on another goroutine, when somebody else asks
-// systemd to stop a wanted unit. It also reports the stops that are already
-// under way, now and after each reconnection, so a unit can be reported twice.
-// wanted must not block. Call WatchStops at most once.
-func (c *Conn) WatchStops(wanted func(unit string) bool, stopped func(unit string)) {
-	watch := &stopWatch{wanted, stopped}
+// WatchStops reports when somebody else asks systemd to stop a unit. It also
+// reports the stops that are already under way, now and after each reconnection,
+// so a unit can be reported twice. Call it at most once.
+func (c *Conn) WatchStops(watch StopWatch) {
 	c.mu.Lock()
 	c.stops = watch
 	c.mu.Unlock()
@@ -30,7 +28,7 @@ func (c *Conn) WatchStops(wanted func(unit string) bool, stopped func(unit strin
 	}()
 }
 
-func (w *stopWatch) reportQueued(c *Conn, l *link) {
+func (w StopWatch) reportQueued(c *Conn, l *link) {
 	var jobs []struct {
 		ID                uint32
 		Unit, Type, State string
@@ -39,8 +37,8 @@ func (w *stopWatch) reportQueued(c *Conn, l *link) {
 	// On failure the link is gone, and the next one asks again.
 	_ = l.manager(c.life, "ListJobs").Store(&jobs)
 	for _, job := range jobs {
-		if job.Type == "stop" && w.wanted(job.Unit) {
-			w.stopped(job.Unit)
+		if stopped := w(job.Unit); job.Type == "stop" && stopped != nil {
+			stopped()
 		}
 	}
 }
@@ -49,12 +47,16 @@ func (c *Conn) foreignJob(l *link, unit string, job dbus.ObjectPath) {
 	c.mu.Lock()
 	watch := c.stops
 	c.mu.Unlock()
-	if watch == nil || !watch.wanted(unit) {
+	if watch == nil {
+		return
+	}
+	stopped := watch(unit)
+	if stopped == nil {
 		return
 	}
 	go func() {
 		if kind, _ := l.stringProperty(c.life, job, "Job", "JobType"); kind == "stop" {
-			watch.stopped(unit)
+			stopped()
 		}
 	}()
 }

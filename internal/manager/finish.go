@@ -139,11 +139,7 @@ func (m *Manager) release(s *step) {
 	m.runRecoveredHook(s)
 	if s.isMain() {
 		_ = m.await(m.life, s, func() bool { return len(s.job.steps) == 1 })
-		// An update that is under way must not meet a slice that has gone.
-		s.job.shape.Lock()
-		defer s.job.shape.Unlock()
-		s.job.resizing.Lock()
-		defer s.job.resizing.Unlock()
+		s.job.awaitChanges()
 	}
 	err := m.persevere(m.life, s, "release the step's scope", func(ctx context.Context) error {
 		if err := anchor.Stop(ctx, s.anchor); err != nil {
@@ -160,6 +156,15 @@ func (m *Manager) release(s *step) {
 		m.announce(s)
 		m.store.Archive(s.Step)
 	})
+}
+
+// awaitChanges outwaits an update that is under way, which must not meet a slice
+// that has gone. Later ones see that the job has ended.
+func (j *job) awaitChanges() {
+	j.shape.Lock()
+	defer j.shape.Unlock()
+	j.resizing.Lock()
+	defer j.resizing.Unlock()
 }
 
 // retire removes a step from the tables. last is called with m.mu held.

@@ -7,7 +7,6 @@ import (
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/cgroup"
-	"github.com/stepmgr/stepmgr/internal/placement"
 	"github.com/stepmgr/stepmgr/internal/proc"
 	"github.com/stepmgr/stepmgr/internal/store"
 )
@@ -64,7 +63,7 @@ func (m *Manager) Recover() error {
 		go m.resume(s)
 	}
 	if m.placer.Systemd != nil {
-		m.placer.Systemd.WatchStops(placement.IsScope, m.scopeStopped)
+		m.placer.Systemd.WatchStops(m.onScopeStop)
 	}
 	return nil
 }

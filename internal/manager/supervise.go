@@ -7,6 +7,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/quantity"
+	"github.com/stepmgr/stepmgr/internal/store"
 )
 
 // oomQuiet spaces out looks at a step that keeps reclaiming at its limit.
@@ -101,13 +102,15 @@ func (m *Manager) tasksExited(s *step) {
 	m.end(s, why)
 }
 
-// scopeStopped treats "systemctl stop" as a cancel. Otherwise it would hang on the anchor.
-func (m *Manager) scopeStopped(unit string) {
+// onScopeStop treats "systemctl stop" as a cancel. Otherwise it would hang on the anchor.
+func (m *Manager) onScopeStop(unit string) func() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if s := m.scopes[unit]; s != nil && s.Site.Systemd {
-		m.endLocked(s, ending{cause: api.EndSystemdStop})
+	s := m.scopes[unit]
+	if s == nil || !s.Site.Systemd || s.Phase == store.Finished {
+		return nil
 	}
+	return func() { m.end(s, ending{cause: api.EndSystemdStop}) }
 }
 
 // monitor keeps a step's clock, state and counters until its payload is removed.
