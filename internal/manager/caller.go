@@ -69,10 +69,9 @@ func (m *Manager) mayCreate(ctx context.Context, c Caller) error {
 	gid, err := users.LookupGroup(ctx, group)
 	groups := c.Groups
 	if err == nil && groups == nil {
-		var account users.Account
-		if account, err = users.LookupUID(ctx, c.UID); err == nil {
-			groups, err = account.Groups(ctx)
-		}
+		var login users.Login
+		login, err = m.logins.Lookup(ctx, c.UID)
+		groups = login.GIDs
 	}
 	if err != nil && !errors.Is(err, users.ErrUnknown) {
 		return err

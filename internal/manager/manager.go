@@ -19,6 +19,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/config"
 	"github.com/stepmgr/stepmgr/internal/placement"
 	"github.com/stepmgr/stepmgr/internal/store"
+	"github.com/stepmgr/stepmgr/internal/users"
 )
 
 // briefly bounds the waits that only improve a record or a reply.
@@ -30,6 +31,7 @@ type Manager struct {
 	store  *store.Store
 	log    *slog.Logger
 	bootID string
+	logins users.Logins
 	// life ends when the manager is closed.
 	life      context.Context
 	close     context.CancelFunc

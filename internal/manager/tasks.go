@@ -12,7 +12,6 @@ import (
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/hold"
-	"github.com/stepmgr/stepmgr/internal/users"
 )
 
 const loginPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -45,14 +44,11 @@ func (m *Manager) taskSpec(ctx context.Context, s *step, o order) (hold.Spec, er
 		env = nil
 	}
 	if env == nil || m.placer.System {
-		account, err := users.LookupUID(ctx, record.UID)
-		if err == nil && m.placer.System {
-			detach.SetIDs, detach.GID = true, account.GID
-			detach.Groups, err = account.Groups(ctx)
-		}
+		account, err := m.logins.Lookup(ctx, record.UID)
 		if err != nil {
 			return hold.Spec{}, err
 		}
+		detach.SetIDs, detach.GID, detach.Groups = m.placer.System, account.GID, account.GIDs
 		if env == nil {
 			env = []string{"HOME=" + account.Home, "USER=" + account.Name, "LOGNAME=" + account.Name, "SHELL=" + account.Shell, "PATH=" + loginPath}
 		}

@@ -10,7 +10,7 @@ import (
 
 const (
 	// batchDelay lets one synced transaction serve a burst of steps.
-	batchDelay = 200 * time.Millisecond
+	batchDelay = time.Second
 	retryDelay = 2 * time.Second
 	// pruneEvery applies the age limit on an idle node.
 	pruneEvery = time.Hour

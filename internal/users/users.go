@@ -101,8 +101,8 @@ func ParseUID(ctx context.Context, nameOrUID string) (uint32, error) {
 	return account.UID, err
 }
 
-// Groups lists all the groups that a login of the account gets.
-func (a Account) Groups(ctx context.Context) ([]uint32, error) {
+// groups lists all the groups that a login of the account gets.
+func (a Account) groups(ctx context.Context) ([]uint32, error) {
 	output, err := run(ctx, "id", "-G", "--", a.Name)
 	ids := strings.Fields(output)
 	if errors.Is(err, exec.ErrNotFound) {

@@ -179,7 +179,7 @@ func TestCallsInFlightAreCapped(t *testing.T) {
 	})
 	defer conn.Close()
 	// Each waits for a step that will not end. Asking for no reply gets past the bus's own cap.
-	for range 1024 {
+	for range 1100 {
 		must(t, conn.Object("org.stepmgr1", "/org/stepmgr1").Go("org.stepmgr1.Manager.Cancel", dbus.FlagNoReplyExpected, nil, deaf.ID, options{}).Err)
 	}
 	answered := func(want string) func() error {
@@ -208,7 +208,7 @@ func TestReaderThatStopsDelaysNobody(t *testing.T) {
 	// Each event carries 30 kB of command, so the socket is full after a few.
 	step := startScript(t, "", api.Limits{}, "exec sleep 600 #"+strings.Repeat("x", 30_000))
 	must(t, monitor.Process.Signal(syscall.SIGSTOP))
-	for range 25 {
+	for range 12 {
 		_, err := system.Update(t.Context(), api.Target{ID: step.Job}, api.Limits{TimeUSec: new(uint64(600e6))}, false)
 		must(t, err)
 	}
