@@ -130,7 +130,7 @@ func Load(path string, required bool) (Config, error) {
 
 // Parse reads the text of a file.
 func Parse(text []byte) (Config, error) {
-	v := viper.New()
+	v := viper.NewWithOptions(viper.WithDecoderRegistry(strictYAML{}))
 	v.SetConfigType("yaml")
 	if err := v.ReadConfig(bytes.NewReader(text)); err != nil {
 		if parse, ok := errors.AsType[viper.ConfigParseError](err); ok {

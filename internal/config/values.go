@@ -70,7 +70,7 @@ func duration(field *time.Duration, least time.Duration) setter {
 
 func count(field *int, least int) setter {
 	return scalar(field, func(text string) (int, error) {
-		n, err := strconv.Atoi(text)
+		n, err := strconv.Atoi(strings.ReplaceAll(text, "_", ""))
 		if err != nil || n < least {
 			return 0, fmt.Errorf("%q is not a whole number of %d or more", text, least)
 		}
@@ -98,7 +98,6 @@ func command(field *[]string) setter {
 			return fmt.Errorf("%q is not a list; no shell is involved, so write the program and each argument, as in %s", fmt.Sprint(v.Get(key)), example)
 		}
 		for i, word := range words {
-			// YAML would turn 010 into 8, and 1.10 into 1.1.
 			text, isText := word.(string)
 			if !isText || strings.ContainsRune(text, 0) {
 				return fmt.Errorf("item %d is not plain text; put it in quotes", i+1)
