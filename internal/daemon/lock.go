@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/stepmgr/stepmgr/internal/ondemand"
 	"github.com/stepmgr/stepmgr/internal/paths"
 )
 
@@ -41,7 +42,8 @@ func lock(p paths.Paths, onDemand bool) error {
 		return 0
 	}
 	if onDemand {
-		if holder(permanentByte) != 0 {
+		// Beside the service it would take the path of stepmgr.socket for its own.
+		if holder(permanentByte) != 0 || (p.System && ondemand.ServiceInstalled()) {
 			return errRunning
 		} else if _, err := control(unix.F_SETLK, managerByte); err != nil {
 			return errRunning

@@ -40,8 +40,11 @@ func ServiceInstalled() bool {
 }
 
 // Start starts the manager for p. If another client does so at the same moment,
-// it may return before that manager listens.
+// or the service has been installed meanwhile, it returns before a manager listens.
 func Start(ctx context.Context, p paths.Paths) error {
+	if p.System && ServiceInstalled() {
+		return nil
+	}
 	// A manager that fails under systemd could tell only the journal why. With
 	// steps to look after, it starts on its last good settings.
 	settings, err := config.Load(p.Config, false)
