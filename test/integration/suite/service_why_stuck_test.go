@@ -71,12 +71,7 @@ func TestWhyFrozenFilesystem(t *testing.T) {
 	whySays(t, "ice.1", "running", "(touch) is blocked in openat on "+mount+"/new")
 	whySays(t, "ice.0", "Thread ", "blocked in write on "+mount+"/log")
 
-	// The v1 freezer counts a task that waits here as frozen on some kernels.
-	if r := stepmgr("suspend", "ice.1"); r.status == 0 && lacks("cgroup2") {
-		ok(t, "resume", "ice.1")
-	} else {
-		r.expect(t, api.ExitFailure, "nothing was suspended", "stepmgr why ice.1")
-	}
+	stepmgr("suspend", "ice.1").expect(t, api.ExitFailure, "nothing was suspended", "stepmgr why ice.1")
 	equal(t, "state after suspend", status(t, "ice.1").State, api.Running)
 
 	stepmgr("cancel", "--grace", "0", "ice.1").expect(t, api.ExitFailure, "stuck", mount)
