@@ -86,6 +86,8 @@ func (s *Screen) Event(event api.Event) error {
 	switch event.Type {
 	case api.EventOutOfMemory:
 		detail = explain.OOM(r)
+	case api.EventMemoryPressure:
+		detail = explain.Pressure(r)
 	case api.EventStepStuck:
 		detail = explain.Stuck(r)
 	case api.EventStepFinished:

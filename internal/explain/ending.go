@@ -29,7 +29,7 @@ func (a *Account) finished(r api.Record, c Circumstances) {
 	case r.Error != nil:
 		a.say("Its command could not be executed: %s.", safe(r.Error))
 	case r.State == api.StateFailed && r.Signal != nil:
-		a.say("The signal did not come from a limit, a cancel or a known OOM kill.")
+		a.say("No cancel, timeout or known OOM kill lies behind that signal.")
 	case r.State == api.StateFailed:
 		a.advise("The command chose that exit code itself; look at its output.")
 	case r.State == api.Lost && Ending(r) == "":
