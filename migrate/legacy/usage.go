@@ -29,9 +29,10 @@ func (g *Group) Usage() cgroup.Usage {
 		usage.PidsPeak = m.Dir.Number("pids.peak")
 	}
 	if m, ok := g.member("blkio"); ok {
-		if devices, err := m.Dir.Read("blkio.throttle.io_service_bytes_recursive"); err == nil {
-			usage.IOReadBytes = new(sumOperation(devices, "Read"))
-			usage.IOWriteBytes = new(sumOperation(devices, "Write"))
+		// Some kernels, such as 6.1, leave the file at zero whatever the group does.
+		devices, _ := m.Dir.Read("blkio.throttle.io_service_bytes_recursive")
+		if read, written := sumOperation(devices, "Read"), sumOperation(devices, "Write"); read+written > 0 {
+			usage.IOReadBytes, usage.IOWriteBytes = &read, &written
 		}
 	}
 	return usage
