@@ -50,7 +50,10 @@ func TestWhyOutOfMemory(t *testing.T) {
 	mustSh(t, "touch over")
 	run.wait().expect(t, api.ExitOutOfMemory)
 
-	whySays(t, "fit.solve", "memory limit of 96M of job fit", "dd (pid "+awaitFile(t, "victim")+")", "fit.cache held 30")
+	whySays(t, "fit.solve", "memory limit of 96M of job fit", "dd (pid "+awaitFile(t, "victim")+")", "fit.cache held ")
+	if siblings := status(t, "fit.solve").OOM.Siblings; siblings[0].MemoryBytes < 29<<20 || siblings[0].MemoryBytes > 32<<20 {
+		t.Fatalf("want a sibling of 30M, have %s", asJSON(siblings))
+	}
 	if seen := bob.stepmgr("why", "fit.solve").expect(t, 0).stdout; strings.Contains(seen, "dd (") {
 		t.Fatalf("another user is shown the victim: %s", seen)
 	}
@@ -73,7 +76,9 @@ func TestWhyUsageOfKnownWorkload(t *testing.T) {
 	between("CPU time", usage.CPUUSec, cpu*3/4, cpu*3/2)
 	between("user and system time", new(*usage.CPUUserUSec+*usage.CPUSystemUSec), *usage.CPUUSec*99/100, *usage.CPUUSec*101/100)
 	between("sampled peak", usage.MemorySampledPeakBytes, knownMemory, knownMemory+12<<20)
-	between("bytes written", usage.IOWriteBytes, knownWritten, knownWritten+1<<20)
+	if mode == "unified" || usage.IOWriteBytes != nil {
+		between("bytes written", usage.IOWriteBytes, knownWritten, knownWritten+1<<20)
+	}
 	if !lacks("memory.peak") || usage.MemoryPeakBytes != nil {
 		between("peak", usage.MemoryPeakBytes, knownMemory, knownMemory+32<<20)
 	}
