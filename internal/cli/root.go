@@ -73,7 +73,7 @@ verdicts, and leaves no process, cgroup or unit behind.`,
 	}
 	add(groupRun, "Start work:", runCommand(), jobCommand(), adoptCommand())
 	add(groupControl, "Control it:", waitCommand(), cancelCommand(), signalCommand(), suspendCommand(), resumeCommand(), updateCommand())
-	add(groupInspect, "See it:", listCommand(), statusCommand(), topCommand(), historyCommand(), eventsCommand())
+	add(groupInspect, "See it:", listCommand(), statusCommand(), withSlurm(whyCommand()), topCommand(), historyCommand(), eventsCommand())
 	add(groupNode, "Look after the node:", doctorCommand(), migrateCommand(), daemonCommand())
 	return asGroup(root)
 }

@@ -49,6 +49,13 @@ const (
 	LeakRemoved      Code = "leak-removed"
 	DyingCgroups     Code = "dying-cgroups"
 
+	SlurmStepdStopped  Code = "slurm-stepd-stopped"
+	SlurmStepdOutlived Code = "slurm-stepd-outlived"
+	SlurmStepdMissing  Code = "slurm-stepd-missing"
+	SlurmUnkillable    Code = "slurm-unkillable"
+	SlurmLeaked        Code = "slurm-leaked"
+	SlurmOOM           Code = "slurm-oom"
+
 	TestJobFailed       Code = "test-job-failed"
 	TestJobInconclusive Code = "test-job-inconclusive"
 	TestJobSkipped      Code = "test-job-skipped"
@@ -89,6 +96,13 @@ func severities() map[Code]Severity {
 		UnownedProcesses: Error,
 		LeakRemoved:      Info,
 		DyingCgroups:     Warning,
+
+		SlurmStepdStopped:  Error,
+		SlurmStepdOutlived: Warning,
+		SlurmStepdMissing:  Warning,
+		SlurmUnkillable:    Error,
+		SlurmLeaked:        Warning,
+		SlurmOOM:           Info,
 
 		TestJobFailed:       Error,
 		TestJobInconclusive: Warning,

@@ -69,6 +69,7 @@ func checks() []check {
 		{"stuck", checkStuck, false},
 		{"leftovers", checkLeftovers, false},
 		{"dying", checkDying, false},
+		{"slurm", checkSlurm, false},
 		{testJobCheck, checkTestJob, false},
 	}
 }
