@@ -13,8 +13,10 @@ import (
 var (
 	kvm = []string{"-accel", "kvm", "-cpu", "host"}
 	// Richer CPU models (Westmere, max) measured no faster, and half as fast
-	// at ssh, whose vector code is costly to emulate.
-	tcg = []string{"-accel", "tcg,thread=multi", "-cpu", "qemu64"}
+	// at ssh, whose vector code is costly to emulate. With a thread per CPU,
+	// QEMU 7.2 can run kernel text while the other CPU patches it, as happens
+	// when the first cgroup is frozen, and the guest panics.
+	tcg = []string{"-accel", "tcg,thread=single", "-cpu", "qemu64"}
 )
 
 // kvmTrialTimeout is several times what a boot takes with working KVM.
