@@ -17,9 +17,10 @@ import (
 const qemuProgram = "qemu-system-x86_64"
 
 // bootArgs is the part of the kernel command line that all guests share.
-// A panic reboots, which ends QEMU and so any wait for the guest.
+// A panic reboots, which ends QEMU and so any wait for the guest. With
+// norandmaps the emulator need not translate each program again at every exec.
 const bootArgs = "root=/dev/vda rw console=ttyS0 loglevel=5 panic=-1 net.ifnames=0 " +
-	"mitigations=off tsc=reliable no_timer_check audit=0 init_on_alloc=0 cryptomgr.notests"
+	"mitigations=off tsc=reliable no_timer_check audit=0 init_on_alloc=0 cryptomgr.notests norandmaps"
 
 // hardware is the virtual machine. The disk and the monitor are inherited as
 // descriptors 3 and 4, and the kernel picks the forwarded port, so that runs
