@@ -46,6 +46,10 @@ type Controller interface {
 	// Set writes the limit on r and reads it back. The error wraps
 	// ErrUnsupported if a limit is asked for and cannot exist here.
 	Set(r Resource, limits Limits) error
+	// Deny keeps the group from using devices in the given ways, for as long as
+	// it exists. A use that overlaps a rule is refused; any other stays as it was.
+	// The error wraps ErrUnsupported where that cannot be done.
+	Deny(rules []DeviceRule) error
 	// Usage reads the counters that the kernel offers and leaves the rest nil.
 	Usage() Usage
 	// HeldMemory reads the anonymous and shared memory in bytes: what is left

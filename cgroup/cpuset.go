@@ -75,6 +75,9 @@ func (s CPUSet) Minus(other CPUSet) CPUSet {
 	return rest
 }
 
+// Intersect returns the CPUs that are in both sets.
+func (s CPUSet) Intersect(other CPUSet) CPUSet { return s.Minus(s.Minus(other)) }
+
 // Union returns the CPUs that are in either set.
 func (s CPUSet) Union(other CPUSet) CPUSet {
 	all := slices.Concat(s, other)

@@ -15,10 +15,11 @@ const (
 	CPUs     Resource = "cpuset"
 	CPUQuota Resource = "cpu-quota"
 	Pids     Resource = "pids"
+	IO       Resource = "io-max"
 )
 
 // Resources lists every resource in the order in which limits must be set.
-func Resources() []Resource { return []Resource{Memory, Swap, CPUs, CPUQuota, Pids} }
+func Resources() []Resource { return []Resource{Memory, Swap, CPUs, CPUQuota, Pids, IO} }
 
 // Limits are a group's ceilings. A nil field means no limit.
 type Limits struct {
@@ -32,6 +33,8 @@ type Limits struct {
 	CPUQuota *uint64
 	// Pids counts processes and threads.
 	Pids *uint64
+	// IO limits the traffic to disks.
+	IO IOLimits
 }
 
 // Has reports whether l limits r.
@@ -47,6 +50,8 @@ func (l Limits) Has(r Resource) bool {
 		return l.CPUQuota != nil
 	case Pids:
 		return l.Pids != nil
+	case IO:
+		return len(l.IO) > 0
 	}
 	return false
 }
@@ -64,6 +69,8 @@ func (l Limits) Without(r Resource) Limits {
 		l.CPUQuota = nil
 	case Pids:
 		l.Pids = nil
+	case IO:
+		l.IO = nil
 	}
 	return l
 }
@@ -81,6 +88,8 @@ func (l Limits) Differs(r Resource, other Limits) bool {
 		return !slices.Equal(l.CPUs, other.CPUs)
 	case CPUQuota:
 		return differ(l.CPUQuota, other.CPUQuota)
+	case IO:
+		return !slices.Equal(l.IO, other.IO)
 	}
 	return differ(l.Pids, other.Pids)
 }
@@ -97,6 +106,7 @@ func (l Limits) Missing(r Resource) error {
 		CPUs:     "the cpuset controller",
 		CPUQuota: "the cpu controller",
 		Pids:     "the pids controller",
+		IO:       "the io controller",
 	}[r]
 	return fmt.Errorf("%s is %w", feature, ErrUnsupported)
 }

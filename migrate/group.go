@@ -213,6 +213,14 @@ func (g *Group) Set(r cgroup.Resource, limits cgroup.Limits) error {
 	return g.controller(r).Set(r, limits)
 }
 
+// Deny implements cgroup.Controller. It uses the v1 controller wherever that is mounted.
+func (g *Group) Deny(rules []cgroup.DeviceRule) error {
+	if g.v2 == nil || g.v1.CanDeny() {
+		return g.v1.Deny(rules)
+	}
+	return g.v2.Deny(rules)
+}
+
 // Confirm is Set for a group whose limits systemd was asked to write. On v2 it
 // only checks them; on v1 it also writes what systemd cannot express there.
 func (g *Group) Confirm(r cgroup.Resource, limits cgroup.Limits) error {

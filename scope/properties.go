@@ -54,6 +54,26 @@ func limitProperties(limits cgroup.Limits, reset bool) []property {
 	if len(limits.CPUs) > 0 || reset {
 		properties = append(properties, prop("AllowedCPUs", cpuMask(limits.CPUs)))
 	}
+	return append(properties, ioProperties(limits.IO, reset)...)
+}
+
+type deviceRate struct {
+	Path string
+	Rate uint64
+}
+
+func ioProperties(limits cgroup.IOLimits, reset bool) (properties []property) {
+	for rate, name := range []string{"IOReadBandwidthMax", "IOWriteBandwidthMax", "IOReadIOPSMax", "IOWriteIOPSMax"} {
+		// Setting one of these adds to it, and only an empty list clears it.
+		if reset {
+			properties = append(properties, prop(name, []deviceRate{}))
+		}
+		for _, limit := range limits {
+			if most := limit.Rates[rate]; most != 0 {
+				properties = append(properties, prop(name, []deviceRate{{"/dev/block/" + limit.Disk.String(), most}}))
+			}
+		}
+	}
 	return properties
 }
 

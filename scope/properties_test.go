@@ -20,10 +20,13 @@ func TestCPUMask(t *testing.T) {
 func TestLimitProperties(t *testing.T) {
 	limits := cgroup.Limits{Swap: new(uint64(0)), CPUQuota: new(uint64(150))}
 	swap, quota := prop("MemorySwapMax", uint64(0)), prop("CPUQuotaPerSecUSec", uint64(1_500_000))
+	limits.IO, _ = cgroup.ParseIOLimits("8:16 wbps=4096")
+	write, noDisk := prop("IOWriteBandwidthMax", []deviceRate{{"/dev/block/8:16", 4096}}), []deviceRate{}
 	const none = uint64(math.MaxUint64)
 	for reset, want := range map[bool][]property{
-		false: {swap, quota},
-		true:  {prop("MemoryMax", none), swap, quota, prop("TasksMax", none), prop("AllowedCPUs", []byte{})},
+		false: {swap, quota, write},
+		true: {prop("MemoryMax", none), swap, quota, prop("TasksMax", none), prop("AllowedCPUs", []byte{}),
+			prop("IOReadBandwidthMax", noDisk), prop("IOWriteBandwidthMax", noDisk), write, prop("IOReadIOPSMax", noDisk), prop("IOWriteIOPSMax", noDisk)},
 	} {
 		if got := limitProperties(limits, reset); !reflect.DeepEqual(got, want) {
 			t.Errorf("reset %t: want %v, have %v", reset, want, got)

@@ -85,10 +85,16 @@ func (c *Conn) StartScope(ctx context.Context, scope Scope, slice *Slice) error 
 	}
 	var auxiliary *auxiliaryUnit
 	if slice != nil {
-		auxiliary = &auxiliaryUnit{slice.Name, append(limitProperties(slice.Limits, false),
+		auxiliary = &auxiliaryUnit{slice.Name, append(limitProperties(slice.Limits.Without(cgroup.CPUs), false),
 			description(slice.Description), prop("StopWhenUnneeded", true), collect)}
 	}
-	return c.start(ctx, scope.Name, properties, auxiliary)
+	err := c.start(ctx, scope.Name, properties, auxiliary)
+	if err != nil || slice == nil || !slice.Limits.Has(cgroup.CPUs) {
+		return err
+	}
+	// At a reload, systemd 247 adds the CPUs that a unit began with to those that
+	// it was given later. One that began with none has only the last it was given.
+	return c.SetLimits(ctx, slice.Name, slice.Limits)
 }
 
 // StartService starts a service and returns once it is ready.

@@ -1,8 +1,10 @@
 package scope
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"math"
 
 	systemd "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/godbus/dbus/v5"
@@ -70,6 +72,15 @@ func (c *Conn) SetLimits(ctx context.Context, name string, limits cgroup.Limits)
 			return wrap("set the limits of", name, err)
 		}
 	}
+}
+
+// SetMemoryMax replaces a unit's limit on memory, and no other, until the next
+// boot. nil lifts it.
+func (c *Conn) SetMemoryMax(ctx context.Context, name string, bytes *uint64) error {
+	limit := []property{prop("MemoryMax", *cmp.Or(bytes, new(uint64(math.MaxUint64))))}
+	return wrap("limit the memory of", name, c.call(ctx, func(l *link) error {
+		return l.manager(ctx, "SetUnitProperties", name, true, limit).Err
+	}))
 }
 
 // Attach has systemd move a process into an existing cgroup below a delegated

@@ -1,5 +1,5 @@
-// Package unified manages cgroup v2 groups: limits, counters, freezing and
-// killing.
+// Package unified manages cgroup v2 groups: limits, device filters, counters,
+// freezing and killing.
 //
 // Every wait is driven by cgroup.events, through one Watcher shared by all
 // groups. Features are probed on the group itself, never guessed from the

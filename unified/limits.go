@@ -31,6 +31,8 @@ func setting(r cgroup.Resource, limits cgroup.Limits) (file, value string) {
 			return "pids.max", "max"
 		}
 		return "pids.max", strconv.FormatUint(*limits.Pids, 10)
+	case cgroup.IO:
+		return ioMax, "" // It has a line for each disk.
 	}
 	return "", ""
 }
@@ -56,6 +58,8 @@ func (g *Group) Set(r cgroup.Resource, limits cgroup.Limits) error {
 	}
 	if r == cgroup.CPUs && !limits.Has(r) {
 		return g.inheritCPUs()
+	} else if r == cgroup.IO {
+		return g.setIO(limits.IO)
 	}
 	if err := g.dir.Write(setting(r, limits)); err != nil {
 		return err
@@ -81,6 +85,8 @@ func (g *Group) inheritCPUs() error {
 func (g *Group) Check(r cgroup.Resource, limits cgroup.Limits) error {
 	if !limits.Has(r) || !g.Controls(r) {
 		return limits.Missing(r)
+	} else if r == cgroup.IO {
+		return g.checkIO(limits.IO)
 	}
 	file, value := setting(r, limits)
 	if r == cgroup.CPUs {

@@ -30,6 +30,8 @@ func (g *Group) Controls(r cgroup.Resource) bool {
 		return g.has("cpu", "cpu.cfs_quota_us")
 	case cgroup.Pids:
 		return g.has("pids", "pids.max")
+	case cgroup.IO:
+		return g.has("blkio", throttleFiles[0])
 	}
 	return false
 }
@@ -56,6 +58,9 @@ func (g *Group) Set(r cgroup.Resource, limits cgroup.Limits) error {
 			return err
 		}
 		return set(cpu.Dir, "cpu.cfs_quota_us", strconv.FormatUint(*limits.CPUQuota*cpuPeriodUSec/100, 10))
+	case cgroup.IO:
+		blkio, _ := g.member("blkio")
+		return blkio.setIO(limits.IO)
 	default:
 		pids, _ := g.member("pids")
 		if limits.Pids == nil {

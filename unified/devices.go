@@ -1,0 +1,111 @@
+package unified
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/link"
+	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/cgroup"
+)
+
+// rulesPerFilter keeps a filter within the 4096 instructions of old kernels.
+const rulesPerFilter = 400
+
+// Deny implements cgroup.Controller with an eBPF filter. The filter belongs to
+// the group: it outlives the caller, and filters on the groups above still apply.
+func (g *Group) Deny(rules []cgroup.DeviceRule) error {
+	group, err := unix.Open(string(g.dir), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return fmt.Errorf("open %s: %w", g.dir, err)
+	}
+	defer unix.Close(group)
+	for some := range slices.Chunk(rules, rulesPerFilter) {
+		err := attach(group, denyList(some))
+		if errors.Is(err, unix.EPERM) || errors.Is(err, unix.ENOSYS) || errors.Is(err, ebpf.ErrNotSupported) {
+			return fmt.Errorf("a device filter is %w: it takes root's privileges and a kernel with CONFIG_CGROUP_BPF", cgroup.ErrUnsupported)
+		} else if err != nil {
+			return fmt.Errorf("attach a device filter to %s: %w", g.dir, err)
+		}
+	}
+	return nil
+}
+
+func attach(group int, code asm.Instructions) error {
+	program, err := load(code)
+	if err != nil {
+		return err
+	}
+	defer program.Close()
+	// A bpf_link, which link.AttachCgroup makes, would end with this process.
+	err = link.RawAttachProgram(link.RawAttachProgramOptions{Target: group, Program: program, Attach: ebpf.AttachCGroupDevice, Flags: unix.BPF_F_ALLOW_MULTI})
+	if err != nil {
+		return err
+	}
+	attached, err := link.QueryPrograms(link.QueryOptions{Target: group, Attach: ebpf.AttachCGroupDevice})
+	if err == nil && len(attached.Programs) == 0 {
+		return errors.New("the kernel lists none")
+	}
+	return err
+}
+
+func load(code asm.Instructions) (*ebpf.Program, error) {
+	spec := &ebpf.ProgramSpec{Name: "stepmgr_deny", Type: ebpf.CGroupDevice, Instructions: code, License: "Apache-2.0"}
+	program, err := ebpf.NewProgram(spec)
+	// Before Linux 5.11 filters count as locked memory, all of the user's together.
+	if errors.Is(err, unix.EPERM) && unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: math.MaxUint64, Max: math.MaxUint64}) == nil {
+		return ebpf.NewProgram(spec)
+	}
+	return program, err
+}
+
+// denyList refuses a use that overlaps any rule, as a v1 deny-list does, and
+// leaves every other to the filters above.
+func denyList(rules []cgroup.DeviceRule) asm.Instructions {
+	const kind, access, major, minor = asm.R2, asm.R3, asm.R4, asm.R5
+	// struct bpf_cgroup_dev_ctx has access<<16|kind, then major, then minor.
+	code := asm.Instructions{
+		asm.LoadMem(kind, asm.R1, 0, asm.Word),
+		asm.Mov.Reg(access, kind),
+		asm.And.Imm(kind, 0xffff),
+		asm.RSh.Imm(access, 16),
+		asm.LoadMem(major, asm.R1, 4, asm.Word),
+		asm.LoadMem(minor, asm.R1, 8, asm.Word),
+		// One comparison for each rule leaves the verifier a single path past it.
+		asm.LSh.Imm(kind, 12),
+		asm.Or.Reg(kind, major),
+		asm.LSh.Imm(kind, 20),
+		asm.Or.Reg(kind, minor),
+	}
+	const device, wanted = kind, asm.R0
+	accessOf := map[int64]cgroup.DeviceAccess{}
+	var devices []int64
+	for _, rule := range rules {
+		number := int64(unix.BPF_DEVCG_DEV_CHAR)
+		if rule.Kind() == cgroup.BlockDevice {
+			number = unix.BPF_DEVCG_DEV_BLOCK
+		}
+		if number = (number<<12|int64(rule.Major()))<<20 | int64(rule.Minor()); accessOf[number] == 0 {
+			devices = append(devices, number)
+		}
+		accessOf[number] |= rule.Access()
+	}
+	for i, number := range devices {
+		code = append(code,
+			asm.LoadImm(wanted, number, asm.DWord).WithSymbol(fmt.Sprint("rule", i)),
+			asm.JNE.Reg(device, wanted, fmt.Sprint("rule", i+1)),
+			asm.And.Imm(access, int32(accessOf[number])),
+			asm.Ja.Label("decide"))
+	}
+	return append(code,
+		asm.Mov.Imm(access, 0).WithSymbol(fmt.Sprint("rule", len(devices))),
+		asm.Mov.Imm(asm.R0, 1).WithSymbol("decide"),
+		asm.JEq.Imm(access, 0, "return"),
+		asm.Mov.Imm(asm.R0, 0),
+		asm.Return().WithSymbol("return"))
+}
