@@ -17,13 +17,15 @@ const (
 	// Exists means that a live job or step has the id.
 	Exists       Code = "Exists"
 	AccessDenied Code = "AccessDenied"
+	// Taken means that others hold the CPUs or devices that were asked for.
+	Taken Code = "Taken"
 	// MayNotCreate means that the caller's jobs belong in the caller's own manager.
 	MayNotCreate Code = "MayNotCreate"
 	// Unenforceable means that a limit, or freezing, cannot work on this node.
 	Unenforceable Code = "Unenforceable"
 	// WrongState means that the job or step is suspended, ending or finished.
 	WrongState Code = "WrongState"
-	// TooMany means that a request exceeds one of the manager's own bounds.
+	// TooMany means that a request exceeds a ceiling, or one of the manager's own bounds.
 	TooMany Code = "TooMany"
 	// StepStuck means that SIGKILL has not emptied the step by its deadline.
 	StepStuck Code = "StepStuck"

@@ -7,18 +7,25 @@ const UnlimitedSwap uint64 = math.MaxUint64
 
 // Limits are what a job or step may use, and how it is ended.
 //
-// In a request nil means "not given", and 0 asks for no limit on memory, CPU
-// time, processes or wall time. In a record nil means no limit.
+// In a request nil means "not given", and 0 asks for no limit on memory, CPUs,
+// CPU time, processes or wall time. In a record nil means no limit.
 type Limits struct {
 	MemoryBytes *uint64 `json:"memory_bytes"`
 	// SwapBytes is on top of MemoryBytes. It defaults to 0 once that is given.
 	SwapBytes *uint64 `json:"swap_bytes"`
-	// CPUSet is a list of CPUs, such as "0-3,8".
+	// CPUs is how many CPUs to have that no other request gets.
+	CPUs *uint64 `json:"cpus"`
+	// CPUSet is a list of CPUs, such as "0-3,8". In a record it also names those of CPUs.
 	CPUSet *string `json:"cpuset"`
 	// CPUQuotaPercent is a share of time, 100 being one CPU.
 	CPUQuotaPercent *uint64 `json:"cpu_quota_percent"`
 	// Pids counts processes and threads.
 	Pids *uint64 `json:"pids"`
+	// IOMax has lines of the kernel's io.max, separated by semicolons, such as
+	// "8:0 rbps=1048576 wiops=100". An empty one asks for no limit.
+	IOMax *string `json:"io_max"`
+	// Gres asks for resources of the node's pool, such as "gpu:a100:2,licence:1".
+	Gres *string `json:"gres"`
 	// TimeUSec is wall time, not counting suspension.
 	TimeUSec *uint64 `json:"time_usec"`
 	// GraceUSec is the time from SIGTERM to SIGKILL.

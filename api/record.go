@@ -78,6 +78,8 @@ type Record struct {
 	Stuck *StuckReport `json:"stuck"`
 
 	Limits Limits `json:"limits"`
+	// Gres is what the step may use of the node's pool.
+	Gres []Resource `json:"gres"`
 	// Unenforced names the flags whose limits are not in force.
 	Unenforced []string `json:"unenforced"`
 	Mode       string   `json:"mode"`

@@ -19,6 +19,7 @@ const (
 	OpList      Op = "list"
 	OpHistory   Op = "history"
 	OpEvents    Op = "events"
+	OpNode      Op = "node"
 	OpReload    Op = "reload"
 )
 
@@ -48,6 +49,7 @@ type Response struct {
 	Target *Target `json:"target,omitempty"`
 	Record *Record `json:"record,omitempty"`
 	Result *Result `json:"result,omitempty"`
+	Node   *Node   `json:"node,omitempty"`
 	Event  *Event  `json:"event,omitempty"`
 }
 

@@ -127,6 +127,15 @@ func (c *Client) List(ctx context.Context, filter api.Filter) ([]api.Record, err
 	return records, err
 }
 
+// Node returns what the node has to give, what is free, and who holds the rest.
+func (c *Client) Node(ctx context.Context) (api.Node, error) {
+	response, err := c.call(ctx, api.Request{Op: api.OpNode}, nil, nil)
+	if err != nil || response.Node == nil {
+		return api.Node{}, cmp.Or(err, errIncomplete)
+	}
+	return *response.Node, nil
+}
+
 // History visits the finished steps that a filter selects, the latest first,
 // until visit returns an error.
 func (c *Client) History(ctx context.Context, filter api.Filter, visit func(api.Record) error) error {

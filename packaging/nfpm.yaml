@@ -20,6 +20,9 @@ contents:
   - src: root/etc/stepmgr/stepmgr.yaml
     dst: /etc/stepmgr/stepmgr.yaml
     type: config|noreplace
+  - src: root/etc/pam.d/stepmgr
+    dst: /etc/pam.d/stepmgr
+    type: config|noreplace
   - dst: /etc/stepmgr
     type: dir
   - dst: /usr/share/doc/stepmgr

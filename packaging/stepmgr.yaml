@@ -21,6 +21,14 @@
 ## Time from SIGKILL until a step that is not empty is called stuck, where
 ## --stuck-after is not given. At least 1ms.
 #  stuck_after: 60s
+## A new job's --mem, where it gives none. 0 is no limit.
+#  mem: 0
+## A new job's --cpus, where it gives neither that nor --cpuset.
+#  cpus: 0
+## A new job's --pids, where it gives none.
+#  pids: 0
+## A new job's --time, where it gives none.
+#  time: 0
 
 #timeouts:
 ## How long a start may take before it is undone. At least 1s.
@@ -31,6 +39,50 @@
 #per_user:
 ## How many live steps one user may have.
 #  steps: 4096
+## The most --mem of all of one user's live jobs together. 0 is no ceiling.
+#  mem: 0
+## The most CPUs that they may hold together.
+#  cpus: 0
+## The most of the pool that they may hold together, such as "gpu:2".
+#  gres: ""
+## The most --pids of each job.
+#  pids: 0
+## The most --time of each job.
+#  time: 0
+
+## Other defaults and ceilings for single users, with items such as
+## {name: alice, defaults: {mem: 4G}, ceilings: {mem: 64G, gres: "gpu:4"}}.
+#users: []
+
+## The pool that --gres takes from, with items such as
+## {name: gpu, type: a100, files: "/dev/nvidia[0-3]"} or {name: licence, count: 4}.
+## multiple_files in place of files are one resource together.
+#gres: []
+
+#reserved:
+## The CPUs that no job gets, such as "0-1".
+#  cpus: ""
+## The memory that all jobs together must leave to the system.
+#  memory: 0
+
+#memory:
+## The memory limit, as a percentage of --mem.
+#  ram_percent: 100
+## The swap on top of it, as a percentage of --mem, where --swap is not given.
+#  swap_percent: 0
+## The lowest memory limit.
+#  min_ram: 0
+## The highest memory limit, as a percentage of node_memory. A job without --mem
+## gets this.
+#  max_ram_percent: none
+## The most swap, as a percentage of node_memory.
+#  max_swap_percent: none
+## The node's memory for those two. 0 is the physical memory.
+#  node_memory: 0
+## With false, swap is unlimited where --swap is not given.
+#  constrain_swap: true
+## With false, the swap is granted as memory instead, and ram_percent is ignored.
+#  constrain_ram: true
 
 #history:
 ## Records of finished steps are dropped at this age. At least 1m.

@@ -35,6 +35,7 @@ func managerInterface() *iface {
 			method{name: "ListSteps", out: []arg{"a(so) steps"}, run: list(false), anonymous: true},
 			method{name: "GetJob", in: []arg{"s id"}, out: []arg{"o path"}, run: get(true), anonymous: true},
 			method{name: "GetStep", in: []arg{"s id"}, out: []arg{"o path"}, run: get(false), anonymous: true},
+			method{name: "GetNode", out: []arg{"s json"}, run: getNode, anonymous: true},
 			method{name: "GetStepByPID", in: []arg{"u pid"}, out: []arg{"o path"}, run: getStepByPID, anonymous: true}),
 		signals:    managerSignals(),
 		properties: managerProperties(),
@@ -136,6 +137,15 @@ func getRecord(c *call) ([]any, error) {
 	if len(document) > maxReply {
 		return nil, api.Errorf(api.TooMany, "the record is too large for the bus; ask for each step, or use \"stepmgr status --json\"")
 	}
+	return []any{string(safetext.JSON(document))}, err
+}
+
+func getNode(c *call) ([]any, error) {
+	node, err := c.manager.Node()
+	if err != nil {
+		return nil, err
+	}
+	document, err := json.Marshal(node)
 	return []any{string(safetext.JSON(document))}, err
 }
 

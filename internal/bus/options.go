@@ -66,6 +66,9 @@ func limitOptions(l *api.Limits, bestEffort *bool) options {
 	return options{
 		"MemoryMax":       ceiling(&l.MemoryBytes),
 		"MemorySwapMax":   given(&l.SwapBytes),
+		"CPUs":            ceiling(&l.CPUs),
+		"IOMax":           given(&l.IOMax),
+		"Gres":            given(&l.Gres),
 		"AllowedCPUs":     given(&l.CPUSet),
 		"CPUQuotaPercent": ceiling(&l.CPUQuotaPercent),
 		"TasksMax":        ceiling(&l.Pids),

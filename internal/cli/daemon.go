@@ -24,7 +24,10 @@ on demand. It takes over from such a manager. Stopping it touches no job.`,
 		RunE: func(command *cobra.Command, _ []string) error {
 			switch {
 			case check:
-				_, err := config.Load(cmp.Or(options.Config, paths.Own().Config), options.Config != "")
+				settings, err := config.Load(cmp.Or(options.Config, paths.Own().Config), options.Config != "")
+				for _, warning := range settings.Warnings {
+					say("warning: " + warning)
+				}
 				return err
 			case reload:
 				return (&client.Client{Socket: paths.Own().Socket()}).Reload(command.Context())

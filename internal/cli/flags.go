@@ -6,12 +6,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/gres"
 	"github.com/stepmgr/stepmgr/internal/quantity"
 	"github.com/stepmgr/stepmgr/internal/users"
 )
@@ -37,6 +37,17 @@ func optionalFlag[T any](flags *pflag.FlagSet, target **T, name string, parse fu
 	flags.Var(optional[T]{target, parse}, name, usage)
 }
 
+// listFlag joins the values of a flag that may be repeated.
+func listFlag(flags *pflag.FlagSet, target **string, name, separator string, parse func(string) (string, error), usage string) {
+	optionalFlag(flags, target, name, func(text string) (string, error) {
+		value, err := parse(text)
+		if *target != nil {
+			value = **target + separator + value
+		}
+		return value, err
+	}, usage)
+}
+
 // limitFlags are the LIMITS of run, job create and update.
 type limitFlags struct {
 	limits     api.Limits
@@ -47,25 +58,21 @@ func (l *limitFlags) register(flags *pflag.FlagSet) {
 	flags.SortFlags = false
 	optionalFlag(flags, &l.limits.MemoryBytes, "mem", quantity.ParseSize, "limit memory to `SIZE`, such as 512M or 1.5G; a bare number is MiB")
 	optionalFlag(flags, &l.limits.SwapBytes, "swap", parseSwap, "allow `SIZE` of swap on top of --mem, or unlimited (default 0 with --mem)")
+	optionalFlag(flags, &l.limits.CPUs, "cpus", quantity.ParseCount, "take `N` CPUs that no other request gets")
 	optionalFlag(flags, &l.limits.CPUSet, "cpuset", parseCPUList, "run only on the CPUs in `LIST`, such as 0-3,8")
 	optionalFlag(flags, &l.limits.CPUQuotaPercent, "cpu-quota", parsePercent, "limit CPU time to `PCT`, 100 being one CPU")
-	optionalFlag(flags, &l.limits.Pids, "pids", parseCount, "allow at most `N` processes and threads")
-	optionalFlag(flags, &l.limits.TimeUSec, "time", inUSec(quantity.ParseTimeLimit), "limit wall time to `TIME`, such as 90s, 1h30m, 10 (minutes) or 1-12:00:00")
-	optionalFlag(flags, &l.limits.GraceUSec, "grace", inUSec(quantity.ParseDuration), "wait `DURATION` between SIGTERM and SIGKILL (default 10s)")
-	optionalFlag(flags, &l.limits.StuckAfterUSec, "stuck-after", inUSec(quantity.ParseDuration), "report the step stuck `DURATION` after SIGKILL (default 60s)")
+	optionalFlag(flags, &l.limits.Pids, "pids", quantity.ParseCount, "allow at most `N` processes and threads")
+	listFlag(flags, &l.limits.IOMax, "io-max", ";", parseIOMax, "limit a disk's bandwidth and IOPS to `SPEC`, such as /dev/sda:rbps=50M,wiops=200; may be repeated")
+	listFlag(flags, &l.limits.Gres, "gres", ",", parseGres, "take `NAME[:TYPE][:N]` of the node's pool, such as gpu:2; may be repeated")
+	optionalFlag(flags, &l.limits.TimeUSec, "time", quantity.InUSec(quantity.ParseTimeLimit), "limit wall time to `TIME`, such as 90s, 1h30m, 10 (minutes) or 1-12:00:00")
+	optionalFlag(flags, &l.limits.GraceUSec, "grace", quantity.InUSec(quantity.ParseDuration), "wait `DURATION` between SIGTERM and SIGKILL (default 10s)")
+	optionalFlag(flags, &l.limits.StuckAfterUSec, "stuck-after", quantity.InUSec(quantity.ParseDuration), "report the step stuck `DURATION` after SIGKILL (default 60s)")
 	flags.BoolFunc("oom-kill-step", "end the whole step on one OOM kill", func(text string) error {
 		value, err := strconv.ParseBool(text)
 		l.limits.OOMKillStep = &value
 		return err
 	})
 	flags.BoolVar(&l.bestEffort, "best-effort", false, "go on, with a warning, if a limit cannot be enforced")
-}
-
-func inUSec(parse func(string) (time.Duration, error)) func(string) (uint64, error) {
-	return func(text string) (uint64, error) {
-		d, err := parse(text)
-		return *quantity.USec(d), err
-	}
 }
 
 func parseSwap(text string) (uint64, error) {
@@ -80,16 +87,13 @@ func parseCPUList(text string) (string, error) {
 	return text, err
 }
 
-func parseCount(text string) (uint64, error) {
-	n, err := strconv.ParseUint(text, 10, 63)
-	if err != nil {
-		return 0, fmt.Errorf("%q is not a whole number; write one such as 100", text)
-	}
-	return n, nil
+func parseGres(text string) (string, error) {
+	_, err := gres.ParseRequest(text)
+	return text, err
 }
 
 func parsePercent(text string) (uint64, error) {
-	n, err := parseCount(strings.TrimSuffix(text, "%"))
+	n, err := quantity.ParseCount(strings.TrimSuffix(text, "%"))
 	if err != nil {
 		return 0, fmt.Errorf("%q is not a whole percentage; write 50 for half a CPU, or 200 for two", text)
 	}

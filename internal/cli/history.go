@@ -54,7 +54,7 @@ or an RFC 3339 time.`,
 	selection.register(flags)
 	optionalFlag(flags, &since, "since", parseMoment, "only steps that ended at or after `TIME`")
 	optionalFlag(flags, &until, "until", parseMoment, "only steps that ended at or before `TIME`")
-	optionalFlag(flags, &last, "last", parseCount, "only the last `N` steps")
+	optionalFlag(flags, &last, "last", quantity.ParseCount, "only the last `N` steps")
 	flags.BoolVar(&asJSON, "json", false, "print a JSON array of records")
 	flags.BoolVar(&asCSV, "csv", false, "print CSV with a header row")
 	flags.BoolVar(&noLegend, "no-legend", false, "print neither header nor footer of the table")

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"fmt"
-	"strconv"
 
 	"github.com/spf13/cobra"
 
@@ -39,24 +38,4 @@ func jobCommand() *cobra.Command {
 	job := &cobra.Command{Use: "job", Short: "Create a job to add steps to"}
 	job.AddCommand(creation)
 	return asGroup(job)
-}
-
-func adoptCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "adopt ID PID",
-		Short: "Move a running process into a job or step",
-		Long: `adopt moves a running process into a step, or into a job's extern step. The
-process keeps its parent and ends with the step. Its future children follow it;
-those that it already has stay where they are.`,
-		Args:              arguments("ID", "PID"),
-		ValidArgsFunction: completeLiveID,
-		RunE: onTarget(func(command *cobra.Command, manager *client.Client, target api.Target, args []string) error {
-			pid, err := strconv.ParseInt(args[0], 10, 32)
-			if err != nil || pid < 1 {
-				return fmt.Errorf("%q is not a process id; give a positive number", args[0])
-			}
-			_, err = manager.Adopt(command.Context(), target, int(pid))
-			return err
-		}),
-	}
 }

@@ -6,13 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/viper"
+
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/gres"
+	"github.com/stepmgr/stepmgr/internal/limits"
 )
 
 // The values of Config.Placement.
@@ -38,6 +40,8 @@ const LeastStallPercent = 5
 type Config struct {
 	// Source is the text that the settings were read from.
 	Source []byte
+	// Warnings name the files of the pool that were missing when Load looked.
+	Warnings []string
 
 	Placement     string
 	Group         string
@@ -62,6 +66,16 @@ type Config struct {
 	PressureDuration     time.Duration
 	PressurePause        time.Duration
 
+	// Memory has a NodeMemory of 0 for the physical memory.
+	Memory limits.MemoryRule
+	// ReservedCPUs and ReservedMemory are kept for the system.
+	ReservedCPUs   cgroup.CPUSet
+	ReservedMemory uint64
+	Gres           []gres.Entry
+	// Policy applies to every user, as far as Users do not say otherwise.
+	Policy Policy
+	Users  []User
+
 	// MetricsListen is "host:port", or empty for no metrics.
 	MetricsListen string
 }
@@ -70,6 +84,7 @@ type Config struct {
 func Default() Config {
 	return Config{
 		Placement:            PlacementAuto,
+		Memory:               limits.ExactMemory(),
 		Group:                "stepmgr",
 		Grace:                10 * time.Second,
 		StuckAfter:           time.Minute,
@@ -87,31 +102,43 @@ func Default() Config {
 }
 
 // settings maps each key to what reads its value.
-func (c *Config) settings() map[string]setter {
-	return map[string]setter{
-		"placement":              choice(&c.Placement, PlacementAuto, PlacementSystemd, PlacementDirect),
-		"group":                  name(&c.Group),
-		"direct.move_processes":  boolean(&c.MoveProcesses),
-		"defaults.grace":         duration(&c.Grace, 0),
-		"defaults.stuck_after":   duration(&c.StuckAfter, time.Millisecond),
-		"timeouts.start":         duration(&c.StartTimeout, time.Second),
-		"timeouts.suspend":       duration(&c.SuspendTimeout, 100*time.Millisecond),
-		"per_user.steps":         count(&c.StepsPerUser, 1),
-		"history.max_age":        duration(&c.HistoryMaxAge, time.Minute),
-		"history.max_records":    count(&c.HistoryMaxRecords, 1),
-		"hooks.stuck":            command(&c.StuckHook),
-		"hooks.recovered":        command(&c.RecoveredHook),
-		"hooks.timeout":          duration(&c.HookTimeout, 100*time.Millisecond),
-		"pressure.action":        choice(&c.PressureAction, PressureOff, PressureReport, PressureDryRun, PressureKill),
-		"pressure.stall_percent": percent(&c.PressureStallPercent, LeastStallPercent),
-		"pressure.duration":      duration(&c.PressureDuration, 2*time.Second),
-		"pressure.pause":         duration(&c.PressurePause, time.Second),
-		"metrics.listen":         address(&c.MetricsListen),
-	}
+func (c *Config) settings() keys {
+	return c.Policy.keys("per_user").and(keys{
+		"placement":               choice(&c.Placement, PlacementAuto, PlacementSystemd, PlacementDirect),
+		"group":                   name(&c.Group),
+		"direct.move_processes":   boolean(&c.MoveProcesses),
+		"defaults.grace":          duration(&c.Grace, 0),
+		"defaults.stuck_after":    duration(&c.StuckAfter, time.Millisecond),
+		"timeouts.start":          duration(&c.StartTimeout, time.Second),
+		"timeouts.suspend":        duration(&c.SuspendTimeout, 100*time.Millisecond),
+		"per_user.steps":          count(&c.StepsPerUser, 1),
+		"history.max_age":         duration(&c.HistoryMaxAge, time.Minute),
+		"history.max_records":     count(&c.HistoryMaxRecords, 1),
+		"hooks.stuck":             command(&c.StuckHook),
+		"hooks.recovered":         command(&c.RecoveredHook),
+		"hooks.timeout":           duration(&c.HookTimeout, 100*time.Millisecond),
+		"pressure.action":         choice(&c.PressureAction, PressureOff, PressureReport, PressureDryRun, PressureKill),
+		"pressure.stall_percent":  percent(&c.PressureStallPercent, LeastStallPercent),
+		"pressure.duration":       duration(&c.PressureDuration, 2*time.Second),
+		"pressure.pause":          duration(&c.PressurePause, time.Second),
+		"metrics.listen":          address(&c.MetricsListen),
+		"memory.constrain_ram":    boolean(&c.Memory.ConstrainRAM),
+		"memory.constrain_swap":   boolean(&c.Memory.ConstrainSwap),
+		"memory.ram_percent":      share(&c.Memory.RAMPercent, false),
+		"memory.swap_percent":     share(&c.Memory.SwapPercent, true),
+		"memory.max_ram_percent":  shareOrNone(&c.Memory.MaxRAMPercent, false),
+		"memory.max_swap_percent": shareOrNone(&c.Memory.MaxSwapPercent, true),
+		"memory.min_ram":          size(&c.Memory.MinRAM),
+		"memory.node_memory":      size(&c.Memory.NodeMemory),
+		"reserved.cpus":           scalar(&c.ReservedCPUs, cgroup.ParseCPUSet),
+		"reserved.memory":         size(&c.ReservedMemory),
+		"gres":                    pool(&c.Gres),
+		"users":                   users(&c.Users),
+	})
 }
 
 // Keys lists the keys that a file may have.
-func Keys() []string { return slices.Sorted(maps.Keys(new(Config).settings())) }
+func Keys() []string { return new(Config).settings().below("") }
 
 // Load reads a file. One that does not exist gives the defaults, unless required.
 func Load(path string, required bool) (Config, error) {
@@ -122,6 +149,9 @@ func Load(path string, required bool) (Config, error) {
 		return Config{}, fmt.Errorf("read the configuration: %w", err)
 	}
 	c, err := Parse(text)
+	if err == nil {
+		err = c.surveyPool()
+	}
 	if err != nil {
 		return Config{}, fmt.Errorf("%s: %w", path, err)
 	}
@@ -141,35 +171,28 @@ func Parse(text []byte) (Config, error) {
 	}
 	c := Default()
 	c.Source = text
-	settings := c.settings()
-	for _, key := range slices.Sorted(slices.Values(v.AllKeys())) {
-		set, known := settings[key]
-		empty := v.Get(key) == nil
-		switch {
-		case known && empty:
-			return Config{}, fmt.Errorf("%s has no value; give it one, or remove the line", key)
-		case known:
-			if err := set(v, key); err != nil {
-				return Config{}, fmt.Errorf("%s: %w", key, err)
-			}
-		case len(keysBelow(key)) == 0:
-			return Config{}, unknownKey(key)
-		case !empty:
-			return Config{}, fmt.Errorf("%s is a section, not a value; its keys are %s", key, strings.Join(keysBelow(key), ", "))
+	values := map[string]any{}
+	for _, key := range v.AllKeys() {
+		values[key] = v.Get(key)
+	}
+	if err := c.settings().read(values); err != nil {
+		return Config{}, err
+	}
+	return c, c.check()
+}
+
+// check refuses settings that contradict each other.
+func (c *Config) check() error {
+	if !c.Memory.ConstrainRAM && !c.Memory.ConstrainSwap {
+		return errors.New("memory.constrain_ram and memory.constrain_swap are both false, but --mem is always enforced; make one of them true")
+	}
+	if err := c.Policy.check(); err != nil {
+		return err
+	}
+	for _, user := range c.Users {
+		if err := c.PolicyFor(user.Name).check(); err != nil {
+			return fmt.Errorf("users: %s: %w", user.Name, err)
 		}
 	}
-	return c, nil
-}
-
-func keysBelow(section string) []string {
-	return slices.DeleteFunc(Keys(), func(key string) bool { return !strings.HasPrefix(key, section+".") })
-}
-
-func unknownKey(key string) error {
-	section, _, _ := strings.Cut(key, ".")
-	known := keysBelow(section)
-	if len(known) == 0 {
-		known = Keys()
-	}
-	return fmt.Errorf("unknown key %q; remove it, or use one of %s", key, strings.Join(known, ", "))
+	return nil
 }

@@ -2,7 +2,9 @@ package config
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/netip"
 	"regexp"
@@ -11,19 +13,21 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spf13/viper"
-
 	"github.com/stepmgr/stepmgr/internal/quantity"
 )
 
-// A setter reads one key into its field.
-type setter func(v *viper.Viper, key string) error
+// A setter reads one key's value, as plain returns it, into its field.
+type setter func(value any) error
 
 // scalar reads from the value's text, since viper's own getters turn a bad
 // value into zero.
 func scalar[T any](field *T, parse func(text string) (T, error)) setter {
-	return func(v *viper.Viper, key string) (err error) {
-		*field, err = parse(fmt.Sprint(v.Get(key)))
+	return func(value any) (err error) {
+		text, isText := value.(string)
+		if !isText {
+			return errors.New("this takes one value, not a list; remove the brackets or dashes")
+		}
+		*field, err = parse(text)
 		return err
 	}
 }
@@ -40,7 +44,7 @@ func choice(field *string, options ...string) setter {
 func name(field *string) setter {
 	return scalar(field, func(text string) (string, error) {
 		if ok, _ := regexp.MatchString(`^[^-:,\[\x00-\x1f][^:,\x00-\x1f]*$`, text); !ok {
-			return "", fmt.Errorf("%q is not a group's name; write one name, such as stepmgr", text)
+			return "", fmt.Errorf("%q is not the name of a user or group; write one name, such as stepmgr", text)
 		}
 		return text, nil
 	})
@@ -88,14 +92,51 @@ func percent(field *int, least int) setter {
 	})
 }
 
+func size(field *uint64) setter { return scalar(field, quantity.ParseSize) }
+
+// limit reads a value as its flag does. 0 is none.
+func limit(field **uint64, parse func(string) (uint64, error)) setter {
+	return scalar(field, func(text string) (*uint64, error) {
+		value, err := parse(text)
+		if value == 0 {
+			return nil, err
+		}
+		return &value, err
+	})
+}
+
+func parseShare(text string, mayBeZero bool) (float32, error) {
+	share, err := strconv.ParseFloat(strings.TrimSuffix(text, "%"), 32)
+	if err != nil || math.IsNaN(share) || math.IsInf(share, 0) || share < 0 {
+		return 0, fmt.Errorf("%q is not a percentage; write a number, such as 100 or 97.5", text)
+	} else if share == 0 && !mayBeZero {
+		return 0, errors.New("no job could run in 0% of its memory; write a higher percentage")
+	}
+	return float32(share), nil
+}
+
+func share(field *float32, mayBeZero bool) setter {
+	return scalar(field, func(text string) (float32, error) { return parseShare(text, mayBeZero) })
+}
+
+func shareOrNone(field **float32, mayBeZero bool) setter {
+	return scalar(field, func(text string) (*float32, error) {
+		if text == "none" {
+			return nil, nil
+		}
+		share, err := parseShare(text, mayBeZero)
+		return &share, err
+	})
+}
+
 // command reads a program and its arguments. It refuses a plain string, which
 // only a shell could split.
 func command(field *[]string) setter {
-	return func(v *viper.Viper, key string) error {
+	return func(value any) error {
 		const example = "[/usr/local/sbin/drain, --now]"
-		words, isList := v.Get(key).([]any)
+		words, isList := value.([]any)
 		if !isList {
-			return fmt.Errorf("%q is not a list; no shell is involved, so write the program and each argument, as in %s", fmt.Sprint(v.Get(key)), example)
+			return fmt.Errorf("%q is not a list; no shell is involved, so write the program and each argument, as in %s", fmt.Sprint(value), example)
 		}
 		for i, word := range words {
 			text, isText := word.(string)

@@ -49,24 +49,33 @@ func flatten(prefix string, mapping *yaml.Node, values map[string]any) error {
 		if _, twice := values[key]; twice {
 			return fmt.Errorf("line %d: %s is already defined", name.Line, key)
 		}
-		values[key] = plain(node)
+		var err error
+		if values[key], err = plain(node); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
-// plain returns nil, a string, or a list of those.
-func plain(node *yaml.Node) any {
+// plain returns nil, a string, a mapping by dotted key, or a list of those.
+func plain(node *yaml.Node) (any, error) {
 	switch {
 	case node.Kind == yaml.AliasNode && node.Alias.Kind == yaml.ScalarNode:
 		return plain(node.Alias)
 	case node.Kind == yaml.SequenceNode:
 		items := make([]any, len(node.Content))
 		for i, item := range node.Content {
-			items[i] = plain(item)
+			var err error
+			if items[i], err = plain(item); err != nil {
+				return nil, err
+			}
 		}
-		return items
+		return items, nil
+	case node.Kind == yaml.MappingNode && len(node.Content) > 0:
+		values := map[string]any{}
+		return values, flatten("", node, values)
 	case node.Kind != yaml.ScalarNode || node.Tag == "!!null":
-		return nil
+		return nil, nil
 	}
-	return node.Value
+	return node.Value, nil
 }

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -104,7 +105,7 @@ func (d *daemon) start(activated *os.File) (closeSocket func(), err error) {
 	if err := leaveJobs(node); err != nil {
 		return nil, err
 	}
-	d.placer = &placement.Placer{Node: node, System: d.paths.System}
+	d.placer = &placement.Placer{Node: node, System: d.paths.System, CapFile: filepath.Join(d.paths.Runtime, "memory-cap")}
 	if d.paths.HasSystemd() {
 		d.placer.Systemd = scope.Open(d.paths.Systemd)
 	}

@@ -17,7 +17,11 @@ func retention(settings config.Config) store.Retention {
 func (d *daemon) lastGoodPath() string { return filepath.Join(d.paths.Runtime, "last-good.yaml") }
 
 func (d *daemon) readSettings() (config.Config, error) {
-	return config.Load(cmp.Or(d.options.Config, d.paths.Config), d.options.Config != "")
+	settings, err := config.Load(cmp.Or(d.options.Config, d.paths.Config), d.options.Config != "")
+	for _, warning := range settings.Warnings {
+		d.log.Warn(warning)
+	}
+	return settings, err
 }
 
 func (d *daemon) keepAsLastGood(settings config.Config) {
@@ -34,7 +38,8 @@ func (d *daemon) firstSettings() (config.Config, error) {
 		return settings, err
 	}
 	d.log.Error("carrying on with the last good settings, since there are live steps", "error", err)
-	return config.Load(d.lastGoodPath(), false)
+	text, _ := os.ReadFile(d.lastGoodPath()) // Without a copy, the defaults are the best there is.
+	return config.Parse(text)
 }
 
 func (d *daemon) reload() error {

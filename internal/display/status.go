@@ -7,6 +7,7 @@ import (
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/explain"
+	"github.com/stepmgr/stepmgr/internal/gres"
 	"github.com/stepmgr/stepmgr/internal/safetext"
 )
 
@@ -47,7 +48,10 @@ func (s *Screen) Status(r api.Record) error {
 		"sampled peak without cache", size(u.MemorySampledPeakBytes), "limit", size(l.MemoryBytes)))
 	line("Swap", details(blank, "peak", size(nonZero(u.SwapPeakBytes)), "limit", size(l.SwapBytes)))
 	line("Tasks", details(number(u.Pids, ""), "peak", number(u.PidsPeak, ""), "limit", number(l.Pids, "")))
-	line("IO", details(blank, "read", size(nonZero(u.IOReadBytes)), "written", size(nonZero(u.IOWriteBytes))))
+	line("IO", details(blank, "read", size(nonZero(u.IOReadBytes)), "written", size(nonZero(u.IOWriteBytes)), "limit", text(l.IOMax)))
+	for _, resource := range r.Gres {
+		line("Gres", strings.TrimSuffix(fmt.Sprintf("%s:%d %s", gres.Kind(resource.Name, resource.Type), resource.Count, devicePaths(resource)), " "+blank))
+	}
 	line("Stalled", details(blank, "on CPU", duration(nonZero(u.CPUStallUSec)), "on memory", duration(nonZero(u.MemoryStallUSec)), "on IO", duration(nonZero(u.IOStallUSec))))
 	line("Unenforced", s.paint(yellow, strings.Join(r.Unenforced, ", ")))
 	if r.Unit != nil {

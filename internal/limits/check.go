@@ -1,17 +1,21 @@
 package limits
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/gres"
 	"github.com/stepmgr/stepmgr/internal/quantity"
 )
 
 const (
-	minMemory = 1 << 20
+	// MinMemory is the lowest limit on memory.
+	MinMemory = 1 << 20
 	maxBytes  = 1 << 60
 	maxQuota  = 100 * 8192
 	// MaxPids is the kernel's highest value for pids.max.
@@ -27,7 +31,7 @@ func Check(request api.Limits, online cgroup.CPUSet) error {
 	above := func(value *uint64, most uint64) bool { return value != nil && *value > most }
 	const maxUSec = uint64(quantity.MaxDuration / time.Microsecond)
 	switch memory, swap := request.MemoryBytes, request.SwapBytes; {
-	case above(memory, 0) && *memory < minMemory:
+	case above(memory, 0) && *memory < MinMemory:
 		return invalid("--mem: no program runs in %s; ask for 1M or more", quantity.FormatSize(*memory))
 	case above(memory, maxBytes):
 		return invalid("--mem: %d bytes is more than any machine has; 0 means no limit", *memory)
@@ -41,7 +45,18 @@ func Check(request api.Limits, online cgroup.CPUSet) error {
 		return invalid("--time, --grace and --stuck-after may be at most 20 years; check the unit")
 	case request.StuckAfterUSec != nil && *request.StuckAfterUSec == 0:
 		return invalid("--stuck-after: even SIGKILL takes a moment; give a duration such as 60s")
-	case request.CPUSet == nil:
+	case request.CPUs != nil && request.CPUSet != nil:
+		return invalid("--cpus has stepmgr choose the CPUs, and --cpuset names them; give only one")
+	case above(request.CPUs, uint64(len(online))):
+		return invalid("--cpus: this node has only %d online; ask for fewer", len(online))
+	}
+	if _, err := cgroup.ParseIOLimits(*cmp.Or(request.IOMax, new(""))); err != nil {
+		return invalid("--io-max: %v", err)
+	}
+	if _, err := gres.ParseRequest(*cmp.Or(request.Gres, new(gres.None))); err != nil {
+		return invalid("--gres: %v", err)
+	}
+	if request.CPUSet == nil {
 		return nil
 	}
 	set, err := cgroup.ParseCPUSet(*request.CPUSet)
@@ -83,10 +98,28 @@ func Within(request, job api.Limits) error {
 	if request.SwapBytes != nil && swap(request) == nil && swap(job) != nil {
 		return invalid("--swap unlimited is more than the job's %s; %s", quantity.FormatSize(*swap(job)), remedy)
 	}
-	if outside := cpus(request).Minus(cpus(job)); job.CPUSet != nil && len(outside) > 0 {
+	if outside := CPUSet(request).Minus(CPUSet(job)); job.CPUSet != nil && len(outside) > 0 {
 		return invalid("--cpuset: CPU %s is not among the job's %s; choose from those", outside, *job.CPUSet)
 	}
+	for _, asked := range disks(request) {
+		for rate, has := range disks(job).On(asked.Disk).Rates {
+			if has != 0 && asked.Rates[rate] > has {
+				return invalid("--io-max %s=%d is more than the job's %d; %s", cgroup.IORate(rate), asked.Rates[rate], has, remedy)
+			}
+		}
+	}
 	return nil
+}
+
+// Exceeded names a flag for which asked has a number above the one in most, or returns "".
+func Exceeded(asked, most api.Limits) string {
+	count := ceiling{flag: cpusFlag, value: func(l api.Limits) *uint64 { return l.CPUs }}
+	for _, c := range append(ceilings(), count) {
+		if have, allowed := c.value(asked), c.value(most); c.flag != "swap" && have != nil && allowed != nil && *have > *allowed {
+			return c.flag
+		}
+	}
+	return ""
 }
 
 // Consistent refuses effective limits that contradict each other or the number of tasks.
@@ -108,7 +141,11 @@ func Raised(old, next api.Limits) string {
 		}
 	}
 	switch {
-	case old.CPUSet != nil && (next.CPUSet == nil || len(cpus(next).Minus(cpus(old))) > 0):
+	case next.CPUs != nil && *next.CPUs > *cmp.Or(old.CPUs, new(uint64(0))):
+		return cpusFlag
+	case !slices.Equal(disks(next).Lesser(disks(old)), disks(next)):
+		return string(cgroup.IO)
+	case old.CPUSet != nil && (next.CPUSet == nil || len(CPUSet(next).Minus(CPUSet(old))) > 0):
 		return "cpuset"
 	case old.GraceUSec != nil && quantity.Duration(next.GraceUSec) > quantity.Duration(old.GraceUSec):
 		return "grace"

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/gres"
 )
 
 // Merge returns own limits with a checked request applied to them.
@@ -22,7 +23,10 @@ func Merge(own, request api.Limits) api.Limits {
 	merged := api.Limits{
 		MemoryBytes:     ceiling(own.MemoryBytes, request.MemoryBytes),
 		SwapBytes:       cmp.Or(request.SwapBytes, own.SwapBytes),
-		CPUSet:          cmp.Or(request.CPUSet, own.CPUSet),
+		CPUs:            own.CPUs,
+		CPUSet:          own.CPUSet,
+		IOMax:           ioText(disks(api.Limits{IOMax: cmp.Or(request.IOMax, own.IOMax)})),
+		Gres:            cmp.Or(request.Gres, own.Gres),
 		CPUQuotaPercent: ceiling(own.CPUQuotaPercent, request.CPUQuotaPercent),
 		Pids:            ceiling(own.Pids, request.Pids),
 		TimeUSec:        ceiling(own.TimeUSec, request.TimeUSec),
@@ -30,8 +34,14 @@ func Merge(own, request api.Limits) api.Limits {
 		StuckAfterUSec:  cmp.Or(request.StuckAfterUSec, own.StuckAfterUSec),
 		OOMKillStep:     cmp.Or(request.OOMKillStep, own.OOMKillStep),
 	}
-	if merged.CPUSet != nil {
-		merged.CPUSet = new(cpus(merged).String())
+	if request.CPUSet != nil {
+		merged.CPUs, merged.CPUSet = nil, new(CPUSet(request).String())
+	} else if request.CPUs != nil {
+		// The manager fills in which they are.
+		merged.CPUs, merged.CPUSet = ceiling(nil, request.CPUs), nil
+	}
+	if merged.Gres != nil {
+		merged.Gres = new(Gres(merged).String())
 	}
 	return merged
 }
@@ -47,11 +57,45 @@ func swap(l api.Limits) *uint64 {
 	return l.SwapBytes
 }
 
-func cpus(l api.Limits) cgroup.CPUSet {
+// Roam returns a job's limits with the CPUs that it shares with all other jobs
+// that have none of their own. CPUs is 0 to tell them from a --cpuset.
+func Roam(own api.Limits, on cgroup.CPUSet) api.Limits {
+	own.CPUs, own.CPUSet = new(uint64(0)), new(on.String())
+	return own
+}
+
+// Held returns the CPUs that own limits have asked for, and whether alone.
+func Held(own api.Limits) (cpus cgroup.CPUSet, exclusive bool) {
+	if own.CPUs != nil && *own.CPUs == 0 {
+		return nil, false
+	}
+	return CPUSet(own), own.CPUs != nil
+}
+
+// Gres reads what checked limits ask of the pool.
+func Gres(l api.Limits) gres.Request {
+	request, _ := gres.ParseRequest(*cmp.Or(l.Gres, new(gres.None)))
+	return request
+}
+
+func disks(l api.Limits) cgroup.IOLimits {
+	limits, _ := cgroup.ParseIOLimits(*cmp.Or(l.IOMax, new(""))) // Check has accepted it.
+	return limits
+}
+
+func ioText(limits cgroup.IOLimits) *string {
+	if len(limits) == 0 {
+		return nil
+	}
+	return new(limits.String())
+}
+
+// CPUSet reads the list of CPUs in checked limits.
+func CPUSet(l api.Limits) cgroup.CPUSet {
 	if l.CPUSet == nil {
 		return nil
 	}
-	set, _ := cgroup.ParseCPUSet(*l.CPUSet) // Check has accepted it.
+	set, _ := cgroup.ParseCPUSet(*l.CPUSet)
 	return set
 }
 
@@ -65,10 +109,20 @@ func lesser(a, b *uint64) *uint64 {
 // Effective returns the limits in force on a step: the lesser of its own and
 // its job's. The job's time limit runs on the job's clock and is left out.
 func Effective(own, job api.Limits) api.Limits {
+	placed := job
+	if own.CPUSet != nil {
+		placed = own
+	}
+	if _, exclusive := Held(placed); !exclusive {
+		placed.CPUs = nil
+	}
 	return api.Limits{
 		MemoryBytes:     lesser(own.MemoryBytes, job.MemoryBytes),
 		SwapBytes:       lesser(swap(own), swap(job)),
-		CPUSet:          cmp.Or(own.CPUSet, job.CPUSet),
+		CPUs:            placed.CPUs,
+		CPUSet:          placed.CPUSet,
+		IOMax:           ioText(disks(own).Lesser(disks(job))),
+		Gres:            cmp.Or(own.Gres, job.Gres),
 		CPUQuotaPercent: lesser(own.CPUQuotaPercent, job.CPUQuotaPercent),
 		Pids:            lesser(own.Pids, job.Pids),
 		TimeUSec:        own.TimeUSec,
@@ -88,10 +142,30 @@ func Kernel(effective api.Limits) cgroup.Limits {
 	return cgroup.Limits{
 		Memory:   effective.MemoryBytes,
 		Swap:     effective.SwapBytes,
-		CPUs:     cpus(effective),
+		CPUs:     CPUSet(effective),
 		CPUQuota: effective.CPUQuotaPercent,
 		Pids:     effective.Pids,
+		IO:       disks(effective),
 	}
+}
+
+// cpusFlag asks for the same resource as --cpuset does.
+const cpusFlag = "cpus"
+
+// Flag names the flag by which l limits r.
+func Flag(l api.Limits, r cgroup.Resource) string {
+	if r == cgroup.CPUs && l.CPUs != nil && *l.CPUs > 0 {
+		return cpusFlag
+	}
+	return string(r)
+}
+
+// ResourceOf is the reverse of Flag.
+func ResourceOf(flag string) cgroup.Resource {
+	if flag == cpusFlag {
+		return cgroup.CPUs
+	}
+	return cgroup.Resource(flag)
 }
 
 // Without returns l with no limit on r.
@@ -102,11 +176,13 @@ func Without(l api.Limits, r cgroup.Resource) api.Limits {
 	case cgroup.Swap:
 		l.SwapBytes = nil
 	case cgroup.CPUs:
-		l.CPUSet = nil
+		l.CPUs, l.CPUSet = nil, nil
 	case cgroup.CPUQuota:
 		l.CPUQuotaPercent = nil
 	case cgroup.Pids:
 		l.Pids = nil
+	case cgroup.IO:
+		l.IOMax = nil
 	}
 	return l
 }

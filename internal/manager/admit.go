@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -20,6 +21,8 @@ type order struct {
 	// spec has no command for a job without one, and for the extern step.
 	spec  api.StepSpec
 	owner uint32
+	// terms replace spec.Limits once the owner is known.
+	terms terms
 }
 
 func (o order) tasks() int {
@@ -61,7 +64,11 @@ func (m *Manager) admitJob(o order) (*step, error) {
 		GraceUSec:      quantity.USec(settings.Grace),
 		StuckAfterUSec: quantity.USec(settings.StuckAfter),
 		OOMKillStep:    new(false),
-	}, o.spec.Limits)
+	}, o.terms.request)
+	if !site.Systemd {
+		// With no slice above all jobs, the most that can be done is to cap each.
+		own.MemoryBytes = cmp.Or(own.MemoryBytes, o.terms.memoryCap)
+	}
 	if err = cmp.Or(err, limits.Consistent(limits.Effective(own, own), o.tasks())); err != nil {
 		return nil, err
 	}
@@ -74,7 +81,7 @@ func (m *Manager) admitJob(o order) (*step, error) {
 	}
 	saved := m.draft(o, id, api.MainStep)
 	saved.JobKey, saved.Own, saved.Site = saved.Record.Key, own, site
-	return m.enrol(saved, nil, holder)
+	return m.enrol(saved, o.terms, nil, holder)
 }
 
 // numberJob skips the numbers that callers have chosen as ids.
@@ -106,11 +113,11 @@ func (m *Manager) admitStep(o order, j *job) (*step, error) {
 	if holder := m.steps[o.spec.Key]; holder != nil {
 		return nil, clash{holder, true}
 	}
-	own := limits.Merge(api.Limits{}, o.spec.Limits)
+	own := limits.Merge(api.Limits{}, o.terms.request)
 	err := cmp.Or(
 		main.takesProcesses(),
 		o.where.mayEnter(main.Site.Job),
-		limits.Within(o.spec.Limits, main.Own),
+		limits.Within(o.terms.asked, main.Own),
 		limits.Consistent(limits.Effective(own, main.Own), o.tasks()))
 	if err != nil {
 		return nil, err
@@ -119,7 +126,10 @@ func (m *Manager) admitStep(o order, j *job) (*step, error) {
 	o.owner = main.Record.UID
 	saved := m.draft(o, main.Record.Job, name)
 	saved.JobKey, saved.Own, saved.Site = main.JobKey, own, main.Site.ForStep(main.Record.Job, name)
-	s, err := m.enrol(saved, j, j.steps[name])
+	if slices.Contains(main.Record.Unenforced, gresFlag) {
+		saved.Record.Unenforced = []string{gresFlag}
+	}
+	s, err := m.enrol(saved, o.terms, j, j.steps[name])
 	if err == nil && o.spec.Name == "" {
 		main.NextStep++
 		m.save(main)
@@ -129,7 +139,7 @@ func (m *Manager) admitStep(o order, j *job) (*step, error) {
 
 // takesProcesses refuses a step, or a job, that is suspended or ending. m.mu must be held.
 func (s *step) takesProcesses() error {
-	switch name := strings.TrimSuffix(s.Record.ID, "."+api.MainStep); {
+	switch name := s.name(); {
 	case !s.active():
 		return api.Errorf(api.WrongState, "%s is ending and takes nothing new; start another job", name)
 	case s.Record.State == api.Suspended || s.SuspendedBy != nil:
@@ -156,6 +166,7 @@ func (m *Manager) draft(o order, jobID, name string) store.Step {
 			Pids:       []int{},
 			State:      api.Running,
 			Started:    wallClock(),
+			Gres:       []api.Resource{},
 			Unenforced: []string{},
 			Mode:       m.Mode(),
 		},
@@ -163,7 +174,7 @@ func (m *Manager) draft(o order, jobID, name string) store.Step {
 }
 
 // enrol registers a new step unless holder has its id. m.mu must be held.
-func (m *Manager) enrol(saved store.Step, j *job, holder *step) (*step, error) {
+func (m *Manager) enrol(saved store.Step, t terms, j *job, holder *step) (*step, error) {
 	switch owner := saved.Record.UID; {
 	case m.steps[saved.Record.Key] != nil:
 		return nil, clash{m.steps[saved.Record.Key], true}
@@ -171,6 +182,9 @@ func (m *Manager) enrol(saved store.Step, j *job, holder *step) (*step, error) {
 		return nil, clash{holder, false}
 	case m.stepsOf[owner] >= m.config.StepsPerUser:
 		return nil, api.Errorf(api.TooMany, "user %d already has %d live steps; wait for some to end, or raise per_user.steps in the configuration", owner, m.stepsOf[owner])
+	}
+	if err := m.allocate(t, &saved, j); err != nil {
+		return nil, err
 	}
 	saved.Record.Placement = saved.Site.Placement()
 	if saved.Site.Systemd {
@@ -186,7 +200,7 @@ func (m *Manager) enrol(saved store.Step, j *job, holder *step) (*step, error) {
 func (m *Manager) outwait(ctx context.Context, c clash) (*step, error) {
 	holder, live := c.holder, false
 	err := m.await(ctx, holder, func() bool {
-		live = holder.settled && holder.startError == nil && (c.same || !holder.announced)
+		live = holder.settled && holder.startError == nil && (c.same || !holder.Announced)
 		return live || holder.gone
 	})
 	if errors.Is(err, context.DeadlineExceeded) {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/proc"
 	"github.com/stepmgr/stepmgr/internal/quantity"
 	"github.com/stepmgr/stepmgr/internal/store"
@@ -38,6 +39,10 @@ func (m *Manager) endLocked(s *step, why ending) {
 	}
 	now, first := monotonic(), s.Record.Ending == nil
 	if first {
+		// Tasks that have exited were cut short by nothing that came later.
+		if s.exit != nil && why.cause != api.EndSystemdStop && why.cause != api.EndClientGone {
+			why.cause, why.by, why.stragglers, why.sample = api.EndExit, nil, s.exit.stragglers, s.exit.sample
+		}
 		s.Record.Ending = &api.Ending{Cause: why.cause, At: wallClock(), UID: why.by}
 		s.Record.Stragglers, s.Record.StragglerSample = len(why.stragglers), why.sample
 	}
@@ -46,6 +51,10 @@ func (m *Manager) endLocked(s *step, why ending) {
 	}
 	grace := *cmp.Or(why.grace, new(quantity.Duration(s.Record.Limits.GraceUSec)))
 	grace = min(grace, *cmp.Or(why.within, &grace))
+	if why.cause == api.EndSystemdStop {
+		// After its timeout systemd would kill the anchor, and the counters with it.
+		grace = min(grace, *cmp.Or(s.StopGrace, &grace))
+	}
 	// Tasks that exit during a long grace do not cut short what others were promised.
 	nearer := now+grace < s.KillAt && why.cause != api.EndExit
 	if !first && !nearer {
@@ -55,6 +64,7 @@ func (m *Manager) endLocked(s *step, why ending) {
 	if first {
 		s.Phase, s.Record.State = store.Ending, api.Completing
 		s.Clock.Run(true, now)
+		cgroup.Notify(s.clockChanged)
 	}
 	m.save(s)
 	if first {
@@ -113,8 +123,15 @@ func (m *Manager) Cancel(ctx context.Context, c Caller, target api.Target, grace
 	if err := c.mayUse(found.record); err != nil {
 		return target, err
 	}
-	if found.step != nil {
-		m.end(found.step, ending{cause: api.EndCancel, by: &c.UID, grace: grace})
+	if s := found.step; s != nil {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if s.active() && grace != nil && *grace > quantity.Duration(s.Record.Limits.GraceUSec) {
+			if err := c.mayControl(s, "give a longer --grace"); err != nil {
+				return target, err
+			}
+		}
+		m.endLocked(s, ending{cause: api.EndCancel, by: &c.UID, grace: grace})
 	}
 	return api.Target{ID: target.ID, Key: found.record.Key}, nil
 }

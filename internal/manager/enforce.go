@@ -10,11 +10,16 @@ import (
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/gres"
 	"github.com/stepmgr/stepmgr/internal/limits"
 	"github.com/stepmgr/stepmgr/internal/placement"
 )
 
-const oomKillStepFlag = "oom-kill-step"
+// The flags whose limits are no cgroup.Resource.
+const (
+	oomKillStepFlag = "oom-kill-step"
+	gresFlag        = "gres"
+)
 
 // kernelLimits are the limits on the job's slice. It holds the anchors too,
 // which must not count against the user's pids. m.mu must be held.
@@ -31,7 +36,7 @@ func (j *job) withAnchors(kernel cgroup.Limits) cgroup.Limits {
 func (s *step) effective() api.Limits {
 	effective := limits.Effective(s.Own, s.job.main.Own)
 	for _, flag := range s.Record.Unenforced {
-		effective = limits.Without(effective, cgroup.Resource(flag))
+		effective = limits.Without(effective, limits.ResourceOf(flag))
 	}
 	return effective
 }
@@ -87,11 +92,12 @@ func nodeHasSwap() bool {
 }
 
 // enforceAtStart sets and reads back every limit of a new step, and of a new job.
-func (m *Manager) enforceAtStart(s *step, bestEffort bool) error {
+func (m *Manager) enforceAtStart(ctx context.Context, s *step, o order) error {
 	m.mu.Lock()
-	e := &enforcement{placer: m.placer, site: s.Site, bestEffort: bestEffort}
+	e := &enforcement{placer: m.placer, site: s.Site, bestEffort: o.spec.BestEffort}
 	own, effective := s.Own, s.effective()
 	asked := limits.Kernel(own)
+	asked.CPUs, _ = limits.Held(own)
 	kernel, jobKernel := limits.Kernel(effective), s.job.kernelLimits()
 	jobLacks := s.job.main.Record.Unenforced
 	m.mu.Unlock()
@@ -112,11 +118,11 @@ func (m *Manager) enforceAtStart(s *step, bestEffort bool) error {
 		}
 		// Only a limit that this kernel lacks is excused unasked: any other failure
 		// would leave a step without a limit that its job has.
-		excusable := errors.Is(err, cgroup.ErrUnsupported) && (r == cgroup.Swap || slices.Contains(jobLacks, string(r)))
+		excusable := errors.Is(err, cgroup.ErrUnsupported) && (r == cgroup.Swap || (r == cgroup.CPUs && s.isMain()) || slices.Contains(jobLacks, string(r)))
 		if r == cgroup.Swap && !asked.Has(r) && slices.Contains(e.unenforced, string(cgroup.Memory)) {
 			continue
 		}
-		if err := e.excuse(string(r), r, asked.Has(r) || !excusable, err); err != nil {
+		if err := e.excuse(limits.Flag(effective, r), r, asked.Has(r) || !excusable, err); err != nil {
 			return err
 		}
 		own, kernel, jobKernel = limits.Without(own, r), kernel.Without(r), jobKernel.Without(r)
@@ -129,6 +135,16 @@ func (m *Manager) enforceAtStart(s *step, bestEffort bool) error {
 			own.OOMKillStep = new(false)
 		}
 	}
+	if s.isMain() {
+		if err := m.placer.CapMemory(ctx, e.site, o.terms.memoryCap); errors.Is(err, cgroup.ErrUnsupported) {
+			e.warnings = append(e.warnings, fmt.Sprintf("reserved.memory cannot be enforced here: %v", err))
+		} else if err != nil {
+			return fmt.Errorf("keep reserved.memory for the system: %w", err)
+		}
+	}
+	if err := e.confine(s, m.snapshot(s).Record, o); err != nil {
+		return err
+	}
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -136,6 +152,27 @@ func (m *Manager) enforceAtStart(s *step, bestEffort bool) error {
 	s.Record.Unenforced = append(s.Record.Unenforced, e.unenforced...)
 	s.Record.Limits = s.effective()
 	return nil
+}
+
+// confine denies a new step the pool's devices that it was not given. It is done
+// once, on the payload, where neither systemd nor an update changes it.
+func (e *enforcement) confine(s *step, record api.Record, o order) error {
+	if faults := o.terms.pool.Faults; len(faults) > 0 && s.isMain() {
+		e.warnings = append(e.warnings, fmt.Sprintf("%v; the job is not denied a device that appears there later", faults[0]))
+	}
+	denied := o.terms.pool.Denied(record.Gres)
+	if len(denied) == 0 || slices.Contains(record.Unenforced, gresFlag) {
+		return nil
+	}
+	err := s.payload.Deny(denied)
+	if err == nil {
+		return nil
+	}
+	// Detached tasks have their environment by now, numbered as if they were confined.
+	if o.detached() && !slices.Equal(gres.Environment(record.Gres, true), gres.Environment(record.Gres, false)) {
+		return api.Errorf(api.Unenforceable, "--gres cannot be enforced here: %v; to run without that, use \"stepmgr job create --best-effort\" and add the step to it", err)
+	}
+	return e.excuse(gresFlag, gresFlag, o.terms.request.Gres != nil || !errors.Is(err, cgroup.ErrUnsupported), err)
 }
 
 // killTogether lets the kernel end the whole step on an OOM kill. Where it

@@ -20,7 +20,9 @@ import (
 func (m *Manager) finish(s *step) {
 	failpoint.Reach("end-reason")
 	// Whatever was changing the payload has seen the end by the time we have this.
-	s.handling.Lock()
+	if !s.handling.TryLock() {
+		m.killOnTimeUntil(s, s.handling.Lock)
+	}
 	m.warn(s)
 	s.handling.Unlock()
 	failpoint.Reach("end-warned")
@@ -44,6 +46,16 @@ func (m *Manager) finish(s *step) {
 	m.change(s, s.conclude)
 	failpoint.Reach("end-recorded")
 	m.release(s)
+}
+
+// killOnTimeUntil keeps a wait from holding up SIGKILL, as an update would that
+// systemd does not answer.
+func (m *Manager) killOnTimeUntil(s *step, wait func()) {
+	ctx, cancel := context.WithCancel(m.life)
+	defer cancel()
+	// If it fails, clear tries again and reports it.
+	defer context.AfterFunc(s.grace, func() { _ = s.payload.Kill(ctx) })()
+	wait()
 }
 
 // warn gives the step's processes their notice. A frozen one cannot act on it.
@@ -185,11 +197,11 @@ func (m *Manager) retire(s *step, last func()) {
 
 // announce makes the final state visible. m.mu must be held.
 func (m *Manager) announce(s *step) {
-	if s.announced || s.Phase != store.Finished {
+	if s.Announced || s.Phase != store.Finished {
 		return
 	}
-	s.announced = true
-	m.touch(s)
+	s.Announced = true
+	m.save(s)
 	m.touch(s.job.main)
 	m.publish(api.EventStepFinished, s)
 	if s.isMain() {

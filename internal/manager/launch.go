@@ -82,6 +82,7 @@ func (m *Manager) place(ctx context.Context, s *step, o order, a *anchor.Anchor)
 		Vacate:      m.config.MoveProcesses,
 	}
 	site := s.Site
+	s.StopGrace = new(quantity.Duration(effective.GraceUSec))
 	m.mu.Unlock()
 	m.guardAnchor(s, o, effective)
 
@@ -94,7 +95,7 @@ func (m *Manager) place(ctx context.Context, s *step, o order, a *anchor.Anchor)
 	s.Site, s.payload = site, m.placer.Node.Group(site.Payload())
 	s.Record.Cgroup = site.Payload().Path()
 	m.mu.Unlock()
-	if err := m.enforceAtStart(s, o.spec.BestEffort); err != nil {
+	if err := m.enforceAtStart(ctx, s, o); err != nil {
 		return err
 	}
 	m.watch(s)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/proc"
+	"github.com/stepmgr/stepmgr/migrate"
 )
 
 func noSuchProcess(pid int) error {
@@ -93,6 +94,24 @@ func (m *Manager) move(ctx context.Context, s *step, process *proc.Handle) error
 		return fmt.Errorf("move process %d into the step: %w", process.PID(), err)
 	case !s.payload.Location().Contains(where.at):
 		return fmt.Errorf("process %d did not arrive in the step; it is in %v", process.PID(), where.at)
+	}
+	return m.checkPids(s)
+}
+
+// checkPids refuses a move that has gone above --pids, which the kernel checks only at a fork.
+func (m *Manager) checkPids(s *step) error {
+	m.mu.Lock()
+	ofStep, ofJob, withAnchors := s.Record.Limits.Pids, s.job.main.Record.Limits.Pids, s.job.kernelLimits().Pids
+	slice := m.placer.Node.Group(s.Site.Job)
+	m.mu.Unlock()
+	above := func(group *migrate.Group, most *uint64) bool {
+		return most != nil && *cmp.Or(group.Usage().Pids, most) > *most
+	}
+	const full = "%s has no room within its --pids %d; wait for some of its processes to end, or have it raised with \"stepmgr update\""
+	if ofJob != nil && above(slice, withAnchors) {
+		return api.Errorf(api.TooMany, full, "job "+s.Record.Job, *ofJob)
+	} else if above(s.payload, ofStep) {
+		return api.Errorf(api.TooMany, full, s.name(), *ofStep)
 	}
 	return nil
 }

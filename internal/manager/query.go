@@ -45,7 +45,7 @@ func (m *Manager) resolve(ctx context.Context, target api.Target) (match, error)
 	var found match
 	started := false
 	err = m.await(ctx, s, func() bool {
-		started, found = s.visible(), match{s, s.view(), s.JobKey, wholeJob}
+		started, found = s.visible(), match{s, s.view(), s.JobKey, wholeJob && s.isMain()}
 		return started || s.settled || s.gone
 	})
 	switch {
@@ -80,7 +80,7 @@ func (m *Manager) resolvePast(target api.Target, jobID, jobKey, name string, who
 	} else if past == nil {
 		return match{}, api.Errorf(api.NoSuchJob, "there is no job %s; \"stepmgr list --all\" shows the live and recent ones", jobID)
 	}
-	return match{nil, past.Record, past.JobKey, wholeJob}, nil
+	return match{nil, past.Record, past.JobKey, wholeJob && past.Record.Step == api.MainStep}, nil
 }
 
 // Identify adds its key to a target, which then keeps its meaning when the id is reused.
@@ -200,7 +200,7 @@ func (m *Manager) Live(c Caller) []api.Record {
 	defer m.mu.Unlock()
 	var records []api.Record
 	for _, s := range m.steps {
-		if s.visible() && !s.announced {
+		if s.visible() && !s.Announced {
 			records = append(records, c.redact(s.view()))
 		}
 	}

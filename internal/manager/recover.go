@@ -36,6 +36,9 @@ func (m *Manager) Recover() error {
 		if state.Client != nil {
 			s.client = proc.Open(*state.Client)
 		}
+		if state.Phase == store.Running && s.tasksHaveExited() {
+			m.noteExit(s)
+		}
 		live = append(live, s)
 	}
 
@@ -53,6 +56,9 @@ func (m *Manager) Recover() error {
 		if m.jobs[s.Record.Job] == nil {
 			m.register(m.standIn(s), nil)
 			live = append(live, m.jobs[s.Record.Job].main)
+		}
+		if main := m.jobs[s.Record.Job].main; main.standsIn {
+			main.Record.Gres = append(main.Record.Gres, s.Record.Gres...)
 		}
 		m.register(s, m.jobs[s.Record.Job])
 	}
@@ -122,7 +128,7 @@ func (m *Manager) standIn(orphan *step) *step {
 	state.Phase, state.Record.State, state.KillAt = store.Ending, api.Completing, monotonic()+briefly
 	state.Record.Ending = &api.Ending{Cause: api.EndAnchorLost, At: wallClock()}
 	s := m.newStep(state)
-	s.settled, s.payload = true, m.placer.Node.Group(state.Site.Payload())
+	s.standsIn, s.settled, s.payload = true, true, m.placer.Node.Group(state.Site.Payload())
 	s.anchor = m.placer.FindAnchor(state.Site)
 	s.Anchor = s.anchor.ID()
 	s.log.Error("the job's saved state is lost, so the job is ended")

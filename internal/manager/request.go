@@ -6,14 +6,10 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/cgroup"
-	"github.com/stepmgr/stepmgr/internal/limits"
 	"github.com/stepmgr/stepmgr/internal/users"
 )
 
@@ -69,6 +65,10 @@ func (m *Manager) Start(c Caller, spec api.StepSpec) (api.Result, error) {
 }
 
 func (m *Manager) startStep(ctx context.Context, o order, j *job) (api.Result, error) {
+	var err error
+	if o.terms, err = m.readTerms(ctx, o.caller, j.main.Record.UID, o.spec.Limits, forStep); err != nil {
+		return api.Result{}, err
+	}
 	j.shape.RLock()
 	defer j.shape.RUnlock()
 	return m.startOnce(ctx, o, func() (*step, error) { return m.admitStep(o, j) })
@@ -87,7 +87,11 @@ func (m *Manager) startJob(ctx context.Context, o order) (api.Result, error) {
 	if around != nil {
 		return api.Result{}, api.Errorf(api.AccessDenied, "this process is inside job %s, and a new job would escape its limits; leave out --id to add a step, or start the job from outside", around.Record.Job)
 	}
-	if err := m.mayCreate(ctx, o.caller); err != nil {
+	err := m.mayCreate(ctx, o.caller)
+	if err == nil {
+		o.terms, err = m.readTerms(ctx, o.caller, o.owner, o.spec.Limits, forNewJob)
+	}
+	if err != nil {
 		return api.Result{}, err
 	}
 	return m.startOnce(ctx, o, func() (*step, error) { return m.admitJob(o) })
@@ -123,7 +127,7 @@ func (m *Manager) startOnce(ctx context.Context, o order, admit func() (*step, e
 		case holder != nil && c.same:
 			return m.result(holder), nil
 		case holder != nil:
-			name := strings.TrimSuffix(holder.Record.ID, "."+api.MainStep)
+			name := holder.name()
 			return api.Result{}, api.Errorf(api.Exists, "%s is still live; choose another name, or run \"stepmgr cancel %s\" first", name, name)
 		}
 	}
@@ -140,7 +144,7 @@ func (m *Manager) withdraw(s *step) {
 
 // takeOrder checks what jobs and steps have in common.
 func (m *Manager) takeOrder(c Caller, spec api.StepSpec) (order, error) {
-	errs := []error{checkKey(spec.Key), m.checkLimits(spec.Limits)}
+	errs := []error{checkKey(spec.Key)}
 	if spec.NewJobID != "" {
 		errs = append(errs, api.CheckNewJobID(spec.NewJobID))
 	}
@@ -156,20 +160,6 @@ func (m *Manager) takeOrder(c Caller, spec api.StepSpec) (order, error) {
 	spec.Key = cmp.Or(spec.Key, rand.Text())
 	where, err := locate(c.PID)
 	return order{caller: c, where: where, spec: spec, owner: c.UID}, cmp.Or(append(errs, err)...)
-}
-
-func (m *Manager) checkLimits(request api.Limits) error {
-	var online cgroup.CPUSet
-	if request.CPUSet != nil {
-		list, err := os.ReadFile("/sys/devices/system/cpu/online")
-		if err == nil {
-			online, err = cgroup.ParseCPUSet(strings.TrimSpace(string(list)))
-		}
-		if err != nil {
-			return fmt.Errorf("list this node's CPUs: %w", err)
-		}
-	}
-	return limits.Check(request, online)
 }
 
 // checkKey matters for safety too: a key names a file.

@@ -51,6 +51,8 @@ type step struct {
 	settled    bool
 	startError error
 	warnings   []string
+	// exit is set once all tasks are known to have exited, which may be before the end begins.
+	exit *ending
 	// savedPeak is the sampled memory peak as last saved.
 	savedPeak uint64
 	// held is the memory without page cache at the last sample.
@@ -58,8 +60,10 @@ type step struct {
 	// pressureWatched says that a trigger feeds the detector, or has been tried.
 	pressureWatched bool
 	detector        oomd.Detector
-	// announced says that the final state is visible, and gone that nothing is left.
-	announced, gone bool
+	// standsIn marks a main step that was made up for a job whose own state is lost.
+	standsIn bool
+	// gone says that nothing is left.
+	gone bool
 
 	// ending ends when the step's end begins, and grace when it is time for SIGKILL.
 	ending, grace         context.Context
@@ -138,7 +142,7 @@ func (s *step) view() api.Record {
 	record := s.Record
 	if s.Phase != store.Finished {
 		record.Usage.WallUSec = quantity.USec(s.Clock.Elapsed(monotonic()))
-	} else if !s.announced {
+	} else if !s.Announced {
 		record.State, record.Ended = api.Completing, nil
 	}
 	return record

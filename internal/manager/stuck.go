@@ -46,7 +46,7 @@ func (m *Manager) outliveSteps(main *step) {
 				continue
 			}
 			// The others have only their sites left, which release waits for.
-			waiting = waiting || (s.startError == nil && !s.announced)
+			waiting = waiting || (s.startError == nil && !s.Announced)
 			if s.Record.State == api.Stuck && report == nil {
 				report = s.Record.Stuck
 			}

@@ -47,7 +47,7 @@ func (m *Manager) supervise(s *step) {
 	go func() {
 		// What happened while no manager looked is taken in order of certainty:
 		// tasks that have exited did not run into the time limit that has since passed.
-		if len(s.tasks) > 0 && s.tasksHaveExited() {
+		if s.tasksHaveExited() {
 			m.tasksExited(s)
 		} else {
 			m.followProcesses(ctx, s)
@@ -84,13 +84,22 @@ func (m *Manager) followProcesses(ctx context.Context, s *step) {
 	}
 }
 
+// noteExit keeps a later event from being taken for the cause of the step's end.
+func (m *Manager) noteExit(s *step) ending {
+	stragglers, _ := s.payload.Procs() // Uncounted stragglers are ended all the same.
+	exit := ending{cause: api.EndExit, stragglers: stragglers, sample: nameProcesses(stragglers)}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s.exit = &exit
+	return exit
+}
+
 func (m *Manager) tasksExited(s *step) {
 	m.readStatuses(s)
 	if s.ending.Err() != nil {
 		return
 	}
-	stragglers, _ := s.payload.Procs() // Uncounted stragglers are ended all the same.
-	why := ending{cause: api.EndExit, stragglers: stragglers, sample: nameProcesses(stragglers)}
+	why := m.noteExit(s)
 	// systemd's SIGTERM can reach the tasks before its word reaches us.
 	ctx, cancel := context.WithTimeout(s.ending, briefly)
 	defer cancel()

@@ -14,12 +14,14 @@ import (
 )
 
 // hold finds the running steps of a target and keeps others from changing them,
-// or adding to a whole job, until release is called.
+// or adding to a whole job, until release is called. A main step stands for its
+// job, whose limits and clock it has.
 func (m *Manager) hold(ctx context.Context, c Caller, target api.Target) (head *step, steps []*step, release func(), err error) {
-	head, wholeJob, err := m.liveTarget(ctx, c, target)
+	head, _, err = m.liveTarget(ctx, c, target)
 	if err != nil {
 		return nil, nil, nil, err
 	}
+	wholeJob := head.isMain()
 	unlock := head.job.shape.RUnlock
 	if wholeJob {
 		head.job.shape.Lock()

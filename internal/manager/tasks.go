@@ -11,14 +11,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/gres"
 	"github.com/stepmgr/stepmgr/internal/hold"
+	"github.com/stepmgr/stepmgr/internal/users"
 )
-
-const loginPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // taskEnvironment is what a step adds to its tasks' environment.
 func taskEnvironment(record api.Record) []string {
-	return []string{"STEPMGR_JOB_ID=" + record.Job, "STEPMGR_STEP_ID=" + record.ID}
+	devices := gres.Environment(record.Gres, !slices.Contains(record.Unenforced, gresFlag))
+	return append(devices, "STEPMGR_JOB_ID="+record.Job, "STEPMGR_STEP_ID="+record.ID)
 }
 
 // taskSpec describes the tasks that the anchor is to fork: none, unless the step
@@ -50,7 +51,7 @@ func (m *Manager) taskSpec(ctx context.Context, s *step, o order) (hold.Spec, er
 		}
 		detach.SetIDs, detach.GID, detach.Groups = m.placer.System, account.GID, account.GIDs
 		if env == nil {
-			env = []string{"HOME=" + account.Home, "USER=" + account.Name, "LOGNAME=" + account.Name, "SHELL=" + account.Shell, "PATH=" + loginPath}
+			env = []string{"HOME=" + account.Home, "USER=" + account.Name, "LOGNAME=" + account.Name, "SHELL=" + account.Shell, "PATH=" + users.LoginPath}
 		}
 	}
 	m.mu.Lock()
@@ -102,7 +103,7 @@ func (s *step) tasksHaveExited() bool {
 			return false
 		}
 	}
-	return true
+	return len(s.tasks) > 0
 }
 
 // readStatuses takes the exit statuses from the tasks' zombies, which neither an

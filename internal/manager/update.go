@@ -25,14 +25,10 @@ func (e limitError) Error() string { return e.err.Error() }
 
 // Update changes the limits of a live step or job: all that are asked for, or none.
 func (m *Manager) Update(ctx context.Context, c Caller, target api.Target, request api.Limits, bestEffort bool) (api.Result, error) {
-	if err := m.checkLimits(request); err != nil {
-		return api.Result{}, err
-	} else if request == (api.Limits{}) {
+	if request == (api.Limits{}) {
 		return api.Result{}, api.Errorf(api.InvalidArgument, "there is nothing to update; give a limit, such as --mem 2G")
-	}
-	// The main step's limits are the job's.
-	if job, name, _ := api.SplitID(target.ID); name == api.MainStep {
-		target.ID = job
+	} else if request.Gres != nil {
+		return api.Result{}, api.Errorf(api.InvalidArgument, "--gres cannot be updated, since a device that is open cannot be taken back; start a new job or step")
 	}
 	head, steps, release, err := m.hold(ctx, c, target)
 	if err != nil {
@@ -42,9 +38,18 @@ func (m *Manager) Update(ctx context.Context, c Caller, target api.Target, reque
 	ctx, cancel := m.startContext()
 	defer cancel()
 
+	what := forStep
+	if head.isMain() {
+		what = forJob
+	}
+	t, err := m.readTerms(ctx, c, head.Record.UID, request, what)
+	if err != nil {
+		return api.Result{}, err
+	}
+
 	e := &enforcement{placer: m.placer, site: m.snapshot(head).Site, bestEffort: bestEffort}
 	for {
-		err := m.tryUpdate(ctx, c, head, steps, request)
+		err := m.tryUpdate(ctx, c, head, steps, t)
 		failed, ok := errors.AsType[limitError](err)
 		if !ok {
 			if err != nil {
@@ -55,14 +60,14 @@ func (m *Manager) Update(ctx context.Context, c Caller, target api.Target, reque
 		if err := e.excuse(failed.flag, failed.resource, true, failed.err); err != nil {
 			return api.Result{}, err
 		}
-		shorter := limits.Without(request, cgroup.Resource(failed.flag))
+		shorter := limits.Without(t.request, limits.ResourceOf(failed.flag))
 		if failed.flag == oomKillStepFlag {
 			shorter.OOMKillStep = nil
 		}
-		if shorter == request {
+		if shorter == t.request {
 			return api.Result{}, fmt.Errorf("cannot update %s: %w", target.ID, failed.err)
 		}
-		request = shorter
+		t.request = shorter
 	}
 
 	m.mu.Lock()
@@ -72,7 +77,7 @@ func (m *Manager) Update(ctx context.Context, c Caller, target api.Target, reque
 	}
 	// A limit that is still in force at its old value is not unenforced.
 	for _, flag := range e.unenforced {
-		if limits.Without(head.Record.Limits, cgroup.Resource(flag)) == head.Record.Limits && !slices.Contains(head.Record.Unenforced, flag) {
+		if limits.Without(head.Record.Limits, limits.ResourceOf(flag)) == head.Record.Limits && !slices.Contains(head.Record.Unenforced, flag) {
 			head.Record.Unenforced = append(slices.Clone(head.Record.Unenforced), flag)
 		}
 	}
@@ -86,15 +91,13 @@ func (m *Manager) Update(ctx context.Context, c Caller, target api.Target, reque
 
 // tryUpdate leaves either the new limits or the old ones, in the kernel and in the
 // saved state. The old ones stay saved until the kernel has taken all the new.
-func (m *Manager) tryUpdate(ctx context.Context, c Caller, head *step, steps []*step, request api.Limits) error {
+func (m *Manager) tryUpdate(ctx context.Context, c Caller, head *step, steps []*step, t terms) error {
 	old := m.snapshot(head).Own
-	next := limits.Merge(old, request)
-	if err := m.checkUpdate(c, head, steps, request, next); err != nil {
+	next, err := m.attempt(c, head, steps, t)
+	if err != nil {
 		return err
 	}
-	m.change(head, func() { head.Attempted = &next })
-	err := m.apply(ctx, head, steps, old, next, false)
-	if err != nil {
+	if err := m.apply(ctx, head, steps, old, next, false); err != nil {
 		m.restore(head, steps, next, old)
 		return err
 	}
@@ -120,7 +123,7 @@ func (m *Manager) settle(head *step, steps []*step, own api.Limits) {
 	for _, s := range steps {
 		effective := limits.Effective(s.Own, s.job.main.Own)
 		unenforced := slices.DeleteFunc(slices.Clone(s.Record.Unenforced), func(flag string) bool {
-			return flag == string(cgroup.Swap) || limits.Kernel(effective).Has(cgroup.Resource(flag))
+			return flag == string(cgroup.Swap) || limits.Kernel(effective).Has(limits.ResourceOf(flag))
 		})
 		if effective.SwapBytes != nil && !s.payload.Controls(cgroup.Swap) {
 			unenforced = append(unenforced, string(cgroup.Swap))
@@ -134,13 +137,37 @@ func (m *Manager) settle(head *step, steps []*step, own api.Limits) {
 	m.save(head)
 }
 
-func (m *Manager) checkUpdate(c Caller, head *step, steps []*step, request, next api.Limits) error {
+// attempt decides on an update, and saves its own limits as attempted. From then
+// on the step holds their CPUs too.
+func (m *Manager) attempt(c Caller, head *step, steps []*step, t terms) (next api.Limits, err error) {
 	var held uint64
 	for _, s := range steps {
 		held += *cmp.Or(s.payload.HeldMemory(), new(uint64))
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if next = limits.Merge(head.Own, t.request); asksForCPUs(t.request) {
+		if next, err = m.assignCPUs(t, next, head.job, head); err != nil {
+			return next, err
+		}
+	}
+	if err := checkUpdate(c, head, steps, t.asked, next, held); err != nil {
+		return next, err
+	}
+	if head.isMain() {
+		err = m.checkCeilings(t, next, nil, head)
+	} else {
+		err = m.checkCPUCeiling(t, next, head)
+	}
+	if err == nil {
+		head.Attempted = &next
+		m.save(head)
+	}
+	return next, err
+}
+
+// checkUpdate is given the memory that the steps hold. m.mu must be held.
+func checkUpdate(c Caller, head *step, steps []*step, request, next api.Limits, held uint64) error {
 	jobOwn := head.job.main.Own
 	before := limits.Effective(head.Own, jobOwn)
 	if head.isMain() {
@@ -149,7 +176,8 @@ func (m *Manager) checkUpdate(c Caller, head *step, steps []*step, request, next
 		return err
 	}
 	after := limits.Effective(next, jobOwn)
-	if flag := limits.Raised(before, after); flag != "" {
+	// A step's own limit counts even while the job's is lower, since that may be raised.
+	if flag := cmp.Or(limits.Raised(before, after), limits.Raised(head.Own, next)); flag != "" {
 		if err := c.mayControl(head, "raise --"+flag); err != nil {
 			return err
 		}
@@ -159,7 +187,7 @@ func (m *Manager) checkUpdate(c Caller, head *step, steps []*step, request, next
 	}
 	for _, s := range steps {
 		if s != head && limits.Within(api.Limits{CPUSet: s.Own.CPUSet}, jobOwn) != nil {
-			return api.Errorf(api.InvalidArgument, "--cpuset: step %s has CPUs %s; update or cancel it first", s.Record.ID, *s.Own.CPUSet)
+			return api.Errorf(api.InvalidArgument, "step %s has CPUs %s, which the job would lose; update or cancel it first", s.Record.ID, *s.Own.CPUSet)
 		}
 	}
 	return limits.Consistent(after, 0)
@@ -193,7 +221,7 @@ func (m *Manager) apply(ctx context.Context, head *step, steps []*step, from, to
 	each := func(before, after cgroup.Limits, set func(cgroup.Resource, cgroup.Limits) error) bool {
 		for _, r := range cgroup.Resources() {
 			if before.Differs(r, after) {
-				if !ok(string(r), r, set(r, after)) {
+				if !ok(limits.Flag(to, r), r, set(r, after)) {
 					return false
 				}
 			}
@@ -215,8 +243,10 @@ func (m *Manager) apply(ctx context.Context, head *step, steps []*step, from, to
 		site, before, after := head.Site, head.job.withAnchors(before), head.job.withAnchors(after)
 		m.mu.Unlock()
 		if !reflect.DeepEqual(before, after) {
-			if err := m.placer.RequestJobLimits(ctx, site, after); err != nil {
+			if err := m.placer.RequestJobLimits(ctx, site, after); err != nil && !restoring {
 				return err
+			} else if err != nil {
+				first = err
 			}
 		}
 		if !each(before, after, func(r cgroup.Resource, l cgroup.Limits) error { return m.placer.EnforceJobLimit(site, r, l) }) {
@@ -240,11 +270,7 @@ func (m *Manager) apply(ctx context.Context, head *step, steps []*step, from, to
 // reapply puts the saved limits back after a manager died in the middle of an update.
 func (m *Manager) reapply(s *step) {
 	saved := m.snapshot(s)
-	target := api.Target{ID: saved.Record.ID, Key: saved.Record.Key}
-	if s.isMain() {
-		target.ID = saved.Record.Job
-	}
-	head, steps, release, err := m.hold(m.life, Caller{}, target)
+	head, steps, release, err := m.hold(m.life, Caller{}, api.Target{ID: saved.Record.ID, Key: saved.Record.Key})
 	if err != nil {
 		return // It is ending.
 	}

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"maps"
 	"path"
+	"sync"
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -23,6 +24,10 @@ type Placer struct {
 	Systemd *scope.Conn
 	// System is false for a user's own manager.
 	System bool
+	// CapFile notes the cap that CapMemory has set, for as long as systemd keeps that.
+	CapFile string
+
+	capping sync.Mutex
 }
 
 // PlanJob chooses the site of a new job, whose creator is at the given location.

@@ -142,7 +142,7 @@ func (h *Handle) ExitStatus() (unix.WaitStatus, bool) {
 	}
 	gid := uint32(os.Getegid())
 	same := identity.OwnedBy(uint32(os.Geteuid())) && identity.GIDs == [3]uint32{gid, gid, gid}
-	return stat.Status, stat.Status != 0 || same || mayTraceAll()
+	return stat.Status, stat.Status != 0 || (same && identity.Capabilities == 0) || mayTraceAll()
 }
 
 // Reap collects the process if it is our own child and has exited.

@@ -87,6 +87,8 @@ func parseStat(pid int, text string) (Stat, error) {
 type Identity struct {
 	// UIDs and GIDs are the real, effective and saved ids.
 	UIDs, GIDs [3]uint32
+	// Capabilities is the permitted set.
+	Capabilities uint64
 	// Leader is the process that the id belongs to, if it names a thread.
 	Leader int
 }
@@ -104,6 +106,8 @@ func ReadIdentity(pid int) (Identity, error) {
 		switch name, values, _ := strings.Cut(line, ":"); name {
 		case "Tgid":
 			n, _ = fmt.Sscan(values, &id.Leader)
+		case "CapPrm":
+			n, _ = fmt.Sscanf(strings.TrimSpace(values), "%x", &id.Capabilities)
 		case "Uid":
 			n, _ = fmt.Sscan(values, &id.UIDs[0], &id.UIDs[1], &id.UIDs[2])
 		case "Gid":
@@ -111,7 +115,7 @@ func ReadIdentity(pid int) (Identity, error) {
 		}
 		found += n
 	}
-	if found != 7 {
+	if found != 8 {
 		return Identity{}, fmt.Errorf("cannot parse /proc/%d/status", pid)
 	}
 	return id, nil

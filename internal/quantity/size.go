@@ -24,6 +24,21 @@ func ParseSize(text string) (uint64, error) {
 	return bytes, err
 }
 
+// ParseBytes reads a size exactly. A bare number is bytes.
+func ParseBytes(text string) (uint64, error) {
+	bytes, _, err := parseBytes(text, 1)
+	return bytes, err
+}
+
+// ParseCount reads a whole number.
+func ParseCount(text string) (uint64, error) {
+	n, err := strconv.ParseUint(text, 10, 63)
+	if err != nil {
+		return 0, fmt.Errorf("%q is not a whole number; write one such as 100", text)
+	}
+	return n, nil
+}
+
 func parseBytes(text string, bareUnit uint64) (bytes, unit uint64, err error) {
 	trimmed := strings.TrimSpace(text)
 	suffix := strings.TrimLeft(trimmed, "0123456789.")

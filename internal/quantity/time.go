@@ -119,3 +119,11 @@ func Duration(usec *uint64) time.Duration {
 	}
 	return time.Duration(min(*usec, uint64(MaxDuration/time.Microsecond))) * time.Microsecond
 }
+
+// InUSec turns a parser of durations into one of microseconds.
+func InUSec(parse func(string) (time.Duration, error)) func(string) (uint64, error) {
+	return func(text string) (uint64, error) {
+		d, err := parse(text)
+		return *USec(d), err
+	}
+}

@@ -53,6 +53,9 @@ func (s *Server) dispatch(ctx context.Context, c manager.Caller, r api.Request, 
 		return api.Response{}, m.Resume(ctx, c, r.Target)
 	case api.OpList:
 		return api.Response{}, m.List(c, r.Filter, sendRecord)
+	case api.OpNode:
+		node, err := m.Node()
+		return api.Response{Node: &node}, err
 	case api.OpHistory:
 		return api.Response{}, m.History(c, r.Filter, sendRecord)
 	case api.OpEvents:

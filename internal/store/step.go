@@ -65,10 +65,14 @@ type Step struct {
 	SuspendedBy *uint32 `json:"suspended_by,omitempty"`
 	// KillAt is the end of the grace, on the monotonic clock.
 	KillAt time.Duration `json:"kill_at,omitempty"`
+	// StopGrace is the grace that the scope's stop timeout was made for, which no update changes.
+	StopGrace *time.Duration `json:"stop_grace,omitempty"`
 	// Warned says that SIGTERM was sent, and Counted that the last counters were read.
 	Warned  bool       `json:"warned,omitempty"`
 	Counted bool       `json:"counted,omitempty"`
 	Judge   oomd.Judge `json:"judge"`
+	// Announced says that the final state is visible, and so must stay.
+	Announced bool `json:"announced,omitempty"`
 	// StuckHookBegun and RecoveredHookDone keep the next manager from repeating a hook.
 	StuckHookBegun    bool `json:"stuck_hook_begun,omitempty"`
 	RecoveredHookDone bool `json:"recovered_hook_done,omitempty"`

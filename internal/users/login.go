@@ -6,6 +6,9 @@ import (
 	"time"
 )
 
+// LoginPath is the PATH that a login starts with.
+const LoginPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 // loginLifetime lets a burst of starts share one lookup, and is short enough
 // that nobody waits for a change of groups.
 const loginLifetime = 2 * time.Second

@@ -101,6 +101,18 @@ func ParseUID(ctx context.Context, nameOrUID string) (uint32, error) {
 	return account.UID, err
 }
 
+// UIDOfName takes a name as a name even if it is all digits, which getent does not.
+func UIDOfName(ctx context.Context, name string) (uint32, error) {
+	number, err := run(ctx, "id", "-u", "--", name)
+	if _, refused := errors.AsType[*exec.ExitError](err); refused || name == "" {
+		err = ErrUnknown
+	}
+	if err != nil {
+		return 0, fmt.Errorf("user %q: %w", name, err)
+	}
+	return parseID(number)
+}
+
 // groups lists all the groups that a login of the account gets.
 func (a Account) groups(ctx context.Context) ([]uint32, error) {
 	output, err := run(ctx, "id", "-G", "--", a.Name)

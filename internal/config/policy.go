@@ -1,0 +1,87 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/gres"
+	"github.com/stepmgr/stepmgr/internal/limits"
+	"github.com/stepmgr/stepmgr/internal/quantity"
+)
+
+// A Policy is what a user's jobs get unasked, and the most that they may get.
+type Policy struct {
+	Defaults api.Limits
+	// Ceilings on memory, CPUs and gres are for all the user's live jobs
+	// together. Those on time and pids are for each.
+	Ceilings api.Limits
+}
+
+// A User has a policy that differs from everybody's.
+type User struct {
+	// Name is a name or a number.
+	Name string
+	// values are read on top of everybody's policy.
+	values map[string]any
+}
+
+func (p *Policy) keys(ceilings string) keys {
+	of := func(section string, l *api.Limits) keys {
+		return keys{
+			section + ".mem":  limit(&l.MemoryBytes, quantity.ParseSize),
+			section + ".cpus": limit(&l.CPUs, quantity.ParseCount),
+			section + ".pids": limit(&l.Pids, quantity.ParseCount),
+			section + ".time": limit(&l.TimeUSec, quantity.InUSec(quantity.ParseTimeLimit)),
+		}
+	}
+	return of("defaults", &p.Defaults).and(of(ceilings, &p.Ceilings)).and(keys{
+		ceilings + ".gres": scalar(&p.Ceilings.Gres, func(text string) (*string, error) {
+			if text == "" {
+				return nil, nil
+			} else if text == gres.None {
+				return nil, fmt.Errorf(`%q names no resource; write a count of 0 for each, such as gpu:0, or "" for no ceiling`, text)
+			}
+			_, err := gres.ParseRequest(text)
+			return &text, err
+		}),
+	})
+}
+
+func (p Policy) check() error {
+	withoutCPUs := p.Defaults
+	withoutCPUs.CPUs = nil
+	if err := limits.Check(withoutCPUs, nil); err != nil {
+		return fmt.Errorf("defaults: %w", err)
+	}
+	if flag := limits.Exceeded(p.Defaults, p.Ceilings); flag != "" {
+		return fmt.Errorf("defaults.%s is above the ceiling on it; lower the one, or raise the other", flag)
+	}
+	return nil
+}
+
+func users(field *[]User) setter {
+	return eachItem(func(values map[string]any) error {
+		user := User{values: maps.Clone(values)}
+		delete(user.values, "name")
+		if err := new(Policy).keys("ceilings").and(keys{"name": name(&user.Name)}).read(values); err != nil {
+			return err
+		} else if slices.ContainsFunc(*field, func(other User) bool { return other.Name == user.Name }) {
+			return fmt.Errorf("%s is listed twice; merge the two items", user.Name)
+		}
+		*field = append(*field, user)
+		return nil
+	})
+}
+
+// PolicyFor returns the policy of the user who goes by any of the names.
+func (c Config) PolicyFor(names ...string) Policy {
+	policy := c.Policy
+	for _, user := range c.Users {
+		if slices.Contains(names, user.Name) {
+			_ = policy.keys("ceilings").read(user.values) // Parse has read them once.
+		}
+	}
+	return policy
+}

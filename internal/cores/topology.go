@@ -1,0 +1,63 @@
+// Package cores chooses CPUs with an eye on cores and NUMA nodes.
+package cores
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/stepmgr/stepmgr/cgroup"
+)
+
+// System is where the kernel describes CPUs and NUMA nodes.
+func System() fs.FS { return os.DirFS("/sys/devices/system") }
+
+// A Topology groups the online CPUs.
+type Topology struct {
+	// Cores hold the CPUs that are threads of one core, in order of their first.
+	Cores []cgroup.CPUSet
+	Nodes []cgroup.CPUSet
+}
+
+// Online lists the CPUs that are online.
+func Online(system fs.FS) (cgroup.CPUSet, error) { return readList(system, "cpu/online") }
+
+func readList(system fs.FS, path string) (cgroup.CPUSet, error) {
+	text, err := fs.ReadFile(system, path)
+	if err != nil {
+		return nil, fmt.Errorf("list this node's CPUs: %w", err)
+	}
+	return cgroup.ParseCPUSet(strings.TrimSpace(string(text)))
+}
+
+// Read groups the given CPUs. Where the kernel does not tell, each is a core of
+// its own, and all are one node.
+func Read(system fs.FS, online cgroup.CPUSet) (Topology, error) {
+	var t Topology
+	for rest := online; len(rest) > 0; {
+		core, err := readList(system, fmt.Sprintf("cpu/cpu%d/topology/thread_siblings_list", rest[0]))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return Topology{}, err
+		}
+		core = core.Union(rest[:1]).Intersect(rest)
+		t.Cores, rest = append(t.Cores, core), rest.Minus(core)
+	}
+	// Nodes are numbered in the same list format as CPUs.
+	numbers, _ := readList(system, "node/online")
+	rest := online
+	for _, number := range numbers {
+		cpus, err := readList(system, fmt.Sprintf("node/node%d/cpulist", number))
+		if err != nil {
+			return Topology{}, err
+		}
+		if cpus = cpus.Intersect(rest); len(cpus) > 0 {
+			t.Nodes, rest = append(t.Nodes, cpus), rest.Minus(cpus)
+		}
+	}
+	if len(rest) > 0 {
+		t.Nodes = append(t.Nodes, rest)
+	}
+	return t, nil
+}

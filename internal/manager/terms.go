@@ -1,0 +1,126 @@
+package manager
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/config"
+	"github.com/stepmgr/stepmgr/internal/cores"
+	"github.com/stepmgr/stepmgr/internal/gres"
+	"github.com/stepmgr/stepmgr/internal/limits"
+	"github.com/stepmgr/stepmgr/internal/quantity"
+	"github.com/stepmgr/stepmgr/internal/users"
+)
+
+// A purpose is what limits are asked for.
+type purpose int
+
+const (
+	forNewJob purpose = iota
+	forJob
+	forStep
+)
+
+// terms are a checked request for limits, with all that it takes to decide on it
+// under the manager's lock.
+type terms struct {
+	// request has the defaults and the memory rule applied.
+	request api.Limits
+	// asked is what must fit in the job: request without the swap that the rule adds.
+	asked api.Limits
+	owner uint32
+	// ceilings is empty for root, who may give a user more.
+	ceilings api.Limits
+
+	// usable are the online CPUs that are not reserved. They and the topology are
+	// read only if the request needs them.
+	usable, reserved cgroup.CPUSet
+	topology         cores.Topology
+	// memoryCap is the memory that is not reserved, or nil if none is.
+	memoryCap *uint64
+	pool      gres.Pool
+}
+
+func (m *Manager) readTerms(ctx context.Context, c Caller, owner uint32, request api.Limits, what purpose) (terms, error) {
+	settings := m.Settings()
+	policy, err := m.policyOf(ctx, settings, owner)
+	if err != nil {
+		return terms{}, err
+	}
+	t := terms{owner: owner, reserved: settings.ReservedCPUs}
+	if !c.root() {
+		t.ceilings = policy.Ceilings
+	}
+	if what == forNewJob {
+		request = withDefaults(request, policy.Defaults, t.ceilings)
+	}
+	if err := t.readCPUs(request); err != nil {
+		return terms{}, err
+	}
+	rule := settings.Memory
+	rule.NodeMemory = cmp.Or(rule.NodeMemory, physicalMemory())
+	t.request = rule.Apply(request, what != forStep)
+	if t.asked = t.request; request.SwapBytes == nil {
+		t.asked.SwapBytes = nil
+	}
+	if reserved := settings.ReservedMemory; reserved > 0 {
+		t.memoryCap = new(physicalMemory() - min(reserved, physicalMemory()))
+		if most := *t.memoryCap; most < limits.MinMemory || *cmp.Or(request.MemoryBytes, &most) > most {
+			return terms{}, api.Errorf(api.InvalidArgument, "--mem: the node has %s for jobs, after the %s that reserved.memory keeps for the system; ask for less", quantity.FormatSize(most), quantity.FormatSize(reserved))
+		}
+	}
+	t.pool = gres.Survey(settings.Gres)
+	return t, nil
+}
+
+func (m *Manager) policyOf(ctx context.Context, settings config.Config, owner uint32) (config.Policy, error) {
+	if len(settings.Users) == 0 {
+		return settings.Policy, nil
+	}
+	login, err := m.logins.Lookup(ctx, owner)
+	if errors.Is(err, users.ErrUnknown) {
+		err = nil
+	}
+	return settings.PolicyFor(login.Name, strconv.FormatUint(uint64(owner), 10)), err
+}
+
+// withDefaults completes a new job's request. A ceiling that is for each job
+// also serves as its default.
+func withDefaults(request, defaults, ceilings api.Limits) api.Limits {
+	request.MemoryBytes = cmp.Or(request.MemoryBytes, defaults.MemoryBytes, new(uint64(0)))
+	request.Pids = cmp.Or(request.Pids, defaults.Pids, ceilings.Pids)
+	request.TimeUSec = cmp.Or(request.TimeUSec, defaults.TimeUSec, ceilings.TimeUSec)
+	if request.CPUSet == nil {
+		request.CPUs = cmp.Or(request.CPUs, defaults.CPUs)
+	}
+	return request
+}
+
+// readCPUs also checks the request, which takes knowing the CPUs.
+func (t *terms) readCPUs(request api.Limits) (err error) {
+	var online cgroup.CPUSet
+	if asksForCPUs(request) || len(t.reserved) > 0 {
+		if online, err = cores.Online(cores.System()); err != nil {
+			return err
+		}
+	}
+	t.usable = online.Minus(t.reserved)
+	if err = limits.Check(request, online); err == nil && request.CPUs != nil {
+		t.topology, err = cores.Read(cores.System(), online)
+	}
+	return err
+}
+
+func asksForCPUs(request api.Limits) bool { return request.CPUs != nil || request.CPUSet != nil }
+
+func physicalMemory() uint64 {
+	var info unix.Sysinfo_t
+	_ = unix.Sysinfo(&info)                          // It fails only for a bad pointer.
+	return uint64(info.Totalram) * uint64(info.Unit) //nolint:unconvert // It is 32 bits on some machines.
+}
