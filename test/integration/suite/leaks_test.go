@@ -76,6 +76,16 @@ func alive(pid int) bool {
 	return state != "" && state != "Z"
 }
 
+func awaitGone(t *testing.T, pid int) {
+	t.Helper()
+	eventually(t, func() error {
+		if alive(pid) {
+			return fmt.Errorf("process %d is alive", pid)
+		}
+		return nil
+	})
+}
+
 // awaitClean waits until nothing is left, and systemd agrees.
 func awaitClean(t *testing.T) {
 	t.Helper()

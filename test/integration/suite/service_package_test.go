@@ -51,6 +51,8 @@ func TestServicePackageContents(t *testing.T) {
 		"/usr/share/zsh/vendor-completions/_stepmgr",
 		"/usr/share/fish/vendor_completions.d/stepmgr.fish",
 		"/usr/share/doc/stepmgr/copyright",
+		"/usr/share/stepmgr/slurm/health-check",
+		"/usr/share/stepmgr/slurm/unkillable-step",
 		"/usr/share/man/man1/stepmgr.1.gz",
 		"/usr/share/man/man1/stepmgr-job-create.1.gz",
 		"/usr/share/man/man5/stepmgr.yaml.5.gz",
@@ -62,7 +64,7 @@ func TestServicePackageContents(t *testing.T) {
 	equal(t, "--version", ok(t, "--version"), "stepmgr "+mustSh(t, "dpkg-query -Wf '${Version}' stepmgr"))
 	for _, c := range []struct{ script, want string }{
 		{"getent group stepmgr | cut -d: -f1", "stepmgr"},
-		{"cat /var/lib/dpkg/info/stepmgr.conffiles", configFile},
+		{"cat /var/lib/dpkg/info/stepmgr.conffiles | sort", "/etc/pam.d/stepmgr\n" + configFile},
 		{"stat -c %a /var/lib/stepmgr /run/stepmgr/stepmgr.sock", "700\n666"},
 		{"systemctl is-enabled stepmgr.socket stepmgr.service", "enabled\nenabled"},
 		{`zcat /usr/share/man/man1/stepmgr-run.1.gz | grep -cF '\fB\-\-mem\fR \fISIZE'`, "1"},

@@ -57,12 +57,17 @@ func TestCoreOneUserCannotTouchAnothersJob(t *testing.T) {
 	}
 }
 
+func (u user) inGroup(t *testing.T, group string) user {
+	t.Helper()
+	gid, err := strconv.ParseUint(mustSh(t, "getent group "+group+" | cut -d: -f3"), 10, 32)
+	must(t, err)
+	u.groups = []uint32{uint32(gid)}
+	return u
+}
+
 func TestGroupMembersUseTheSystemManager(t *testing.T) {
 	withService(t)
-	gid, err := strconv.ParseUint(mustSh(t, "getent group stepmgr | cut -d: -f3"), 10, 32)
-	must(t, err)
-	member := alice
-	member.groups = []uint32{uint32(gid)}
+	member := alice.inGroup(t, "stepmgr")
 	job := member.stepmgr("job", "create", "--mem", "64M").expect(t, 0).out()
 	contains(t, status(t, job).Cgroup, sliceOf(job))
 	member.stepmgr("job", "create", "--owner", "bob").expect(t, 125, "only root")
