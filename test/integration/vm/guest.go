@@ -41,6 +41,8 @@ type Guest struct {
 	// Slurm gives the guest an image of its own that also has Debian's Slurm,
 	// not configured.
 	Slurm bool
+	// Linked gives the guest a second network card, eth1, for [Link].
+	Linked bool
 }
 
 const (
@@ -79,12 +81,14 @@ var (
 var (
 	SlurmUnified = Guest{Name: "slurm-unified", Suite: "bookworm", Mode: Unified, Slurm: true}
 	SlurmLegacy  = Guest{Name: "slurm-legacy", Suite: "bookworm", Mode: Legacy, Slurm: true, KernelArgs: legacyArgs}
+	// SlurmNode also has crun, Open MPI, and what it takes to build the plugin.
+	SlurmNode = Guest{Name: "slurm-node", Suite: "trixie", Mode: Unified, Slurm: true, Linked: true}
 )
 
 // Lookup returns the declared guest of that name.
 func Lookup(name string) (Guest, error) {
 	var names []string
-	for _, g := range Guests {
+	for _, g := range append([]Guest{SlurmUnified, SlurmLegacy, SlurmNode}, Guests...) {
 		if g.Name == name {
 			return g, nil
 		}

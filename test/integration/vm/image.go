@@ -29,6 +29,9 @@ func packages(g Guest) string {
 	if g.Slurm {
 		list = append(list, "slurmctld", "slurmd", "slurm-client", "munge")
 	}
+	if g.Slurm && g.Suite == SlurmNode.Suite {
+		list = append(list, "crun", "gcc", "libc6-dev", "make", "libslurm-dev", "libopenmpi-dev")
+	}
 	return strings.Join(list, ",")
 }
 

@@ -39,22 +39,29 @@ var hardware = []string{
 type qemu struct {
 	process *os.Process
 	monitor *monitor
-	exited  chan struct{}
+	// cable carries the frames of a linked guest's second network card.
+	cable  *os.File
+	exited chan struct{}
 }
 
 var errExited = errors.New("QEMU exited")
 
 func startQEMU(disk *os.File, console io.Writer, args []string) (*qemu, error) {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	ours, theirs, err := socketPair("monitor")
 	if err != nil {
-		return nil, fmt.Errorf("create monitor socket: %w", err)
+		return nil, err
 	}
-	ours, theirs := os.NewFile(uintptr(pair[0]), "monitor"), os.NewFile(uintptr(pair[1]), "monitor")
 	defer theirs.Close()
+	cable, jack, err := socketPair("link")
+	if err != nil {
+		ours.Close()
+		return nil, err
+	}
+	defer jack.Close()
 
 	cmd := exec.Command(qemuProgram, slices.Concat(hardware, args)...)
 	cmd.Stdout, cmd.Stderr = console, console
-	cmd.ExtraFiles = []*os.File{disk, theirs}
+	cmd.ExtraFiles = []*os.File{disk, theirs, jack}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 
 	started, exited := make(chan error), make(chan struct{})
@@ -64,6 +71,7 @@ func startQEMU(disk *os.File, console io.Writer, args []string) (*qemu, error) {
 		defer runtime.UnlockOSThread()
 		defer close(exited)
 		defer ours.Close()
+		defer cable.Close()
 		err := cmd.Start()
 		started <- err
 		if err == nil {
@@ -74,7 +82,15 @@ func startQEMU(disk *os.File, console io.Writer, args []string) (*qemu, error) {
 	if err := <-started; err != nil {
 		return nil, err
 	}
-	return &qemu{process: cmd.Process, monitor: newMonitor(ours), exited: exited}, nil
+	return &qemu{process: cmd.Process, monitor: newMonitor(ours), cable: cable, exited: exited}, nil
+}
+
+func socketPair(name string) (ours, theirs *os.File, err error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return nil, nil, fmt.Errorf("create %s socket: %w", name, err)
+	}
+	return os.NewFile(uintptr(pair[0]), name), os.NewFile(uintptr(pair[1]), name), nil
 }
 
 // whileRunning returns a context that also ends when QEMU does.

@@ -25,7 +25,7 @@ func openSnapshot(ctx context.Context, g Guest, image entry, accel []string, qem
 	if err != nil {
 		return entry{}, err
 	}
-	inputs := slices.Concat(hardware, accel, []string{
+	inputs := slices.Concat(hardware, g.linkHardware(), accel, []string{
 		qemuVersion, bootArgs, g.KernelArgs, image.path("root.img"), root.ModTime().UTC().String(),
 	})
 	if slices.Equal(accel, kvm) {
