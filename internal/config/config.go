@@ -9,6 +9,7 @@ import (
 	"os"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/viper"
 
@@ -160,9 +161,14 @@ func Load(path string, required bool) (Config, error) {
 
 // Parse reads the text of a file.
 func Parse(text []byte) (Config, error) {
+	// Text that was pasted from a web page has no-break spaces, which YAML takes for letters.
+	spaced := bytes.ReplaceAll(text, []byte("\u00a0"), []byte(" "))
+	if !utf8.Valid(text) {
+		spaced = text
+	}
 	v := viper.NewWithOptions(viper.WithDecoderRegistry(strictYAML{}))
 	v.SetConfigType("yaml")
-	if err := v.ReadConfig(bytes.NewReader(text)); err != nil {
+	if err := v.ReadConfig(bytes.NewReader(spaced)); err != nil {
 		if parse, ok := errors.AsType[viper.ConfigParseError](err); ok {
 			err = parse.Unwrap()
 		}

@@ -34,7 +34,7 @@ timeouts: {start: 45s, suspend: "500ms"}
 per_user.steps: 7
 history: {max_age: 2d, max_records: 1_000}
 `
-	for _, saved := range []string{text, "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n")} {
+	for _, saved := range []string{text, strings.ReplaceAll(text, " ", "\u00a0"), "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n")} {
 		wantConfig(t, saved, want)
 	}
 }
