@@ -3,12 +3,14 @@ PREFIX ?= /usr/local
 GUEST ?= trixie
 # A pattern for go test -run, such as TestGuests/trixie/TestCore.
 RUN ?= .
+STEPS ?= 5000
+SEED ?= 1
 
 LDFLAGS = -s -w -X github.com/stepmgr/stepmgr/internal/version.Version=$(VERSION)
 BUILD = CGO_ENABLED=0 go build -trimpath -ldflags "$(LDFLAGS)"
 VM_TEST = go test -tags integration -count=1 -v -run '$(value RUN)'
 
-.PHONY: build demo install package test test-unit test-matrix test-deps lint shell clean help
+.PHONY: build demo install package test test-unit test-matrix test-deps bench soak lint shell clean help
 
 build: ## Build bin/stepmgr, statically linked
 	$(BUILD) -o bin/stepmgr ./cmd/stepmgr
@@ -27,14 +29,20 @@ package-%:
 	scripts/package bin/$*/stepmgr $(VERSION) $* rpm dist
 
 test: test-deps test-unit ## Run the unit tests, then the VM tests [RUN=pattern]
-	$(VM_TEST) -timeout 90m ./test/integration
+	$(VM_TEST) -timeout 90m ./test/integration -skip 'TestSoak|TestSlurm'
 
 test-unit: ## Run the tests that need no VM
 	go test ./...
 
 test-matrix: test-deps ## Check the guests, then run every VM test on each [RUN=pattern]
 	$(VM_TEST) -timeout 30m ./test/integration/vm
-	$(VM_TEST) -timeout 5h ./test/integration -matrix
+	$(VM_TEST) -timeout 5h ./test/integration -skip TestSoak -matrix
+
+bench: test-deps ## Measure speed and memory beside systemd-run, crun and Slurm [RUN=pattern]
+	go test -tags integration -v -timeout 2h ./test/integration -run '^$$' -bench . -benchtime 1x -measures '$(value RUN)'
+
+soak: test-deps ## Run a seeded storm on unified and on legacy [STEPS=n SEED=n RACE=1]
+	go test -tags integration -count=1 -v -timeout 5h ./test/integration -run TestSoak -soak $(STEPS) -soak-seed $(SEED) $(if $(RACE),-soak-race)
 
 test-deps: ## Install the Debian packages that the VM tests need
 	scripts/install-test-deps

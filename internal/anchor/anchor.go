@@ -12,9 +12,7 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime"
 	"strconv"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -22,8 +20,10 @@ import (
 	"github.com/stepmgr/stepmgr/internal/proc"
 )
 
-// launches bounds the threads that wait for a launcher to exit.
-var launches = make(chan struct{}, 2*runtime.NumCPU())
+// launches bounds the orders that wait in the launcher's socket.
+var launches = make(chan struct{}, 8)
+
+var errSilent = errors.New("it did not answer")
 
 // An Anchor is a newly started anchor. It exits by itself, and takes its held
 // tasks along, if it is closed or the manager dies before Stay.
@@ -34,70 +34,40 @@ type Anchor struct {
 }
 
 // Start starts an anchor with the tasks of spec, if any, held as its children.
-// ps shows label as its argument.
-func Start(ctx context.Context, label string, spec hold.Spec) (*Anchor, error) {
+func (l *Launcher) Start(ctx context.Context, spec hold.Spec) (*Anchor, error) {
 	select {
 	case launches <- struct{}{}:
 		defer func() { <-launches }()
 	case <-ctx.Done():
 		return nil, fmt.Errorf("wait to start the anchor: %w", ctx.Err())
 	}
-	control, launcher, err := launch(label)
-	if err != nil {
-		return nil, fmt.Errorf("start the anchor: %w", err)
-	}
-	defer func() {
-		// It has nothing left to do once the anchor is forked.
-		_ = unix.Kill(launcher, unix.SIGKILL)
-		for {
-			if _, err := unix.Wait4(launcher, nil, 0, nil); !errors.Is(err, unix.EINTR) {
-				return
+	for again := true; ; again = false {
+		control, helper, err := l.order()
+		if err == nil {
+			a := &Anchor{control: control}
+			if err = a.handshake(ctx, spec); err == nil {
+				return a, nil
+			}
+			a.discard()
+		}
+		if errors.Is(err, errSilent) {
+			if l.dismiss(helper); again && ctx.Err() == nil {
+				continue
 			}
 		}
-	}()
-	a := &Anchor{control: control}
-	if err := a.handshake(ctx, spec); err != nil {
-		a.discard()
 		return nil, fmt.Errorf("start the anchor: %w", err)
 	}
-	return a, nil
-}
-
-func launch(label string) (control *os.File, pid int, err error) {
-	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, 0, err
-	}
-	defer unix.Close(sockets[1])
-	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
-	if err == nil {
-		defer unix.Close(null)
-		err = unix.SetNonblock(sockets[0], true)
-	}
-	if err == nil {
-		// This is the running binary even after an upgrade has replaced its file.
-		pid, err = syscall.ForkExec("/proc/self/exe", []string{hold.AnchorName, label}, &syscall.ProcAttr{
-			Dir:   "/",
-			Env:   []string{hold.AnchorVariable + "=1", "GOMAXPROCS=1", "GOGC=off", "GODEBUG=disablethp=1"},
-			Files: []uintptr{uintptr(null), uintptr(null), uintptr(null), uintptr(sockets[1])},
-			Sys:   &syscall.SysProcAttr{Setsid: true},
-		})
-	}
-	if err != nil {
-		unix.Close(sockets[0])
-		return nil, 0, err
-	}
-	return os.NewFile(uintptr(sockets[0]), "anchor"), pid, nil
 }
 
 func (a *Anchor) handshake(ctx context.Context, spec hold.Spec) error {
 	defer context.AfterFunc(ctx, func() { a.control.Close() })()
-	if _, err := a.control.Write(hold.EncodeSpec(spec)); err != nil {
-		return err
-	}
 	pids := make([]int32, 1+spec.Tasks)
-	if err := binary.Read(a.control, binary.NativeEndian, pids); err != nil {
-		return fmt.Errorf("it did not answer: %w", err)
+	_, err := a.control.Write(hold.EncodeSpec(spec))
+	if err == nil {
+		err = binary.Read(a.control, binary.NativeEndian, pids)
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", errSilent, err)
 	}
 	for i, pid := range pids {
 		if pid <= 0 {

@@ -22,6 +22,9 @@ import (
 // startAttempts bounds the new sets of tasks after interrupted starts.
 const startAttempts = 10
 
+// reportDelay spares the usual step a second connection.
+const reportDelay = 100 * time.Millisecond
+
 // A Run is one attached step.
 type Run struct {
 	Argv  []string
@@ -143,8 +146,12 @@ func (r *Run) follow(ctx context.Context, manager *client.Client, target api.Tar
 	go func() {
 		statuses, err := awaitExit(r.tasks.PIDs)
 		close(exited)
-		if err == nil {
-			// The manager can nearly always read them from the zombies itself.
+		// The manager can nearly always read them from the zombies itself.
+		select {
+		case <-time.After(reportDelay):
+		case <-ctx.Done():
+		}
+		if err == nil && ctx.Err() == nil {
 			_ = manager.ReportExit(ctx, target.Key, statuses)
 		}
 	}()

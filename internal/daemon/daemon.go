@@ -116,7 +116,7 @@ func (d *daemon) start(activated *os.File) (closeSocket func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	d.manager = manager.New(d.placer, d.store, settings, d.log)
+	d.manager = manager.New(d.placer, d.store, settings, !d.options.OnDemand, d.log)
 	// Subscribers come first, to hear of the steps that ended while no manager ran.
 	d.metrics = metrics.New(d.manager, d.log)
 	var frontEnd *bus.Server

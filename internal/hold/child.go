@@ -55,6 +55,8 @@ func (p *plan) fork(anchored bool) (errno syscall.Errno) {
 		// The anchor becomes the manager's child, which then keeps its pid from reuse.
 		var pid uintptr
 		if pid, errno = sys(syscall.SYS_CLONE, syscall.CLONE_PARENT|uintptr(syscall.SIGCHLD), 0, 0, 0); errno == 0 && pid == 0 {
+			closeFD(ControlFD)
+			must(syscall.SYS_SETSID, 0, 0, 0, 0)
 			p.runAnchor(p.forkTasks())
 		}
 	} else {
@@ -247,8 +249,8 @@ func (p *plan) runAnchor(forkError syscall.Errno) {
 		p.pids[len(p.pids)-1] = -int32(forkError)
 	}
 	must(syscall.SYS_DUP3, uintptr(p.gate[1]), GateFD, syscall.O_CLOEXEC, 0)
-	must(syscall.SYS_WRITE, ControlFD, uintptr(unsafe.Pointer(&p.pids[0])), uintptr(4*len(p.pids)), 0)
-	if !p.awaitByte(ControlFD) {
+	must(syscall.SYS_WRITE, uintptr(p.report), uintptr(unsafe.Pointer(&p.pids[0])), uintptr(4*len(p.pids)), 0)
+	if !p.awaitByte(p.report) {
 		must(syscall.SYS_EXIT_GROUP, exitNotRun, 0, 0, 0)
 	}
 	for fd := GateFD - 1; fd >= ControlFD; fd-- {
@@ -256,7 +258,25 @@ func (p *plan) runAnchor(forkError syscall.Errno) {
 			closeFD(fd)
 		}
 	}
+	rest(p.mainStack, p.pageMask)
+}
+
+// rest gives back all memory but the stack that it runs on, and the main one,
+// where ps reads the arguments. Otherwise each anchor would come to own a copy
+// of every page that the launcher changes later.
+//
+//go:nosplit
+//go:norace
+func rest(mainStack, pageMask uintptr) {
+	const frames = 1024
+	var here byte
+	from := (uintptr(unsafe.Pointer(&here)) - frames) &^ pageMask
+	to := (uintptr(unsafe.Pointer(&here)) + frames + pageMask) &^ pageMask
+	if to < mainStack {
+		must(syscall.SYS_MADVISE, to, mainStack-to, syscall.MADV_DONTNEED, 0)
+		must(syscall.SYS_MADVISE, 0, from, syscall.MADV_DONTNEED, 0)
+	}
 	for {
-		must(syscall.SYS_RT_SIGSUSPEND, uintptr(unsafe.Pointer(&p.blockAll)), signalSetSize, 0, 0)
+		must(syscall.SYS_PPOLL, 0, 0, 0, 0)
 	}
 }

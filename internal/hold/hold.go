@@ -5,7 +5,7 @@
 // So it fits any limit, and inherits terminal, descriptors and the rest as a
 // shell's child does. If its gate closes unopened, it exits without running.
 //
-// This package is also the anchor process, which branches off in init. It
+// This package is also the launcher of anchors, which branches off in init. It
 // imports next to nothing so that this comes before other packages' start-up.
 package hold
 
@@ -79,6 +79,7 @@ func Start(spec Spec) (*Tasks, error) {
 	defer syscall.Close(report[1])
 	p, err := newPlan(spec, report[1])
 	if err != nil {
+		p.close()
 		syscall.Close(report[0])
 		return nil, err
 	}

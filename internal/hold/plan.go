@@ -41,6 +41,9 @@ type plan struct {
 	// pids are the anchor's, if there is one, and then the tasks'.
 	pids []int32
 
+	// mainStack and pageMask tell an anchor which memory to keep.
+	mainStack, pageMask uintptr
+
 	// Space for the arguments of system calls.
 	buffer           []byte
 	failure          Failure
@@ -48,6 +51,7 @@ type plan struct {
 	action           [4]uint64
 }
 
+// newPlan returns a plan to close even with an error.
 func newPlan(spec Spec, report int) (*plan, error) {
 	p := &plan{
 		detach:       spec.Detach,
@@ -88,13 +92,21 @@ func newPlan(spec Spec, report int) (*plan, error) {
 	p.envp = make([]uintptr, len(spec.Env)+extraEnvEntries+2)
 	var err error
 	if p.sharedEnv, err = syscall.Mmap(-1, 0, size, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_SHARED|syscall.MAP_ANON); err != nil {
-		return nil, err
+		return p, err
 	}
 	if err := syscall.Pipe2(p.gate[:], syscall.O_CLOEXEC); err != nil {
-		return nil, err
+		return p, err
 	}
 	restoreFileLimit()
 	return p, syscall.Pipe2(p.chain[:], syscall.O_CLOEXEC)
+}
+
+// close releases the forking process's own share of a plan.
+func (p *plan) close() {
+	for _, fd := range []int{p.gate[0], p.gate[1], p.chain[0], p.chain[1]} {
+		syscall.Close(fd)
+	}
+	_ = syscall.Munmap(p.sharedEnv) // A plan without tasks has none.
 }
 
 // restoreFileLimit undoes Go's raising of the soft limit on open files, which

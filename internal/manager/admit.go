@@ -81,7 +81,7 @@ func (m *Manager) admitJob(o order) (*step, error) {
 	}
 	saved := m.draft(o, id, api.MainStep)
 	saved.JobKey, saved.Own, saved.Site = saved.Record.Key, own, site
-	return m.enrol(saved, o.terms, nil, holder)
+	return m.enrol(saved, o, nil, holder)
 }
 
 // numberJob skips the numbers that callers have chosen as ids.
@@ -129,8 +129,9 @@ func (m *Manager) admitStep(o order, j *job) (*step, error) {
 	if slices.Contains(main.Record.Unenforced, gresFlag) {
 		saved.Record.Unenforced = []string{gresFlag}
 	}
-	s, err := m.enrol(saved, o.terms, j, j.steps[name])
+	s, err := m.enrol(saved, o, j, j.steps[name])
 	if err == nil && o.spec.Name == "" {
+		s.brisk = j.notePace(o) && m.permanent && s.Site.Systemd
 		main.NextStep++
 		m.save(main)
 	}
@@ -173,24 +174,30 @@ func (m *Manager) draft(o order, jobID, name string) store.Step {
 	}
 }
 
-// enrol registers a new step unless holder has its id. m.mu must be held.
-func (m *Manager) enrol(saved store.Step, t terms, j *job, holder *step) (*step, error) {
+// enrol registers a new step unless holder has its id and is no spare. m.mu must be held.
+func (m *Manager) enrol(saved store.Step, o order, j *job, holder *step) (*step, error) {
+	inherits := m.claimSpare(holder, o, saved.Own)
 	switch owner := saved.Record.UID; {
 	case m.steps[saved.Record.Key] != nil:
 		return nil, clash{m.steps[saved.Record.Key], true}
-	case holder != nil:
+	case holder != nil && !inherits:
 		return nil, clash{holder, false}
 	case m.stepsOf[owner] >= m.config.StepsPerUser:
 		return nil, api.Errorf(api.TooMany, "user %d already has %d live steps; wait for some to end, or raise per_user.steps in the configuration", owner, m.stepsOf[owner])
 	}
-	if err := m.allocate(t, &saved, j); err != nil {
+	if err := m.allocate(o.terms, &saved, j); err != nil {
 		return nil, err
 	}
 	saved.Record.Placement = saved.Site.Placement()
 	if saved.Site.Systemd {
 		saved.Record.Unit = &saved.Site.Scope
 	}
-	s := m.newStep(saved)
+	var s *step
+	if inherits {
+		s = m.inherit(saved, holder)
+	} else {
+		s = m.newStep(saved)
+	}
 	m.register(s, j)
 	return s, nil
 }
@@ -201,7 +208,7 @@ func (m *Manager) outwait(ctx context.Context, c clash) (*step, error) {
 	holder, live := c.holder, false
 	err := m.await(ctx, holder, func() bool {
 		live = holder.settled && holder.startError == nil && (c.same || !holder.Announced)
-		return live || holder.gone
+		return live || holder.gone || holder.claimable()
 	})
 	if errors.Is(err, context.DeadlineExceeded) {
 		return nil, api.Errorf(api.TimedOut, "the last %s is still being removed, and systemd does not answer; choose another id", holder.Record.ID)

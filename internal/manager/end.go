@@ -47,6 +47,7 @@ func (m *Manager) endLocked(s *step, why ending) {
 		s.Record.Stragglers, s.Record.StragglerSample = len(why.stragglers), why.sample
 	}
 	if !s.visible() {
+		s.beginEnding()
 		return // Its start will notice, and undo itself.
 	}
 	grace := *cmp.Or(why.grace, new(quantity.Duration(s.Record.Limits.GraceUSec)))

@@ -139,16 +139,24 @@ func (m *Manager) count(s *step) {
 	})
 }
 
-// release gives up the site of a finished step, and announces the step. Normally
-// nothing is left by then, but a systemd that does not answer holds up no caller.
+// release gives up the site of a finished step, and announces the step. A
+// permanent manager announces first. Otherwise nothing is left by then, except
+// that a systemd that does not answer holds up no caller.
 func (m *Manager) release(s *step) {
-	impatience := time.AfterFunc(briefly, func() {
+	announce := func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		m.announce(s)
-	})
-	defer impatience.Stop()
+	}
+	defer time.AfterFunc(briefly, announce).Stop()
 	m.runRecoveredHook(s)
+	if m.permanent && s.Site.Systemd {
+		announce()
+		m.yieldToClient(s)
+	}
+	if s.brisk {
+		go m.makeSpare(s.job)
+	}
 	if s.isMain() {
 		_ = m.await(m.life, s, func() bool { return len(s.job.steps) == 1 })
 		s.job.awaitChanges()
@@ -168,6 +176,15 @@ func (m *Manager) release(s *step) {
 		m.announce(s)
 		m.store.Archive(s.Step)
 	})
+}
+
+// yieldToClient lets "stepmgr run" exit before systemd competes with it for a CPU.
+func (m *Manager) yieldToClient(s *step) {
+	if s.client != nil {
+		ctx, cancel := context.WithTimeout(m.life, 50*time.Millisecond)
+		defer cancel()
+		_ = s.client.Wait(ctx)
+	}
 }
 
 // awaitChanges outwaits an update that is under way, which must not meet a slice
@@ -201,6 +218,7 @@ func (m *Manager) announce(s *step) {
 		return
 	}
 	s.Announced = true
+	m.untally(s)
 	m.save(s)
 	m.touch(s.job.main)
 	m.publish(api.EventStepFinished, s)

@@ -23,13 +23,17 @@ import (
 // stopSlack is what systemd's stop timeout allows beyond a step's own deadlines.
 const stopSlack = 15 * time.Second
 
+func stopTimeout(effective api.Limits) time.Duration {
+	return quantity.Duration(effective.GraceUSec) + quantity.Duration(effective.StuckAfterUSec) + stopSlack
+}
+
 // launch takes an admitted step to running. On any failure all of it is undone,
 // and the command never runs.
 func (m *Manager) launch(ctx context.Context, s *step, o order) (api.Result, error) {
 	spec, err := m.taskSpec(ctx, s, o)
 	var a *anchor.Anchor
 	if err == nil {
-		a, err = anchor.Start(ctx, s.Record.ID, spec)
+		a, err = m.startAnchor(ctx, s, spec)
 	}
 	if err == nil {
 		defer a.Close()
@@ -62,39 +66,12 @@ func (m *Manager) place(ctx context.Context, s *step, o order, a *anchor.Anchor)
 		return err
 	}
 	failpoint.Reach("start-intent")
-	if err := a.Stay(); err != nil {
+	m.guardAnchor(s, o)
+	if s.spareKey != "" {
+		m.forgetSpare(s)
+	} else if err := m.openSite(ctx, s, a); err != nil {
 		return err
 	}
-	// Room for the anchor comes first, so that it never takes a task's place.
-	if !s.isMain() {
-		if err := m.countAnchors(ctx, s.job); err != nil {
-			return err
-		}
-	}
-	m.mu.Lock()
-	effective := limits.Effective(s.Own, s.job.main.Own)
-	request := placement.Request{
-		JobID:       s.Record.Job,
-		StepID:      s.Record.ID,
-		Anchor:      s.anchor.PID(),
-		JobLimits:   s.job.kernelLimits(),
-		StopTimeout: quantity.Duration(effective.GraceUSec) + quantity.Duration(effective.StuckAfterUSec) + stopSlack,
-		Vacate:      m.config.MoveProcesses,
-	}
-	site := s.Site
-	s.StopGrace = new(quantity.Duration(effective.GraceUSec))
-	m.mu.Unlock()
-	m.guardAnchor(s, o, effective)
-
-	site, err := m.placer.Open(ctx, site, request)
-	if err != nil {
-		return err
-	}
-	failpoint.Reach("start-scope")
-	m.mu.Lock()
-	s.Site, s.payload = site, m.placer.Node.Group(site.Payload())
-	s.Record.Cgroup = site.Payload().Path()
-	m.mu.Unlock()
 	if err := m.enforceAtStart(ctx, s, o); err != nil {
 		return err
 	}
@@ -114,6 +91,41 @@ func (m *Manager) place(ctx context.Context, s *step, o order, a *anchor.Anchor)
 	return nil
 }
 
+// openSite makes the step's scope around its anchor, whose pid must be saved.
+func (m *Manager) openSite(ctx context.Context, s *step, a *anchor.Anchor) error {
+	if err := a.Stay(); err != nil {
+		return err
+	}
+	// Room for the anchor comes first, so that it never takes a task's place.
+	if !s.isMain() {
+		if err := m.countAnchors(ctx, s.job); err != nil {
+			return err
+		}
+	}
+	m.mu.Lock()
+	s.stopTimeout = stopTimeout(limits.Effective(s.Own, s.job.main.Own))
+	request := placement.Request{
+		JobID:       s.Record.Job,
+		StepID:      s.Record.ID,
+		Anchor:      s.anchor.PID(),
+		JobLimits:   s.job.kernelLimits(),
+		StopTimeout: s.stopTimeout,
+		Vacate:      m.config.MoveProcesses,
+	}
+	site := s.Site
+	m.mu.Unlock()
+	site, err := m.placer.Open(ctx, site, request)
+	if err != nil {
+		return err
+	}
+	failpoint.Reach("start-scope")
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s.Site, s.payload = site, m.placer.Node.Group(site.Payload())
+	s.Record.Cgroup = site.Payload().Path()
+	return nil
+}
+
 // saveIntent records every process that a later manager may have to end.
 func (m *Manager) saveIntent(s *step, o order, a *anchor.Anchor) error {
 	tasks, client, err := a.Tasks, (*proc.Handle)(nil), error(nil)
@@ -123,6 +135,7 @@ func (m *Manager) saveIntent(s *step, o order, a *anchor.Anchor) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	s.anchor, s.Anchor = a.Process, a.Process.ID()
+	s.StopGrace = new(quantity.Duration(cmp.Or(s.Own.GraceUSec, s.job.main.Own.GraceUSec)))
 	if err != nil {
 		return taskLost(err)
 	}
@@ -145,9 +158,11 @@ func taskLost(err error) error {
 
 // guardAnchor steers the OOM killer away from the anchor, whose loss would take
 // the step's counters along. It is an aid only: without it records stay true.
-func (m *Manager) guardAnchor(s *step, o order, effective api.Limits) {
+func (m *Manager) guardAnchor(s *step, o order) {
 	spared := proc.SetOOMScoreAdj(s.anchor.PID(), proc.OOMNever) == nil
-	limited := effective.MemoryBytes != nil
+	m.mu.Lock()
+	limited := s.effective().MemoryBytes != nil
+	m.mu.Unlock()
 	for _, task := range s.tasks {
 		switch {
 		case limited && !spared:
@@ -243,5 +258,8 @@ func (m *Manager) undo(s *step, cause error) {
 		// Only now may its pid be reused: a slow systemd could still have attached it.
 		s.anchor.Reap()
 	}
-	m.retire(s, func() { m.store.Forget(s.Record.Key) })
+	m.retire(s, func() {
+		m.forgetSpare(s)
+		m.store.Forget(s.Record.Key)
+	})
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/anchor"
 	"github.com/stepmgr/stepmgr/internal/config"
 	"github.com/stepmgr/stepmgr/internal/placement"
 	"github.com/stepmgr/stepmgr/internal/store"
@@ -27,11 +28,15 @@ const briefly = 2 * time.Second
 
 // A Manager is safe for concurrent use.
 type Manager struct {
-	placer *placement.Placer
-	store  *store.Store
-	log    *slog.Logger
-	bootID string
-	logins users.Logins
+	placer   *placement.Placer
+	store    *store.Store
+	log      *slog.Logger
+	bootID   string
+	logins   users.Logins
+	launcher anchor.Launcher
+	// permanent says that the manager will be there for the next step, and for the
+	// last one's units: it makes scopes in advance, and releases them after it has answered.
+	permanent bool
 	// life ends when the manager is closed.
 	life      context.Context
 	close     context.CancelFunc
@@ -49,12 +54,13 @@ type Manager struct {
 }
 
 // New returns a manager. Call Recover before anything but Subscribe.
-func New(placer *placement.Placer, st *store.Store, settings config.Config, log *slog.Logger) *Manager {
+func New(placer *placement.Placer, st *store.Store, settings config.Config, permanent bool, log *slog.Logger) *Manager {
 	life, cancel := context.WithCancel(context.Background())
 	return &Manager{
 		placer:      placer,
 		store:       st,
 		log:         log,
+		permanent:   permanent,
 		life:        life,
 		close:       cancel,
 		activity:    make(chan struct{}, 1),
@@ -103,6 +109,8 @@ func (m *Manager) Counts() Counts {
 	for _, s := range m.steps {
 		if s.Record.State == api.Stuck {
 			counts.Stuck++
+		} else if s.spare != nil {
+			counts.Steps--
 		}
 	}
 	return counts

@@ -36,7 +36,9 @@ func (m *Manager) resolve(ctx context.Context, target api.Target) (match, error)
 	m.mu.Lock()
 	s, j := m.steps[target.Key], m.jobs[jobID]
 	if target.Key == "" && j != nil {
-		s = cmp.Or(j.steps[name], j.main)
+		if s = j.steps[name]; s == nil || s.spare != nil {
+			s = j.main
+		}
 	}
 	m.mu.Unlock()
 	if s == nil {

@@ -79,16 +79,17 @@ func (m *Manager) Recover() error {
 func (m *Manager) archiveTheOver(saved []store.Step) (live []store.Step) {
 	latestJob, latestStep := map[string]string{}, map[string]string{}
 	for _, state := range saved {
-		// An id is free for reuse only once its last holder has been released.
+		// An id is free for reuse only once its last holder has been released, or is a spare.
 		if state.Record.Step == api.MainStep {
 			latestJob[state.Record.Job] = state.JobKey
 		}
 		latestStep[state.JobKey+state.Record.Step] = state.Record.Key
 	}
 	for _, state := range saved {
-		superseded := latestJob[state.Record.Job] != state.JobKey || latestStep[state.JobKey+state.Record.Step] != state.Record.Key
+		replaced := latestStep[state.JobKey+state.Record.Step] != state.Record.Key
+		superseded := replaced || latestJob[state.Record.Job] != state.JobKey
 		switch rebooted := state.BootID != m.bootID; {
-		case rebooted && state.Phase == store.Starting:
+		case state.Phase == store.Starting && (rebooted || replaced):
 			m.store.Forget(state.Record.Key)
 		case state.Phase == store.Finished && (rebooted || superseded):
 			m.store.Archive(state)

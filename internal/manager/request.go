@@ -133,9 +133,11 @@ func (m *Manager) startOnce(ctx context.Context, o order, admit func() (*step, e
 	}
 }
 
-// withdraw takes back the admission of a step, if there is one, that has done nothing yet.
+// withdraw takes back the admission of a step, if there is one, that has started nothing yet.
 func (m *Manager) withdraw(s *step) {
-	if s != nil {
+	if s != nil && s.spareKey != "" {
+		go m.undo(s, errors.New("the request was a repetition"))
+	} else if s != nil {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		m.unregister(s)

@@ -27,6 +27,8 @@ type job struct {
 	shape sync.RWMutex
 	// resizing orders the writes of the job's limits.
 	resizing sync.Mutex
+	// lastNumbered is when the last step that could use a spare was admitted.
+	lastNumbered time.Time
 }
 
 // A step is a live step: from its admission until its site has been released.
@@ -60,10 +62,17 @@ type step struct {
 	// pressureWatched says that a trigger feeds the detector, or has been tried.
 	pressureWatched bool
 	detector        oomd.Detector
+	// spare is nil for a real step, and spareKey is the key of the one that it replaced.
+	spare    *spare
+	spareKey string
+	// brisk says that another step is likely to follow soon.
+	brisk bool
+	// stopTimeout is what the scope was made with.
+	stopTimeout time.Duration
 	// standsIn marks a main step that was made up for a job whose own state is lost.
 	standsIn bool
-	// gone says that nothing is left.
-	gone bool
+	// tallied says that it counts against its owner's steps, and gone that nothing is left.
+	tallied, gone bool
 
 	// ending ends when the step's end begins, and grace when it is time for SIGKILL.
 	ending, grace         context.Context
@@ -100,7 +109,20 @@ func (m *Manager) register(s *step, j *job) {
 	j.steps[s.Record.Step] = s
 	m.steps[s.Record.Key] = s
 	m.scopes[s.Site.Scope] = s
-	m.stepsOf[s.Record.UID]++
+	if s.tallied = s.spare == nil && !s.Announced; s.tallied {
+		m.stepsOf[s.Record.UID]++
+	}
+}
+
+// untally stops counting a step against its owner. m.mu must be held.
+func (m *Manager) untally(s *step) {
+	if !s.tallied {
+		return
+	}
+	s.tallied = false
+	if m.stepsOf[s.Record.UID]--; m.stepsOf[s.Record.UID] == 0 {
+		delete(m.stepsOf, s.Record.UID)
+	}
 }
 
 // unregister frees a step's id. m.mu must be held.
@@ -109,9 +131,7 @@ func (m *Manager) unregister(s *step) {
 	delete(s.job.steps, s.Record.Step)
 	delete(m.steps, s.Record.Key)
 	delete(m.scopes, s.Site.Scope)
-	if m.stepsOf[s.Record.UID]--; m.stepsOf[s.Record.UID] == 0 {
-		delete(m.stepsOf, s.Record.UID)
-	}
+	m.untally(s)
 	if s.isMain() {
 		delete(m.jobs, s.Record.Job)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -63,6 +64,9 @@ func (m *Manager) readTerms(ctx context.Context, c Caller, owner uint32, request
 	if err := t.readCPUs(request); err != nil {
 		return terms{}, err
 	}
+	if err := checkDisks(request); err != nil {
+		return terms{}, err
+	}
 	rule := settings.Memory
 	rule.NodeMemory = cmp.Or(rule.NodeMemory, physicalMemory())
 	t.request = rule.Apply(request, what != forStep)
@@ -115,6 +119,16 @@ func (t *terms) readCPUs(request api.Limits) (err error) {
 		t.topology, err = cores.Read(cores.System(), online)
 	}
 	return err
+}
+
+// checkDisks refuses numbers that are no disk's, which systemd would accept and ignore.
+func checkDisks(request api.Limits) error {
+	for _, limit := range limits.Kernel(request).IO {
+		if _, err := os.Stat("/sys/dev/block/" + limit.Disk.String() + "/queue"); err != nil {
+			return api.Errorf(api.InvalidArgument, "--io-max: %s is not a whole disk of this node; name one that lsblk lists", limit.Disk)
+		}
+	}
+	return nil
 }
 
 func asksForCPUs(request api.Limits) bool { return request.CPUs != nil || request.CPUSet != nil }

@@ -94,6 +94,7 @@ func (e *Exporter) scrape(w http.ResponseWriter, _ *http.Request) {
 	var p page
 	live := e.live()
 	p.writeNode(e.mode, live, e.totals.read())
+	p.writeManager()
 	p.writeSteps(live)
 	w.Header().Set("Content-Type", contentType)
 	_, _ = p.WriteTo(w) // A scraper that has left needs no answer.

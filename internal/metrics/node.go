@@ -2,6 +2,8 @@ package metrics
 
 import (
 	"maps"
+	"runtime"
+	"runtime/metrics"
 	"slices"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -47,4 +49,14 @@ func (p *page) writeNode(mode string, live []api.Record, totals counters) {
 	for _, cause := range slices.Compact(causes) {
 		p.sample(float64(totals.oomKills[cause]), label{"cause", string(cause)})
 	}
+}
+
+// writeManager writes what would show a leak in the manager itself.
+func (p *page) writeManager() {
+	p.family("manager_goroutines", gauge, "Goroutines of the manager.")
+	p.sample(float64(runtime.NumGoroutine()))
+	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(heap)
+	p.family("manager_heap_live_bytes", gauge, "Memory of the manager that was in use at the last garbage collection.")
+	p.sample(float64(heap[0].Value.Uint64()))
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/stepmgr/stepmgr/cgroup"
 )
 
@@ -33,8 +31,6 @@ func (p *Placer) EnforceJobLimit(site Site, r cgroup.Resource, limits cgroup.Lim
 // Remedy says what would make a limit enforceable at a site where it failed with err.
 func (p *Placer) Remedy(site Site, r cgroup.Resource, err error) string {
 	switch {
-	case r == cgroup.IO && errors.Is(err, unix.ENODEV):
-		return "name a whole disk of this node, as lsblk lists them"
 	case !errors.Is(err, cgroup.ErrUnsupported):
 		return "ask for no more than the cgroups above the job allow"
 	case r == cgroup.Swap && p.Node.Group(site.Job).Controls(cgroup.Memory):

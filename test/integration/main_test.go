@@ -151,7 +151,7 @@ func subtestPattern() string {
 
 // startGuest gives a test a machine of its own with the build installed. The
 // machine ends with the test, and leaves its logs if the test failed.
-func startGuest(t *testing.T, g vm.Guest) *vm.Machine {
+func startGuest(t testing.TB, g vm.Guest) *vm.Machine {
 	t.Helper()
 	m := acquire(t, g)
 	t.Cleanup(func() {
@@ -164,7 +164,7 @@ func startGuest(t *testing.T, g vm.Guest) *vm.Machine {
 }
 
 // mustRun runs a shell command as root and returns its trimmed output.
-func mustRun(t *testing.T, m *vm.Machine, command string) string {
+func mustRun(t testing.TB, m *vm.Machine, command string) string {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
 	defer cancel()
@@ -176,7 +176,7 @@ func mustRun(t *testing.T, m *vm.Machine, command string) string {
 }
 
 // acquire waits for a slot and starts a machine in it.
-func acquire(t *testing.T, g vm.Guest) *vm.Machine {
+func acquire(t testing.TB, g vm.Guest) *vm.Machine {
 	t.Helper()
 	if first, failed := startErrors.Load(g.Name); failed {
 		t.Fatalf("%s does not start: see %s", g.Name, first)
@@ -196,7 +196,7 @@ func release(m *vm.Machine) {
 	<-slots
 }
 
-func saveLogs(t *testing.T, m *vm.Machine, test string) {
+func saveLogs(t testing.TB, m *vm.Machine, test string) {
 	cache, err := vm.CacheDir()
 	if err != nil {
 		t.Error(err)

@@ -221,7 +221,7 @@ func (n slurmNode) lostStepd() {
 
 func (n slurmNode) unkillableTask() {
 	n.run("truncate -s 16M /root/disk && mkfs.ext4 -q /root/disk && mount -o loop /root/disk /mnt && chmod 777 /mnt && fsfreeze -f /mnt")
-	job := n.submit("", "touch /mnt/file")
+	job := n.submit("", "exec touch /mnt/file") // For a mere child, Slurm may give up before it runs the hook.
 	n.await("pgrep -r D -x touch")
 	pid := n.run("pgrep -x touch")
 	if findings := n.doctor(true); len(findings) > 0 {

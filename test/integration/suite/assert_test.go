@@ -16,7 +16,7 @@ import (
 // overrun is a command that no limit below 200M survives.
 const overrun = "dd if=/dev/zero of=/dev/null bs=200M count=1"
 
-func contains(t *testing.T, text string, phrases ...string) {
+func contains(t testing.TB, text string, phrases ...string) {
 	t.Helper()
 	for _, phrase := range phrases {
 		if !strings.Contains(text, phrase) {
@@ -38,7 +38,7 @@ func oomVerdict(r api.Record) string {
 	return fmt.Sprintf("%d by %s of %dM", r.OOM.Kills, *r.OOM.Cause, *r.OOM.LimitBytes>>20)
 }
 
-func awaitPID(t *testing.T, path string) int {
+func awaitPID(t testing.TB, path string) int {
 	t.Helper()
 	pid, err := strconv.Atoi(awaitFile(t, path))
 	must(t, err)
@@ -46,7 +46,7 @@ func awaitPID(t *testing.T, path string) int {
 }
 
 // finalRecord waits for a step without starting a process.
-func finalRecord(t *testing.T, id string) api.Record {
+func finalRecord(t testing.TB, id string) api.Record {
 	t.Helper()
 	record, err := system.Wait(t.Context(), api.Target{ID: id}, nil)
 	must(t, err)
@@ -55,7 +55,7 @@ func finalRecord(t *testing.T, id string) api.Record {
 
 // startScript runs a shell script as a detached step, in the test's directory.
 // An empty job makes a new one.
-func startScript(t *testing.T, job string, limits api.Limits, script string) api.Record {
+func startScript(t testing.TB, job string, limits api.Limits, script string) api.Record {
 	t.Helper()
 	result, err := system.Start(t.Context(), scriptSpec(job, limits, script))
 	must(t, err)

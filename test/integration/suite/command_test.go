@@ -21,7 +21,7 @@ import (
 // patience bounds every wait for a condition. Emulated guests are slow.
 const patience = 90 * time.Second
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -29,7 +29,7 @@ func must(t *testing.T, err error) {
 }
 
 // eventually waits until check returns nil.
-func eventually(t *testing.T, check func() error) {
+func eventually(t testing.TB, check func() error) {
 	t.Helper()
 	deadline := time.Now().Add(patience)
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
@@ -44,7 +44,7 @@ func eventually(t *testing.T, check func() error) {
 }
 
 // awaitFile waits for a file with a whole line in it, and returns its text.
-func awaitFile(t *testing.T, path string) string {
+func awaitFile(t testing.TB, path string) string {
 	t.Helper()
 	var text []byte
 	eventually(t, func() (err error) {
@@ -68,7 +68,7 @@ func (r result) String() string {
 }
 
 // expect checks the status, and that standard error mentions each phrase.
-func (r result) expect(t *testing.T, status int, phrases ...string) result {
+func (r result) expect(t testing.TB, status int, phrases ...string) result {
 	t.Helper()
 	if r.status != status {
 		t.Fatalf("want status %d from %s", status, r)
@@ -138,17 +138,17 @@ func background(args ...string) *process { return spawn(exec.Command(binary, arg
 func stepmgr(args ...string) result      { return background(args...).wait() }
 
 // ok runs stepmgr, which must succeed, and returns its output.
-func ok(t *testing.T, args ...string) string {
+func ok(t testing.TB, args ...string) string {
 	t.Helper()
 	return stepmgr(args...).expect(t, 0).out()
 }
 
-func sh(t *testing.T, script string) result {
+func sh(t testing.TB, script string) result {
 	t.Helper()
 	return spawn(exec.Command("bash", "-c", script)).wait()
 }
 
-func mustSh(t *testing.T, script string) string {
+func mustSh(t testing.TB, script string) string {
 	t.Helper()
 	return sh(t, script).expect(t, 0).out()
 }
@@ -177,7 +177,7 @@ func (u user) command(program string, args ...string) *exec.Cmd {
 func (u user) stepmgr(args ...string) result { return spawn(u.command(binary, args...)).wait() }
 
 // login runs a script in a real login session of the user, in the test's directory.
-func (u user) login(t *testing.T, script string) result {
+func (u user) login(t testing.TB, script string) result {
 	t.Helper()
 	here, err := os.Getwd()
 	must(t, err)
@@ -186,7 +186,7 @@ func (u user) login(t *testing.T, script string) result {
 	return spawn(command).wait()
 }
 
-func decode[T any](t *testing.T, document string) T {
+func decode[T any](t testing.TB, document string) T {
 	t.Helper()
 	var value T
 	if err := json.Unmarshal([]byte(document), &value); err != nil {
@@ -201,19 +201,19 @@ func asJSON[T any](value T) string {
 }
 
 // status reads a record through the command line.
-func status(t *testing.T, id string) api.Record {
+func status(t testing.TB, id string) api.Record {
 	t.Helper()
 	return decode[api.Record](t, ok(t, "status", "--json", id))
 }
 
 // report reads what --report wrote.
-func report(t *testing.T, path string) api.Record {
+func report(t testing.TB, path string) api.Record {
 	t.Helper()
 	return decode[api.Record](t, awaitFile(t, path))
 }
 
 // awaitState waits for a step to be in a state. A manager must be running or starting.
-func awaitState(t *testing.T, id string, want api.State) (record api.Record) {
+func awaitState(t testing.TB, id string, want api.State) (record api.Record) {
 	t.Helper()
 	eventually(t, func() (err error) {
 		if record, err = system.Status(t.Context(), api.Target{ID: id}); err == nil && record.State != want {
@@ -225,7 +225,7 @@ func awaitState(t *testing.T, id string, want api.State) (record api.Record) {
 }
 
 // equal compares as JSON, so pointers count by what they point to.
-func equal[T any](t *testing.T, what string, got, want T) {
+func equal[T any](t testing.TB, what string, got, want T) {
 	t.Helper()
 	if asJSON(got) != asJSON(want) {
 		t.Fatalf("%s: want %s, have %s", what, asJSON(want), asJSON(got))
@@ -233,7 +233,7 @@ func equal[T any](t *testing.T, what string, got, want T) {
 }
 
 // newJob creates a job that is cancelled when the test ends.
-func newJob(t *testing.T, flags ...string) string {
+func newJob(t testing.TB, flags ...string) string {
 	t.Helper()
 	id := ok(t, append([]string{"job", "create"}, flags...)...)
 	t.Cleanup(func() { ok(t, "cancel", "--grace", "0", id) })
@@ -241,7 +241,7 @@ func newJob(t *testing.T, flags ...string) string {
 }
 
 // inParallel calls do for 0 to count-1, width at a time, and fails on any error.
-func inParallel(t *testing.T, count, width int, do func(i int) error) {
+func inParallel(t testing.TB, count, width int, do func(i int) error) {
 	t.Helper()
 	errs, slots := make([]error, count), make(chan struct{}, width)
 	var all sync.WaitGroup

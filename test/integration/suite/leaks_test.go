@@ -13,6 +13,8 @@ import (
 	"testing"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/stepmgr/stepmgr/internal/hold"
 )
 
 // leftovers names every cgroup, unit and process that a job or the test has left.
@@ -50,7 +52,7 @@ func leftoverProcesses() (left []string) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
-		if err != nil || ancestors[pid] {
+		if err != nil || ancestors[pid] || isLauncher(pid) {
 			continue
 		}
 		environment, _ := os.ReadFile("/proc/" + entry.Name() + "/environ")
@@ -59,6 +61,12 @@ func leftoverProcesses() (left []string) {
 		}
 	}
 	return left
+}
+
+// isLauncher tells the one helper that is part of a live manager.
+func isLauncher(pid int) bool {
+	stat := procStat(pid)
+	return stat.Comm == hold.LauncherName && procStat(stat.PPID).Comm == "stepmgr"
 }
 
 // procStat is empty for a process that has gone.
@@ -76,7 +84,7 @@ func alive(pid int) bool {
 	return state != "" && state != "Z"
 }
 
-func awaitGone(t *testing.T, pid int) {
+func awaitGone(t testing.TB, pid int) {
 	t.Helper()
 	eventually(t, func() error {
 		if alive(pid) {
@@ -87,7 +95,7 @@ func awaitGone(t *testing.T, pid int) {
 }
 
 // awaitClean waits until nothing is left, and systemd agrees.
-func awaitClean(t *testing.T) {
+func awaitClean(t testing.TB) {
 	t.Helper()
 	eventually(t, leftovers)
 	if units := mustSh(t, "systemctl list-units --all --plain --no-legend 'stepmgr-*.scope' 'stepmgr-*.slice'"); units != "" {

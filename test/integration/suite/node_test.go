@@ -46,7 +46,7 @@ func lacks(feature string) bool {
 }
 
 // requires is the only way in which a test may skip.
-func requires(t *testing.T, feature string) {
+func requires(t testing.TB, feature string) {
 	t.Helper()
 	if lacks(feature) {
 		t.Skip("the guest is declared to lack", feature)
@@ -59,7 +59,7 @@ func exists(path string) bool {
 }
 
 // onDemand begins a test on a machine that has only the binary.
-func onDemand(t *testing.T) {
+func onDemand(t testing.TB) {
 	t.Helper()
 	if exists(packagedBinary) {
 		mustSh(t, "dpkg --purge stepmgr")
@@ -69,7 +69,7 @@ func onDemand(t *testing.T) {
 
 // withService begins a test on a machine that has the package installed and
 // running. The package stays for the next test, since installing it is slow.
-func withService(t *testing.T) {
+func withService(t testing.TB) {
 	t.Helper()
 	if !exists(packagedBinary) {
 		mustSh(t, "dpkg -i "+debianPackage(t))
@@ -78,7 +78,7 @@ func withService(t *testing.T) {
 	begin(t, packagedBinary)
 }
 
-func debianPackage(t *testing.T) string {
+func debianPackage(t testing.TB) string {
 	t.Helper()
 	found, _ := filepath.Glob("/opt/stepmgr-test/stepmgr_*_amd64.deb")
 	if len(found) != 1 {
@@ -89,7 +89,7 @@ func debianPackage(t *testing.T) string {
 
 // begin puts the binary first on PATH, moves to a scratch directory that every
 // user may write, and arranges the check that nothing is left.
-func begin(t *testing.T, path string) {
+func begin(t testing.TB, path string) {
 	t.Helper()
 	binary = path
 	t.Setenv("PATH", filepath.Dir(path)+":/usr/sbin:/usr/bin:/sbin:/bin")
@@ -106,7 +106,7 @@ func begin(t *testing.T, path string) {
 }
 
 // configure gives the system's manager these settings until the test ends.
-func configure(t *testing.T, yaml string) {
+func configure(t testing.TB, yaml string) {
 	t.Helper()
 	original, missing := os.ReadFile(configFile)
 	apply := func() {
@@ -130,7 +130,7 @@ func configure(t *testing.T, yaml string) {
 }
 
 // stopOnDemand ends root's on-demand manager, if one runs under systemd.
-func stopOnDemand(t *testing.T) {
+func stopOnDemand(t testing.TB) {
 	t.Helper()
 	sh(t, "systemctl stop stepmgr-ondemand.service")
 }

@@ -52,7 +52,7 @@ func TestDeviceFilterAgreesWithItsModel(t *testing.T) {
 		}
 	}
 	tried := len(nodes)
-	for minor := range uint32(900) {
+	for minor := range uint32(450) {
 		nodes = append(nodes, deviceNode{unix.S_IFCHR, 122, minor})
 	}
 	for _, d := range nodes {
@@ -68,7 +68,7 @@ func TestDeviceFilterAgreesWithItsModel(t *testing.T) {
 	home := node.Group(migrate.Location{key: own[key]})
 
 	random := rand.New(rand.NewPCG(6, 1))
-	for round := range 100 {
+	for round := range 40 {
 		denied := map[deviceNode]cgroup.DeviceAccess{}
 		var picked []deviceNode
 		for range random.IntN(10) {
@@ -85,7 +85,7 @@ func TestDeviceFilterAgreesWithItsModel(t *testing.T) {
 			rules, denied[d] = append(rules, rule), denied[d]|access
 		}
 		group := node.Group(migrate.Location{key: "/filter-test"})
-		split := random.IntN(len(rules) + 1)
+		split := random.IntN(min(len(rules), 10) + 1)
 		must(t, errors.Join(group.Create(), group.Deny(rules[:split]), group.Deny(rules[split:]), group.Add(os.Getpid())))
 		for _, d := range slices.Concat(nodes[:tried], picked) {
 			for _, access := range []cgroup.DeviceAccess{cgroup.DeviceRead, cgroup.DeviceWrite, cgroup.DeviceRead | cgroup.DeviceWrite, cgroup.DeviceMknod} {

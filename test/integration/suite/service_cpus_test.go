@@ -103,7 +103,7 @@ func TestBandwidthRespectsIOMax(t *testing.T) {
 	takesAtLeast(2, "of="+disk+" if=/dev/zero oflag=direct bs=64k count=64")
 	takesAtLeast(3.2, read, "--io-max", disk+":riops=10")
 	stepmgr("run", "--job", job, "--io-max", disk+":rbps=2M", "true").expect(t, 125, "more than the job's 1048576")
-	stepmgr("run", "--io-max", "120:7:rbps=2M", "true").expect(t, 125, "--io-max cannot be enforced", "whole disk")
+	stepmgr("run", "--io-max", "120:7:rbps=2M", "true").expect(t, 125, "120:7 is not a whole disk")
 	stepmgr("run", "--io-max", "/proc:rbps=2M", "true").expect(t, 125, "neither a disk nor on")
 
 	ok(t, "update", job, "--io-max", disk+":rbps=512K")

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -25,6 +26,8 @@ const (
 	Package = Dir + "/stepmgr_" + Version + "_amd64.deb"
 	// Failpoints is stepmgr built with the tag of that name.
 	Failpoints = Dir + "/stepmgr-failpoints"
+	// Race is stepmgr built with the race detector, after AddRace.
+	Race = Dir + "/stepmgr-race"
 )
 
 const (
@@ -72,6 +75,11 @@ func (p *Payload) AddSuite(ctx context.Context) error {
 	return p.compile(ctx, Suite, suitePackage, "test", "-c", "-tags=guest")
 }
 
+// AddRace compiles stepmgr with the race detector, which takes a C compiler.
+func (p *Payload) AddRace(ctx context.Context) error {
+	return p.compile(ctx, Race, "./cmd/stepmgr", "build", "-race", "-tags=netgo,osusergo")
+}
+
 // Start returns a fresh machine with the files installed.
 func (p *Payload) Start(ctx context.Context, g vm.Guest) (*vm.Machine, error) {
 	m, err := vm.Start(ctx, g)
@@ -112,6 +120,9 @@ func (p *Payload) goTool(ctx context.Context, args ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, "go", args...)
 	cmd.Dir = p.checkout
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH=amd64", "GOAMD64=v1")
+	if slices.Contains(args, "-race") {
+		cmd.Env = append(cmd.Env, "CGO_ENABLED=1")
+	}
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {

@@ -2,48 +2,8 @@ package hold
 
 import (
 	"strconv"
-	"syscall"
 	"unsafe"
 )
-
-// How the manager starts an anchor: it executes its own binary with
-// AnchorVariable set and a socket as ControlFD, and sends EncodeSpec. It gets
-// back an int32 for the anchor's pid and one for each task's, the last of which
-// is a negative errno if a fork failed. One more byte then tells the anchor to
-// stay; the end of the file tells it to exit. Tasks report on the same socket.
-const (
-	AnchorName     = "stepmgr-anchor"
-	AnchorVariable = "_STEPMGR_ANCHOR"
-	ControlFD      = 3
-	// GateFD is the anchor's descriptor that releases its tasks when written to.
-	// Any later manager can reach it through /proc.
-	GateFD = 16
-)
-
-func init() {
-	if _, isAnchor := syscall.Getenv(AnchorVariable); isAnchor {
-		syscall.Exit(forkAnchor())
-	}
-}
-
-// forkAnchor leaves a child with a single thread and no runtime: Go's own
-// threads would count against the job's pids, and wake up inside its memory limit.
-func forkAnchor() int {
-	syscall.CloseOnExec(ControlFD)
-	var length uint32
-	if !readFull(ControlFD, unsafe.Slice((*byte)(unsafe.Pointer(&length)), 4)) {
-		return exitNotRun
-	}
-	encoded := make([]byte, length)
-	if !readFull(ControlFD, encoded) {
-		return exitNotRun
-	}
-	p, err := newPlan(decodeSpec(string(encoded)), ControlFD)
-	if err != nil || (len(p.ranks) > 0 && p.setEnv(nil) != nil) || p.fork(true) != 0 {
-		return exitNotRun
-	}
-	return 0
-}
 
 // EncodeSpec writes a Spec for an anchor: its length, and then its fields, each
 // ended by NUL. The Spec has either no tasks or a Detach.

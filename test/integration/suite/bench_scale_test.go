@@ -1,0 +1,157 @@
+//go:build guest
+
+package suite
+
+import (
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/hold"
+	"github.com/stepmgr/stepmgr/internal/paths"
+	"github.com/stepmgr/stepmgr/internal/store"
+)
+
+// A weight is what the manager and the anchors take up.
+type weight struct {
+	// private is of them all, and resident of the manager and its launcher.
+	private, resident uint64
+	threads, inotify  int
+}
+
+func weigh(b *testing.B) (w weight) {
+	manager := managerPID(b)
+	all, err := procfs.AllProcs()
+	must(b, err)
+	for _, p := range all {
+		stat := procStat(p.PID)
+		if p.PID != manager && stat.Comm != hold.AnchorName && stat.Comm != hold.LauncherName {
+			continue
+		}
+		memory, _ := p.ProcSMapsRollup() // One that has just gone has none.
+		if w.private += memory.PrivateClean + memory.PrivateDirty; stat.Comm != hold.AnchorName {
+			w.resident += memory.Rss
+		}
+	}
+	w.threads = procStat(manager).NumThreads
+	w.inotify, err = strconv.Atoi(mustSh(b, fmt.Sprintf("ls -l /proc/%d/fd | grep -c inotify", manager)))
+	must(b, err)
+	return w
+}
+
+// A crowd is how the node behaves with some number of live steps.
+type crowd struct {
+	weight
+	step, scope, list, recovery time.Duration
+	cpuPercent                  float64
+}
+
+func BenchmarkThousandSteps(b *testing.B) {
+	withService(b)
+	job := newJob(b)
+	ok(b, "run", "--job", job, "--step", "s", "true")
+	empty, live := weigh(b), 0
+	measure := func(steps int) (c crowd) {
+		for ; live < steps; live += 100 {
+			holder := ok(b, "job", "create")
+			inParallel(b, 99, 4, func(int) error {
+				_, err := system.Start(b.Context(), api.StepSpec{Job: holder, Limits: megabytes(64), Command: api.Texts("sleep", "1d")})
+				return err
+			})
+		}
+		// A step with a name gets no scope in advance, which would hide systemd's share.
+		took := interleave(b, 9, whole(b, "stepmgr run --job "+job+" --step s --mem 64M -- true"), whole(b, scopeRun))
+		c.step, c.scope = took[0], took[1]
+		c.list = interleave(b, 3, whole(b, "stepmgr list"))[0]
+		c.cpuPercent, c.weight = idleCPU(b), weigh(b)
+		c.recovery = interleave(b, 3, func() time.Duration {
+			mustSh(b, "systemctl stop stepmgr.service")
+			return whole(b, "stepmgr status "+job)()
+		})[0]
+		return c
+	}
+	hundred, thousand := measure(100), measure(1000)
+
+	const megabyte = 1 << 20
+	row("MB of private memory for each step, anchor and manager", float64(thousand.private-empty.private)/1000/megabyte, 1, "1,000 steps")
+	row("MB resident in the manager and its launcher", float64(thousand.resident)/megabyte, 64, "1,000 steps")
+	row("% of a CPU in the idle manager", thousand.cpuPercent, 1, fmt.Sprintf("1,000 steps; %.2g with 100", hundred.cpuPercent))
+	row("threads of the manager", float64(thousand.threads), 0, fmt.Sprintf("1,000 steps; %d with 100", hundred.threads))
+	row("inotify instances of the manager", float64(thousand.inotify), float64(hundred.inotify), "1,000 steps")
+	ratioRow("systemd-run --scope, 1,000 steps against 100", thousand.scope, hundred.scope, 0)
+	ratioRow("a step's start, 1,000 steps against 100", thousand.step, hundred.step, float64(thousand.scope)/float64(hundred.scope))
+	ratioRow("list, 1,000 steps against 100", thousand.list, hundred.list, 10)
+	ratioRow("recovery, 1,000 steps against 100", thousand.recovery, hundred.recovery, 10)
+	ok(b, "cancel", "--user", "root", "--grace", "0")
+}
+
+// idleCPU returns the manager's share of one CPU over half a minute, in percent.
+func idleCPU(b *testing.B) float64 {
+	const window = 30 * time.Second
+	used := func() float64 {
+		nsec, err := strconv.ParseFloat(mustSh(b, "systemctl show -P CPUUsageNSec stepmgr"), 64)
+		must(b, err)
+		return nsec
+	}
+	settle(b)
+	before := used()
+	time.Sleep(window)
+	return 100 * (used() - before) / float64(window)
+}
+
+// makeHistory writes a history of finished jobs, each like the model, in the
+// batches of a busy node.
+func makeHistory(b *testing.B, dir string, model api.Record, records int) {
+	const batch = 2000
+	for from := 0; from < records; from += batch {
+		s, err := store.Open(paths.Paths{Runtime: b.TempDir(), State: dir}, store.Retention{MaxAge: time.Hour, MaxRecords: records}, slog.Default())
+		must(b, err)
+		for i := from; i < from+batch; i++ {
+			r := model
+			r.Job, r.Key = "past"+strconv.Itoa(i), rand.Text()
+			r.ID = r.Job + "." + r.Step
+			s.Archive(store.Step{JobKey: r.Key, Record: r})
+		}
+		must(b, s.Close())
+	}
+}
+
+func BenchmarkLongHistory(b *testing.B) {
+	withService(b)
+	model := finalRecord(b, startScript(b, "", megabytes(64), "true").ID)
+	const inUse = "/var/lib/stepmgr/history.db"
+	files := map[int]string{}
+	for _, records := range []int{10_000, 100_000} {
+		dir, err := filepath.Abs(strconv.Itoa(records))
+		must(b, err)
+		makeHistory(b, dir, model, records)
+		files[records] = filepath.Join(dir, "history.db")
+	}
+	b.Cleanup(func() { mustSh(b, "systemctl stop stepmgr.service; rm "+inUse) })
+	samples := map[string][]time.Duration{}
+	for range 5 {
+		for _, records := range []int{10_000, 100_000} {
+			mustSh(b, "systemctl stop stepmgr.service; ln -f "+files[records]+" "+inUse)
+			lines := []string{"stepmgr status past9000", "stepmgr run --mem 64M -- true"}
+			for i, took := range interleave(b, 5, whole(b, lines[0]), whole(b, lines[1])) {
+				key := fmt.Sprint(strings.Fields(lines[i])[1], records)
+				samples[key] = append(samples[key], took)
+			}
+		}
+	}
+	for _, command := range []string{"status", "run"} {
+		ratioRow(command+", 100,000 records against 10,000", median(samples[command+"100000"]), median(samples[command+"10000"]), 1)
+	}
+	info, err := os.Stat(files[100_000])
+	must(b, err)
+	row("MB of history", float64(info.Size())/(1<<20), 0, "100,000 records")
+}

@@ -1,0 +1,182 @@
+//go:build guest
+
+package suite
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+)
+
+var (
+	stormSteps   = flag.Int("storm", 80, "how many `steps` TestStorm runs")
+	stormSeed    = flag.Uint64("storm-seed", 1, "the `seed` of TestStorm")
+	stormManager = flag.String("storm-manager", "", "the `program` that is TestStorm's manager, in place of the package's")
+)
+
+// A storm runs random steps while the manager, systemd and the bus are upset,
+// and holds each step to its destiny.
+type storm struct {
+	t    *testing.T
+	jobs []string
+
+	mu sync.Mutex
+	// ended has the final state of each step by its key, as first seen.
+	ended map[string]api.State
+	// orphans are the steps whose client was killed, by name, with the id that each would have.
+	orphans map[string]string
+	counts  map[string]int
+}
+
+func (s *storm) count(what string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.counts[what]++
+}
+
+func TestStorm(t *testing.T) {
+	withService(t)
+	quietKernel(t)
+	bystander(t)
+	if *stormManager != "" {
+		overrideService(t, "ExecStart=\nExecStart="+*stormManager+" daemon")
+	}
+	configure(t, "metrics: {listen: "+metricsPort+"}")
+	began := mustSh(t, "date +@%s")
+	dying := dyingCgroups(t)
+	s := &storm{t: t, ended: map[string]api.State{}, orphans: map[string]string{}, counts: map[string]int{}}
+
+	// A manager that keeps being replaced cannot show a leak, so the last fifth spares it.
+	calm := *stormSteps / 5
+	s.blow(0, *stormSteps-calm, true)
+	before := managerFootprint(t)
+	s.blow(*stormSteps-calm, *stormSteps, false)
+	var after footprint
+	eventually(t, func() error {
+		if after = managerFootprint(t); after.descriptors > before.descriptors+3 || after.goroutines > before.goroutines+3 || after.heapBytes > before.heapBytes+4<<20 {
+			return fmt.Errorf("the idle manager has grown from %+v to %+v", before, after)
+		}
+		return nil
+	})
+	s.checkRecords()
+	var left int
+	eventually(t, func() error {
+		if left = dyingCgroups(t); left > dying+10+*stormSteps/100 {
+			return fmt.Errorf("dying cgroups have grown from %d to %d", dying, left)
+		}
+		return nil
+	})
+	equal(t, "trouble in the manager's log", mustSh(t, "journalctl -o cat -u stepmgr --since "+began+" | grep -E -A40 'DATA RACE|^panic|^fatal error|resource busy' | head -150"), "")
+	t.Logf("seed %d: %v", *stormSeed, s.counts)
+	t.Logf("the idle manager went from %+v to %+v, and dying cgroups from %d to %d", before, after, dying, left)
+}
+
+// blow runs a range of steps, four at a time, and waits until nothing is left.
+func (s *storm) blow(from, to int, killing bool) {
+	s.jobs = []string{"", "", ok(s.t, "job", "create"), ok(s.t, "job", "create", "--mem", "1G", "--cpuset", "0-1", "--pids", "500")}
+	over, upsets := make(chan struct{}), make(chan error, 1)
+	go func() { upsets <- s.upset(rand.New(rand.NewPCG(*stormSeed, ^uint64(from))), killing, over) }()
+	func() {
+		defer close(over)
+		inParallel(s.t, to-from, 4, func(i int) error {
+			if (from+i+1)%250 == 0 {
+				s.t.Logf("%d steps", from+i+1)
+			}
+			return s.step("s"+strconv.Itoa(from+i), rand.New(rand.NewPCG(*stormSeed, uint64(from+i))))
+		})
+	}()
+	must(s.t, <-upsets)
+	// logind does not come back by itself once the bus has gone.
+	mustSh(s.t, "systemctl reset-failed; systemctl restart systemd-logind")
+	ok(s.t, "cancel", s.jobs[2], s.jobs[3])
+	awaitClean(s.t)
+}
+
+func (s *storm) upset(random *rand.Rand, killing bool, over <-chan struct{}) error {
+	upsets := []string{"daemon-reload", "daemon-reexec", "restart dbus"}
+	if killing {
+		upsets = append(upsets, "", "", "")
+	}
+	for turn := 0; ; turn++ {
+		if turn%len(upsets) == 0 {
+			random.Shuffle(len(upsets), func(i, j int) { upsets[i], upsets[j] = upsets[j], upsets[i] })
+		}
+		select {
+		case <-over:
+			return nil
+		case <-time.After(time.Duration(random.Int64N(int64(8 * time.Second)))):
+		}
+		what, err := upsets[turn%len(upsets)], error(nil)
+		if what == "" {
+			what, err = "manager killed", killManager(1)
+		} else if r := spawn(execShell("systemctl reset-failed dbus; systemctl " + what)).wait(); r.status != 0 {
+			err = errors.New(r.String())
+		}
+		if s.count(what); err != nil {
+			return err
+		}
+	}
+}
+
+// checkRecords finds every step in the history, as it was when first final.
+func (s *storm) checkRecords() {
+	missing, byID := maps.Clone(s.ended), map[string]api.Record{}
+	must(s.t, system.History(s.t.Context(), api.Filter{}, func(r api.Record) error {
+		if missing[r.Key] == r.State {
+			delete(missing, r.Key)
+		}
+		byID[r.ID] = r
+		return nil
+	}))
+	equal(s.t, "records that are lost or changed", missing, map[string]api.State{})
+	for name, id := range s.orphans {
+		record, started := byID[id]
+		if runs := timesRun(name); (started && record.State != api.Cancelled) || runs > 1 || (runs == 1 && !started) {
+			s.t.Fatalf("%s, whose client was killed, ran %d times, and has the record %s", id, runs, asJSON(record))
+		}
+	}
+}
+
+// A footprint is what the manager holds.
+type footprint struct{ descriptors, goroutines, heapBytes int }
+
+func managerFootprint(t testing.TB) (f footprint) {
+	t.Helper()
+	eventually(t, func() error {
+		text, err := scrapeMetrics()
+		open, errOpen := os.ReadDir(fmt.Sprintf("/proc/%d/fd", managerPID(t)))
+		f = footprint{len(open), int(metric(text, "manager_goroutines")), int(metric(text, "manager_heap_live_bytes"))}
+		return errors.Join(err, errOpen)
+	})
+	return f
+}
+
+func managerPID(t testing.TB) int {
+	t.Helper()
+	pid, err := strconv.Atoi(mustSh(t, "systemctl show -P MainPID stepmgr"))
+	must(t, err)
+	return pid
+}
+
+// dyingCgroups counts those that are removed and not yet freed, once the page
+// cache has let go of them.
+func dyingCgroups(t testing.TB) int {
+	t.Helper()
+	count := "sed -n 's/^nr_dying_descendants //p' /sys/fs/cgroup/cgroup.stat"
+	if mode != "unified" {
+		count = "echo $(($(grep -w ^memory /proc/cgroups | cut -f3) - $(find /sys/fs/cgroup/memory/ -type d | wc -l)))"
+	}
+	n, err := strconv.Atoi(strings.TrimSpace(mustSh(t, "sync; echo 3 >/proc/sys/vm/drop_caches; "+count)))
+	must(t, err)
+	return n
+}
