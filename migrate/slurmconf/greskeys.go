@@ -1,0 +1,84 @@
+package slurmconf
+
+import (
+	"errors"
+	"strings"
+)
+
+// A gresField is what a key of gres.conf stands for. Some have two spellings.
+type gresField int
+
+const (
+	fieldNodeName gresField = iota
+	fieldAutoDetect
+	fieldName
+	fieldType
+	fieldFile
+	fieldMultipleFiles
+	fieldCount
+	fieldCores
+	fieldLinks
+	fieldFlags
+)
+
+var gresKeys = map[string]gresField{
+	"nodename":      fieldNodeName,
+	"autodetect":    fieldAutoDetect,
+	"name":          fieldName,
+	"type":          fieldType,
+	"file":          fieldFile,
+	"files":         fieldFile,
+	"multiplefiles": fieldMultipleFiles,
+	"count":         fieldCount,
+	"cores":         fieldCores,
+	"cpus":          fieldCores,
+	"link":          fieldLinks,
+	"links":         fieldLinks,
+	"flags":         fieldFlags,
+}
+
+const flagCountOnly = "countonly"
+
+var (
+	bothVariables = judgement{WithoutEffect, "stepmgr always sets CUDA_VISIBLE_DEVICES and ROCR_VISIBLE_DEVICES."}
+	otherVariable = judgement{Different, "stepmgr always sets CUDA_VISIBLE_DEVICES and ROCR_VISIBLE_DEVICES, to indexes, and neither ZE_AFFINITY_MASK nor GPU_DEVICE_ORDINAL."}
+	sharing       = judgement{WithoutEffect, "stepmgr has no switch for which devices may be shared: it offers the shares that gres lists."}
+)
+
+var gresFlags = map[string]judgement{
+	flagCountOnly:    {WithoutEffect, "stepmgr needs no flag to count a resource that has no file."},
+	"explicit":       {WithoutEffect, "stepmgr gives a resource only to a job that asks for it."},
+	"one_sharing":    sharing,
+	"all_sharing":    sharing,
+	"nvidia_gpu_env": bothVariables,
+	"amd_gpu_env":    bothVariables,
+	"intel_gpu_env":  otherVariable,
+	"opencl_env":     otherVariable,
+	"no_gpu_env":     otherVariable,
+	"env_uuid":       otherVariable,
+}
+
+func splitFlags(value string) []string {
+	return strings.FieldsFunc(strings.ToLower(value), func(r rune) bool { return r == ',' })
+}
+
+var checkAutoDetect = oneOf("nvml", "nvidia", "rsmi", "oneapi", "nrt", "full", "off")
+
+func detects(autoDetect setting) bool {
+	return autoDetect.value != "" && !strings.EqualFold(autoDetect.value, "off")
+}
+
+func checkLabel(label string) error {
+	const allowed = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.+-"
+	if label == "" || label == "none" || len(label) > 64 || strings.Trim(label, allowed) != "" {
+		return errors.New(`stepmgr takes 1 to 64 of A-Za-z0-9_.+- here, other than "none"; rename it`)
+	}
+	return nil
+}
+
+func checkType(label string) error {
+	if label != "" && strings.Trim(label, "-0123456789") == "" {
+		return errors.New("a request would read this type as a count; put a letter in it")
+	}
+	return checkLabel(label)
+}

@@ -1,0 +1,63 @@
+package slurmconf
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+)
+
+// A Kind is one of the formats that Import reads.
+type Kind string
+
+// The kinds. An Empty file has only comments and blank lines.
+const (
+	Cgroup         Kind = "cgroup.conf"
+	Gres           Kind = "gres.conf"
+	AllowedDevices Kind = "allowed-devices"
+	Empty          Kind = "empty"
+)
+
+// kind goes by the first line, since no two of the formats share a key.
+func (s source) kind() (Kind, error) {
+	if len(s.lines) == 0 {
+		// An empty cgroup.conf still asks for Slurm's defaults, and has only its name to say so.
+		if filepath.Base(s.path) == string(Cgroup) {
+			return Cgroup, nil
+		}
+		return Empty, nil
+	}
+	first := s.lines[0]
+	if strings.HasPrefix(first.text, "/") {
+		return AllowedDevices, nil
+	}
+	settings, err := first.settings()
+	if err != nil {
+		return "", err
+	}
+	if kind, known := kindOfKey(settings[0]); known {
+		return kind, nil
+	}
+	return "", first.fault(fmt.Errorf("%.80s is a key of neither cgroup.conf nor gres.conf; correct it, or leave this file out", settings[0].key))
+}
+
+func kindOfKey(s setting) (kind Kind, known bool) {
+	if _, known := cgroupKeys[s.name()]; known {
+		return Cgroup, true
+	}
+	_, known = gresKeys[s.name()]
+	return Gres, known
+}
+
+// settingsOf refuses a key from outside the format, as Slurm does: a misspelt one
+// would otherwise drop a limit in silence.
+func (l line) settingsOf(want Kind) ([]setting, error) {
+	settings, err := l.settings()
+	for _, s := range settings {
+		if kind, known := kindOfKey(s); !known {
+			return nil, l.fault(fmt.Errorf("%.80s is not a key of %s; correct it or remove it", s.key, want))
+		} else if kind != want {
+			return nil, l.fault(fmt.Errorf("%s belongs in %s, but this file starts as a %s; move it to a file of its own", s.key, kind, want))
+		}
+	}
+	return settings, err
+}

@@ -1,0 +1,134 @@
+package slurmconf
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+// These bound a file together with its includes, so that files which each include
+// the next one twice end as quickly as a loop does.
+const (
+	maxSourceBytes = 4 << 20
+	maxSourceFiles = 1000
+)
+
+// A source is a file with its includes put in their places.
+type source struct {
+	path  string
+	lines []line
+	// files starts with the file itself.
+	files []fs.FileInfo
+	bytes int64
+}
+
+// loadAll leaves out a file that another one already brings in, as happens when
+// the shell expands "slurm/*".
+func loadAll(paths []string) ([]source, error) {
+	var sources []source
+	for _, path := range paths {
+		s, err := load(path)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.ContainsFunc(sources, func(earlier source) bool { return hasFile(earlier.files, s.files[0]) }) {
+			sources = slices.DeleteFunc(sources, func(earlier source) bool { return hasFile(s.files, earlier.files[0]) })
+			sources = append(sources, s)
+		}
+	}
+	return sources, nil
+}
+
+func load(path string) (source, error) {
+	s := source{path: path}
+	text, err := s.read(path, nil)
+	if err != nil {
+		return source{}, err
+	}
+	err = s.add(path, text, s.files[:1:1])
+	return s, err
+}
+
+// add appends a file's lines. open holds that file and those that led to it.
+func (s *source) add(path, text string, open []fs.FileInfo) error {
+	lines, err := splitLines(path, text)
+	if err != nil {
+		return err
+	}
+	for _, l := range lines {
+		name, isInclude, err := l.included()
+		if err != nil {
+			return err
+		} else if !isInclude {
+			s.lines = append(s.lines, l)
+			continue
+		}
+		name = beside(path, name)
+		text, err := s.read(name, open)
+		if err != nil {
+			return l.fault(err)
+		}
+		if err := s.add(name, text, append(open, s.files[len(s.files)-1])); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *source) read(path string, open []fs.FileInfo) (text string, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("read %.200s: %w", path, err)
+		}
+	}()
+	// Look first: opening a pipe blocks, and opening a device may act on it.
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		return "", unreadable(err)
+	case !info.Mode().IsRegular():
+		return "", errors.New("it is not a regular file; name the files themselves, and save a pipe to a file first")
+	case hasFile(open, info):
+		return "", errors.New("it includes itself; remove this Include")
+	case len(s.files) == maxSourceFiles:
+		return "", fmt.Errorf("that makes more than %d included files; remove the repeated Include lines", maxSourceFiles)
+	case info.Size() > maxSourceBytes-s.bytes:
+		return "", fmt.Errorf("a file and its includes may have %d MiB at most; check that this is the right file", maxSourceBytes>>20)
+	}
+	s.files, s.bytes = append(s.files, info), s.bytes+info.Size()
+	file, err := os.Open(path)
+	if err != nil {
+		return "", unreadable(err)
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, info.Size()))
+	if err != nil {
+		return "", unreadable(err)
+	}
+	return decode(data)
+}
+
+func unreadable(err error) error {
+	if onPath, ok := errors.AsType[*fs.PathError](err); ok {
+		err = onPath.Err
+	}
+	return fmt.Errorf("%w; correct the path, or put a readable copy there", err)
+}
+
+// beside resolves a name that a file mentions. It does not clean the result, since
+// ".." after a symbolic link is the kernel's to resolve.
+func beside(file, name string) string {
+	if filepath.IsAbs(name) {
+		return name
+	}
+	dir, _ := filepath.Split(file)
+	return dir + name
+}
+
+func hasFile(files []fs.FileInfo, file fs.FileInfo) bool {
+	return slices.ContainsFunc(files, func(other fs.FileInfo) bool { return os.SameFile(other, file) })
+}

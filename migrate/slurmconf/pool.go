@@ -1,0 +1,144 @@
+package slurmconf
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+)
+
+// A pool gathers one node's resources.
+type pool struct {
+	result    *Result
+	resources []resource
+	// autoDetect is the setting for lines that have none of their own.
+	autoDetect setting
+	// gpus are the files that are one GPU each.
+	gpus []string
+	// listed says where each file was first given to a name.
+	listed map[namedFile]Position
+	files  int
+	// examined holds the files that have been looked for on this machine.
+	examined map[string]bool
+}
+
+type namedFile struct{ name, file string }
+
+var asEntry = judgement{CarriedOver, "As an entry under gres."}
+
+// newPool looks ahead, since a line may depend on a later one.
+func newPool(records []record, r *Result) (*pool, error) {
+	p := &pool{result: r, listed: map[namedFile]Position{}, examined: map[string]bool{}}
+	var forAll, forNode setting
+	for _, rec := range records {
+		if rec.onlyDetects() && rec.has(fieldNodeName) {
+			forNode = rec.get(fieldAutoDetect)
+		} else if rec.onlyDetects() {
+			forAll = rec.get(fieldAutoDetect)
+		}
+		resource, err := rec.resource()
+		if err != nil {
+			return nil, err
+		} else if p.files += len(resource.files); p.files > maxPoolFiles {
+			return nil, rec.fault(errPoolTooLarge)
+		} else if resource.name == gpu && !resource.oneUnit {
+			p.gpus = append(p.gpus, resource.files...)
+		}
+	}
+	p.autoDetect = cmp.Or(forNode, forAll)
+	return p, nil
+}
+
+var errPoolTooLarge = fmt.Errorf("the node has more than %d device files; check the ranges, and give each node's lines a NodeName", maxPoolFiles)
+
+// add returns what became of the record.
+func (p *pool) add(rec record) (judgement, error) {
+	r, err := rec.resource()
+	if err != nil {
+		return judgement{}, err
+	}
+	written := rec.get(fieldCount)
+	count := max(r.units(), 1)
+	if rec.has(fieldCount) {
+		count, _ = parseCount(written.value)
+	}
+	switch {
+	case count == 0 && (len(r.files) == 0 || r.isShared()):
+		return judgement{WithoutEffect, "A count of 0 offers nothing, so the line is left out."}, nil
+	case r.isShared():
+		return p.addShares(rec, r, count)
+	case len(r.files) > 0 && count != r.units():
+		return judgement{}, written.refuse(fmt.Errorf("the files make it %d; correct one of the two, or remove Count", r.units()))
+	case len(r.files) > 0:
+		return asEntry, p.append(rec, r)
+	case r.name != gpu || slices.Contains(splitFlags(rec.get(fieldFlags).value), flagCountOnly):
+		r.count = count
+		return asEntry, p.append(rec, r)
+	case detects(cmp.Or(rec.get(fieldAutoDetect), p.autoDetect)):
+		p.result.warn(rec.Position, "these GPUs are left out, since only AutoDetect knows their files; add File to the line")
+		return judgement{Different, "Left out: stepmgr detects no devices, and the line has no File."}, nil
+	}
+	return judgement{}, rec.fault(errors.New("a GPU needs its device; add one, such as File=/dev/nvidia0"))
+}
+
+func (p *pool) addShares(rec record, r resource, count uint64) (judgement, error) {
+	outcome := asEntry
+	if len(r.files) == 0 {
+		if len(p.gpus) == 0 || len(p.gpus) > maxEntryFiles {
+			p.result.warn(rec.Position, fmt.Sprintf("%s is left out, since it is not known which GPUs it shares; add File to the line", r.name))
+			return judgement{Different, "Left out: stepmgr must know the devices that are shared."}, nil
+		} else if p.files += len(p.gpus); p.files > maxPoolFiles {
+			return judgement{}, rec.fault(errPoolTooLarge)
+		}
+		r.files, outcome.note = p.gpus, "As an entry under gres, spread over all of the node's GPUs."
+	}
+	r.count = count - count%r.units()
+	switch {
+	case r.oneUnit:
+		r.count = 0
+		outcome = judgement{Different, "As an entry under gres with a single share: stepmgr does not divide a unit of several files."}
+	case !rec.has(fieldCount):
+		r.count = r.units()
+		outcome = judgement{Different, "As an entry under gres with one share for each device. Slurm takes a missing Count from Gres in slurm.conf, which is not read: add Count to the line."}
+	case r.count == 0:
+		return judgement{}, rec.get(fieldCount).refuse(fmt.Errorf("that is less than one share for each of %d devices; raise it", r.units()))
+	case r.count != count:
+		outcome = judgement{Different, fmt.Sprintf("As an entry under gres with a count of %d, since each device must have the same number of shares.", r.count)}
+	}
+	return outcome, p.append(rec, r)
+}
+
+func (p *pool) append(rec record, r resource) error {
+	for _, file := range r.files {
+		// The parts of one GPU all need its own file, so units of several files may overlap.
+		if r.oneUnit {
+			break
+		} else if first, twice := p.listed[namedFile{r.name, file}]; twice {
+			return rec.fault(fmt.Errorf("%s already has %.80q, from %s; list it once, or give the lines different NodeNames", r.name, file, first))
+		}
+		p.listed[namedFile{r.name, file}] = rec.Position
+	}
+	p.resources = append(p.resources, r)
+	p.examine(rec.Position, r.files)
+	return nil
+}
+
+// examine only warns, since the files may be meant for another machine.
+func (p *pool) examine(at Position, files []string) {
+	var missing []string
+	for _, file := range files {
+		if !p.examined[file] {
+			if info, err := os.Stat(file); err != nil || info.Mode()&fs.ModeDevice == 0 {
+				missing = append(missing, file)
+			}
+		}
+		p.examined[file] = true
+	}
+	if len(missing) == 1 {
+		p.result.warn(at, missing[0]+" is not a device on this machine; check that the node has it")
+	} else if len(missing) > 1 {
+		p.result.warn(at, fmt.Sprintf("%s and %d more are not devices on this machine; check that the node has them", missing[0], len(missing)-1))
+	}
+}

@@ -1,0 +1,116 @@
+package slurmconf
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/stepmgr/stepmgr/hostlist"
+)
+
+// A record is one line of gres.conf.
+type record struct {
+	Position
+	settings []setting
+	// last is the index of the setting that counts.
+	last map[gresField]int
+}
+
+func parseRecord(l line) (record, error) {
+	settings, err := l.settingsOf(Gres)
+	rec := record{Position: l.Position, settings: settings, last: map[gresField]int{}}
+	for i, s := range settings {
+		rec.last[gresKeys[s.name()]] = i
+	}
+	return rec, err
+}
+
+func (rec record) has(field gresField) bool {
+	_, given := rec.last[field]
+	return given
+}
+
+func (rec record) get(field gresField) setting {
+	if !rec.has(field) {
+		return setting{}
+	}
+	return rec.settings[rec.last[field]]
+}
+
+func (rec record) isFor(node string) (bool, error) {
+	if !rec.has(fieldNodeName) {
+		return true, nil
+	}
+	nodes := rec.get(fieldNodeName)
+	matches, err := hostlist.Contains(nodes.value, node)
+	if err != nil {
+		return false, nodes.fault(fmt.Errorf("%s: %w", nodes.key, err))
+	}
+	return matches, nil
+}
+
+func (rec record) check() error {
+	if !rec.has(fieldName) && !rec.onlyDetects() {
+		return rec.fault(errors.New("the line has no Name; add one, such as Name=gpu, or join the line to the one that has it"))
+	} else if rec.has(fieldFile) && rec.has(fieldMultipleFiles) {
+		return rec.fault(errors.New("File and MultipleFiles exclude each other; remove one of them"))
+	}
+	checks := []check{fieldAutoDetect: checkAutoDetect, fieldName: checkLabel, fieldType: checkType, fieldCount: parsedBy(parseCount), fieldFlags: checkFlags}
+	for i, check := range checks {
+		if field := gresField(i); check != nil && rec.has(field) {
+			if err := check(rec.get(field).value); err != nil {
+				return rec.get(field).refuse(err)
+			}
+		}
+	}
+	return nil
+}
+
+func (rec record) onlyDetects() bool {
+	return rec.has(fieldAutoDetect) && (len(rec.last) == 1 || len(rec.last) == 2 && rec.has(fieldNodeName))
+}
+
+func checkFlags(value string) error {
+	known := oneOf(slices.Sorted(maps.Keys(gresFlags))...)
+	for _, flag := range splitFlags(value) {
+		if err := known(flag); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// report gives the keys that describe the resource its outcome, and the others their own.
+func (rec record) report(outcome judgement, r *Result) {
+	for i, s := range rec.settings {
+		field := gresKeys[s.name()]
+		switch {
+		case rec.last[field] != i:
+			r.find(s, overriddenBy(rec.get(field)))
+		case field == fieldAutoDetect && detects(s):
+			r.find(s, judgement{Different, "stepmgr detects no devices: its pool has only those that gres lists."})
+		case field == fieldAutoDetect:
+			r.find(s, judgement{WithoutEffect, "stepmgr never detects devices."})
+		case s.name() == "cpus":
+			r.find(s, judgement{Obsolete, "Slurm replaced it with Cores. stepmgr does not choose CPUs by their nearness to a device."})
+		case field == fieldCores:
+			r.find(s, judgement{WithoutEffect, "stepmgr does not choose CPUs by their nearness to a device; give --cpuset for that."})
+		case field == fieldLinks:
+			r.find(s, judgement{WithoutEffect, "stepmgr does not choose devices by the links between them."})
+		case field == fieldFlags:
+			reportFlags(s, r)
+		default:
+			r.find(s, outcome)
+		}
+	}
+}
+
+func reportFlags(s setting, r *Result) {
+	for flag := range strings.SplitSeq(s.value, ",") {
+		if j, known := gresFlags[strings.ToLower(flag)]; known {
+			r.find(setting{s.Position, s.key, flag}, j)
+		}
+	}
+}

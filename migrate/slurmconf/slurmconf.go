@@ -1,0 +1,59 @@
+// Package slurmconf turns Slurm's cgroup.conf, gres.conf and allowed-devices file
+// into a stepmgr.yaml, and reports what became of each key.
+package slurmconf
+
+// Import reads the files, whose kinds it tells from their content, and converts
+// what they say about one node. An error names the file and the line at fault.
+// Except in Result.YAML, text from the files is not escaped for a terminal.
+func Import(paths []string, node string) (Result, error) {
+	sources, err := loadAll(paths)
+	if err != nil {
+		return Result{}, err
+	}
+	return convert(sources, node)
+}
+
+func convert(sources []source, node string) (Result, error) {
+	r := Result{Node: node, Files: []File{}, Findings: []Finding{}, Warnings: []Warning{}}
+	lines := map[Kind][]line{}
+	var cgroup *cgroupConf
+	for _, s := range sources {
+		kind, err := s.kind()
+		if err != nil {
+			return Result{}, err
+		}
+		r.Files = append(r.Files, File{Path: s.path, Kind: kind})
+		lines[kind] = append(lines[kind], s.lines...)
+		switch kind {
+		case Empty:
+			r.warn(Position{File: s.path}, "the file has no settings")
+		case Cgroup:
+			cgroup = &cgroupConf{path: s.path}
+		}
+	}
+
+	var memory *memorySection
+	if cgroup != nil {
+		err := cgroup.parse(lines[Cgroup])
+		if err == nil {
+			memory, err = cgroup.memory()
+		}
+		if err != nil {
+			return Result{}, err
+		}
+		cgroup.report(&r)
+		// A copy among the arguments stands in for the file that cgroup.conf names.
+		if len(lines[AllowedDevices]) == 0 {
+			lines[AllowedDevices] = cgroup.allowedDevices(&r)
+		}
+	}
+	resources, err := convertGres(lines[Gres], &r)
+	if err != nil {
+		return Result{}, err
+	}
+	if err := reportAllowed(lines[AllowedDevices], resources, &r); err != nil {
+		return Result{}, err
+	}
+	r.YAML, err = render(memory, resources)
+	return r, err
+}

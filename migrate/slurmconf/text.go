@@ -1,0 +1,43 @@
+package slurmconf
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"strings"
+	"unicode/utf16"
+)
+
+// Joining files leaves byte-order marks in the middle, and pasting from a web page
+// leaves zero-width spaces.
+var plainText = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "", "\u200b", "")
+
+// decode undoes what editors do to a file, and returns text with Unix line ends.
+func decode(data []byte) (string, error) {
+	text := string(data)
+	if order := utf16Order(data); order != nil {
+		units := make([]uint16, len(data)/2)
+		for i := range units {
+			units[i] = order.Uint16(data[2*i:])
+		}
+		text = string(utf16.Decode(units))
+	}
+	if strings.ContainsRune(text, 0) {
+		return "", errors.New("it is not text; save it as UTF-8")
+	}
+	return plainText.Replace(text), nil
+}
+
+// utf16Order returns nil unless the data is UTF-16. Without a byte-order mark, the
+// first character gives that away, since it is ASCII in any of these files.
+func utf16Order(data []byte) binary.ByteOrder {
+	switch {
+	case len(data) == 0 || len(data)%2 != 0:
+		return nil
+	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), data[1] == 0:
+		return binary.LittleEndian
+	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), data[0] == 0:
+		return binary.BigEndian
+	}
+	return nil
+}
