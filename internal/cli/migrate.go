@@ -13,8 +13,8 @@ import (
 )
 
 func migrateCommand() *cobra.Command {
-	command := &cobra.Command{Use: "migrate", Short: "Move this node to cgroup v2"}
-	command.AddCommand(planCommand())
+	command := &cobra.Command{Use: "migrate", Short: "Move this node to cgroup v2, or import its Slurm settings"}
+	command.AddCommand(planCommand(), importCommand())
 	return asGroup(command)
 }
 
