@@ -15,8 +15,7 @@ func FuzzSavedFormsGiveTheSameLines(f *testing.F) {
 		f.Add(seed)
 	}
 	linesOf := func(saved string) []line {
-		text, _ := decode([]byte(saved))
-		lines, _ := splitLines("f", text)
+		lines, _ := splitLines("f", decode([]byte(saved)))
 		return lines
 	}
 	f.Fuzz(func(t *testing.T, text string) {

@@ -109,7 +109,7 @@ func (s *source) read(path string, open []fs.FileInfo) (text string, err error) 
 	if err != nil {
 		return "", unreadable(err)
 	}
-	return decode(data)
+	return decode(data), nil
 }
 
 func unreadable(err error) error {

@@ -24,10 +24,10 @@ func convert(sources []source, node string) (Result, error) {
 		}
 		r.Files = append(r.Files, File{Path: s.path, Kind: kind})
 		lines[kind] = append(lines[kind], s.lines...)
-		switch kind {
-		case Empty:
+		if len(s.lines) == 0 {
 			r.warn(Position{File: s.path}, "the file has no settings")
-		case Cgroup:
+		}
+		if kind == Cgroup {
 			cgroup = &cgroupConf{path: s.path}
 		}
 	}

@@ -175,7 +175,7 @@ func TestErrorsNameFileLineAndCause(t *testing.T) {
 		"Include=a":                                       "f:1: Include takes one file",
 		"\nInclude gone":                                  "f:2: read gone: no such file",
 		"Include f":                                       "f:1: read f: it includes itself",
-		"\x7fELF\x00\x00":                                 "read f: it is not text",
+		"\x7fELF\x00\x00":                                 "f:1: a NUL byte is not text",
 		strings.Repeat("Cores=1 \\\n", maxLineBytes):      "f:1: the line is longer",
 		"/dev/null\nConstrainCores=yes":                   `f:2: "ConstrainCores=yes" is not an allowed device`,
 		strings.Repeat("/dev/a\n", maxAllowedEntries+1):   "f:1025: more than 1024",
@@ -245,8 +245,8 @@ func TestEndlessInputIsRefused(t *testing.T) {
 
 func TestEmptyFiles(t *testing.T) {
 	inDirectory(t, map[string]string{"cgroup.conf": "# Defaults.\n", "other": ""})
-	if got := settingsIn(mustImport(t, "cgroup.conf")); got != "memory: constrain_swap: false" {
-		t.Errorf("an empty cgroup.conf gave %q, not Slurm's defaults", got)
+	if r := mustImport(t, "cgroup.conf"); settingsIn(r) != "memory: constrain_swap: false" || len(r.Warnings) != 1 {
+		t.Errorf("an empty cgroup.conf gave %+v, not Slurm's defaults and a warning", r)
 	}
 	if r := mustImport(t, "other"); r.YAML != header || warningsIn(r) != "other: the file has no settings\n" {
 		t.Errorf("got %+v", r)

@@ -34,7 +34,9 @@ func splitLines(path, text string) ([]line, error) {
 	start, number := Position{File: path, Line: 1}, 0
 	// The extra line ends a continuation that the file leaves open.
 	for physical := range strings.SplitSeq(text+"\n", "\n") {
-		number++
+		if number++; strings.ContainsRune(physical, 0) {
+			return nil, Position{path, number}.fault(errors.New("a NUL byte is not text; check that this is the right file, and save it as UTF-8"))
+		}
 		part, continues := uncomment(physical)
 		if joined.WriteString(part); joined.Len() > maxLineBytes {
 			return nil, start.fault(fmt.Errorf("the line is longer than %d KiB; split it, or use ranges", maxLineBytes>>10))

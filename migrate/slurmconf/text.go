@@ -3,7 +3,6 @@ package slurmconf
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"strings"
 	"unicode/utf16"
 )
@@ -13,7 +12,7 @@ import (
 var plainText = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "", "\u200b", "")
 
 // decode undoes what editors do to a file, and returns text with Unix line ends.
-func decode(data []byte) (string, error) {
+func decode(data []byte) string {
 	text := string(data)
 	if order := utf16Order(data); order != nil {
 		units := make([]uint16, len(data)/2)
@@ -22,10 +21,7 @@ func decode(data []byte) (string, error) {
 		}
 		text = string(utf16.Decode(units))
 	}
-	if strings.ContainsRune(text, 0) {
-		return "", errors.New("it is not text; save it as UTF-8")
-	}
-	return plainText.Replace(text), nil
+	return plainText.Replace(text)
 }
 
 // utf16Order returns nil unless the data is UTF-16. Without a byte-order mark, the
