@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// maxAllowedEntries bounds the work of matching each entry against the pool.
-const maxAllowedEntries = 1024
+// maxAllowedBytes bounds the work of matching each entry against the pool.
+const maxAllowedBytes = 16 << 10
 
 // allowedDevices reads the file that AllowedDevicesFile names. Nothing in the
 // configuration comes from it, so any trouble is only a warning.
@@ -29,9 +29,10 @@ func (c *cgroupConf) allowedDevices(r *Result) []line {
 }
 
 func checkAllowed(entries []line) error {
-	for i, entry := range entries {
-		if i == maxAllowedEntries {
-			return entry.fault(fmt.Errorf("more than %d allowed devices; use patterns such as /dev/sd*", maxAllowedEntries))
+	size := 0
+	for _, entry := range entries {
+		if size += len(entry.text); size > maxAllowedBytes {
+			return entry.fault(fmt.Errorf("the allowed devices take more than %d KiB; use patterns such as /dev/sd*", maxAllowedBytes>>10))
 		} else if !strings.HasPrefix(entry.text, "/") {
 			return entry.fault(fmt.Errorf("%.80q is not an allowed device; write one absolute path or pattern on each line", entry.text))
 		}

@@ -5,6 +5,9 @@ import (
 	"strings"
 )
 
+// maxNodeLines leaves room for a line for each file of the largest pool, twice over.
+const maxNodeLines = 2 * maxPoolFiles
+
 // convertGres returns the resources of the result's node.
 func convertGres(lines []line, r *Result) ([]resource, error) {
 	own, others, err := selectRecords(lines, r.Node)
@@ -47,6 +50,8 @@ func selectRecords(lines []line, node string) (own, others []record, err error) 
 			return nil, nil, err
 		} else if !applies {
 			others = append(others, rec)
+		} else if len(own) == maxNodeLines {
+			return nil, nil, rec.fault(fmt.Errorf("the node has more than %d lines; give each node's lines a NodeName", maxNodeLines))
 		} else if err := rec.check(); err != nil {
 			return nil, nil, err
 		} else {
