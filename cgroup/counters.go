@@ -67,6 +67,6 @@ type OOMReport struct {
 type OOMLevel struct {
 	// Hits counts the times that this very cgroup's limit called the OOM killer.
 	Hits uint64
-	// Limit is its memory limit in bytes, or nil.
+	// Limit is its memory limit in bytes, or nil. It need not be read while there are no Hits.
 	Limit *uint64
 }

@@ -12,26 +12,26 @@ import (
 // pinBatch bounds the descriptors that one sweep holds open.
 const pinBatch = 512
 
-// SignalEach sends sig to every id that list returns, in ascending order.
+// SignalEach sends the signals, in order, to every id that list returns.
 //
 // An id can be reused between listing and signalling, so each process is pinned
 // with a pidfd and signalled only if it is still listed afterwards. Threads, and
 // all processes on a kernel without pidfds, get kill(2) right after that second look.
-func SignalEach(list func() ([]int, error), sig syscall.Signal) error {
+func SignalEach(list func() ([]int, error), signals ...syscall.Signal) error {
 	ids, err := list()
 	if err != nil {
 		return err
 	}
 	var first error
 	for batch := range slices.Chunk(ids, pinBatch) {
-		if err := signalBatch(batch, list, sig); first == nil {
+		if err := signalBatch(batch, list, signals); first == nil {
 			first = err
 		}
 	}
 	return first
 }
 
-func signalBatch(batch []int, list func() ([]int, error), sig syscall.Signal) error {
+func signalBatch(batch []int, list func() ([]int, error), signals []syscall.Signal) error {
 	pinned := make(map[int]int, len(batch))
 	for _, id := range batch {
 		if fd, err := unix.PidfdOpen(id, 0); err == nil {
@@ -48,13 +48,15 @@ func signalBatch(batch []int, list func() ([]int, error), sig syscall.Signal) er
 		if _, still := slices.BinarySearch(listed, id); !still {
 			continue
 		}
-		if fd, ok := pinned[id]; ok {
-			err = unix.PidfdSendSignal(fd, sig, nil, 0)
-		} else {
-			err = unix.Kill(id, sig)
-		}
-		if err != nil && !errors.Is(err, unix.ESRCH) && first == nil {
-			first = fmt.Errorf("signal process %d: %w", id, err)
+		for _, sig := range signals {
+			if fd, ok := pinned[id]; ok {
+				err = unix.PidfdSendSignal(fd, sig, nil, 0)
+			} else {
+				err = unix.Kill(id, sig)
+			}
+			if err != nil && !errors.Is(err, unix.ESRCH) && first == nil {
+				first = fmt.Errorf("signal process %d: %w", id, err)
+			}
 		}
 	}
 	return first

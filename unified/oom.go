@@ -27,7 +27,11 @@ func (g *Group) OOM() (cgroup.OOMReport, error) {
 		if err != nil && dir != top {
 			report.Complete = false
 		}
-		report.Levels = append(report.Levels, cgroup.OOMLevel{Hits: events["oom"], Limit: dir.Number("memory.max")})
+		level := cgroup.OOMLevel{Hits: events["oom"]}
+		if level.Hits > 0 {
+			level.Limit = dir.Number("memory.max")
+		}
+		report.Levels = append(report.Levels, level)
 	}
 	return report, nil
 }

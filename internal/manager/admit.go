@@ -133,7 +133,6 @@ func (m *Manager) admitStep(o order, j *job) (*step, error) {
 	if err == nil && o.spec.Name == "" {
 		s.brisk = j.notePace(o) && m.permanent && s.Site.Systemd
 		main.NextStep++
-		m.save(main)
 	}
 	return s, err
 }

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/anchor"
 	"github.com/stepmgr/stepmgr/internal/explain"
 	"github.com/stepmgr/stepmgr/internal/failpoint"
@@ -43,7 +44,15 @@ func (m *Manager) finish(s *step) {
 	if s.isMain() {
 		m.outliveSteps(s)
 	}
-	m.change(s, s.conclude)
+	m.mu.Lock()
+	// The units are empty, and a permanent manager will be there to release them.
+	// Only a recovery hook has to come before the answer.
+	if s.conclude(); m.permanent && s.Site.Systemd && s.Record.Stuck == nil {
+		m.announce(s)
+	} else {
+		m.save(s)
+	}
+	m.mu.Unlock()
 	failpoint.Reach("end-recorded")
 	m.release(s)
 }
@@ -75,7 +84,7 @@ func (m *Manager) warn(s *step) {
 	}
 	// A second SIGTERM tells many programs to skip their cleanup.
 	if saved.Record.Ending.Cause != api.EndSystemdStop || !m.placer.Stopping(ctx, saved.Site) {
-		err = errors.Join(err, s.payload.Signal(unix.SIGTERM), s.payload.Signal(unix.SIGCONT))
+		err = errors.Join(err, cgroup.SignalEach(s.payload.Procs, unix.SIGTERM, unix.SIGCONT))
 	}
 	if err != nil {
 		s.log.Warn("cannot send SIGTERM to every process", "error", err)
@@ -139,21 +148,17 @@ func (m *Manager) count(s *step) {
 	})
 }
 
-// release gives up the site of a finished step, and announces the step. A
-// permanent manager announces first. Otherwise nothing is left by then, except
-// that a systemd that does not answer holds up no caller.
+// release gives up the site of a finished step, and announces the step unless
+// that is done. A systemd that does not answer holds up no caller.
 func (m *Manager) release(s *step) {
-	announce := func() {
+	impatience := time.AfterFunc(briefly, func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		m.announce(s)
-	}
-	defer time.AfterFunc(briefly, announce).Stop()
+	})
+	defer impatience.Stop()
 	m.runRecoveredHook(s)
-	if m.permanent && s.Site.Systemd {
-		announce()
-		m.yieldToClient(s)
-	}
+	m.yieldToClient(s)
 	if s.brisk {
 		go m.makeSpare(s.job)
 	}
@@ -174,13 +179,16 @@ func (m *Manager) release(s *step) {
 	failpoint.Reach("end-released")
 	m.retire(s, func() {
 		m.announce(s)
+		if main := s.job.main; !s.isMain() {
+			m.save(main) // The step's number was saved only with the step, until now.
+		}
 		m.store.Archive(s.Step)
 	})
 }
 
 // yieldToClient lets "stepmgr run" exit before systemd competes with it for a CPU.
 func (m *Manager) yieldToClient(s *step) {
-	if s.client != nil {
+	if s.client != nil && m.snapshot(s).Announced {
 		ctx, cancel := context.WithTimeout(m.life, 50*time.Millisecond)
 		defer cancel()
 		_ = s.client.Wait(ctx)

@@ -3,6 +3,7 @@ package manager
 import (
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -57,8 +58,12 @@ func (m *Manager) Recover() error {
 			m.register(m.standIn(s), nil)
 			live = append(live, m.jobs[s.Record.Job].main)
 		}
-		if main := m.jobs[s.Record.Job].main; main.standsIn {
+		main := m.jobs[s.Record.Job].main
+		if main.standsIn {
 			main.Record.Gres = append(main.Record.Gres, s.Record.Gres...)
+		}
+		if number, err := strconv.Atoi(s.Record.Step); err == nil && s.Phase != store.Starting {
+			main.NextStep = max(main.NextStep, number+1)
 		}
 		m.register(s, m.jobs[s.Record.Job])
 	}

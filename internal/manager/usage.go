@@ -11,9 +11,11 @@ const (
 	firstSample = 200 * time.Millisecond
 	// A step is sampled ten times over its age so far, but at least every
 	// slowSample. On a crowded node each step adds sampleShare to that, so that
-	// sampling as a whole never costs more.
-	slowSample  = 2 * time.Second
-	sampleShare = 50 * time.Millisecond
+	// sampling as a whole never costs more; restingShare is for a step whose memory
+	// has not moved since the last look.
+	slowSample   = 2 * time.Second
+	sampleShare  = 50 * time.Millisecond
+	restingShare = 10 * sampleShare
 )
 
 // sample notes a step's memory without page cache, whose peak the kernel does
@@ -27,8 +29,9 @@ func (m *Manager) sample(s *step) time.Duration {
 	m.watchPressure(s)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if held != nil {
-		s.held = *held
+	share := restingShare
+	if held != nil && *held != s.held {
+		s.held, share = *held, sampleShare
 	}
 	if peak := higher(s.Record.Usage.MemorySampledPeakBytes, held); !s.Counted && peak != s.Record.Usage.MemorySampledPeakBytes {
 		// Saving every rise would be wasteful; a restart then forgets little.
@@ -38,7 +41,7 @@ func (m *Manager) sample(s *step) time.Duration {
 		}
 	}
 	byAge := min(max(time.Since(s.Record.Started)/10, firstSample), slowSample)
-	return max(byAge, sampleShare*time.Duration(len(m.steps)))
+	return max(byAge, share*time.Duration(len(m.steps)-1))
 }
 
 func higher(a, b *uint64) *uint64 {

@@ -1,9 +1,12 @@
 package store
 
 import (
-	"errors"
+	"cmp"
+	"io/fs"
 	"os"
 	"path/filepath"
+
+	"golang.org/x/sys/unix"
 )
 
 const temporarySuffix = ".new"
@@ -12,21 +15,13 @@ const temporarySuffix = ".new"
 // survives a loss of power.
 func replaceFile(path string, data []byte, durable bool) error {
 	temporary := path + temporarySuffix
-	flags := os.O_WRONLY | os.O_CREATE | os.O_TRUNC
-	if durable {
-		flags |= os.O_SYNC
-	}
-	file, err := os.OpenFile(temporary, flags, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(data)
-	if err = errors.Join(err, file.Close()); err == nil {
-		err = os.Rename(temporary, path)
+	err := writeFile(temporary, data, durable)
+	if err == nil {
+		err = unix.Rename(temporary, path)
 	}
 	if err != nil {
 		_ = os.Remove(temporary) // The first error is the one to report.
-		return err
+		return &fs.PathError{Op: "write", Path: path, Err: err}
 	}
 	if !durable {
 		return nil
@@ -37,4 +32,20 @@ func replaceFile(path string, data []byte, durable bool) error {
 	}
 	defer dir.Close()
 	return dir.Sync()
+}
+
+// writeFile takes half the system calls of os.WriteFile, and a step saves several times.
+func writeFile(path string, data []byte, durable bool) error {
+	flags := unix.O_WRONLY | unix.O_CREAT | unix.O_TRUNC | unix.O_CLOEXEC
+	if durable {
+		flags |= unix.O_SYNC
+	}
+	fd, err := unix.Open(path, flags, 0o600)
+	if err != nil {
+		return err
+	}
+	for n := 0; len(data) > 0 && err == nil; data = data[max(n, 0):] {
+		n, err = unix.Write(fd, data)
+	}
+	return cmp.Or(err, unix.Close(fd))
 }

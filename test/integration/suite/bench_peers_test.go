@@ -28,7 +28,7 @@ func BenchmarkStart(b *testing.B) {
 	withService(b)
 	job := newJob(b)
 	mustSh(b, `until [ "$(sinfo -ho %t)" = idle ]; do sleep 0.3; done; salloc --quiet --no-shell
-		mkdir root && ln -s usr/lib usr/lib64 root`)
+		mkdir -p root/dev && ln -s usr/lib usr/lib64 root`)
 	b.Cleanup(func() { mustSh(b, "scancel --me") })
 	must(b, os.WriteFile("config.json", []byte(container), 0o644))
 	step, named := whole(b, "stepmgr run --job "+job+" --mem 64M -- true"), whole(b, "stepmgr run --job "+job+" --step s --mem 64M -- true")

@@ -47,7 +47,6 @@ func (s *storm) count(what string) {
 func TestStorm(t *testing.T) {
 	withService(t)
 	quietKernel(t)
-	bystander(t)
 	if *stormManager != "" {
 		overrideService(t, "ExecStart=\nExecStart="+*stormManager+" daemon")
 	}
