@@ -12,8 +12,8 @@ import (
 )
 
 func main() {
-	// stepmgr mostly waits, and the CPUs are for the jobs. With more, waking idle
-	// threads costs more than they save.
+	// A command mostly waits, and waking idle threads costs more than they save.
+	// The manager asks for more.
 	runtime.GOMAXPROCS(1)
 	os.Exit(cli.Main(os.Args[1:]))
 }

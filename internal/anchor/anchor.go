@@ -13,6 +13,7 @@ import (
 	"io"
 	"os"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -60,7 +61,8 @@ func (l *Launcher) Start(ctx context.Context, spec hold.Spec) (*Anchor, error) {
 }
 
 func (a *Anchor) handshake(ctx context.Context, spec hold.Spec) error {
-	defer context.AfterFunc(ctx, func() { a.control.Close() })()
+	// An anchor that is already forked gets the time to say so, or nobody would reap it.
+	defer context.AfterFunc(ctx, func() { _ = a.control.SetDeadline(time.Now().Add(time.Second)) })()
 	pids := make([]int32, 1+spec.Tasks)
 	_, err := a.control.Write(hold.EncodeSpec(spec))
 	if err == nil {
@@ -69,15 +71,15 @@ func (a *Anchor) handshake(ctx context.Context, spec hold.Spec) error {
 	if err != nil {
 		return fmt.Errorf("%w: %w", errSilent, err)
 	}
-	for i, pid := range pids {
+	for _, pid := range pids {
 		if pid <= 0 {
-			return fmt.Errorf("fork task %d: %w", i-1, unix.Errno(-pids[len(pids)-1]))
+			return fmt.Errorf("fork: %w", unix.Errno(-pids[len(pids)-1]))
 		}
 		handle, _, err := proc.Pin(int(pid))
 		if err != nil {
 			return err
 		}
-		if i == 0 {
+		if a.Process == nil {
 			a.Process = handle
 		} else {
 			a.Tasks = append(a.Tasks, handle)

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"time"
 
@@ -57,6 +58,8 @@ type daemon struct {
 
 // Run runs a manager until it is told to stop. That touches no job.
 func Run(options Options) error {
+	// A thread that faults on the history's disk, or execs a hook, keeps its processor.
+	runtime.GOMAXPROCS(min(max(runtime.NumCPU(), 2), 8))
 	inherited := takeInheritance(options.OnDemand)
 	log, flush := logging.New(os.Stderr, options.OnDemand)
 	defer flush()

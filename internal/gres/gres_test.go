@@ -73,6 +73,15 @@ func TestTakeInTurn(t *testing.T) {
 	}
 }
 
+func TestNoShareIsGivenOfADeviceOfSeveralFiles(t *testing.T) {
+	pool := Survey([]Entry{{Name: "gpu", MultipleFiles: []string{"/dev/null", "/dev/zero"}}, {Name: "shard", Files: []string{"/dev/zero"}, Count: 8}}).Resources
+	for i, held := range pool {
+		if free, _ := Free(pool[1-i], []Holding{{"job", held}}); free != 0 {
+			t.Errorf("%d are free beside a %s", free, held.Name)
+		}
+	}
+}
+
 func TestNothingIsGivenTwice(t *testing.T) {
 	pool := testPool().Resources
 	seeded.Check(t, func(t *rapid.T) {

@@ -115,5 +115,12 @@ func same(a, b api.Resource) bool {
 
 // excludes reports whether holding one of two different resources rules out the other.
 func excludes(a, b api.Resource) bool {
-	return (!a.Shared || !b.Shared) && slices.ContainsFunc(a.Devices, func(d api.Device) bool { return has(b, d) })
+	common := 0
+	for _, device := range a.Devices {
+		if has(b, device) {
+			common++
+		}
+	}
+	// Siblings have only their parent in common, whereas a share lies within its device.
+	return common > 0 && (!a.Shared || !b.Shared || common == min(len(a.Devices), len(b.Devices)))
 }

@@ -57,7 +57,6 @@ func launchAnchors() int {
 
 // forkAnchor leaves a process with a single thread and no runtime: Go's own
 // threads would count against the job's pids, and wake up inside its memory limit.
-// The manager learns of any failure from the end of the socket.
 func forkAnchor(socket int, stack uintptr) {
 	var length uint32
 	if !readFull(socket, unsafe.Slice((*byte)(unsafe.Pointer(&length)), 4)) {
@@ -69,9 +68,17 @@ func forkAnchor(socket int, stack uintptr) {
 	}
 	p, err := newPlan(decodeSpec(string(encoded)), socket)
 	defer p.close()
-	if err == nil && (len(p.ranks) == 0 || p.setEnv(nil) == nil) {
+	if err == nil && len(p.ranks) > 0 {
+		err = p.setEnv(nil)
+	}
+	errno, _ := err.(syscall.Errno) //nolint:errorlint // Both return a bare errno.
+	if err == nil {
 		p.mainStack, p.pageMask = stack, uintptr(syscall.Getpagesize()-1)
-		_ = p.fork(true)
+		errno = p.fork(true)
+	}
+	if errno != 0 {
+		p.pids[len(p.pids)-1] = -int32(errno)
+		_, _ = syscall.Write(socket, unsafe.Slice((*byte)(unsafe.Pointer(&p.pids[0])), 4*len(p.pids))) // The manager may have given up.
 	}
 }
 

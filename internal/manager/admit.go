@@ -65,10 +65,7 @@ func (m *Manager) admitJob(o order) (*step, error) {
 		StuckAfterUSec: quantity.USec(settings.StuckAfter),
 		OOMKillStep:    new(false),
 	}, o.terms.request)
-	if !site.Systemd {
-		// With no slice above all jobs, the most that can be done is to cap each.
-		own.MemoryBytes = cmp.Or(own.MemoryBytes, o.terms.memoryCap)
-	}
+	own = o.terms.capped(own, site)
 	if err = cmp.Or(err, limits.Consistent(limits.Effective(own, own), o.tasks())); err != nil {
 		return nil, err
 	}

@@ -49,6 +49,9 @@ func allHeldCPUs(steps []*step) (all cgroup.CPUSet) {
 func (m *Manager) assignCPUs(t terms, own api.Limits, j *job, self *step) (api.Limits, error) {
 	isJob := j == nil || self == j.main
 	if !asksForCPUs(own) {
+		if isJob && t.needsCPUs {
+			return own, api.Errorf(api.InvalidArgument, "--cpus 0: with defaults.cpus in the configuration, every job has CPUs of its own; ask for 1 or more")
+		}
 		if isJob && len(t.reserved) > 0 {
 			if len(t.usable) == 0 {
 				return own, api.Errorf(api.InvalidArgument, "reserved.cpus keeps every CPU for the system; leave some for jobs in the configuration")
@@ -91,8 +94,11 @@ func (m *Manager) cpusOnOffer(t terms, j *job, self *step) (offer cgroup.CPUSet,
 	if j == nil || self == j.main {
 		return t.usable, "the node", holders(m.steps, func(s *step) bool { return s.job != j })
 	}
-	if held, _ := limits.Held(j.main.Own); len(held) > 0 {
+	if held, exclusive := limits.Held(j.main.Own); exclusive {
 		return held, "the job", holders(j.steps, func(s *step) bool { return s != self && !s.isMain() })
+	} else if len(held) > 0 {
+		// Other jobs may have named the same CPUs.
+		return held, "the job", holders(m.steps, func(s *step) bool { return s != self && s != j.main })
 	}
 	if offer = t.usable; j.main.Own.CPUSet != nil {
 		offer = offer.Intersect(limits.CPUSet(j.main.Own))

@@ -27,6 +27,9 @@ func (m *Manager) checkCeilings(t terms, own api.Limits, given []api.Resource, s
 	if most := t.ceilings.TimeUSec; !within(t.request.TimeUSec, own.TimeUSec, most) {
 		return api.Errorf(api.TooMany, "--time: the configuration allows a job of user %d at most %s; ask for that or less", t.owner, quantity.FormatDuration(quantity.Duration(most)))
 	}
+	if most := t.ceilings.GraceUSec; !within(t.request.GraceUSec, own.GraceUSec, most) {
+		return api.Errorf(api.TooMany, "--grace: under a ceiling on --time, the configuration allows a job of user %d at most %s; ask for that or less", t.owner, quantity.FormatDuration(quantity.Duration(most)))
+	}
 	if most := t.ceilings.Pids; !within(t.request.Pids, own.Pids, most) {
 		return api.Errorf(api.TooMany, "--pids: the configuration allows a job of user %d at most %d; ask for that or less", t.owner, *most)
 	}

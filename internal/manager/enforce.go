@@ -21,6 +21,9 @@ const (
 	gresFlag        = "gres"
 )
 
+// missingDevices is listed as unenforced while a file of the pool cannot be denied.
+const missingDevices = "missing-devices"
+
 // kernelLimits are the limits on the job's slice. It holds the anchors too,
 // which must not count against the user's pids. m.mu must be held.
 func (j *job) kernelLimits() cgroup.Limits { return j.withAnchors(limits.Kernel(j.main.effective())) }
@@ -157,8 +160,9 @@ func (m *Manager) enforceAtStart(ctx context.Context, s *step, o order) error {
 // confine denies a new step the pool's devices that it was not given. It is done
 // once, on the payload, where neither systemd nor an update changes it.
 func (e *enforcement) confine(s *step, record api.Record, o order) error {
-	if faults := o.terms.pool.Faults; len(faults) > 0 && s.isMain() {
-		e.warnings = append(e.warnings, fmt.Sprintf("%v; the job is not denied a device that appears there later", faults[0]))
+	if faults := o.terms.pool.Faults; len(faults) > 0 {
+		e.unenforced = append(e.unenforced, missingDevices)
+		e.warnings = append(e.warnings, fmt.Sprintf("%v; the step is not denied a device that appears there later", faults[0]))
 	}
 	denied := o.terms.pool.Denied(record.Gres)
 	if len(denied) == 0 || slices.Contains(record.Unenforced, gresFlag) {

@@ -15,6 +15,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/cores"
 	"github.com/stepmgr/stepmgr/internal/gres"
 	"github.com/stepmgr/stepmgr/internal/limits"
+	"github.com/stepmgr/stepmgr/internal/placement"
 	"github.com/stepmgr/stepmgr/internal/quantity"
 	"github.com/stepmgr/stepmgr/internal/users"
 )
@@ -38,6 +39,8 @@ type terms struct {
 	owner uint32
 	// ceilings is empty for root, who may give a user more.
 	ceilings api.Limits
+	// needsCPUs forbids a job without CPUs of its own, and does not bind root either.
+	needsCPUs bool
 
 	// usable are the online CPUs that are not reserved. They and the topology are
 	// read only if the request needs them.
@@ -56,7 +59,11 @@ func (m *Manager) readTerms(ctx context.Context, c Caller, owner uint32, request
 	}
 	t := terms{owner: owner, reserved: settings.ReservedCPUs}
 	if !c.root() {
-		t.ceilings = policy.Ceilings
+		t.ceilings, t.needsCPUs = policy.Ceilings, policy.Defaults.CPUs != nil
+		if t.ceilings.TimeUSec != nil {
+			// A job can go on working all through its grace.
+			t.ceilings.GraceUSec = quantity.USec(settings.Grace)
+		}
 	}
 	if what == forNewJob {
 		request = withDefaults(request, policy.Defaults, t.ceilings)
@@ -119,6 +126,14 @@ func (t *terms) readCPUs(request api.Limits) (err error) {
 		t.topology, err = cores.Read(cores.System(), online)
 	}
 	return err
+}
+
+// capped keeps reserved.memory from a job that has no slice above it to do so.
+func (t terms) capped(own api.Limits, site placement.Site) api.Limits {
+	if !site.Systemd {
+		own.MemoryBytes = cmp.Or(own.MemoryBytes, t.memoryCap)
+	}
+	return own
 }
 
 // checkDisks refuses numbers that are no disk's, which systemd would accept and ignore.

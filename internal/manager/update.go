@@ -146,7 +146,12 @@ func (m *Manager) attempt(c Caller, head *step, steps []*step, t terms) (next ap
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if next = limits.Merge(head.Own, t.request); asksForCPUs(t.request) {
+	if next = limits.Merge(head.Own, t.request); head.isMain() {
+		next = t.capped(next, head.Site)
+	} else if err := limits.Within(t.asked, head.job.main.Own); err != nil {
+		return next, err
+	}
+	if asksForCPUs(t.request) {
 		if next, err = m.assignCPUs(t, next, head.job, head); err != nil {
 			return next, err
 		}
@@ -172,8 +177,6 @@ func checkUpdate(c Caller, head *step, steps []*step, request, next api.Limits, 
 	before := limits.Effective(head.Own, jobOwn)
 	if head.isMain() {
 		jobOwn = next
-	} else if err := limits.Within(request, jobOwn); err != nil {
-		return err
 	}
 	after := limits.Effective(next, jobOwn)
 	// A step's own limit counts even while the job's is lower, since that may be raised.
@@ -257,6 +260,12 @@ func (m *Manager) apply(ctx context.Context, head *step, steps []*step, from, to
 		before, after := effective(s, from), effective(s, to)
 		if !each(limits.Kernel(before), limits.Kernel(after), s.payload.Set) {
 			return first
+		}
+		// On cgroup v1 a step that had just its job's CPUs has followed the job's change.
+		if s != head && after.CPUSet != nil && !reflect.DeepEqual(from.CPUSet, to.CPUSet) {
+			if !ok(limits.Flag(to, cgroup.CPUs), cgroup.CPUs, s.payload.Set(cgroup.CPUs, limits.Kernel(after))) {
+				return first
+			}
 		}
 		if together := limits.KillsStep(after); together != limits.KillsStep(before) {
 			if !ok(oomKillStepFlag, cgroup.Memory, killTogether(s, together)) {

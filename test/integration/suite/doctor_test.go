@@ -100,13 +100,15 @@ func TestDoctorNamesAStuckStep(t *testing.T) {
 	stopOnDemand(t)
 	equal(t, "fix", doctorFinding(t, examine(t, 1), doctor.StepStuck, fmt.Sprintf("process %d (touch)", pid)).Fix, "stepmgr why "+id)
 	thaw()
+	awaitGone(t, pid)
+	examine(t, 0)
+	// The next manager finds it stuck at first, and wait does not wait for that.
 	eventually(t, func() error {
-		if alive(pid) {
-			return fmt.Errorf("process %d lives", pid)
+		if record := status(t, id); !record.State.Final() {
+			return fmt.Errorf("it is %s", record.State)
 		}
 		return nil
 	})
-	examine(t, 0)
 	stepmgr("wait", id).expect(t, 137)
 }
 

@@ -35,6 +35,19 @@ func TestCoreCPUsAreExclusive(t *testing.T) {
 	equal(t, "what it gave up", cpusOf(t, "--cpus", "1"), "0")
 }
 
+func TestStepsKeepTheirOwnCPUs(t *testing.T) {
+	withService(t)
+	job := newJob(t, "--cpus", "1")
+	step := status(t, ok(t, "run", "--job", job, "--cpus", "1", "--detach", "sleep", "600"))
+	stepmgr("update", step.ID, "--cpuset", "1").expect(t, 125, "not among the job's")
+	ok(t, "update", job, "--cpuset", "0-1")
+	equal(t, "after its job has grown", control(t, step.Cgroup, "cpuset", "cpuset.cpus.effective", "cpuset.cpus"), "0")
+
+	// Jobs may share a --cpuset, and then neither has a CPU to itself.
+	other := newJob(t, "--id", "other", "--cpuset", "1")
+	stepmgr("run", "--job", job, "--cpus", "1", "true").expect(t, 125, "0 of 2 free", other, step.ID)
+}
+
 func TestReservedCPUsAndMemory(t *testing.T) {
 	withService(t)
 	quietKernel(t)
@@ -59,7 +72,7 @@ func TestCeilingsAndDefaults(t *testing.T) {
 	withService(t)
 	withGPUs(t, gpuPool+`defaults: {mem: 32M}
 per_user: {mem: 80M, cpus: 1, gres: "gpu:1", time: 1h}
-users: [{name: bob, defaults: {mem: 48M, pids: 20}, ceilings: {gres: "gpu:2"}}]`)
+users: [{name: bob, defaults: {mem: 48M, pids: 20, cpus: 1}, ceilings: {gres: "gpu:2"}}]`)
 	hers, his := alice.inGroup(t, "stepmgr"), bob.inGroup(t, "stepmgr")
 	create := func(u user, flags string) result {
 		return u.stepmgr(append([]string{"job", "create"}, strings.Fields(flags)...)...)
@@ -68,7 +81,7 @@ users: [{name: bob, defaults: {mem: 48M, pids: 20}, ceilings: {gres: "gpu:2"}}]`
 	equal(t, "her defaults", []*uint64{first.Limits.MemoryBytes, first.Limits.TimeUSec, first.Limits.Pids}, []*uint64{new(uint64(32 << 20)), new(uint64(3600e6)), nil})
 	for flags, phrase := range map[string]string{
 		"--mem 64M": "would hold 96M together, and the configuration allows 80M", "--mem 0": "each needs a limit",
-		"--gres gpu": "allows gpu:1", "--cpus 1": "2 CPUs together", "--cpuset 1": "2 CPUs together", "--time 2h": "at most 1h", "--time 0": "at most 1h",
+		"--gres gpu": "allows gpu:1", "--cpus 1": "2 CPUs together", "--cpuset 1": "2 CPUs together", "--time 2h": "at most 1h", "--time 0": "at most 1h", "--grace 1h": "at most 10s",
 	} {
 		create(hers, flags).expect(t, 125, phrase)
 	}
@@ -76,6 +89,7 @@ users: [{name: bob, defaults: {mem: 48M, pids: 20}, ceilings: {gres: "gpu:2"}}]`
 	hers.stepmgr("run", "--job", second, "--cpus", "1", "true").expect(t, 125, "2 CPUs together")
 	hers.stepmgr("update", second, "--mem", "64M").expect(t, 125, "allows 80M")
 	ok(t, "update", second, "--mem", "64M")
+	create(his, "--cpus 0").expect(t, 125, "every job has CPUs of its own")
 	other := status(t, create(his, "--gres gpu:2").expect(t, 0).out())
 	equal(t, "his defaults", []uint64{*other.Limits.MemoryBytes >> 20, *other.Limits.Pids}, []uint64{48, 20})
 	t.Logf("$ stepmgr node\n%s", hers.stepmgr("node").expect(t, 0).out())

@@ -73,7 +73,8 @@ func TestPoolsOfSharedAndMissingFiles(t *testing.T) {
 	equal(t, "one instance", seenBy(t, "--job", first), "0145 0 0")
 	equal(t, "the other, of the same parent", seenBy(t, "--gres", "gpu"), "0245 0 0")
 	stepmgr("run", "--gres", "fpga", "true").expect(t, 125, "/dev/late: no such file")
-	stepmgr("run", "true").expect(t, 0, "warning", "/dev/late")
+	stepmgr("run", "--report", "report", "true").expect(t, 0, "warning", "/dev/late")
+	equal(t, "unenforced", report(t, "report").Unenforced, []string{"missing-devices"})
 	contains(t, ok(t, "node"), "/dev/gpu0,/dev/gpu1", "/dev/late: no such file")
 
 	must(t, os.Symlink("gpu4", "/dev/late"))
