@@ -38,9 +38,10 @@ func (p *Policy) keys(ceilings string) keys {
 	}
 	return of("defaults", &p.Defaults).and(of(ceilings, &p.Ceilings)).and(keys{
 		ceilings + ".gres": scalar(&p.Ceilings.Gres, func(text string) (*string, error) {
-			if text == "" {
+			switch text {
+			case "":
 				return nil, nil
-			} else if text == gres.None {
+			case gres.None:
 				return nil, fmt.Errorf(`%q names no resource; write a count of 0 for each, such as gpu:0, or "" for no ceiling`, text)
 			}
 			_, err := gres.ParseRequest(text)

@@ -83,7 +83,7 @@ func (l line) included() (path string, ok bool, err error) {
 	}
 	path, rest, err = cutValue(skipBlanks(rest))
 	if err != nil || hasEquals || path == "" || rest != "" {
-		return "", false, l.fault(errors.New(`Include takes one file; write "Include FILE", without "="`))
+		return "", false, l.fault(errors.New(`an Include takes one file; write "Include FILE", without "="`))
 	}
 	return path, true, nil
 }
