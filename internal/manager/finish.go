@@ -132,7 +132,7 @@ func (m *Manager) collectStatuses(s *step) {
 // killed with its anchor, becomes null and never "no OOM".
 func (m *Manager) count(s *step) {
 	readable, read := m.judgeOOM(s), s.payload.Usage()
-	clientDied := s.client != nil && s.client.Exited()
+	clientDied := s.client != nil && s.client.Dying()
 	m.change(s, func() {
 		if !readable && s.Judge.Verdict.Kills == 0 {
 			s.Record.OOM = nil
@@ -141,8 +141,10 @@ func (m *Manager) count(s *step) {
 		s.Record.Usage = withCounters(s.Record.Usage, read)
 		s.Record.Usage.MemoryBytes, s.Record.Usage.Pids = nil, nil
 		s.Counted = true
-		// One signal to a process group can end the tasks an instant before their parent.
-		if _, signal := outcome(s.Statuses); s.Record.Ending.Cause == api.EndExit && clientDied && signal != nil {
+		// Tasks can end an instant before their parent: by one signal to their process
+		// group, or unreleased, as it closes their gate on its way out.
+		code, signal := outcome(s.Statuses)
+		if s.Record.Ending.Cause == api.EndExit && clientDied && (signal != nil || (code != nil && *code == api.ExitFailure)) {
 			s.Record.Ending = &api.Ending{Cause: api.EndClientGone, At: s.Record.Ending.At}
 		}
 	})

@@ -90,6 +90,12 @@ func (h *Handle) Exited() (exited bool) {
 	return errors.Is(err, ErrGone) || (err == nil && stat.Dead())
 }
 
+// Dying reports whether the process has exited, or has begun to.
+func (h *Handle) Dying() bool {
+	stat, err := h.Stat()
+	return errors.Is(err, ErrGone) || (err == nil && stat.LeaderExiting)
+}
+
 // Wait returns once the process has exited, or with the context's error. It
 // reaps nothing and takes no thread. Only one Wait at a time makes progress.
 func (h *Handle) Wait(ctx context.Context) error {

@@ -32,7 +32,9 @@ type Stat struct {
 	KernelThread bool
 	// Exiting says that every thread is on its way out, or gone.
 	Exiting bool
-	Threads int
+	// LeaderExiting says so of the first thread.
+	LeaderExiting bool
+	Threads       int
 	// Status is a zombie's wait status. It reads as 0 to whoever may not trace it.
 	Status unix.WaitStatus
 }
@@ -72,14 +74,15 @@ func parseStat(pid int, text string) (Stat, error) {
 		return value
 	}
 	return Stat{
-		ID:           ID{PID: pid, Start: field(22)},
-		Comm:         text[open+1 : shut],
-		State:        fields[0],
-		Parent:       int(field(4)),
-		KernelThread: field(9)&kernelThreadFlag != 0,
-		Exiting:      field(9)&exitingFlag != 0 && field(20) <= 1,
-		Threads:      int(field(20)),
-		Status:       unix.WaitStatus(field(52)),
+		ID:            ID{PID: pid, Start: field(22)},
+		Comm:          text[open+1 : shut],
+		State:         fields[0],
+		Parent:        int(field(4)),
+		KernelThread:  field(9)&kernelThreadFlag != 0,
+		Exiting:       field(9)&exitingFlag != 0 && field(20) <= 1,
+		LeaderExiting: field(9)&exitingFlag != 0,
+		Threads:       int(field(20)),
+		Status:        unix.WaitStatus(field(52)),
 	}, nil
 }
 

@@ -24,9 +24,9 @@ func TestParseStat(t *testing.T) {
 	}{
 		{statLine("a", "S", 0x400100, 3, 0), Stat{State: "S", Threads: 3}, false},
 		{statLine("a", "I", 0x200040, 1, 0), Stat{State: "I", Threads: 1, KernelThread: true}, false},
-		{statLine("a", "Z", 0x4, 1, 3<<8), Stat{State: "Z", Threads: 1, Exiting: true, Status: 3 << 8}, true},
+		{statLine("a", "Z", 0x4, 1, 3<<8), Stat{State: "Z", Threads: 1, Exiting: true, LeaderExiting: true, Status: 3 << 8}, true},
 		// A leader that has exited shows as a zombie while its other threads run.
-		{statLine("a", "Z", 0x4, 2, 0), Stat{State: "Z", Threads: 2}, false},
+		{statLine("a", "Z", 0x4, 2, 0), Stat{State: "Z", Threads: 2, LeaderExiting: true}, false},
 	} {
 		c.want.ID, c.want.Comm, c.want.Parent = ID{PID: 77, Start: 9000}, "a", 5
 		if got, err := parseStat(77, c.line); got != c.want || got.Dead() != c.dead || err != nil {

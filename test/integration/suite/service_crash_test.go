@@ -84,7 +84,13 @@ func TestManagerKilledAtEachStage(t *testing.T) {
 			must(t, os.WriteFile(trigger, nil, 0o644))
 			into := []string{"", job}[(i+variant)%2]
 			must(t, fates[(i/2+2*variant)%len(fates)].meet(fmt.Sprint(stage, variant), into, detach || stage == "start-released"))
-			equal(t, "the manager got past "+stage, exists(trigger), false)
+			// The last stages come after the answer.
+			eventually(t, func() error {
+				if exists(trigger) {
+					return fmt.Errorf("the manager got past %s", stage)
+				}
+				return nil
+			})
 		}
 	}
 }
