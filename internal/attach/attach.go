@@ -20,7 +20,7 @@ import (
 )
 
 // startAttempts bounds the new sets of tasks after interrupted starts.
-const startAttempts = 10
+const startAttempts = 50
 
 // reportDelay spares the usual step a second connection.
 const reportDelay = 100 * time.Millisecond
@@ -100,10 +100,10 @@ func (r *Run) start(ctx context.Context, spec hold.Spec) (manager *client.Client
 		}
 		r.tasks.Abandon()
 		if api.CodeOf(err) != api.Interrupted {
-			break
+			return nil, api.Result{}, err
 		}
 	}
-	return nil, api.Result{}, err
+	return nil, api.Result{}, fmt.Errorf("the start was interrupted %d times, and the command has not run (%w); the manager's log tells why", startAttempts, err)
 }
 
 func (r *Run) startOnce(ctx context.Context, request api.StepSpec) (*client.Client, api.Result, error) {

@@ -45,9 +45,7 @@ func (m *Manager) finish(s *step) {
 		m.outliveSteps(s)
 	}
 	m.mu.Lock()
-	// The units are empty, and a permanent manager will be there to release them.
-	// Only a recovery hook has to come before the answer.
-	if s.conclude(); m.permanent && s.Site.Systemd && s.Record.Stuck == nil {
+	if s.conclude(); m.answersFirst(s) {
 		m.announce(s)
 	} else {
 		m.save(s)
@@ -55,6 +53,14 @@ func (m *Manager) finish(s *step) {
 	m.mu.Unlock()
 	failpoint.Reach("end-recorded")
 	m.release(s)
+}
+
+// answersFirst reports whether "stepmgr run" may return while its step's empty
+// units are still being released, which takes systemd longer than the rest of a
+// short step. Whatever was cut short, as by a cancel, is gone when reported.
+// m.mu must be held.
+func (m *Manager) answersFirst(s *step) bool {
+	return m.permanent && s.Site.Systemd && s.client != nil && s.Record.Ending.Cause == api.EndExit && s.Record.Stuck == nil
 }
 
 // killOnTimeUntil keeps a wait from holding up SIGKILL, as an update would that
@@ -181,7 +187,7 @@ func (m *Manager) release(s *step) {
 	failpoint.Reach("end-released")
 	m.retire(s, func() {
 		m.announce(s)
-		if main := s.job.main; !s.isMain() {
+		if main := s.job.main; !main.Announced {
 			m.save(main) // The step's number was saved only with the step, until now.
 		}
 		m.store.Archive(s.Step)
@@ -230,6 +236,7 @@ func (m *Manager) announce(s *step) {
 	s.Announced = true
 	m.untally(s)
 	m.save(s)
+	m.store.ArchiveEarly(s.Step)
 	m.touch(s.job.main)
 	m.publish(api.EventStepFinished, s)
 	if s.isMain() {

@@ -70,6 +70,8 @@ func (m *Manager) Recover() error {
 	for _, s := range live {
 		if s.Phase == store.Ending {
 			m.armEnd(s)
+		} else if s.Announced {
+			m.store.ArchiveEarly(s.Step)
 		}
 		go m.resume(s)
 	}

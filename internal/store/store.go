@@ -46,7 +46,9 @@ type Store struct {
 	retention Retention
 	notes     map[string][]byte // live steps not yet copied to the database
 	pending   []Past            // finished steps not yet there, oldest first
-	trouble   error             // why the last write failed
+	// unreleased has the steps that were archived early, and whether each is in the database yet.
+	unreleased map[string]bool
+	trouble    error // why the last write failed
 }
 
 func liveDir(p paths.Paths) string { return filepath.Join(p.Runtime, "steps") }
@@ -67,15 +69,16 @@ func HasHistory(p paths.Paths) bool {
 // with the history is no error here: jobs must still be ended and cleaned up.
 func Open(p paths.Paths, retention Retention, log *slog.Logger) (*Store, error) {
 	s := &Store{
-		liveDir:   liveDir(p),
-		log:       log,
-		history:   &history{path: filepath.Join(p.State, historyFile), log: log},
-		numbers:   &numbers{path: filepath.Join(p.State, "job-number")},
-		dirty:     make(chan struct{}, 1),
-		closed:    make(chan struct{}),
-		done:      make(chan struct{}),
-		retention: retention,
-		notes:     map[string][]byte{},
+		liveDir:    liveDir(p),
+		log:        log,
+		history:    &history{path: filepath.Join(p.State, historyFile), log: log},
+		numbers:    &numbers{path: filepath.Join(p.State, "job-number")},
+		dirty:      make(chan struct{}, 1),
+		closed:     make(chan struct{}),
+		done:       make(chan struct{}),
+		retention:  retention,
+		unreleased: map[string]bool{},
+		notes:      map[string][]byte{},
 	}
 	if err := os.MkdirAll(s.liveDir, 0o700); err != nil {
 		return nil, err
@@ -147,6 +150,26 @@ func (s *Store) removeLive(key string) {
 func (s *Store) Archive(step Step) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	written, early := s.unreleased[step.Record.Key]
+	if delete(s.unreleased, step.Record.Key); written {
+		s.removeLive(step.Record.Key)
+	} else if !early {
+		s.enqueue(step)
+	}
+}
+
+// ArchiveEarly puts a finished step in the history, but keeps its state until
+// Archive, since its site has yet to be released.
+func (s *Store) ArchiveEarly(step Step) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, already := s.unreleased[step.Record.Key]; !already {
+		s.unreleased[step.Record.Key] = false
+		s.enqueue(step)
+	}
+}
+
+func (s *Store) enqueue(step Step) {
 	delete(s.notes, step.Record.Key)
 	s.pending = append(s.pending, Past{JobKey: step.JobKey, Requester: step.Requester, Record: step.Record})
 	s.markDirty()

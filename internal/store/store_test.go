@@ -286,3 +286,27 @@ func TestClockLeavesOutSuspension(t *testing.T) {
 	clock.Run(true, 101)
 	same(t, []time.Duration{stopped, clock.Elapsed(103)}, 5, 8)
 }
+
+func TestAStepArchivedEarlyKeepsItsStateUntilReleased(t *testing.T) {
+	n := newNode(t)
+	step := Step{Phase: Finished, JobKey: "k", Site: placement.Site{Scope: "s"}, Record: api.Record{Key: "k", ID: "1.main", Ended: new(time.Now())}}
+	inHistory := func() (ids []string) {
+		must(t, n.Scan(api.Filter{}, func(r api.Record) error {
+			ids = append(ids, r.ID)
+			return nil
+		}))
+		return ids
+	}
+	must(t, n.Save(&step))
+	for range 2 {
+		n.ArchiveEarly(step)
+		same(t, inHistory(), "1.main")
+		n.restart()
+		same(t, n.live(), "k@1")
+	}
+	n.ArchiveEarly(step)
+	n.flush()
+	n.Archive(step)
+	same(t, n.live())
+	same(t, inHistory(), "1.main")
+}

@@ -53,11 +53,7 @@ func (s *Store) flush() {
 	s.mu.Unlock()
 
 	err := s.history.commit(notes, finished, retention)
-	if err == nil {
-		for _, e := range finished {
-			s.removeLive(e.Record.Key)
-		}
-	} else {
+	if err != nil {
 		err = fmt.Errorf("cannot write the history: %w; records wait in %s until %s can be written", err, s.liveDir, filepath.Dir(s.history.path))
 	}
 
@@ -70,6 +66,13 @@ func (s *Store) flush() {
 		s.log.Info("the history can be written again")
 	}
 	if s.trouble = err; err == nil {
+		for _, e := range finished {
+			if _, early := s.unreleased[e.Record.Key]; early {
+				s.unreleased[e.Record.Key] = true
+			} else {
+				s.removeLive(e.Record.Key)
+			}
+		}
 		s.pending = slices.Delete(s.pending, 0, len(finished))
 		return
 	}
