@@ -16,6 +16,8 @@ const (
 	OpResume    Op = "resume"
 	OpUpdate    Op = "update"
 	OpAdopt     Op = "adopt"
+	OpEnclose   Op = "enclose"
+	OpEnd       Op = "end"
 	OpList      Op = "list"
 	OpHistory   Op = "history"
 	OpEvents    Op = "events"
@@ -27,15 +29,16 @@ const (
 // manager refuses fields that it does not know, so that no limit is ignored.
 // Use package client rather than this.
 type Request struct {
-	Op         Op        `json:"op"`
-	Target     Target    `json:"target,omitzero"`
-	Job        *JobSpec  `json:"job,omitempty"`
-	Step       *StepSpec `json:"step,omitempty"`
-	Limits     *Limits   `json:"limits,omitempty"`
-	BestEffort bool      `json:"best_effort,omitempty"`
-	GraceUSec  *uint64   `json:"grace_usec,omitempty"`
-	Signal     int       `json:"signal,omitempty"`
-	PID        int       `json:"pid,omitempty"`
+	Op         Op         `json:"op"`
+	Target     Target     `json:"target,omitzero"`
+	Job        *JobSpec   `json:"job,omitempty"`
+	Step       *StepSpec  `json:"step,omitempty"`
+	Enclosure  *Enclosure `json:"enclosure,omitempty"`
+	Limits     *Limits    `json:"limits,omitempty"`
+	BestEffort bool       `json:"best_effort,omitempty"`
+	GraceUSec  *uint64    `json:"grace_usec,omitempty"`
+	Signal     int        `json:"signal,omitempty"`
+	PID        int        `json:"pid,omitempty"`
 	// Statuses are the tasks' wait statuses, by rank.
 	Statuses []uint32 `json:"statuses,omitempty"`
 	Filter   Filter   `json:"filter,omitzero"`

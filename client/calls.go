@@ -51,11 +51,7 @@ func (c *Client) Start(ctx context.Context, spec api.StepSpec) (api.Result, erro
 // ReportExit tells the manager how the held tasks of a step exited, by rank.
 // Their parent should not reap them before the step is final.
 func (c *Client) ReportExit(ctx context.Context, key string, statuses []syscall.WaitStatus) error {
-	request := api.Request{Op: api.OpExited, Target: api.Target{Key: key}}
-	for _, status := range statuses {
-		request.Statuses = append(request.Statuses, uint32(status))
-	}
-	return c.do(ctx, request)
+	return c.do(ctx, api.Request{Op: api.OpExited, Target: api.Target{Key: key}, Statuses: rawStatuses(statuses)})
 }
 
 // Status returns the record of a step or job, live or finished.
@@ -77,11 +73,7 @@ func (c *Client) Wait(ctx context.Context, target api.Target, onOOM func(api.Rec
 // Cancel ends a step or job and returns its record once it has gone. A nil grace
 // means the step's own. The error's code is api.StepStuck if it will not go.
 func (c *Client) Cancel(ctx context.Context, target api.Target, grace *time.Duration) (api.Record, error) {
-	request := api.Request{Op: api.OpCancel, Target: target}
-	if grace != nil {
-		request.GraceUSec = new(uint64(max(0, grace.Microseconds())))
-	}
-	return c.record(ctx, request, nil)
+	return c.record(ctx, api.Request{Op: api.OpCancel, Target: target, GraceUSec: graceUSec(grace)}, nil)
 }
 
 // Signal sends a signal to every process of a step or job. It is never repeated.

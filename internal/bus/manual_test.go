@@ -115,6 +115,7 @@ func TestManualMatchesOptions(t *testing.T) {
 	wantRows(t, rows(limitOptions(new(api.Limits), new(bool))), "Limit options")
 	wantRows(t, rows(jobOptions(new(api.JobSpec))), "Limit options", "CreateJob options")
 	wantRows(t, rows(stepOptions(new(api.StepSpec))), "Limit options", "StartStep options")
+	wantRows(t, rows(encloseOptions(new(api.Enclosure))), "Limit options", "Enclose options")
 	wantRows(t, rows(cancelOptions(new(cancelSettings))), "Cancel options")
 }
 

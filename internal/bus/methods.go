@@ -4,10 +4,8 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/internal/quantity"
 	"github.com/stepmgr/stepmgr/internal/safetext"
 )
 
@@ -18,6 +16,7 @@ func managerInterface() *iface {
 	methods := []method{
 		{name: "CreateJob", in: []arg{"s id", optionsArg}, out: created, run: createJob, starts: true},
 		{name: "StartStep", in: []arg{"s job", "as argv", optionsArg}, out: created, run: startStep, starts: true},
+		{name: "Enclose", in: []arg{"s job", "s name", "au pids", optionsArg}, out: created, run: enclose, starts: true},
 	}
 	for _, m := range targetMethods() {
 		onObject := m.run
@@ -62,6 +61,7 @@ func targetMethods() []method {
 	}
 	return []method{
 		{name: "Cancel", in: []arg{optionsArg}, run: cancel},
+		{name: "End", in: []arg{"au statuses", optionsArg}, run: end},
 		{name: "Suspend", in: []arg{optionsArg}, run: plain(func(c *call) error {
 			return c.manager.Suspend(c.ctx, c.caller, c.target())
 		})},
@@ -106,11 +106,7 @@ func cancel(c *call) ([]any, error) {
 	if err != nil {
 		return nil, err
 	}
-	var grace *time.Duration
-	if settings.graceUSec != nil {
-		grace = new(quantity.Duration(settings.graceUSec))
-	}
-	if settings.noBlock {
+	if grace := settings.grace(); settings.noBlock {
 		_, err = c.manager.Cancel(c.ctx, c.caller, c.target(), grace)
 	} else {
 		_, err = c.manager.CancelAndWait(c.ctx, c.caller, c.target(), grace)

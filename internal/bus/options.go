@@ -5,10 +5,12 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/godbus/dbus/v5"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/quantity"
 )
 
 // An option is one key of a method's a{sv}.
@@ -103,6 +105,13 @@ func stepOptions(spec *api.StepSpec) options {
 type cancelSettings struct {
 	graceUSec *uint64
 	noBlock   bool
+}
+
+func (s cancelSettings) grace() *time.Duration {
+	if s.graceUSec == nil {
+		return nil
+	}
+	return new(quantity.Duration(s.graceUSec))
 }
 
 func cancelOptions(settings *cancelSettings) options {

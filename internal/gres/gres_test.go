@@ -16,7 +16,8 @@ import (
 func TestParseRequest(t *testing.T) {
 	for text, want := range map[string]string{
 		"gpu": "gpu:1", "gpu:2": "gpu:2", "gpu:a100": "gpu:a100:1", "gpu:1g.5gb:3": "gpu:1g.5gb:3", "gpu:40g:1": "gpu:40g:1",
-		"gpu:0, bw:2k": "gpu:0,bw:2048", "none": "none",
+		"gpu:0, bw:2k": "gpu:0,bw:2048", "none": "none", "gpu@0,gpu@12,gpu": "gpu@0,gpu@12,gpu:1",
+		"gpu@": "", "gpu@-1": "", "gpu@1:2": "", "gpu@1,gpu@1": "", "@1": "",
 		"": "", "gpu:": "", ":1": "", "gpu:-1": "", "gpu:a:b": "", "gpu:1:2": "", "gpu,gpu:2": "", "g\x1bpu": "", "gpu:99999999999999999999": "",
 	} {
 		request, err := ParseRequest(text)
@@ -51,6 +52,7 @@ func TestTakeInTurn(t *testing.T) {
 		{"gpu:2,gpu:big", "gpu0*1 gpu1*1 gpu2*1", "gpu", "held by [0]"},
 		{"gpu:mig", "gpu1*1", "gpu:mig", "gpu2*1", "gpu:2", "held by [0 2]"},
 		{"shard:3", "shard0*3", "gpu:big", "held by [0]", "shard:2", "shard1*2", "shard:3", "held by [0 4]"},
+		{"gpu,gpu@0", "gpu0*1 gpu1*1", "gpu@1", "held by [0]", "gpu@2", "gpu2*1", "gpu@3", "held by []"},
 		{"gpu:big", "gpu0*1", "shard", "shard1*1"},
 		{"licence:2", "licence0*2", "licence:2", "held by [0]", "licence", "licence0*1"},
 		{"gpu", "gpu0*1", "gpu:4", "held by []", "shard:5", "held by []", "fpga", "held by []", "gpu:0", ""},
@@ -117,8 +119,8 @@ func TestASharedFileIsDeniedOnlyToThoseWithNoPartOfIt(t *testing.T) {
 
 func TestFaultsNameTheFileAndKeepTheNumbering(t *testing.T) {
 	pool := Survey([]Entry{{Name: "gpu", Files: []string{"/dev/absent", "/", "/dev/null"}}})
-	if len(pool.Faults) != 2 || !strings.Contains(pool.Fault(Request{{"gpu", "", 1}}).Error(), "/dev/absent") ||
-		!errors.Is(pool.Faults[1], cgroup.ErrNotDevice) || describe(pool.Resources) != "gpu2*1" || pool.Fault(Request{{"fpga", "", 1}}) != nil {
+	if len(pool.Faults) != 2 || !strings.Contains(pool.Fault(Request{{Name: "gpu", Count: 1}}).Error(), "/dev/absent") ||
+		!errors.Is(pool.Faults[1], cgroup.ErrNotDevice) || describe(pool.Resources) != "gpu2*1" || pool.Fault(Request{{Name: "fpga", Count: 1}}) != nil {
 		t.Errorf("have %+v", pool)
 	}
 }

@@ -5,6 +5,7 @@ package gres
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -19,12 +20,15 @@ const MaxCount = 1 << 56
 type Item struct {
 	Name, Type string
 	Count      uint64
+	// Named asks for the one resource that has this Index.
+	Named bool
+	Index int
 }
 
 // A Request is what --gres asks for.
 type Request []Item
 
-// ParseRequest reads NAME[:TYPE][:N] items, separated by commas.
+// ParseRequest reads NAME[:TYPE][:N] and NAME@INDEX items, separated by commas.
 func ParseRequest(text string) (Request, error) {
 	if text == None {
 		return nil, nil
@@ -33,6 +37,11 @@ func ParseRequest(text string) (Request, error) {
 	for spec := range strings.SplitSeq(text, ",") {
 		fields := strings.Split(strings.TrimSpace(spec), ":")
 		item := Item{Name: fields[0], Count: 1}
+		if name, number, _ := strings.Cut(item.Name, "@"); len(fields) == 1 {
+			if index, err := strconv.ParseUint(number, 10, 16); err == nil {
+				item.Name, item.Named, item.Index = name, true, int(index)
+			}
+		}
 		if count, err := ParseCount(fields[len(fields)-1]); len(fields) > 1 && err == nil {
 			item.Count, fields = count, fields[:len(fields)-1]
 		}
@@ -42,10 +51,10 @@ func ParseRequest(text string) (Request, error) {
 			err = cmp.Or(err, CheckType(item.Type))
 		}
 		if err != nil || len(fields) > 2 {
-			return nil, fmt.Errorf("%.80q is not NAME[:TYPE][:N]; write one such as gpu:2 or gpu:a100:1", spec)
+			return nil, fmt.Errorf("%.80q is not NAME[:TYPE][:N] or NAME@INDEX; write one such as gpu:2, gpu:a100:1 or gpu@0", spec)
 		}
 		for _, earlier := range request {
-			if earlier.Name == item.Name && earlier.Type == item.Type {
+			if earlier.kind() == item.kind() {
 				return nil, fmt.Errorf("%s is asked for twice; give it once, with the sum", item.kind())
 			}
 		}
@@ -88,9 +97,24 @@ func CheckType(name string) error {
 // Kind writes NAME or NAME:TYPE.
 func Kind(name, typ string) string { return strings.TrimSuffix(name+":"+typ, ":") }
 
-func (i Item) kind() string { return Kind(i.Name, i.Type) }
+func (i Item) kind() string {
+	if i.Named {
+		return i.Name + "@" + strconv.Itoa(i.Index)
+	}
+	return Kind(i.Name, i.Type)
+}
 
-func (i Item) String() string { return i.kind() + ":" + strconv.FormatUint(i.Count, 10) }
+func (i Item) String() string {
+	if i.Named {
+		return i.kind()
+	}
+	return i.kind() + ":" + strconv.FormatUint(i.Count, 10)
+}
+
+// Named reports whether the request leaves nothing to choose.
+func (r Request) Named() bool {
+	return !slices.ContainsFunc(r, func(item Item) bool { return !item.Named })
+}
 
 // String writes the request so that ParseRequest reads it back.
 func (r Request) String() string {

@@ -48,7 +48,7 @@ func (s Shortage) Error() string {
 
 // Matches reports whether r is of the kind that the item names.
 func (i Item) Matches(r api.Resource) bool {
-	return i.Name == r.Name && (i.Type == "" || i.Type == r.Type)
+	return i.Name == r.Name && (i.Type == "" || i.Type == r.Type) && (!i.Named || i.Index == r.Index)
 }
 
 // Take picks what a request asks for from the resources on offer: all of it, or
@@ -67,7 +67,14 @@ func Take(offer []api.Resource, held []Holding, request Request) ([]api.Resource
 func take(offer []api.Resource, held []Holding, request Request) ([]api.Resource, error) {
 	// An item that takes any type must not take the last of one that is asked for.
 	request = slices.Clone(request)
-	slices.SortStableFunc(request, func(a, b Item) int { return cmp.Compare(b.Type, a.Type) })
+	slices.SortStableFunc(request, func(a, b Item) int {
+		if a.Named == b.Named {
+			return cmp.Compare(b.Type, a.Type)
+		} else if a.Named {
+			return -1
+		}
+		return 1
+	})
 	held = slices.Clone(held)
 	taken := []api.Resource{}
 	for _, item := range request {

@@ -119,7 +119,7 @@ func (m *Manager) admitStep(o order, j *job) (*step, error) {
 	if err != nil {
 		return nil, err
 	}
-	name := cmp.Or(o.spec.Name, strconv.Itoa(main.NextStep))
+	name := cmp.Or(o.spec.Name, j.nextStepName())
 	o.owner = main.Record.UID
 	saved := m.draft(o, main.Record.Job, name)
 	saved.JobKey, saved.Own, saved.Site = main.JobKey, own, main.Site.ForStep(main.Record.Job, name)

@@ -137,7 +137,7 @@ func holdings(steps []*step) (held []gres.Holding) {
 }
 
 // assignGres picks the resources of a new job, or of a new step in j.
-func (m *Manager) assignGres(t terms, j *job) ([]api.Resource, error) {
+func (m *Manager) assignGres(t terms, j *job, requester uint32) ([]api.Resource, error) {
 	request := limits.Gres(t.request)
 	switch {
 	case j != nil && t.request.Gres == nil:
@@ -156,6 +156,10 @@ func (m *Manager) assignGres(t terms, j *job) ([]api.Resource, error) {
 	} else if !m.placer.System {
 		where, remedy = "your own manager", "ask an administrator to run stepmgr.service and add you to the stepmgr group"
 	}
+	// Whoever names the devices of two holders has decided that they share them.
+	rivals = slices.DeleteFunc(rivals, func(s *step) bool {
+		return s.Requester == requester && request.Named() && limits.Gres(s.Own).Named()
+	})
 	taken, err := gres.Take(offer, holdings(rivals), request)
 	short, _ := errors.AsType[gres.Shortage](err)
 	switch {
@@ -178,7 +182,7 @@ func (m *Manager) allocate(t terms, saved *store.Step, j *job) (err error) {
 	if saved.Own, err = m.assignCPUs(t, saved.Own, j, nil); err != nil {
 		return err
 	}
-	if saved.Record.Gres, err = m.assignGres(t, j); err != nil {
+	if saved.Record.Gres, err = m.assignGres(t, j, saved.Requester); err != nil {
 		return err
 	}
 	if j != nil {

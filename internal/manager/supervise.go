@@ -60,6 +60,7 @@ func (m *Manager) supervise(s *step) {
 
 func (m *Manager) followProcesses(ctx context.Context, s *step) {
 	if len(s.tasks) == 0 {
+		m.followSupervisor(ctx, s)
 		go func() {
 			if s.anchor.Wait(ctx) == nil {
 				m.end(s, ending{cause: api.EndAnchorLost})

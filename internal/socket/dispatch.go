@@ -19,6 +19,8 @@ func (s *Server) dispatch(ctx context.Context, c manager.Caller, r api.Request, 
 		return result(m.CreateJob(c, *r.Job))
 	case r.Op == api.OpStart && r.Step != nil:
 		return result(m.Start(c, *r.Step))
+	case r.Op == api.OpEnclose && r.Enclosure != nil:
+		return result(m.Enclose(c, *r.Enclosure))
 	case r.Op == api.OpUpdate && r.Limits != nil:
 		return result(m.Update(ctx, c, r.Target, *r.Limits, r.BestEffort))
 	}
@@ -27,7 +29,7 @@ func (s *Server) dispatch(ctx context.Context, c manager.Caller, r api.Request, 
 		return record(m.Status(ctx, c, r.Target))
 	case api.OpAdopt:
 		return record(m.Adopt(c, r.Target, r.PID))
-	case api.OpWait, api.OpCancel:
+	case api.OpWait, api.OpCancel, api.OpEnd:
 		// The key goes first, so that a client that reconnects does not meet the next holder of the id.
 		target, err := m.Identify(ctx, r.Target)
 		if err == nil && r.Target.Key == "" {
@@ -42,7 +44,12 @@ func (s *Server) dispatch(ctx context.Context, c manager.Caller, r api.Request, 
 		if r.GraceUSec != nil {
 			grace = new(quantity.Duration(r.GraceUSec))
 		}
-		return record(m.CancelAndWait(ctx, c, target, grace))
+		if r.Op == api.OpCancel {
+			return record(m.CancelAndWait(ctx, c, target, grace))
+		} else if _, err := m.End(ctx, c, target, r.Statuses, grace); err != nil {
+			return api.Response{}, err
+		}
+		return record(m.Wait(ctx, c, target, nil))
 	case api.OpExited:
 		return api.Response{}, m.Exited(c, r.Target.Key, r.Statuses)
 	case api.OpSignal:

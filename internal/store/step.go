@@ -57,6 +57,11 @@ type Step struct {
 	Tasks  []proc.ID      `json:"tasks,omitempty"`
 	// Client is the parent of an attached step's tasks.
 	Client *proc.ID `json:"client,omitempty"`
+	// Supervisor has forked the Enclosed tasks, and its death ends the step.
+	Supervisor *proc.ID  `json:"supervisor,omitempty"`
+	Enclosed   []proc.ID `json:"enclosed,omitempty"`
+	// Scheduled marks the main step of a job that has had an enclosed step.
+	Scheduled bool `json:"scheduled,omitempty"`
 	// Statuses are the tasks' wait statuses, once all are known.
 	Statuses []uint32 `json:"statuses,omitempty"`
 
