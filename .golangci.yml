@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [integration, guest]
+  build-tags: [integration, guest, cluster]
   allow-serial-runners: true
 
 linters:

@@ -10,7 +10,7 @@ LDFLAGS = -s -w -X github.com/stepmgr/stepmgr/internal/version.Version=$(VERSION
 BUILD = CGO_ENABLED=0 go build -trimpath -ldflags "$(LDFLAGS)"
 VM_TEST = go test -tags integration -count=1 -v -run '$(value RUN)'
 
-.PHONY: build demo install package test test-unit test-matrix test-deps bench soak lint shell clean help
+.PHONY: build demo install package test test-unit test-matrix test-slurm test-deps bench soak lint shell clean help
 
 build: ## Build bin/stepmgr, statically linked
 	$(BUILD) -o bin/stepmgr ./cmd/stepmgr
@@ -43,6 +43,9 @@ bench: test-deps ## Measure speed and memory beside systemd-run, crun and Slurm 
 
 soak: test-deps ## Run a seeded storm on unified and on legacy [STEPS=n SEED=n RACE=1]
 	go test -tags integration -count=1 -v -timeout 5h ./test/integration -run TestSoak -soak $(STEPS) -soak-seed $(SEED) $(if $(RACE),-soak-race)
+
+test-slurm: test-deps ## Run Slurm on two guests with stepmgr as its containment [PART=pattern]
+	go test -tags integration,cluster -count=1 -v -timeout 60m ./test/integration -run 'TestCluster/$(value PART)'
 
 test-deps: ## Install the Debian packages that the VM tests need
 	scripts/install-test-deps

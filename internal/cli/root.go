@@ -71,7 +71,7 @@ verdicts, and leaves no process, cgroup or unit behind.`,
 			root.AddCommand(command)
 		}
 	}
-	add(groupRun, "Start work:", runCommand(), jobCommand(), adoptCommand(), pamCommand())
+	add(groupRun, "Start work:", runCommand(), jobCommand(), adoptCommand(), pamCommand(), spankCommand())
 	add(groupControl, "Control it:", waitCommand(), cancelCommand(), signalCommand(), suspendCommand(), resumeCommand(), updateCommand())
 	add(groupInspect, "See it:", listCommand(), statusCommand(), withSlurm(whyCommand()), topCommand(), historyCommand(), eventsCommand())
 	add(groupNode, "Look after the node:", nodeCommand(), doctorCommand(), migrateCommand(), daemonCommand())

@@ -1,0 +1,131 @@
+package spank
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/explain"
+)
+
+// noGrace is what Slurm gives whatever outlives a step's tasks.
+func noGrace() *time.Duration { return new(time.Duration(0)) }
+
+// taskExit ends the step with its last task. An OOM kill is told as soon as a task
+// fails, since the other ranks may wait for that one for ever.
+func (c Callback) taskExit(ctx context.Context) error {
+	last := len(c.Statuses) >= c.TaskCount
+	var record api.Record
+	var err error
+	if last {
+		record, err = c.Manager.End(ctx, c.step(), c.Statuses, noGrace())
+	} else if !c.Told {
+		record, err = c.Manager.Status(ctx, c.step())
+	}
+	if err != nil {
+		return err
+	}
+	c.judge(record, last)
+	return nil
+}
+
+// judge passes on the verdict on a step. No plugin can change a task's exit
+// status, so a kill that the tasks have hidden can only fail the whole job.
+func (c Callback) judge(record api.Record, last bool) {
+	node, _ := os.Hostname() // The message is of use without it.
+	say := func(news string) { c.order("say", "step "+c.ID.String()+" on "+node+": "+news) }
+	if record.State == api.Stuck {
+		say(explain.Stuck(record))
+	} else if last && record.Ending != nil && record.Ending.Cause == api.EndCancel {
+		say(explain.Ending(record))
+	}
+	if record.OOM == nil || record.OOM.Kills == 0 {
+		return
+	}
+	if !c.Told {
+		say(explain.OOM(record))
+	}
+	hidden := !slices.ContainsFunc(c.Statuses, func(status syscall.WaitStatus) bool { return status != 0 })
+	if last && (hidden || c.ID.Step == "batch") {
+		c.order("fail-job", "")
+	}
+}
+
+// externExit ends the job. The epilog can come too late for that, since it waits
+// for every slurmstepd, and those for their tasks.
+func (c Callback) externExit(ctx context.Context) error {
+	r, err := readRun(c.runFile())
+	if err != nil {
+		return err
+	}
+	return c.endJob(ctx, c.ID.Job, r)
+}
+
+// epilog also makes up for earlier ones that found no manager.
+func (c Callback) epilog(ctx context.Context) error {
+	if err := c.retireRun(); err != nil {
+		return err
+	}
+	return errors.Join(c.endRetiredRuns(ctx, c.ID.Job), c.endRetiredRuns(ctx, "*"))
+}
+
+func (c Callback) endRetiredRuns(ctx context.Context, jobPattern string) error {
+	paths, err := filepath.Glob(filepath.Join(c.Runs, jobPattern+".*"+endedSuffix))
+	for _, path := range paths {
+		job, _, _ := strings.Cut(filepath.Base(path), ".")
+		r, problem := readRun(path)
+		if problem == nil {
+			problem = c.endJob(ctx, job, r)
+		}
+		if problem == nil {
+			problem = os.Remove(path)
+		}
+		// Another epilog may have been quicker.
+		if !errors.Is(problem, fs.ErrNotExist) {
+			err = errors.Join(err, problem)
+		}
+	}
+	return err
+}
+
+// endJob succeeds once the manager needs no reminder: the job is over, or stuck.
+func (c Callback) endJob(ctx context.Context, slurmJob string, r run) error {
+	target := api.Target{ID: jobID(slurmJob), Key: r.Key}
+	job, err := c.Manager.Status(ctx, target)
+	if err == nil && !job.State.Final() {
+		if statuses, known := jobStatuses(job.Steps); known {
+			_, err = c.Manager.End(ctx, target, statuses, noGrace())
+		} else {
+			_, err = c.Manager.Cancel(ctx, target, noGrace())
+		}
+	}
+	if code := api.CodeOf(err); code == api.NoSuchJob || code == api.StepStuck {
+		return nil
+	}
+	return err
+}
+
+// jobStatuses says how a job has ended on this node: as its script did, or where
+// that ran elsewhere, as its steps did. It is false if one of those is still live.
+func jobStatuses(steps []api.Record) ([]syscall.WaitStatus, bool) {
+	if at := slices.IndexFunc(steps, func(s api.Record) bool { return s.Step == "batch" }); at >= 0 {
+		steps = steps[at : at+1]
+	}
+	highest := 0
+	for _, step := range steps {
+		if step.Step == api.MainStep || step.Step == api.ExternStep {
+			continue
+		} else if !step.State.Final() {
+			return nil, false
+		}
+		highest = max(highest, step.ExitStatus())
+	}
+	return []syscall.WaitStatus{syscall.WaitStatus(highest << 8)}, true
+}

@@ -1,0 +1,365 @@
+/*
+ * Slurm's SPANK plugin for stepmgr; see docs/slurm.md. It decides nothing: each
+ * callback hands what Slurm knows to "stepmgr spank" and carries out the reply.
+ *
+ * In plugstack.conf:  required spank_stepmgr.so [program=PATH] [timeout=SECONDS]
+ */
+#define _GNU_SOURCE
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include <slurm/slurm.h>
+#include <slurm/spank.h>
+
+SPANK_PLUGIN(stepmgr, 1)
+
+enum {
+	MAX_WORDS = 20,
+	MAX_TEXT = 4096,
+	/* What stepmgr gets beyond its own deadline, to say why it gave up. */
+	SLACK_SECONDS = 2,
+	/* The job's return code that slurmctld takes for OUT_OF_MEMORY. */
+	OUT_OF_MEMORY = 253,
+};
+
+/* An argument vector, or an environment. */
+struct words {
+	char *word[MAX_WORDS + 1];
+	int count;
+	bool incomplete;
+};
+
+/* Shared with the tasks, which are forked before it is known. */
+struct verdict {
+	bool placed;
+	char reason[MAX_TEXT];
+};
+
+static const char *program = "/usr/bin/stepmgr";
+static int timeout_seconds = 30;
+
+/* The step of this slurmstepd. */
+static struct verdict *verdict;
+static pid_t stepd;
+static uint32_t task_count, forked, exited;
+static char *pids, *statuses;
+static char job_gpus[MAX_TEXT], step_gpus[MAX_TEXT];
+static bool told;
+
+__attribute__((format(printf, 2, 3)))
+static void add(struct words *words, const char *format, ...)
+{
+	va_list values;
+
+	va_start(values, format);
+	if (words->count < MAX_WORDS && vasprintf(&words->word[words->count], format, values) >= 0)
+		words->count++;
+	else
+		words->incomplete = true;
+	words->word[words->count] = NULL;
+	va_end(values);
+}
+
+static void discard(struct words *words)
+{
+	while (words->count > 0)
+		free(words->word[--words->count]);
+}
+
+/* A list that misses a number would leave a task out, so failing here is fatal. */
+static void append(char **list, int number)
+{
+	char *longer;
+
+	if (asprintf(&longer, "%s%s%d", *list ? *list : "", *list ? "," : "", number) < 0)
+		abort();
+	free(*list);
+	*list = longer;
+}
+
+static int configure(int count, char **arguments)
+{
+	for (int i = 0; i < count; i++) {
+		char junk;
+
+		if (strncmp(arguments[i], "program=/", 9) == 0) {
+			program = arguments[i] + 8;
+		} else if (sscanf(arguments[i], "timeout=%5d%c", &timeout_seconds, &junk) != 1 || timeout_seconds < 1) {
+			slurm_error("stepmgr: bad argument \"%s\" in plugstack.conf; use program=/PATH or timeout=SECONDS", arguments[i]);
+			return -1;
+		}
+	}
+	return 0;
+}
+
+static struct words command(spank_t spank, const char *callback)
+{
+	struct words words = { 0 };
+	uint32_t job = 0, step = 0;
+
+	add(&words, "%s", program);
+	add(&words, "spank");
+	add(&words, "%s", callback);
+	spank_get_item(spank, S_JOB_ID, &job);
+	if (spank_get_item(spank, S_JOB_STEPID, &step) == ESPANK_SUCCESS && spank_remote(spank))
+		add(&words, "%u.%u", job, step);
+	else
+		add(&words, "%u", job);
+	add(&words, "--timeout=%ds", timeout_seconds);
+	return words;
+}
+
+static int64_t milliseconds(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+/* Reads until the end of the output or of the room. It is false at the deadline. */
+static bool read_reply(int fd, char *reply)
+{
+	int64_t deadline = milliseconds() + (timeout_seconds + SLACK_SECONDS) * 1000;
+	struct pollfd input = { .fd = fd, .events = POLLIN };
+	size_t length = 0;
+
+	for (int64_t left; (left = deadline - milliseconds()) > 0;) {
+		if (poll(&input, 1, (int)left) <= 0)
+			continue;
+		ssize_t got = read(fd, reply + length, MAX_TEXT - 1 - length);
+		if (got == 0)
+			return true;
+		if (got > 0)
+			reply[length += got] = '\0';
+	}
+	return false;
+}
+
+/* Runs stepmgr, and leaves its output, or else what went wrong, in reply. */
+static bool run(const struct words *words, char *const environment[], char *reply)
+{
+	int ends[2], status = -1;
+
+	reply[0] = '\0';
+	if (words->incomplete || pipe2(ends, O_CLOEXEC) < 0) {
+		snprintf(reply, MAX_TEXT, "stepmgr: cannot prepare to run %s: %m", program);
+		return false;
+	}
+	/* Not posix_spawn, which would wait for an exec from a hung file system. */
+	pid_t child = fork();
+	if (child == 0) {
+		if (dup2(ends[1], STDOUT_FILENO) >= 0 && dup2(ends[1], STDERR_FILENO) >= 0)
+			execve(program, words->word, environment);
+		_exit(127);
+	}
+	close(ends[1]);
+	if (child > 0 && !read_reply(ends[0], reply)) {
+		kill(child, SIGKILL);
+		snprintf(reply, MAX_TEXT, "stepmgr: %s has not answered within %d s; check the node's load and file systems",
+			 program, timeout_seconds + SLACK_SECONDS);
+	}
+	close(ends[0]);
+	/* Even SIGKILL need not end it, so this wait is bounded too. */
+	for (int tries = 0; child > 0 && tries < SLACK_SECONDS * 1000 && waitpid(child, &status, WNOHANG) == 0; tries++)
+		usleep(1000);
+	if (status != 0 && reply[0] == '\0')
+		snprintf(reply, MAX_TEXT, "stepmgr: cannot run %s; install it, or name it with program= in plugstack.conf", program);
+	return status == 0;
+}
+
+static void obey(spank_t spank, char *reply)
+{
+	for (char *line; (line = strsep(&reply, "\n")) != NULL;) {
+		uint32_t job;
+		char *value;
+
+		if (strncmp(line, "say ", 4) == 0) {
+			slurm_error("stepmgr: %s", line + 4);
+			told = true;
+		} else if (strncmp(line, "setenv ", 7) == 0 && (value = strchr(line, '=')) != NULL) {
+			*value++ = '\0';
+			spank_setenv(spank, line + 7, value, 1);
+		} else if (strncmp(line, "fail-job", 8) == 0) {
+			/* Slurm's MessageTimeout bounds this call. */
+			if (spank_get_item(spank, S_JOB_ID, &job) != ESPANK_SUCCESS || slurm_complete_job(job, OUT_OF_MEMORY) != SLURM_SUCCESS)
+				slurm_info("stepmgr: cannot mark the job as out of memory: %m");
+		} else if (line[0] != '\0') {
+			slurm_error("%s", line);
+		}
+	}
+}
+
+static char *const no_environment[] = { NULL };
+
+static bool call(spank_t spank, struct words *words, char *const environment[])
+{
+	char reply[MAX_TEXT];
+	bool succeeded = run(words, environment, reply);
+
+	discard(words);
+	obey(spank, reply);
+	return succeeded;
+}
+
+int slurm_spank_init(spank_t spank, int count, char **arguments)
+{
+	if (configure(count, arguments) < 0)
+		return -1;
+	if (!spank_remote(spank))
+		return 0;
+	verdict = mmap(NULL, sizeof(*verdict), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (verdict == MAP_FAILED) {
+		verdict = NULL;
+		return -1;
+	}
+	stepd = getpid();
+	spank_get_item(spank, S_JOB_LOCAL_TASK_COUNT, &task_count);
+	/* --gpu-bind narrows these for each task later. */
+	spank_getenv(spank, "SLURM_JOB_GPUS", job_gpus, sizeof(job_gpus));
+	spank_getenv(spank, "SLURM_STEP_GPUS", step_gpus, sizeof(step_gpus));
+	/* proctrack/linuxproc follows parentage, and so would not suspend or signal a daemon. */
+	return prctl(PR_SET_CHILD_SUBREAPER, 1);
+}
+
+int slurm_spank_job_prolog(spank_t spank, int count, char **arguments)
+{
+	if (configure(count, arguments) < 0)
+		return -1;
+	struct words words = command(spank, "prolog");
+	const char *gpus = getenv("SLURM_JOB_GPUS");
+
+	add(&words, "--job-gpus=%s", gpus ? gpus : "");
+	/* A failure here would hold the job with no word to its user. Its tasks will tell. */
+	call(spank, &words, no_environment);
+	return 0;
+}
+
+static void add_allocation(spank_t spank, struct words *words, const char *of, spank_item_t memory_item, spank_item_t cores_item)
+{
+	uint64_t memory = 0;
+	char *cores = NULL;
+
+	if (spank_get_item(spank, memory_item, &memory) != ESPANK_SUCCESS || spank_get_item(spank, cores_item, &cores) != ESPANK_SUCCESS)
+		words->incomplete = true;
+	add(words, "--%s-mem=%llu", of, (unsigned long long)memory);
+	add(words, "--%s-cores=%s", of, cores ? cores : "");
+}
+
+/* slurmstepd holds every task until this has run for the last, so one call places them all. */
+int slurm_spank_task_post_fork(spank_t spank, int count __attribute__((unused)), char **arguments __attribute__((unused)))
+{
+	char kill_step[2] = "";
+	uid_t uid = 0;
+	pid_t pid;
+
+	/* The extern step has no task to ask about. */
+	if (spank_get_item(spank, S_TASK_PID, &pid) == ESPANK_SUCCESS) {
+		append(&pids, pid);
+		if (++forked < task_count)
+			return 0;
+	}
+	struct words words = command(spank, "place");
+
+	if (spank_get_item(spank, S_JOB_UID, &uid) != ESPANK_SUCCESS)
+		words.incomplete = true;
+	add(&words, "--uid=%u", uid);
+	add(&words, "--stepd=%d", stepd);
+	if (pids)
+		add(&words, "--tasks=%s", pids);
+	add_allocation(spank, &words, "job", S_JOB_ALLOC_MEM, S_JOB_ALLOC_CORES);
+	add_allocation(spank, &words, "step", S_STEP_ALLOC_MEM, S_STEP_ALLOC_CORES);
+	add(&words, "--step-gpus=%s", step_gpus);
+	spank_getenv(spank, "SLURM_OOM_KILL_STEP", kill_step, sizeof(kill_step));
+	add(&words, "--oom-kill-step=%d", kill_step[0] == '1');
+
+	/* An error from here would drain the node. Each task reads the verdict instead. */
+	verdict->placed = run(&words, no_environment, verdict->reason);
+	discard(&words);
+	verdict->reason[strcspn(verdict->reason, "\n")] = '\0';
+	if (!verdict->placed && !pids)
+		slurm_error("%s", verdict->reason);
+	return 0;
+}
+
+/* This runs in each task, as its user, just before the exec. */
+int slurm_spank_task_init(spank_t spank, int count __attribute__((unused)), char **arguments __attribute__((unused)))
+{
+	static const char *const variables[] = { "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "GPU_DEVICE_ORDINAL" };
+	struct words environment = { 0 };
+	char value[MAX_TEXT];
+
+	/* Slurm would ignore an error if plugstack.conf said "optional". */
+	if (!verdict || !verdict->placed) {
+		slurm_error("the task was not started, because it cannot be confined: %s", verdict ? verdict->reason : "stepmgr: out of memory");
+		_exit(1);
+	}
+	if (job_gpus[0] == '\0' && step_gpus[0] == '\0')
+		return 0;
+	for (size_t i = 0; i < sizeof(variables) / sizeof(*variables); i++)
+		if (spank_getenv(spank, variables[i], value, sizeof(value)) == ESPANK_SUCCESS)
+			add(&environment, "%s=%s", variables[i], value);
+	struct words words = command(spank, "environment");
+
+	add(&words, "--job-gpus=%s", job_gpus);
+	add(&words, "--step-gpus=%s", step_gpus);
+	bool succeeded = call(spank, &words, environment.word);
+
+	discard(&environment);
+	return succeeded ? 0 : -1;
+}
+
+/* The last moment at which a message still reaches the user. */
+int slurm_spank_task_exit(spank_t spank, int count __attribute__((unused)), char **arguments __attribute__((unused)))
+{
+	int status = 0;
+
+	if (!verdict->placed || spank_get_item(spank, S_TASK_EXIT_STATUS, &status) != ESPANK_SUCCESS)
+		return 0;
+	append(&statuses, status);
+	if (++exited < task_count && (status == 0 || told))
+		return 0;
+	struct words words = command(spank, "task-exit");
+
+	add(&words, "--task-count=%u", task_count);
+	add(&words, "--statuses=%s", statuses);
+	add(&words, "--told=%d", told);
+	call(spank, &words, no_environment);
+	return 0;
+}
+
+int slurm_spank_exit(spank_t spank, int count __attribute__((unused)), char **arguments __attribute__((unused)))
+{
+	/* A step with tasks has ended with the last of them. */
+	if (verdict && verdict->placed && !pids) {
+		struct words words = command(spank, "extern-exit");
+
+		call(spank, &words, no_environment);
+	}
+	return 0;
+}
+
+int slurm_spank_job_epilog(spank_t spank, int count, char **arguments)
+{
+	if (configure(count, arguments) < 0)
+		return -1;
+	struct words words = command(spank, "epilog");
+
+	/* The next epilog makes up for one that fails. */
+	call(spank, &words, no_environment);
+	return 0;
+}

@@ -1,0 +1,285 @@
+//go:build integration && cluster
+
+package integration
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/test/integration/vm"
+)
+
+// TestCluster runs a real Slurm on two nodes, with stepmgr in place of its cgroups.
+func TestCluster(t *testing.T) {
+	nodes := startCluster(t).nodes
+	part := func(name string, test func(cluster)) {
+		t.Run(name, func(t *testing.T) {
+			c := cluster{t, nodes}
+			t.Cleanup(func() {
+				if t.Failed() {
+					c.mend()
+				}
+			})
+			test(c)
+			c.expectNothingLeft()
+		})
+	}
+	part("mpi", cluster.mpi)
+	part("cores", cluster.cores)
+	part("gpus", cluster.gpus)
+	part("interactive", cluster.interactive)
+	part("oom-of-a-rank", cluster.oomOfARank)
+	part("hidden-oom", cluster.hiddenOOM)
+	part("scancel", cluster.scancel)
+	part("time-limit", cluster.timeLimit)
+	part("killed-stepd", cluster.killedStepd)
+	part("stopped-stepd", cluster.stoppedStepd)
+	part("restart", cluster.restart)
+	part("suspend-and-requeue", cluster.suspendAndRequeue)
+	part("stuck", cluster.stuck)
+	part("manager-down", cluster.managerDown)
+	part("hundred-jobs", cluster.hundredJobs)
+	part("going-back", cluster.goingBack) // Last, since it undoes the setup.
+}
+
+const overrun = "dd if=/dev/zero of=/dev/null bs=200M count=1"
+
+func payloadOf(job, step string) string {
+	return fmt.Sprintf(`/stepmgr.slice/stepmgr-slurm\x2d%s.slice/stepmgr-slurm\x2d%[1]s-%s.scope/payload`, job, step)
+}
+
+func (c cluster) mpi() {
+	job := c.submit("-N2 -n4 --mem 600", `whereami script; cat /proc/$(pgrep -xf 'sleep 100000000')/cgroup; srun --mpi=pmix --mem 400 ranks`)
+	output := c.finish(job, "COMPLETED")
+	c.contains(output, "script node1 "+payloadOf(job, "batch")+" 600M 0-1", "0::"+payloadOf(job, "extern"))
+	for rank := range 4 {
+		c.contains(output, fmt.Sprintf("rank%d-sum6 node%d %s 400M 0-1", rank, 1+rank/2, payloadOf(job, "0")))
+	}
+	c.equal("node1", c.states(0, job), "batch:completed 0:completed")
+	c.equal("node2", c.states(1, job), "0:completed")
+	c.equal("the job", string(c.record(1, job).State), "completed")
+}
+
+// cores has two steps that wait for each other, and so cannot have the same core.
+func (c cluster) cores() {
+	job := c.submit("-n2 -N1 --mem 300", `
+		step() { srun -n1 --exact --mem 100 sh -c "whereami $1; touch $1; until [ -e $2 ]; do sleep 0.2; done"; }
+		step a b & until [ -e a ]; do sleep 0.2; done
+		srun --overlap -n1 -c2 whereami overlap
+		stepmgr run -- whereami own
+		stepmgr run --id escape -- true
+		step b a; wait; exit 3`)
+	c.contains(c.finish(job, "FAILED"),
+		"a node1 "+payloadOf(job, "0")+" 100M 0\n",
+		"overlap node1 "+payloadOf(job, "1")+" 300M 0-1\n",
+		"own node1 "+payloadOf(job, "run0")+" 300M 0-1\n",
+		"a new job would escape its limits",
+		"b node1 "+payloadOf(job, "2")+" 100M 1")
+	c.equal("the job's exit status", fmt.Sprint(c.record(0, job).ExitStatus()), "3")
+}
+
+func (c cluster) gpus() {
+	const probe = `sh -c 'echo $0 $(for n in 0 1; do head -c0 /dev/nvidia$n 2>&1 | grep -q permitted || echo nvidia$n; done) cuda=$CUDA_VISIBLE_DEVICES.' `
+	first := c.submit("--gres gpu:1", probe+"first; until [ -e release ]; do sleep 0.5; done")
+	c.await(0, "grep -qs first /home/alice/slurm-"+first+".out")
+	second := c.submit("--gres gpu:1", probe+"script; srun "+probe+"step; srun --gres none "+probe+"without")
+	c.contains(c.finish(second, "COMPLETED"), "script nvidia1 cuda=0.", "step nvidia1 cuda=0.", "without cuda=.")
+	c.contains(c.run(asAlice+"env SLURM_JOB_GPUS=1 SLURM_STEP_GPUS=1 srun -w node1 "+probe+"claimed"), "claimed cuda=.")
+	c.run("touch /home/alice/release")
+	c.contains(c.finish(first, "COMPLETED"), "first nvidia0 cuda=0.")
+}
+
+func (c cluster) interactive() {
+	job, output, _ := strings.Cut(c.run(asAlice+`salloc -Q -w node2 --mem 200 sh -c 'echo $SLURM_JOB_ID; srun --interactive whereami shell'`), "\n")
+	c.contains(output, "shell node2 "+payloadOf(job, "interactive")+" 200M")
+}
+
+func (c cluster) oomOfARank() {
+	job := c.submit("-N2 -n2 --mem 400", `srun true; srun --mem 64 sh -c '[ $SLURM_PROCID = 0 ] || exec `+overrun+`'; status=$?; srun true; exit $status`)
+	output := c.finish(job, "FAILED")
+	c.contains(output, "step "+job+".1 on node2: out of memory: a process was OOM-killed by the step's memory limit of 64M")
+	c.equal("verdicts", fmt.Sprint(strings.Count(output, "out of memory")), "1")
+	c.equal("node1", c.states(0, job), "batch:failed 0:completed 1:completed 2:completed")
+	c.equal("node2", c.states(1, job), "0:completed 1:out-of-memory 2:completed")
+	for node := range c.nodes {
+		c.equal("extern", string(c.record(node, job+".extern").State), "completed")
+	}
+}
+
+// hiddenOOM has commands that exit with 0 after they have lost a child.
+func (c cluster) hiddenOOM() {
+	job := c.submit("--mem 64", overrun+"; exit 0")
+	c.contains(c.finish(job, "OUT_OF_MEMORY"), "step "+job+".batch on node1: out of memory: a process was OOM-killed by the job's memory limit of 64M")
+	job = c.submit("-N2 --mem 400", "srun -N1 -w node2 --mem 64 sh -c '"+overrun+"; exit 0'; exit 0")
+	c.contains(c.finish(job, "OUT_OF_MEMORY"), "step "+job+".0 on node2: out of memory")
+}
+
+// lingering is a step whose tasks each leave a daemon that ignores SIGTERM.
+const lingering = `srun sh -c '(trap "" TERM; setsid tail -f /dev/null >/dev/null 2>&1 &); exec sleep 1000'`
+
+func (c cluster) startLingering(flags string) string {
+	c.t.Helper()
+	job := c.submit("-N2 -n2 "+flags, lingering+"; sleep 1000")
+	c.everywhere(until("pgrep -u alice -x tail"))
+	return job
+}
+
+func (c cluster) signalStepd(node int, signal, step string) {
+	c.t.Helper()
+	c.on(node, "pkill -"+signal+" -f "+vm.Quote(`^slurmstepd: \[`+step+`\]`))
+}
+
+func (c cluster) scancel() {
+	job := c.startLingering("")
+	c.run("scancel " + job)
+	c.finish(job, "CANCELLED")
+	c.equal("stragglers", fmt.Sprint(c.record(1, job+".0").Stragglers), "1")
+}
+
+func (c cluster) timeLimit() {
+	c.contains(c.finish(c.startLingering("--time 1"), "TIMEOUT"), "DUE TO TIME LIMIT")
+}
+
+func (c cluster) killedStepd() {
+	job := c.startLingering("")
+	c.signalStepd(1, "KILL", job+".0")
+	c.await(1, "! pgrep -u alice -r D,R,S,T")
+	c.await(1, "stepmgr status --json slurm-"+job+".0 | grep -q '\"cancelled\"'")
+	c.equal("the cause", string(c.record(1, job+".0").Ending.Cause), string(api.EndClientGone))
+	c.everywhere("stepmgr cancel --grace 1s slurm-" + job + `; [ -z "$(` + remains + `)" ]`)
+	c.run("scancel " + job)
+}
+
+func (c cluster) stoppedStepd() {
+	job := c.startLingering("")
+	for node := range c.nodes {
+		c.signalStepd(node, "STOP", job+".0")
+	}
+	c.run("scancel " + job)
+	c.everywhere("pgrep -u alice -x tail; stepmgr cancel --grace 1s slurm-" + job + `; [ -z "$(` + remains + `)" ]`)
+	for node := range c.nodes {
+		c.signalStepd(node, "CONT", job+".0")
+	}
+	c.finish(job, "CANCELLED")
+}
+
+func (c cluster) restart() {
+	job := c.submit("-N2 -n2 --mem 300", `srun sh -c 'touch started; until [ -e restarted ]; do sleep 0.2; done; whereami old' && srun --mem 100 whereami new`)
+	c.everywhere(until("[ -e /home/alice/started ]"))
+	c.on(0, "systemctl restart stepmgr; touch /home/alice/restarted")
+	c.on(1, "systemctl kill -s KILL --kill-whom=main stepmgr; touch /home/alice/restarted")
+	output := c.finish(job, "COMPLETED")
+	for _, node := range []string{" node1 ", " node2 "} {
+		c.contains(output, "old"+node+payloadOf(job, "0")+" 300M", "new"+node+payloadOf(job, "1")+" 100M")
+	}
+	c.equal("node1", c.states(0, job), "batch:completed 0:completed 1:completed")
+	c.equal("node2", c.states(1, job), "0:completed 1:completed")
+}
+
+func (c cluster) suspendAndRequeue() {
+	job := c.startLingering("--requeue")
+	first := c.record(1, job).Key
+	c.run("scontrol suspend " + job)
+	c.everywhere(until("pgrep -u alice -r T -x tail && ! pgrep -u alice -r R,S"))
+	c.run("scontrol resume " + job)
+	c.everywhere(until("! pgrep -u alice -r T"))
+	c.run("scontrol requeue " + job)
+	c.everywhere(until(`[ -z "$(` + remains + `)" ]`))
+	c.await(0, `[ "$(squeue -ho %T)" = PENDING ]`)
+	c.run("scontrol update JobId=" + job + " StartTime=now")
+	c.everywhere(until("pgrep -u alice -x tail"))
+	if again := c.record(1, job); again.Key == first || again.State != api.Running {
+		c.t.Fatalf("the second run is %+v", again)
+	}
+	c.run("scancel " + job)
+}
+
+func (c cluster) stuck() {
+	const reason = `"$(sinfo -hn node1 -o %E)"`
+	c.run("truncate -s 16M /root/disk; mkfs.ext4 -q /root/disk; mount -o loop /root/disk /mnt; chmod 777 /mnt")
+	wedge := func() (job, pid string) {
+		c.run("fsfreeze -f /mnt")
+		job = c.submit("", "exec touch /mnt/file")
+		c.await(0, "pgrep -r D -x touch")
+		return job, c.run("pgrep -x touch; scancel " + job)
+	}
+	hooksRun := func(kind string, count int) {
+		c.await(0, fmt.Sprintf(`[ "$(journalctl -u stepmgr | grep -c 'hook %s has run')" = %d ]`, kind, count))
+	}
+
+	job, pid := wedge()
+	hooksRun("stuck", 1)
+	drained := c.run("echo " + reason)
+	c.t.Log(drained)
+	c.contains(drained, "slurm-"+job+".batch", pid, "touch", "/mnt")
+	c.run("fsfreeze -u /mnt")
+	c.awaitIdle()
+
+	wedge()
+	c.run("scontrol update NodeName=node1 State=DRAIN Reason='bad fan'")
+	hooksRun("stuck", 2)
+	c.run("fsfreeze -u /mnt")
+	hooksRun("recovered", 2)
+	c.equal("an operator's reason", c.run("echo "+reason), "bad fan")
+	c.run("scontrol update NodeName=node1 State=RESUME")
+}
+
+// refused expects a job's task to fail with these words, before it has run.
+func (c cluster) refused(phrase string) {
+	c.t.Helper()
+	c.contains(c.finish(c.submit("", "touch ran"), "FAILED"), "the task was not started", phrase)
+	c.run("[ ! -e /home/alice/ran ]")
+}
+
+func (c cluster) managerDown() {
+	const plugstack = "/etc/slurm/plugstack.conf.d/stepmgr.conf"
+	c.run("systemctl stop stepmgr.socket stepmgr")
+	c.refused("systemctl start stepmgr")
+	c.contains(c.run(asAlice+"srun -w node1 touch ran || echo status $?"), "the task was not started", "status 1")
+
+	c.run("systemctl start stepmgr.socket stepmgr; sed -i.good s/timeout=30/timeout=3/ " + plugstack + "; systemctl kill -s STOP stepmgr")
+	c.refused("has not answered within 3s")
+	c.run("systemctl kill -s CONT stepmgr")
+
+	c.run(`printf '#!/bin/sh\nexec sleep 1000\n' >/root/hang; chmod +x /root/hang; sed -i s,/usr/bin/stepmgr,/root/hang, ` + plugstack)
+	c.refused("/root/hang has not answered within 5 s")
+	c.run("mv " + plugstack + ".good " + plugstack)
+	// Its epilog makes up for those that failed.
+	c.finish(c.submit("", "true"), "COMPLETED")
+}
+
+func (c cluster) hundredJobs() {
+	since := c.run("date -u +%FT%TZ")
+	array := c.run(asAlice + "sbatch --parsable --array 1-100 -o /dev/null --wrap 'setsid sleep 1000 & [ $((SLURM_ARRAY_TASK_ID % 4)) != 0 ] || srun true'")
+	for left := 80; left >= 0; left -= 20 {
+		c.await(0, fmt.Sprintf(`sleep 2; [ "$(squeue -hr | wc -l)" -le %d ]`, left))
+	}
+	c.equal("completed jobs", c.run("squeue -hrt COMPLETED -j "+array+" | wc -l"), "100")
+	counts := map[string]int{}
+	for node := range c.nodes {
+		var records []api.Record
+		if err := json.Unmarshal([]byte(c.on(node, "stepmgr history --json --since "+since)), &records); err != nil {
+			c.t.Fatal(err)
+		}
+		for _, record := range records {
+			if counts[record.Step]++; record.State != api.Completed || record.OOM == nil || record.OOM.Kills > 0 {
+				c.t.Errorf("%s is %s, with the verdict %+v", record.ID, record.State, record.OOM)
+			}
+		}
+	}
+	c.equal("steps", fmt.Sprint(counts), "map[0:25 batch:100 extern:100 main:100]")
+}
+
+func (c cluster) goingBack() {
+	c.everywhere("cp /root/site/* /etc/slurm; systemctl restart slurmd")
+	c.restartController()
+	c.refused("Slurm's own cgroup plugins are on")
+
+	c.everywhere(manual(c.t, "Going back"))
+	job := c.submit("", "whereami script; stepmgr run -- touch ran")
+	c.contains(c.finish(job, "FAILED"), "slurmstepd.scope/job_"+job+"/step_batch/", "inside a Slurm job")
+	c.run("[ ! -e /home/alice/ran ]")
+}
