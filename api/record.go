@@ -140,6 +140,8 @@ const (
 	EndOOMKillStep EndCause = "oom-kill-step"
 	// EndPressure means that the manager killed the step for thrashing.
 	EndPressure EndCause = "pressure"
+	// EndKilled means that the tasks of an enclosed step were killed, and did not die.
+	EndKilled EndCause = "killed"
 	// EndAnchorLost means that the scope of a step without tasks was killed.
 	EndAnchorLost EndCause = "anchor-lost"
 	EndReboot     EndCause = "reboot"

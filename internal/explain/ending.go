@@ -77,6 +77,8 @@ func (a *Account) ending(r api.Record, c Circumstances) {
 		a.advise("Give the job more with --time; \"stepmgr update\" can do so while it runs.")
 	case api.EndOOMKillStep:
 		a.say("With --oom-kill-step, the first OOM kill ended all of it.")
+	case api.EndKilled:
+		a.say("Its tasks were killed from outside, and did not die.")
 	case api.EndAnchorLost:
 		a.say("Its scope was killed from outside, or its saved state was lost.")
 	case api.EndReboot:

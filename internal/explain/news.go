@@ -98,6 +98,8 @@ func Ending(r api.Record) string {
 		return "timeout: it reached its time limit of " + quantity.FormatDuration(quantity.Duration(r.Limits.TimeUSec))
 	case api.EndJobTimeLimit:
 		return "timeout: its job reached its time limit"
+	case api.EndKilled:
+		return "cancelled by a signal that its tasks survived"
 	case api.EndAnchorLost:
 		return "lost: its scope was killed from outside"
 	case api.EndReboot:

@@ -168,6 +168,7 @@ func (m *Manager) followSupervisor(ctx context.Context, s *step) {
 		return
 	}
 	go m.followEnclosed(ctx, s)
+	go m.noticeKill(ctx, s)
 	go func() {
 		supervisor := proc.Open(*id)
 		defer supervisor.Close()
@@ -198,6 +199,43 @@ func (m *Manager) followEnclosed(ctx context.Context, s *step) {
 			return
 		}
 	}
+}
+
+// killCheck spaces out the looks for a kill that has not worked, of which the
+// kernel sends no word.
+const killCheck = 5 * time.Second
+
+// noticeKill ends a step whose supervisor has killed its tasks and waits for them
+// in vain, so that it can become stuck and say why.
+func (m *Manager) noticeKill(ctx context.Context, s *step) {
+	looks := time.NewTicker(killCheck)
+	defer looks.Stop()
+	for before := false; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-looks.C:
+		}
+		now := onlyUnkillableLeft(m.snapshot(s).Enclosed)
+		if before && now {
+			m.end(s, ending{cause: api.EndKilled, grace: new(time.Duration(0))})
+			return
+		}
+		before = now
+	}
+}
+
+func onlyUnkillableLeft(tasks []proc.ID) (found bool) {
+	for _, id := range tasks {
+		task := proc.Open(id)
+		exited := task.Exited()
+		task.Close()
+		if !exited && !proc.DefiesKill(id.PID) {
+			return false
+		}
+		found = found || !exited
+	}
+	return found
 }
 
 // unreapedStatuses returns nil unless it can read them all.

@@ -58,14 +58,11 @@ func (c Callback) judge(record api.Record, last bool) {
 	}
 }
 
-// externExit ends the job. The epilog can come too late for that, since it waits
-// for every slurmstepd, and those for their tasks.
+// externExit ends that step alone. The job may go on, since a signal that is
+// meant for its steps can end the placeholder too.
 func (c Callback) externExit(ctx context.Context) error {
-	r, err := readRun(c.runFile())
-	if err != nil {
-		return err
-	}
-	return c.endJob(ctx, c.ID.Job, r)
+	_, err := c.Manager.End(ctx, c.step(), []syscall.WaitStatus{0}, noGrace())
+	return err
 }
 
 // epilog also makes up for earlier ones that found no manager.

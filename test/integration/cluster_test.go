@@ -34,6 +34,7 @@ func TestCluster(t *testing.T) {
 	part("oom-of-a-rank", cluster.oomOfARank)
 	part("hidden-oom", cluster.hiddenOOM)
 	part("scancel", cluster.scancel)
+	part("signals", cluster.signals)
 	part("time-limit", cluster.timeLimit)
 	part("killed-stepd", cluster.killedStepd)
 	part("stopped-stepd", cluster.stoppedStepd)
@@ -139,6 +140,18 @@ func (c cluster) scancel() {
 	c.equal("stragglers", fmt.Sprint(c.record(1, job+".0").Stragglers), "1")
 }
 
+// signals has a job that outlives a SIGTERM to its steps by more than KillWait,
+// and then takes its time over the one that ends it.
+func (c cluster) signals() {
+	job := c.submit("", `trap 'sleep 1; echo cleaned up; exit' TERM; srun sh -c 'touch signalled; exec sleep 1000'; sleep 1000 & wait`)
+	c.await(0, "[ -e /home/alice/signalled ]")
+	c.run("scancel --signal TERM " + job)
+	c.await(0, `! pgrep -f '^slurmstepd: .*extern'`)
+	c.equal("steps", c.states(0, job), "batch:running 0:failed")
+	c.run("setsid sleep 1000 >/dev/null 2>&1 & stepmgr adopt --user alice $!; scancel " + job)
+	c.contains(c.finish(job, "CANCELLED"), "cleaned up")
+}
+
 func (c cluster) timeLimit() {
 	c.contains(c.finish(c.startLingering("--time 1"), "TIMEOUT"), "DUE TO TIME LIMIT")
 }
@@ -236,7 +249,9 @@ func (c cluster) refused(phrase string) {
 
 func (c cluster) managerDown() {
 	const plugstack = "/etc/slurm/plugstack.conf.d/stepmgr.conf"
-	c.run("systemctl stop stepmgr.socket stepmgr")
+	orphan := c.startLingering("")
+	c.run("systemctl stop stepmgr.socket stepmgr; scancel " + orphan)
+	c.finish(orphan, "CANCELLED")
 	c.refused("systemctl start stepmgr")
 	c.contains(c.run(asAlice+"srun -w node1 touch ran || echo status $?"), "the task was not started", "status 1")
 
