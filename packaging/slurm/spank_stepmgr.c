@@ -30,6 +30,7 @@ SPANK_PLUGIN(stepmgr, 1)
 enum {
 	MAX_WORDS = 20,
 	MAX_TEXT = 4096,
+	MAX_TRIES = 10,
 	/* What stepmgr gets beyond its own deadline, to say why it gave up. */
 	SLACK_SECONDS = 2,
 	/* The job's return code that slurmctld takes for OUT_OF_MEMORY. */
@@ -132,15 +133,16 @@ static int64_t milliseconds(void)
 }
 
 /* Reads until the end of the output or of the room. It is false at the deadline. */
-static bool read_reply(int fd, char *reply)
+static bool read_reply(pid_t child, int fd, int64_t deadline, char *reply)
 {
-	int64_t deadline = milliseconds() + (timeout_seconds + SLACK_SECONDS) * 1000;
 	struct pollfd input = { .fd = fd, .events = POLLIN };
 	size_t length = 0;
 
-	for (int64_t left; (left = deadline - milliseconds()) > 0;) {
-		if (poll(&input, 1, (int)left) <= 0)
+	while (milliseconds() < deadline) {
+		if (poll(&input, 1, 250) <= 0) {
+			kill(child, SIGCONT); /* "scontrol suspend" takes it for a part of the step. */
 			continue;
+		}
 		ssize_t got = read(fd, reply + length, MAX_TEXT - 1 - length);
 		if (got == 0)
 			return true;
@@ -150,16 +152,14 @@ static bool read_reply(int fd, char *reply)
 	return false;
 }
 
-/* Runs stepmgr, and leaves its output, or else what went wrong, in reply. */
-static bool run(const struct words *words, char *const environment[], char *reply)
+/* Returns stepmgr's wait status, or -1 if there is none. */
+static int run_once(const struct words *words, char *const environment[], int64_t deadline, char *reply)
 {
 	int ends[2], status = -1;
 
 	reply[0] = '\0';
-	if (words->incomplete || pipe2(ends, O_CLOEXEC) < 0) {
-		snprintf(reply, MAX_TEXT, "stepmgr: cannot prepare to run %s: %m", program);
-		return false;
-	}
+	if (pipe2(ends, O_CLOEXEC) < 0)
+		return -1;
 	/* Not posix_spawn, which would wait for an exec from a hung file system. */
 	pid_t child = fork();
 	if (child == 0) {
@@ -168,7 +168,7 @@ static bool run(const struct words *words, char *const environment[], char *repl
 		_exit(127);
 	}
 	close(ends[1]);
-	if (child > 0 && !read_reply(ends[0], reply)) {
+	if (child > 0 && !read_reply(child, ends[0], deadline, reply)) {
 		kill(child, SIGKILL);
 		snprintf(reply, MAX_TEXT, "stepmgr: %s has not answered within %d s; check the node's load and file systems",
 			 program, timeout_seconds + SLACK_SECONDS);
@@ -177,8 +177,25 @@ static bool run(const struct words *words, char *const environment[], char *repl
 	/* Even SIGKILL need not end it, so this wait is bounded too. */
 	for (int tries = 0; child > 0 && tries < SLACK_SECONDS * 1000 && waitpid(child, &status, WNOHANG) == 0; tries++)
 		usleep(1000);
+	return status;
+}
+
+/* Runs stepmgr, and leaves its output, or else what went wrong, in reply. */
+static bool run(const struct words *words, char *const environment[], char *reply)
+{
+	int64_t deadline = milliseconds() + (timeout_seconds + SLACK_SECONDS) * 1000;
+	int status, tries = 0;
+
+	if (words->incomplete) {
+		snprintf(reply, MAX_TEXT, "stepmgr: cannot collect the step's details; build the plugin for this release of Slurm");
+		return false;
+	}
+	/* Slurm's signals to a step reach every child of slurmstepd. All calls can be repeated. */
+	do
+		status = run_once(words, environment, deadline, reply);
+	while (WIFSIGNALED(status) && ++tries < MAX_TRIES && milliseconds() < deadline);
 	if (status != 0 && reply[0] == '\0')
-		snprintf(reply, MAX_TEXT, "stepmgr: cannot run %s; install it, or name it with program= in plugstack.conf", program);
+		snprintf(reply, MAX_TEXT, "stepmgr: cannot run %s (wait status %d); check program= in plugstack.conf", program, status);
 	return status == 0;
 }
 

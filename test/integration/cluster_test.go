@@ -43,6 +43,7 @@ func TestCluster(t *testing.T) {
 	part("stuck", cluster.stuck)
 	part("manager-down", cluster.managerDown)
 	part("hundred-jobs", cluster.hundredJobs)
+	part("cpu-bind", cluster.cpuBind)
 	part("going-back", cluster.goingBack) // Last, since it undoes the setup.
 }
 
@@ -261,9 +262,11 @@ func (c cluster) managerDown() {
 
 	c.run(`printf '#!/bin/sh\nexec sleep 1000\n' >/root/hang; chmod +x /root/hang; sed -i s,/usr/bin/stepmgr,/root/hang, ` + plugstack)
 	c.refused("/root/hang has not answered within 5 s")
+
+	// Slurm's signals can hit a call. This job's epilog also makes up for those that failed.
+	c.run(`printf '#!/bin/sh\n/bin/mkdir /root/$2$3 2>&- && kill -KILL $$\nkill -STOP $$\nexec /usr/bin/stepmgr "$@"\n' >/root/hang; sed -i s/timeout=3/timeout=30/ ` + plugstack)
+	c.contains(c.finish(c.submit("--mem 64", overrun), "OUT_OF_MEMORY"), "memory limit of 64M")
 	c.run("mv " + plugstack + ".good " + plugstack)
-	// Its epilog makes up for those that failed.
-	c.finish(c.submit("", "true"), "COMPLETED")
 }
 
 func (c cluster) hundredJobs() {
@@ -288,13 +291,28 @@ func (c cluster) hundredJobs() {
 	c.equal("steps", fmt.Sprint(counts), "map[0:25 batch:100 extern:100 main:100]")
 }
 
+func (c cluster) cpuBind() {
+	c.everywhere("sed -i s,task/none,task/affinity, /etc/slurm/slurm.conf; systemctl restart slurmd")
+	c.restartController()
+	job := c.submit("-N1 -n2", `srun --cpu-bind map_cpu:1,0 sh -c 'whereami rank$SLURM_PROCID'`)
+	c.contains(c.finish(job, "COMPLETED"), "rank0 node1 "+payloadOf(job, "0")+" 128M 1", "rank1 node1 "+payloadOf(job, "0")+" 128M 0")
+}
+
 func (c cluster) goingBack() {
 	c.everywhere("cp /root/site/* /etc/slurm; systemctl restart slurmd")
 	c.restartController()
 	c.refused("Slurm's own cgroup plugins are on")
 
 	c.everywhere(manual(c.t, "Going back"))
-	job := c.submit("", "whereami script; stepmgr run -- touch ran")
-	c.contains(c.finish(job, "FAILED"), "slurmstepd.scope/job_"+job+"/step_batch/", "inside a Slurm job")
+	job := c.submit("", "cat /proc/self/cgroup; stepmgr run -- touch ran")
+	c.contains(c.finish(job, "FAILED"), "slurmstepd.scope/job_"+job+"/step_batch/", "cannot contain a job here")
+	c.contains(c.run("cd /home/alice; ! srun -w node1 stepmgr run -- touch ran"), "inside a Slurm job")
 	c.run("[ ! -e /home/alice/ran ]")
+	//TEMP
+	job = c.startLingering("")
+	c.signalStepd(1, "KILL", job+".0")
+	c.run("scancel " + job)
+	c.awaitIdle()
+	c.t.Log(c.on(1, "sleep 10; ps -u alice u; find /sys/fs/cgroup -name 'job_*'; pkill -KILL -u alice || true"))
+	//END
 }
