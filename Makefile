@@ -45,7 +45,7 @@ soak: test-deps ## Run a seeded storm on unified and on legacy [STEPS=n SEED=n R
 	go test -tags integration -count=1 -v -timeout 5h ./test/integration -run TestSoak -soak $(STEPS) -soak-seed $(SEED) $(if $(RACE),-soak-race)
 
 test-slurm: test-deps ## Run Slurm on two guests with stepmgr as its containment [PART=pattern]
-	go test -tags integration,cluster -count=1 -v -timeout 60m ./test/integration -run 'TestCluster/$(value PART)'
+	go test -tags integration,cluster -count=1 -v -timeout 60m ./test/integration -run 'TestCluster/($(value PART))'
 
 test-deps: ## Install the Debian packages that the VM tests need
 	scripts/install-test-deps
