@@ -116,13 +116,16 @@ func (m *Manager) enclosedStep(ctx context.Context, c Caller, j *job, spec api.E
 	return nil, err
 }
 
-// nextStepName leaves the numbers to a scheduler that gives them out. m.mu must be held.
-func (j *job) nextStepName() string {
+// numberPrefix leaves the bare numbers to a scheduler that gives them out. m.mu must be held.
+func (j *job) numberPrefix() string {
 	if j.main.Scheduled {
-		return "run" + strconv.Itoa(j.main.NextStep)
+		return "run"
 	}
-	return strconv.Itoa(j.main.NextStep)
+	return ""
 }
+
+// nextStepName names the job's next unnamed step. m.mu must be held.
+func (j *job) nextStepName() string { return j.numberPrefix() + strconv.Itoa(j.main.NextStep) }
 
 // fill moves claimed processes into a step, and notes them as its tasks.
 func (m *Manager) fill(ctx context.Context, s *step, processes []*proc.Handle) error {

@@ -62,7 +62,7 @@ func (m *Manager) Recover() error {
 		if main.standsIn {
 			main.Record.Gres = append(main.Record.Gres, s.Record.Gres...)
 		}
-		if number, err := strconv.Atoi(s.Record.Step); err == nil && s.Phase != store.Starting {
+		if number, err := strconv.Atoi(strings.TrimPrefix(s.Record.Step, main.job.numberPrefix())); err == nil && s.Phase != store.Starting {
 			main.NextStep = max(main.NextStep, number+1)
 		}
 		m.register(s, m.jobs[s.Record.Job])

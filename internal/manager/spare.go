@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"strconv"
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -90,7 +89,7 @@ func (m *Manager) admitSpare(j *job) *step {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	main := j.main
-	name := strconv.Itoa(main.NextStep)
+	name := j.nextStepName()
 	// Under --pids each anchor takes a call to systemd of its own.
 	if main.Own.Pids != nil || main.takesProcesses() != nil || j.steps[name] != nil {
 		return nil
