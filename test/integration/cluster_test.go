@@ -308,11 +308,4 @@ func (c cluster) goingBack() {
 	c.contains(c.finish(job, "FAILED"), "slurmstepd.scope/job_"+job+"/step_batch/", "cannot contain a job here")
 	c.contains(c.run("cd /home/alice; ! srun -w node1 stepmgr run -- touch ran"), "inside a Slurm job")
 	c.run("[ ! -e /home/alice/ran ]")
-	//TEMP
-	job = c.startLingering("")
-	c.signalStepd(1, "KILL", job+".0")
-	c.run("scancel " + job)
-	c.awaitIdle()
-	c.t.Log(c.on(1, "sleep 10; ps -u alice u; find /sys/fs/cgroup -name 'job_*'; pkill -KILL -u alice || true"))
-	//END
 }
