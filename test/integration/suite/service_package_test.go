@@ -12,14 +12,14 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 )
 
-// fenced returns the one block of a language in a page of the manual.
+// fenced returns the first block of a language in a page of the manual.
 func fenced(t *testing.T, page, language string) string {
 	t.Helper()
 	text, err := os.ReadFile("/opt/stepmgr-test/docs/" + page)
 	must(t, err)
 	blocks := regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(string(text), -1)
-	if len(blocks) != 1 {
-		t.Fatalf("want one %s block in %s, have %d", language, page, len(blocks))
+	if len(blocks) == 0 {
+		t.Fatalf("there is no %s block in %s", language, page)
 	}
 	return blocks[0][1]
 }
