@@ -7,8 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/stepmgr/stepmgr/internal/proc"
 )
 
@@ -31,12 +29,10 @@ type status struct {
 	state  string
 	parent int
 	root   bool
-	// killed says that SIGKILL is pending.
-	killed bool
 }
 
-func readStatus(pid int, file string) status {
-	text, _ := proc.Read(pid, file) // A process that has gone has no state.
+func readStatus(pid int) status {
+	text, _ := proc.Read(pid, "status") // A process that has gone has no state.
 	return parseStatus(text)
 }
 
@@ -53,9 +49,6 @@ func parseStatus(text string) (s status) {
 			s.parent, _ = strconv.Atoi(fields[1])
 		case "Uid:":
 			s.root = fields[1] == "0"
-		case "SigPnd:", "ShdPnd:":
-			pending, _ := strconv.ParseUint(fields[1], 16, 64)
-			s.killed = s.killed || pending&(1<<(unix.SIGKILL-1)) != 0
 		}
 	}
 	return s
@@ -71,7 +64,7 @@ func findStepds(ctx context.Context) (stepds []Stepd) {
 			continue
 		}
 		// A task has its supervisor's title until it execs.
-		s := readStatus(pid, "status")
+		s := readStatus(pid)
 		if !s.root || proc.Comm(s.parent) == stepdName {
 			continue
 		}
@@ -97,20 +90,6 @@ func title(ctx context.Context, pid int) string {
 	case <-ctx.Done():
 		return ""
 	}
-}
-
-// defiesKill reports whether a thread sleeps uninterruptibly with SIGKILL pending.
-func defiesKill(pid int) bool {
-	if leader := readStatus(pid, "status"); !leader.killed && leader.state != "Z" {
-		return false
-	}
-	threads, _ := os.ReadDir("/proc/" + strconv.Itoa(pid) + "/task")
-	for _, thread := range threads {
-		if s := readStatus(pid, "task/"+thread.Name()+"/status"); s.killed && s.state == "D" {
-			return true
-		}
-	}
-	return false
 }
 
 // seesAllProcesses is false under hidepid, where no slurmstepd can be found.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/evidence"
+	"github.com/stepmgr/stepmgr/internal/proc"
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
@@ -148,7 +149,7 @@ func readStep(id ID, places []place, stepds []Stepd) Step {
 			step.Job = stepds[at].id.Job // Only the title tells a SLUID's number.
 		}
 	}
-	step.defiant = slices.DeleteFunc(slices.Clone(step.Pids), func(pid int) bool { return !defiesKill(pid) })
+	step.defiant = slices.DeleteFunc(slices.Clone(step.Pids), func(pid int) bool { return !proc.DefiesKill(pid) })
 	return step
 }
 

@@ -38,10 +38,10 @@ func TestNames(t *testing.T) {
 
 func TestParseStatus(t *testing.T) {
 	got := parseStatus("Name:\tState: R\nState:\tD (disk sleep)\nPPid:\t9\nUid:\t0\t5\t0\t5\nSigPnd:\t0000000000000000\nShdPnd:\t0000000000004100\n")
-	if want := (status{state: "D", parent: 9, root: true, killed: true}); got != want {
+	if want := (status{state: "D", parent: 9, root: true}); got != want {
 		t.Errorf("want %+v, have %+v", want, got)
 	}
-	if got := parseStatus("Uid:\t5\t0\t0\t0\nShdPnd:\t0000000000004000\n"); got.killed || got.root {
+	if got := parseStatus("Uid:\t5\t0\t0\t0\nShdPnd:\t0000000000004000\n"); got.root {
 		t.Errorf("have %+v", got)
 	}
 }

@@ -89,12 +89,7 @@ func TestDoctorNamesAStuckStep(t *testing.T) {
 	t.Cleanup(thaw)
 	id := ok(t, "run", "--detach", "--stuck-after", "1s", "--", "touch", "frozen/file")
 	pid := status(t, id).Pids[0]
-	eventually(t, func() error {
-		if wchan, _ := os.ReadFile(fmt.Sprintf("/proc/%d/wchan", pid)); !strings.Contains(string(wchan), "rwsem") {
-			return fmt.Errorf("touch waits in %q", wchan)
-		}
-		return nil
-	})
+	whySays(t, id, "(touch) is blocked in openat")
 	stepmgr("cancel", "--grace", "0", id).expect(t, 125)
 	doctorFinding(t, doctorReport(t, alice.stepmgr("doctor", "--json", "--skip", "test-job"), 1), doctor.StepStuck, id)
 	stopOnDemand(t)
