@@ -63,7 +63,11 @@ func TestWhyOutOfMemory(t *testing.T) {
 func TestWhyUsageOfKnownWorkload(t *testing.T) {
 	withService(t)
 	r := stepmgr(append([]string{"run", "-v", "--mem", "256M", "--report", "report", "--"}, workload(t, "known", "written")...)...)
-	r.expect(t, 0, "sampled peak", "without page cache", "efficiency: cpu ", "% of 1 CPU, memory 2", "% of 256M")
+	share := "2"
+	if mode == "unified" && lacks("memory.peak") {
+		share = "at least 2" // It comes from the sampled peak.
+	}
+	r.expect(t, 0, "sampled peak", "without page cache", "efficiency: cpu ", "% of 1 CPU, memory "+share, "% of 256M")
 	t.Log(r.stderr)
 	usage := report(t, "report").Usage
 	between := func(what string, have *uint64, least, most uint64) {
