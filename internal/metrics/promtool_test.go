@@ -40,7 +40,7 @@ func findPromtool(t *testing.T) string {
 	}
 	defer os.RemoveAll(unpack.Dir)
 	if out, err := unpack.CombinedOutput(); err != nil {
-		t.Skipf("apt cannot supply promtool; put it on PATH: %v\n%s", err, out)
+		t.Fatalf("apt cannot supply promtool; put it on PATH: %v\n%s", err, out)
 	}
 	if err := os.Rename(filepath.Join(unpack.Dir, "promtool"), cached); err != nil {
 		t.Fatal(err)
