@@ -6,6 +6,7 @@ import (
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/proc"
 	"github.com/stepmgr/stepmgr/internal/quantity"
 	"github.com/stepmgr/stepmgr/internal/store"
 )
@@ -52,37 +53,30 @@ func (m *Manager) supervise(s *step) {
 		} else {
 			m.followProcesses(ctx, s)
 		}
-		go m.monitor(ctx, s)
-		<-s.ending.Done()
-		m.finish(s)
+		context.AfterFunc(s.ending, func() { m.finish(s) })
+		m.monitor(ctx, s)
 	}()
 }
 
 func (m *Manager) followProcesses(ctx context.Context, s *step) {
 	if len(s.tasks) == 0 {
 		m.followSupervisor(ctx, s)
-		go func() {
-			if s.anchor.Wait(ctx) == nil {
-				m.end(s, ending{cause: api.EndAnchorLost})
-			}
-		}()
+		s.anchor.AfterExit(ctx, func() { m.end(s, ending{cause: api.EndAnchorLost}) })
 		return
 	}
-	go func() {
-		for _, task := range s.tasks {
-			if task.Wait(ctx) != nil {
-				return
-			}
-		}
-		m.tasksExited(s)
-	}()
+	afterAllExit(ctx, s.tasks, func() { m.tasksExited(s) })
 	if s.client != nil {
-		go func() {
-			if s.client.Wait(ctx) == nil {
-				m.end(s, ending{cause: api.EndClientGone})
-			}
-		}()
+		s.client.AfterExit(ctx, func() { m.end(s, ending{cause: api.EndClientGone}) })
 	}
+}
+
+// afterAllExit waits for one task at a time, so that many cost no more than one.
+func afterAllExit(ctx context.Context, tasks []*proc.Handle, then func()) {
+	if len(tasks) == 0 {
+		then()
+		return
+	}
+	tasks[0].AfterExit(ctx, func() { afterAllExit(ctx, tasks[1:], then) })
 }
 
 // noteExit keeps a later event from being taken for the cause of the step's end.

@@ -96,33 +96,51 @@ func (h *Handle) Dying() bool {
 	return errors.Is(err, ErrGone) || (err == nil && stat.LeaderExiting)
 }
 
-// Wait returns once the process has exited, or with the context's error. It
-// reaps nothing and takes no thread. Only one Wait at a time makes progress.
-func (h *Handle) Wait(ctx context.Context) error {
-	if h.pidfd != nil {
-		if raw, err := h.pidfd.SyscallConn(); err == nil {
-			done := make(chan error, 1)
-			// This outlasts ctx until the process exits or the Handle is closed.
-			go func() { done <- raw.Read(func(fd uintptr) bool { return readable(int(fd)) }) }()
-			select {
-			case err := <-done:
-				if err == nil {
-					return nil
-				}
-			case <-ctx.Done():
-				return ctx.Err()
-			}
+// AfterExit calls then, on another goroutine, once the process has exited, unless
+// ctx has ended by then. It reaps nothing and takes no thread.
+func (h *Handle) AfterExit(ctx context.Context, then func()) {
+	go func() {
+		if !h.awaitPidfd() {
+			h.pollExit(ctx)
 		}
+		if ctx.Err() == nil {
+			then()
+		}
+	}()
+}
+
+// Wait returns once the process has exited, or with the context's error.
+func (h *Handle) Wait(ctx context.Context) error {
+	if h.Exited() {
+		return nil
 	}
-	// Without a pidfd, the kernel tells only a parent.
-	for pause := time.Millisecond; !h.Exited(); pause = min(2*pause, 200*time.Millisecond) {
+	exited := make(chan struct{})
+	h.AfterExit(ctx, func() { close(exited) })
+	select {
+	case <-exited:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// awaitPidfd is true once the process has exited, and false once there is no open pidfd.
+func (h *Handle) awaitPidfd() bool {
+	if h.pidfd == nil {
+		return false
+	}
+	raw, err := h.pidfd.SyscallConn()
+	return err == nil && raw.Read(func(fd uintptr) bool { return readable(int(fd)) }) == nil
+}
+
+// pollExit is for want of a pidfd, without which the kernel tells only a parent.
+func (h *Handle) pollExit(ctx context.Context) {
+	for pause := time.Millisecond; ctx.Err() == nil && !h.Exited(); pause = min(2*pause, 200*time.Millisecond) {
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			return ctx.Err()
 		}
 	}
-	return nil
 }
 
 // Signal sends sig. A process that is gone is no error.
