@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/gres"
@@ -83,15 +81,6 @@ func (e *enforcement) excuse(flag string, r cgroup.Resource, asked bool, err err
 		e.warnings = append(e.warnings, fmt.Sprintf("the implied limit on %s cannot be enforced here: %v", flag, err))
 	}
 	return nil
-}
-
-func nodeHasSwap() bool {
-	fs, err := procfs.NewDefaultFS()
-	if err != nil {
-		return true
-	}
-	areas, err := fs.Swaps()
-	return err != nil || len(areas) > 0
 }
 
 // enforceAtStart sets and reads back every limit of a new step, and of a new job.

@@ -3,7 +3,6 @@ package manager
 import (
 	"fmt"
 	"os"
-	"strconv"
 	"strings"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -62,10 +61,10 @@ func (m *Manager) Recover() error {
 		if main.standsIn {
 			main.Record.Gres = append(main.Record.Gres, s.Record.Gres...)
 		}
-		if number, err := strconv.Atoi(strings.TrimPrefix(s.Record.Step, main.job.numberPrefix())); err == nil && s.Phase != store.Starting {
+		m.register(s, main.job)
+		if number, numbered := s.number(); numbered && s.Phase != store.Starting {
 			main.NextStep = max(main.NextStep, number+1)
 		}
-		m.register(s, m.jobs[s.Record.Job])
 	}
 	for _, s := range live {
 		if s.Phase == store.Ending {

@@ -66,7 +66,7 @@ func (m *Manager) Start(c Caller, spec api.StepSpec) (api.Result, error) {
 
 func (m *Manager) startStep(ctx context.Context, o order, j *job) (api.Result, error) {
 	var err error
-	if o.terms, err = m.readTerms(ctx, o.caller, j.main.Record.UID, o.spec.Limits, forStep); err != nil {
+	if o.terms, err = m.readTerms(ctx, o.caller, j.main.Record.UID, o.spec.Limits, forNewStep); err != nil {
 		return api.Result{}, err
 	}
 	j.shape.RLock()

@@ -5,6 +5,8 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -172,3 +174,20 @@ func (s *step) view() api.Record {
 func (j *job) members() []*step { return slices.SortedFunc(maps.Values(j.steps), byStart) }
 
 func byStart(a, b *step) int { return inOrderOfStart(a.Record, b.Record) }
+
+// numberPrefix leaves the bare numbers to a scheduler that gives them out. m.mu must be held.
+func (j *job) numberPrefix() string {
+	if j.main.Scheduled {
+		return "run"
+	}
+	return ""
+}
+
+// nextStepName names the job's next unnamed step. m.mu must be held.
+func (j *job) nextStepName() string { return j.numberPrefix() + strconv.Itoa(j.main.NextStep) }
+
+// number returns the number that the manager gave an unnamed step. m.mu must be held.
+func (s *step) number() (number int, numbered bool) {
+	number, err := strconv.Atoi(strings.TrimPrefix(s.Record.Step, s.job.numberPrefix()))
+	return number, err == nil
+}

@@ -25,8 +25,9 @@ type purpose int
 
 const (
 	forNewJob purpose = iota
-	forJob
-	forStep
+	forNewStep
+	forJobUpdate
+	forStepUpdate
 )
 
 // terms are a checked request for limits, with all that it takes to decide on it
@@ -48,7 +49,8 @@ type terms struct {
 	topology         cores.Topology
 	// memoryCap is the memory that is not reserved, or nil if none is.
 	memoryCap *uint64
-	pool      gres.Pool
+	// pool is empty for an update, which cannot change resources.
+	pool gres.Pool
 }
 
 func (m *Manager) readTerms(ctx context.Context, c Caller, owner uint32, request api.Limits, what purpose) (terms, error) {
@@ -74,19 +76,21 @@ func (m *Manager) readTerms(ctx context.Context, c Caller, owner uint32, request
 	if err := checkDisks(request); err != nil {
 		return terms{}, err
 	}
-	rule := settings.Memory
-	rule.NodeMemory = cmp.Or(rule.NodeMemory, physicalMemory())
-	t.request = rule.Apply(request, what != forStep)
+	rule, physical := settings.Memory, physicalMemory()
+	rule.NodeMemory = cmp.Or(rule.NodeMemory, physical)
+	t.request = rule.Apply(request, what == forNewJob || what == forJobUpdate)
 	if t.asked = t.request; request.SwapBytes == nil {
 		t.asked.SwapBytes = nil
 	}
 	if reserved := settings.ReservedMemory; reserved > 0 {
-		t.memoryCap = new(physicalMemory() - min(reserved, physicalMemory()))
+		t.memoryCap = new(physical - min(reserved, physical))
 		if most := *t.memoryCap; most < limits.MinMemory || *cmp.Or(request.MemoryBytes, &most) > most {
 			return terms{}, api.Errorf(api.InvalidArgument, "--mem: the node has %s for jobs, after the %s that reserved.memory keeps for the system; ask for less", quantity.FormatSize(most), quantity.FormatSize(reserved))
 		}
 	}
-	t.pool = gres.Survey(settings.Gres)
+	if what == forNewJob || what == forNewStep {
+		t.pool = gres.Survey(settings.Gres)
+	}
 	return t, nil
 }
 
@@ -148,8 +152,14 @@ func checkDisks(request api.Limits) error {
 
 func asksForCPUs(request api.Limits) bool { return request.CPUs != nil || request.CPUSet != nil }
 
-func physicalMemory() uint64 {
-	var info unix.Sysinfo_t
-	_ = unix.Sysinfo(&info)                          // It fails only for a bad pointer.
-	return uint64(info.Totalram) * uint64(info.Unit) //nolint:unconvert // It is 32 bits on some machines.
+func sysinfo() (info unix.Sysinfo_t) {
+	_ = unix.Sysinfo(&info) // It fails only for a bad pointer.
+	return info
 }
+
+func physicalMemory() uint64 {
+	info := sysinfo()
+	return info.Totalram * uint64(info.Unit)
+}
+
+func nodeHasSwap() bool { return sysinfo().Totalswap > 0 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 	"slices"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -13,15 +12,6 @@ import (
 	"github.com/stepmgr/stepmgr/internal/limits"
 	"github.com/stepmgr/stepmgr/internal/quantity"
 )
-
-// A limitError is a limit that the kernel would not take.
-type limitError struct {
-	flag     string
-	resource cgroup.Resource
-	err      error
-}
-
-func (e limitError) Error() string { return e.err.Error() }
 
 // Update changes the limits of a live step or job: all that are asked for, or none.
 func (m *Manager) Update(ctx context.Context, c Caller, target api.Target, request api.Limits, bestEffort bool) (api.Result, error) {
@@ -38,9 +28,9 @@ func (m *Manager) Update(ctx context.Context, c Caller, target api.Target, reque
 	ctx, cancel := m.startContext()
 	defer cancel()
 
-	what := forStep
+	what := forStepUpdate
 	if head.isMain() {
-		what = forJob
+		what = forJobUpdate
 	}
 	t, err := m.readTerms(ctx, c, head.Record.UID, request, what)
 	if err != nil {
@@ -194,86 +184,6 @@ func checkUpdate(c Caller, head *step, steps []*step, request, next api.Limits, 
 		}
 	}
 	return limits.Consistent(after, 0)
-}
-
-// apply takes the kernel from one set of head's own limits to another. With
-// restoring it goes on after errors.
-func (m *Manager) apply(ctx context.Context, head *step, steps []*step, from, to api.Limits, restoring bool) error {
-	var first error
-	// ok notes a failure and says whether to go on.
-	ok := func(flag string, r cgroup.Resource, err error) bool {
-		implied := r == cgroup.Swap && to.SwapBytes == nil && errors.Is(err, cgroup.ErrUnsupported)
-		if err != nil && !implied && first == nil {
-			first = limitError{flag, r, err}
-		}
-		return first == nil || restoring
-	}
-	effective := func(s *step, headOwn api.Limits) api.Limits {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		own, jobOwn := s.Own, s.job.main.Own
-		if s == head {
-			own = headOwn
-		}
-		if head.isMain() {
-			jobOwn = headOwn
-		}
-		return limits.Effective(own, jobOwn)
-	}
-	// each sets the resources that differ between two sets of limits.
-	each := func(before, after cgroup.Limits, set func(cgroup.Resource, cgroup.Limits) error) bool {
-		for _, r := range cgroup.Resources() {
-			if before.Differs(r, after) {
-				if !ok(limits.Flag(to, r), r, set(r, after)) {
-					return false
-				}
-			}
-		}
-		return true
-	}
-
-	if head.isMain() {
-		// On cgroup v1 no group's quota may ever be above its parent's.
-		for _, s := range steps {
-			if after := limits.Kernel(effective(s, to)); after.CPUQuota != nil {
-				_ = s.payload.Set(cgroup.CPUQuota, after) // A raise is refused now, and done below.
-			}
-		}
-		head.job.resizing.Lock()
-		defer head.job.resizing.Unlock()
-		before, after := limits.Kernel(effective(head, from)), limits.Kernel(effective(head, to))
-		m.mu.Lock()
-		site, before, after := head.Site, head.job.withAnchors(before), head.job.withAnchors(after)
-		m.mu.Unlock()
-		if !reflect.DeepEqual(before, after) {
-			if err := m.placer.RequestJobLimits(ctx, site, after); err != nil && !restoring {
-				return err
-			} else if err != nil {
-				first = err
-			}
-		}
-		if !each(before, after, func(r cgroup.Resource, l cgroup.Limits) error { return m.placer.EnforceJobLimit(site, r, l) }) {
-			return first
-		}
-	}
-	for _, s := range steps {
-		before, after := effective(s, from), effective(s, to)
-		if !each(limits.Kernel(before), limits.Kernel(after), s.payload.Set) {
-			return first
-		}
-		// On cgroup v1 a step that had just its job's CPUs has followed the job's change.
-		if s != head && after.CPUSet != nil && !reflect.DeepEqual(from.CPUSet, to.CPUSet) {
-			if !ok(limits.Flag(to, cgroup.CPUs), cgroup.CPUs, s.payload.Set(cgroup.CPUs, limits.Kernel(after))) {
-				return first
-			}
-		}
-		if together := limits.KillsStep(after); together != limits.KillsStep(before) {
-			if !ok(oomKillStepFlag, cgroup.Memory, killTogether(s, together)) {
-				return first
-			}
-		}
-	}
-	return first
 }
 
 // reapply puts the saved limits back after a manager died in the middle of an update.
