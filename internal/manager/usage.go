@@ -16,6 +16,8 @@ const (
 	slowSample   = 2 * time.Second
 	sampleShare  = 50 * time.Millisecond
 	restingShare = 10 * sampleShare
+	// slowestTick bounds how many samples come at once.
+	slowestTick = 8 * time.Second
 )
 
 // sample notes a step's memory without page cache, whose peak the kernel does
@@ -41,7 +43,18 @@ func (m *Manager) sample(s *step) time.Duration {
 		}
 	}
 	byAge := min(max(time.Since(s.Record.Started)/10, firstSample), slowSample)
-	return max(byAge, share*time.Duration(len(m.steps)-1))
+	return untilSharedTick(monotonic(), max(byAge, share*time.Duration(len(m.steps)-1)))
+}
+
+// untilSharedTick shortens a long pause, by less than half, so that it ends
+// together with those of other steps. Waking costs the manager more than a sample.
+func untilSharedTick(now, pause time.Duration) time.Duration {
+	for tick := slowestTick; tick >= time.Second; tick /= 2 {
+		if pause >= 2*tick {
+			return pause - (now+pause)%tick
+		}
+	}
+	return pause
 }
 
 func higher(a, b *uint64) *uint64 {
