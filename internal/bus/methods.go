@@ -129,11 +129,7 @@ func getRecord(c *call) ([]any, error) {
 	if err != nil {
 		return nil, err
 	}
-	document, err := json.Marshal(record)
-	if len(document) > maxReply {
-		return nil, api.Errorf(api.TooMany, "the record is too large for the bus; ask for each step, or use \"stepmgr status --json\"")
-	}
-	return []any{string(safetext.JSON(document))}, err
+	return replyInJSON(record, `the record is too large for the bus; ask for each step, or use "stepmgr status --json"`)
 }
 
 func getNode(c *call) ([]any, error) {
@@ -141,12 +137,20 @@ func getNode(c *call) ([]any, error) {
 	if err != nil {
 		return nil, err
 	}
-	document, err := json.Marshal(node)
-	return []any{string(safetext.JSON(document))}, err
+	return replyInJSON(node, `the node's description is too large for the bus; use "stepmgr node --json"`)
 }
 
 // maxReply is half of what dbus-daemon allows. It disconnects a sender of more.
 const maxReply = 16 << 20
+
+// replyInJSON measures a document after escaping, which can make it six times as long.
+func replyInJSON[T api.Record | api.Node](value T, tooLarge string) ([]any, error) {
+	document, err := json.Marshal(value)
+	if document = safetext.JSON(document); len(document) > maxReply {
+		return nil, api.Errorf(api.TooMany, "%s", tooLarge)
+	}
+	return []any{string(document)}, err
+}
 
 func list(jobs bool) func(*call) ([]any, error) {
 	return func(c *call) ([]any, error) { return []any{liveEntries(c.manager, jobs, "")}, nil }
