@@ -2,6 +2,8 @@ package metrics
 
 import (
 	"log/slog"
+	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -61,6 +63,18 @@ func TestStepsShowUsageAgainstLimits(t *testing.T) {
 		if got := strings.Count(text, part); got != want {
 			t.Errorf("%q appears %d times, want %d", part, got, want)
 		}
+	}
+}
+
+func TestEveryCauseIsServedBeforeItsFirstKill(t *testing.T) {
+	source, err := os.ReadFile("../../oomd/judge.go")
+	causes := regexp.MustCompile(`Cause += "([a-z-]+)"`).FindAllSubmatch(source, -1)
+	if err != nil || len(causes) == 0 {
+		t.Fatalf("cannot read the causes: %v", err)
+	}
+	text := mustGet(t, serve(t).endpoint.listener.Addr().String())
+	for _, cause := range causes {
+		expectLines(t, text, `stepmgr_oom_kills_total{cause="`+string(cause[1])+`"} 0`)
 	}
 }
 
