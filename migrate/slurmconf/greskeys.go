@@ -1,9 +1,6 @@
 package slurmconf
 
-import (
-	"errors"
-	"strings"
-)
+import "strings"
 
 // A gresField is what a key of gres.conf stands for. Some have two spellings.
 type gresField int
@@ -66,19 +63,4 @@ var checkAutoDetect = oneOf("nvml", "nvidia", "rsmi", "oneapi", "nrt", "full", "
 
 func detects(autoDetect setting) bool {
 	return autoDetect.value != "" && !strings.EqualFold(autoDetect.value, "off")
-}
-
-func checkLabel(label string) error {
-	const allowed = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.+-"
-	if label == "" || label == "none" || len(label) > 64 || strings.Trim(label, allowed) != "" {
-		return errors.New(`stepmgr takes 1 to 64 of A-Za-z0-9_.+- here, other than "none"; rename it`)
-	}
-	return nil
-}
-
-func checkType(label string) error {
-	if label != "" && strings.Trim(label, "-0123456789") == "" {
-		return errors.New("a request would read this type as a count; put a letter in it")
-	}
-	return checkLabel(label)
 }

@@ -111,14 +111,14 @@ func (p *pool) addShares(rec record, r resource, count uint64) (judgement, error
 }
 
 func (p *pool) append(rec record, r resource) error {
-	for _, file := range r.files {
-		// The parts of one GPU all need its own file, so units of several files may overlap.
-		if r.oneUnit {
-			break
-		} else if first, twice := p.listed[namedFile{r.name, file}]; twice {
-			return rec.fault(fmt.Errorf("%s already has %.80q, from %s; list it once, or give the lines different NodeNames", r.name, file, first))
+	// The parts of one GPU all need its own file, so units of several files may overlap.
+	if !r.oneUnit {
+		for _, file := range r.files {
+			if first, twice := p.listed[namedFile{r.name, file}]; twice {
+				return rec.fault(fmt.Errorf("%s already has %.80q, from %s; list it once, or give the lines different NodeNames", r.name, file, first))
+			}
+			p.listed[namedFile{r.name, file}] = rec.Position
 		}
-		p.listed[namedFile{r.name, file}] = rec.Position
 	}
 	p.resources = append(p.resources, r)
 	p.examine(rec.Position, r.files)

@@ -1,23 +1,8 @@
 package slurmconf
 
 import (
-	"errors"
 	"fmt"
-	"path"
-	"slices"
 	"strings"
-	"unicode"
-	"unicode/utf8"
-
-	"github.com/stepmgr/stepmgr/hostlist"
-)
-
-// What stepmgr.yaml takes.
-const (
-	maxEntryFiles = 1024
-	maxPoolFiles  = 4096
-	maxCount      = 1 << 56
-	maxPathBytes  = 4095
 )
 
 const gpu = "gpu"
@@ -58,27 +43,3 @@ func (rec record) resource() (resource, error) {
 	}
 	return r, nil
 }
-
-func expandFiles(list string) ([]string, error) {
-	files, err := hostlist.Expand(list, maxEntryFiles)
-	if err != nil {
-		return nil, err
-	} else if len(files) == 0 {
-		return nil, errors.New("it names no file; give a path such as /dev/nvidia0")
-	}
-	for i, file := range files {
-		switch files[i] = path.Clean(file); {
-		case !path.IsAbs(file):
-			return nil, fmt.Errorf("%.80q is not an absolute path; write one such as /dev/nvidia0", file)
-		case strings.ContainsAny(file, "*?"):
-			return nil, fmt.Errorf("%.80q is a pattern, which Slurm does not expand; write a range such as /dev/nvidia[0-3]", file)
-		case len(file) > maxPathBytes || !utf8.ValidString(file) || strings.ContainsFunc(file, isUnprintable):
-			return nil, fmt.Errorf("%.80q is too long or has an unprintable character; retype it", file)
-		case slices.Contains(files[:i], files[i]):
-			return nil, fmt.Errorf("it lists %.80q twice; list each file once", file)
-		}
-	}
-	return files, nil
-}
-
-func isUnprintable(r rune) bool { return !unicode.IsPrint(r) }

@@ -36,23 +36,6 @@ func parseMebibytes(text string) (uint64, error) {
 	return mebibytes, nil
 }
 
-// parseCount reads a whole number, where K to P multiply by powers of 1024.
-func parseCount(text string) (uint64, error) {
-	digits, shift := text, 0
-	if last := len(text) - 1; last > 0 {
-		if power := strings.Index("KMGTP", strings.ToUpper(text[last:])); power >= 0 {
-			digits, shift = text[:last], 10*(power+1)
-		}
-	}
-	count, err := strconv.ParseUint(digits, 10, 64)
-	if errors.Is(err, strconv.ErrRange) || count > maxCount>>shift {
-		return 0, fmt.Errorf("stepmgr counts up to %d; count in a larger unit", uint64(maxCount))
-	} else if err != nil {
-		return 0, errors.New("not a count; write a whole number, such as 4 or 16K")
-	}
-	return count << shift, nil
-}
-
 // A check refuses a value that its key cannot have.
 type check func(value string) error
 
