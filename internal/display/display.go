@@ -3,7 +3,6 @@ package display
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"os"
 	"strconv"
@@ -171,11 +170,4 @@ func commandOf(r api.Record) string {
 		return blank
 	}
 	return safetext.Command(r.Command)
-}
-
-func counted(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/explain"
+	"github.com/stepmgr/stepmgr/internal/quantity"
 )
 
 // List prints steps as a table. MEMORY is the current use, or the peak once ended.
@@ -36,7 +37,7 @@ func (s *Screen) steps(records []api.Record, header bool, indent string) string 
 }
 
 func footer(records []api.Record, ifAllLive string) string {
-	text := counted(len(records), "step") + " listed."
+	text := quantity.FormatCount(len(records), "step") + " listed."
 	hint := ifAllLive
 	for _, r := range records {
 		if r.State == api.Stuck {

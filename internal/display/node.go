@@ -9,6 +9,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/gres"
+	"github.com/stepmgr/stepmgr/internal/quantity"
 	"github.com/stepmgr/stepmgr/internal/safetext"
 )
 
@@ -25,7 +26,7 @@ func (s *Screen) Node(n api.Node) error {
 	for _, h := range n.CPUs.Holders {
 		cpuHolders = append(cpuHolders, fmt.Sprintf("%s (%s, %s)", h.ID, s.User(h.UID), h.CPUs))
 	}
-	which := fmt.Sprintf("%s in %s, %s", n.CPUs.Online, counted(n.CPUs.Cores, "core"), counted(n.CPUs.NUMANodes, "NUMA node"))
+	which := fmt.Sprintf("%s in %s, %s", n.CPUs.Online, quantity.FormatCount(n.CPUs.Cores, "core"), quantity.FormatCount(n.CPUs.NUMANodes, "NUMA node"))
 	row("cpus", countCPUs(n.CPUs.Online), countCPUs(n.CPUs.Free), which, cpuHolders)
 
 	if n.Memory.ReservedBytes > 0 {

@@ -149,11 +149,3 @@ func failure(err error) (o outcome) {
 	o.add(CheckFailed, "the check could not be made: "+err.Error(), "sudo stepmgr doctor")
 	return o
 }
-
-// count writes "1 step" or "2 steps".
-func count[N int | uint64](n N, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}

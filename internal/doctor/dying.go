@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/quantity"
 )
 
 // manyDying is well above the few hundred that page cache pins on any busy node.
@@ -51,7 +52,7 @@ func memoryCgroups(procCgroups string) (total uint64, ok bool) {
 }
 
 func judgeDying(dying uint64) (o outcome) {
-	o.summary = count(dying, "removed cgroup") + " still held by the kernel"
+	o.summary = quantity.FormatCount(dying, "removed cgroup") + " still held by the kernel"
 	if dying >= manyDying {
 		o.add(DyingCgroups, fmt.Sprintf("%d removed cgroups are still pinned, by page cache or by files that jobs left in /dev/shm and other tmpfs; they cost kernel memory and slow reclaim", dying),
 			"sync && echo 3 >/proc/sys/vm/drop_caches")

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stepmgr/stepmgr/internal/quantity"
 	"github.com/stepmgr/stepmgr/internal/safetext"
 	"github.com/stepmgr/stepmgr/migrate"
 )
@@ -51,7 +52,7 @@ func (r *Report) add(name string, o outcome) {
 		worst = max(worst, slices.Index(order, finding.Severity))
 	}
 	if o.summary == "" {
-		o.summary = count(len(o.findings), "finding")
+		o.summary = quantity.FormatCount(len(o.findings), "finding")
 	}
 	r.Checks = append(r.Checks, Result{Name: name, Status: order[worst], Summary: o.summary})
 	r.Promises = append(r.Promises, o.promises...)
@@ -83,7 +84,7 @@ func (r Report) Write(out io.Writer) error {
 	if !r.Healthy {
 		verdict = "not healthy"
 	}
-	fmt.Fprintf(&text, "\nThe node is %s and %s: %s, %s.\n", r.Mode, verdict, count(tally[Error], "error"), count(tally[Warning], "warning"))
+	fmt.Fprintf(&text, "\nThe node is %s and %s: %s, %s.\n", r.Mode, verdict, quantity.FormatCount(tally[Error], "error"), quantity.FormatCount(tally[Warning], "warning"))
 	_, err := io.WriteString(out, text.String())
 	return err
 }

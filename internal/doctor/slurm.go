@@ -3,6 +3,7 @@ package doctor
 import (
 	"context"
 
+	"github.com/stepmgr/stepmgr/internal/quantity"
 	"github.com/stepmgr/stepmgr/internal/slurm"
 )
 
@@ -27,6 +28,6 @@ func checkSlurm(ctx context.Context, s subject) (o outcome) {
 			o.add(SlurmOOM, step.Subject()+": "+kills, shell("stepmgr", "why", "--slurm", step.String()))
 		}
 	}
-	o.summary = count(len(steps), "step") + " of Slurm"
+	o.summary = quantity.FormatCount(len(steps), "step") + " of Slurm"
 	return o
 }

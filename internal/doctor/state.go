@@ -16,6 +16,7 @@ import (
 
 	"github.com/stepmgr/stepmgr/internal/ondemand"
 	"github.com/stepmgr/stepmgr/internal/paths"
+	"github.com/stepmgr/stepmgr/internal/quantity"
 	"github.com/stepmgr/stepmgr/internal/store"
 )
 
@@ -76,9 +77,9 @@ func judgeState(p paths.Paths) (o outcome) {
 			live++
 		}
 	}
-	o.summary = count(live, "live step")
+	o.summary = quantity.FormatCount(live, "live step")
 	if live > 0 && !running {
-		o.add(NoManager, "no manager looks after "+count(live, "live step")+", so time limits and cleanup wait", restartManager(p, false))
+		o.add(NoManager, "no manager looks after "+quantity.FormatCount(live, "live step")+", so time limits and cleanup wait", restartManager(p, false))
 	}
 	return o
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/client"
 	"github.com/stepmgr/stepmgr/internal/paths"
+	"github.com/stepmgr/stepmgr/internal/quantity"
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
@@ -37,7 +38,7 @@ func checkStuck(ctx context.Context, s subject) (o outcome) {
 	for _, record := range stuck {
 		o.add(StepStuck, describeStuck(record), shell("stepmgr", "why", record.ID))
 	}
-	o.summary = count(len(stuck), "stuck step")
+	o.summary = quantity.FormatCount(len(stuck), "stuck step")
 	return o
 }
 

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/quantity"
 	"github.com/stepmgr/stepmgr/internal/safetext"
 )
 
@@ -87,7 +88,7 @@ func (a *Account) ending(r api.Record, c Circumstances) {
 }
 
 func (a *Account) stragglers(r api.Record) {
-	a.say("Its command left %s behind, which stepmgr ended%s.", processes(uint64(r.Stragglers)), named(": ", r.StragglerSample, r.Stragglers))
+	a.say("Its command left %s behind, which stepmgr ended%s.", quantity.FormatCount(r.Stragglers, "process"), named(": ", r.StragglerSample, r.Stragglers))
 	a.advise("If what it starts in the background should finish, make the command wait for it.")
 }
 

@@ -46,7 +46,7 @@ func (a *Account) oom(r api.Record) {
 	if kills := int(r.OOM.Kills); killedForPressure(r) {
 		a.say("The kernel's OOM killer acted first%s.", named(", on ", r.OOM.Victims, 0))
 	} else {
-		a.say("The kernel killed %s%s.", processes(r.OOM.Kills), named(": ", r.OOM.Victims, kills))
+		a.say("The kernel killed %s%s.", quantity.FormatCount(r.OOM.Kills, "process"), named(": ", r.OOM.Victims, kills))
 	}
 	var siblings []string
 	for _, sibling := range r.OOM.Siblings {

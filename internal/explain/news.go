@@ -22,19 +22,12 @@ func Subject(r api.Record) string {
 	return "step " + r.ID
 }
 
-func processes(n uint64) string {
-	if n == 1 {
-		return "1 process"
-	}
-	return fmt.Sprintf("%d processes", n)
-}
-
 // OOM says in one line that processes were killed, and by which limit. The
 // record must have kills.
 func OOM(r api.Record) string {
 	killed := "a process was OOM-killed"
 	if r.OOM.Kills > 1 {
-		killed = processes(r.OOM.Kills) + " were OOM-killed"
+		killed = quantity.FormatCount(r.OOM.Kills, "process") + " were OOM-killed"
 	}
 	size := ofSize(r.OOM.LimitBytes)
 	switch *r.OOM.Cause {
@@ -114,10 +107,7 @@ func Stragglers(r api.Record) string {
 	for _, p := range r.StragglerSample[:min(len(r.StragglerSample), 3)] {
 		names = append(names, fmt.Sprintf("%s[%d]", safetext.Line(p.Comm), p.PID))
 	}
-	line := fmt.Sprintf("ended %d stragglers that outlived the command", r.Stragglers)
-	if r.Stragglers == 1 {
-		line = "ended 1 straggler that outlived the command"
-	}
+	line := "ended " + quantity.FormatCount(r.Stragglers, "straggler") + " that outlived the command"
 	if len(names) == 0 {
 		return line
 	} else if len(names) < r.Stragglers {

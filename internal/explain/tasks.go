@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/quantity"
 	"github.com/stepmgr/stepmgr/internal/safetext"
 )
 
@@ -44,7 +45,7 @@ func (a *Account) tasks(all []api.StuckTask) {
 	for _, kind := range kinds[:min(len(kinds), maxKinds)] {
 		a.task(kind[0])
 		if len(kind) > 1 {
-			a.say("The same goes for %s.", counted(len(kind)-1, "other task"))
+			a.say("The same goes for %s.", quantity.FormatCount(len(kind)-1, "other task"))
 		}
 	}
 	if len(kinds) > maxKinds {

@@ -63,7 +63,7 @@ func Why(r api.Record, c Circumstances) Account {
 		a.step(step, c)
 	}
 	if len(troubled) > maxSteps {
-		a.say("That leaves out %s with trouble; \"stepmgr status %s\" lists all.", counted(len(troubled)-maxSteps, "step"), r.Job)
+		a.say("That leaves out %s with trouble; \"stepmgr status %s\" lists all.", quantity.FormatCount(len(troubled)-maxSteps, "step"), r.Job)
 	}
 	return a
 }
@@ -154,10 +154,3 @@ func (a *Account) activity(r api.Record, now evidence.Activity) {
 func duration(usec *uint64) string { return quantity.FormatDuration(quantity.Duration(usec)) }
 
 func between(from, to time.Time) string { return quantity.FormatDuration(max(0, to.Sub(from))) }
-
-func counted(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}

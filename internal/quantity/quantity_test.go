@@ -72,6 +72,17 @@ func TestFormat(t *testing.T) {
 	}
 }
 
+func TestFormatCount(t *testing.T) {
+	for _, c := range []struct {
+		n          int
+		noun, want string
+	}{{0, "step", "0 steps"}, {1, "step", "1 step"}, {1, "process", "1 process"}, {2, "process", "2 processes"}} {
+		if got := FormatCount(c.n, c.noun); got != c.want {
+			t.Errorf("want %s, have %s", c.want, got)
+		}
+	}
+}
+
 func TestMicrosecondsNeitherVanishNorOverflow(t *testing.T) {
 	if got := *USec(time.Nanosecond); got != 1 {
 		t.Errorf("a nanosecond became %d µs", got)

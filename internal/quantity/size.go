@@ -1,4 +1,4 @@
-// Package quantity reads and writes sizes and times as people spell them.
+// Package quantity reads and writes sizes, counts and times as people spell them.
 package quantity
 
 import (
@@ -28,15 +28,6 @@ func ParseSize(text string) (uint64, error) {
 func ParseBytes(text string) (uint64, error) {
 	bytes, _, err := parseBytes(text, 1)
 	return bytes, err
-}
-
-// ParseCount reads a whole number.
-func ParseCount(text string) (uint64, error) {
-	n, err := strconv.ParseUint(text, 10, 63)
-	if err != nil {
-		return 0, fmt.Errorf("%q is not a whole number; write one such as 100", text)
-	}
-	return n, nil
 }
 
 func parseBytes(text string, bareUnit uint64) (bytes, unit uint64, err error) {

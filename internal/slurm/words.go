@@ -7,6 +7,7 @@ import (
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/explain"
+	"github.com/stepmgr/stepmgr/internal/quantity"
 	"github.com/stepmgr/stepmgr/internal/safetext"
 )
 
@@ -83,10 +84,7 @@ func (s Step) OOMKills() string {
 
 // Describe tells all that is known of the step, in lines that are safe to print.
 func (s Step) Describe() []string {
-	head := fmt.Sprintf("%s has %d processes", s.Subject(), len(s.Pids))
-	if len(s.Pids) == 1 {
-		head = s.Subject() + " has 1 process"
-	}
+	head := s.Subject() + " has " + quantity.FormatCount(len(s.Pids), "process")
 	if s.Stepd != nil {
 		head += fmt.Sprintf(", under slurmstepd %d", s.Stepd.PID)
 	}
