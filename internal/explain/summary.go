@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/limits"
 	"github.com/stepmgr/stepmgr/internal/quantity"
 )
 
@@ -37,16 +37,9 @@ func cpuEfficiency(r api.Record) string {
 	if r.Usage.CPUUSec == nil || nonZero(r.Usage.WallUSec) == nil {
 		return ""
 	}
-	cpus := 0.0
-	if r.Limits.CPUSet != nil {
-		set, _ := cgroup.ParseCPUSet(*r.Limits.CPUSet)
-		cpus = float64(len(set))
-	}
-	if quota := nonZero(r.Limits.CPUQuotaPercent); quota != nil && (cpus == 0 || float64(*quota)/100 < cpus) {
-		cpus = float64(*quota) / 100
-	}
-	if cpus == 0 {
-		cpus = float64(max(1, len(r.Pids)))
+	cpus := float64(max(1, len(r.Pids)))
+	if percent := nonZero(limits.CPUPercent(r.Limits)); percent != nil {
+		cpus = float64(*percent) / 100
 	}
 	unit := "CPUs"
 	if cpus == 1 {

@@ -99,6 +99,15 @@ func CPUSet(l api.Limits) cgroup.CPUSet {
 	return set
 }
 
+// CPUPercent returns the most CPU time that limits allow, by their quota or their
+// CPUs, 100 being one CPU. It is nil if they have neither.
+func CPUPercent(l api.Limits) *uint64 {
+	if cpus := CPUSet(l); len(cpus) > 0 {
+		return lesser(l.CPUQuotaPercent, new(100*uint64(len(cpus))))
+	}
+	return l.CPUQuotaPercent
+}
+
 func lesser(a, b *uint64) *uint64 {
 	if a == nil || (b != nil && *b < *a) {
 		return b

@@ -109,6 +109,22 @@ func TestOwnsMemoryLimit(t *testing.T) {
 	}
 }
 
+func TestCPUPercent(t *testing.T) {
+	for want, l := range map[uint64]api.Limits{
+		50:  {CPUQuotaPercent: n(50)},
+		150: {CPUQuotaPercent: n(150), CPUSet: new("0-3")},
+		200: {CPUQuotaPercent: n(800), CPUSet: new("0,2")},
+		300: {CPUSet: new("1-3")},
+	} {
+		if got := CPUPercent(l); got == nil || *got != want {
+			t.Errorf("%s: want %d", show(l), want)
+		}
+	}
+	if got := CPUPercent(api.Limits{}); got != nil {
+		t.Errorf("without a limit: %d", *got)
+	}
+}
+
 func TestRaised(t *testing.T) {
 	old := api.Limits{MemoryBytes: n(2 * mib), CPUSet: new("0-1"), TimeUSec: n(9), GraceUSec: n(9), StuckAfterUSec: n(9), OOMKillStep: new(true)}
 	for want, request := range map[string]api.Limits{

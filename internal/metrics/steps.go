@@ -4,7 +4,7 @@ import (
 	"strconv"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/limits"
 )
 
 // What a record's value is divided by, to give Prometheus's base units.
@@ -43,7 +43,7 @@ func (p *page) writeSteps(live []api.Record) {
 	each("cpu_throttled_seconds_total", counter, usec, "Time held back by the CPU quota.",
 		func(r *api.Record) *uint64 { return r.Usage.CPUThrottledUSec })
 	each("cpu_limit_cpus", gauge, percent, "The lesser of the CPU quota and the size of the CPU set, in CPUs.",
-		func(r *api.Record) *uint64 { return CPULimit(r.Limits) })
+		func(r *api.Record) *uint64 { return limits.CPUPercent(r.Limits) })
 	each("memory_bytes", gauge, whole, "Memory in use, page cache included.",
 		func(r *api.Record) *uint64 { return r.Usage.MemoryBytes })
 	each("memory_peak_bytes", gauge, whole, "The kernel's peak of memory, page cache included.",
@@ -81,17 +81,4 @@ func latestByID(live []api.Record) []api.Record {
 		}
 	}
 	return kept
-}
-
-// CPULimit is the most CPU time that the limits allow, 100 being one CPU.
-func CPULimit(l api.Limits) *uint64 {
-	if l.CPUSet == nil {
-		return l.CPUQuotaPercent
-	}
-	set, _ := cgroup.ParseCPUSet(*l.CPUSet) // The manager has accepted it.
-	share := uint64(len(set)) * percent
-	if l.CPUQuotaPercent != nil {
-		share = min(share, *l.CPUQuotaPercent)
-	}
-	return &share
 }

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/internal/metrics"
+	"github.com/stepmgr/stepmgr/internal/limits"
 	"github.com/stepmgr/stepmgr/internal/safetext"
 )
 
@@ -47,7 +47,7 @@ func buildTree(now, before reading) (jobs []row) {
 	for _, r := range now.records {
 		step := row{
 			id: safetext.Line(r.ID), user: now.users[r.UID], command: safetext.Command(r.Command), state: r.State, started: r.Started,
-			cpu:    gauge{nil, metrics.CPULimit(r.Limits)},
+			cpu:    gauge{nil, limits.CPUPercent(r.Limits)},
 			memory: gauge{r.Usage.MemoryBytes, r.Limits.MemoryBytes},
 			pids:   gauge{r.Usage.Pids, r.Limits.Pids},
 			wall:   gauge{r.Usage.WallUSec, r.Limits.TimeUSec},
