@@ -39,6 +39,14 @@ history: {max_age: 2d, max_records: 1_000}
 	}
 }
 
+func TestAPortAloneStaysOnLoopback(t *testing.T) {
+	for written, address := range map[string]string{"9464": "127.0.0.1:9464", ":9464": "127.0.0.1:9464", "0.0.0.0:9464": "0.0.0.0:9464", "[::1]:9464": "[::1]:9464"} {
+		want := Default()
+		want.MetricsListen = address
+		wantConfig(t, `metrics.listen: "`+written+`"`, want)
+	}
+}
+
 func TestNothingSetGivesTheDefaults(t *testing.T) {
 	for _, text := range []string{"", "# a comment\n", "---\n", "defaults:\n#  grace: 1s\n"} {
 		wantConfig(t, text, Default())

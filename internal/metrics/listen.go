@@ -28,13 +28,9 @@ type endpoint struct {
 	server   *http.Server
 }
 
-// Listen serves /metrics at HOST:PORT, or at a bare PORT on loopback, in place of
-// any earlier address. An empty address turns the exporter off. After an error
-// the earlier address is still served.
+// Listen serves /metrics at HOST:PORT in place of any earlier address. An empty
+// address turns the exporter off. After an error the earlier one is still served.
 func (e *Exporter) Listen(address string) error {
-	if address != "" && strings.Trim(address, "0123456789") == "" {
-		address = net.JoinHostPort("127.0.0.1", address)
-	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	old := e.endpoint

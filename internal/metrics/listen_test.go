@@ -29,12 +29,6 @@ func mustGet(t *testing.T, address string) string {
 	return string(body)
 }
 
-func TestBarePortIsOnLoopback(t *testing.T) {
-	if address := serve(t).endpoint.listener.Addr().(*net.TCPAddr); !address.IP.IsLoopback() {
-		t.Fatalf("listening on %s", address)
-	}
-}
-
 func TestBadAddressKeepsTheOldOne(t *testing.T) {
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -51,7 +45,7 @@ func TestBadAddressKeepsTheOldOne(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer neighbour.Close()
-	for _, bad := range []string{taken.Addr().String(), neighbour.Addr().String(), "99999", "no port"} {
+	for _, bad := range []string{taken.Addr().String(), neighbour.Addr().String(), "127.0.0.1:99999", "no port"} {
 		if err := e.Listen(bad); err == nil || !strings.Contains(err.Error(), "metrics.listen") {
 			t.Errorf("Listen(%q) = %v", bad, err)
 		}

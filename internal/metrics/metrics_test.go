@@ -31,7 +31,7 @@ func measured() api.Record {
 func serve(t *testing.T, live ...api.Record) *Exporter {
 	t.Helper()
 	e := &Exporter{log: slog.New(slog.DiscardHandler), mode: "unified", live: func() []api.Record { return live }}
-	listen(t, e, "0")
+	listen(t, e, "127.0.0.1:0")
 	t.Cleanup(func() { listen(t, e, "") })
 	return e
 }
