@@ -80,6 +80,9 @@ func Ending(r api.Record) string {
 	}
 	switch r.Ending.Cause {
 	case api.EndCancel:
+		if r.Ending.UID == nil {
+			return "cancelled"
+		}
 		return fmt.Sprintf("cancelled by user %d", *r.Ending.UID)
 	case api.EndClientGone:
 		return "cancelled, because the process that ran it died"

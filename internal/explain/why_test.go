@@ -32,6 +32,12 @@ func TestWhyCopesWithBareRecords(t *testing.T) {
 	}
 }
 
+func TestACancelNeedNotNameAUser(t *testing.T) {
+	if have := Ending(api.Record{Ending: &api.Ending{Cause: api.EndCancel}}); have != "cancelled" {
+		t.Errorf("have %q", have)
+	}
+}
+
 func TestSummaryEfficiency(t *testing.T) {
 	n := func(v uint64) *uint64 { return &v }
 	lines := Summary(api.Record{
