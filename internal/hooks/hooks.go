@@ -15,6 +15,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/explain"
 	"github.com/stepmgr/stepmgr/internal/quantity"
 	"github.com/stepmgr/stepmgr/internal/safetext"
+	"github.com/stepmgr/stepmgr/internal/users"
 )
 
 const (
@@ -43,7 +44,7 @@ type Notice struct {
 
 func (n Notice) environment() []string {
 	env := []string{
-		"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+		"PATH=" + users.LoginPath,
 		"STEPMGR_HOOK=" + string(n.Kind),
 		"STEPMGR_JOB_ID=" + n.Record.Job,
 		"STEPMGR_STEP_ID=" + n.Record.ID,
