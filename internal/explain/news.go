@@ -104,8 +104,8 @@ func Ending(r api.Record) string {
 	return ""
 }
 
-// Stragglers says which processes outlived the tasks. The record must have some.
-func Stragglers(r api.Record) string {
+// stragglers says which processes outlived the tasks. The record must have some.
+func stragglers(r api.Record) string {
 	var names []string
 	for _, p := range r.StragglerSample[:min(len(r.StragglerSample), 3)] {
 		names = append(names, fmt.Sprintf("%s[%d]", safetext.Line(p.Comm), p.PID))
@@ -132,7 +132,7 @@ func News(r api.Record) []string {
 		news = append(news, "lost: its exit status could not be learnt")
 	}
 	if r.Stragglers > 0 && r.State.Final() {
-		news = append(news, Stragglers(r))
+		news = append(news, stragglers(r))
 	}
 	if r.Pressure != nil && !killedForPressure(r) {
 		news = append(news, "was "+Pressure(r))

@@ -38,7 +38,7 @@ func (s Step) Explain(fault Fault) (meaning, command string) {
 		if len(s.Unkillable) == 0 {
 			return "a task survived SIGKILL for a while", "stepmgr why --slurm " + s.String()
 		}
-		return Survivor(s.Unkillable[0]), fmt.Sprintf("cat /proc/%d/stack  # it dies once what it waits for answers", s.Unkillable[0].PID)
+		return survivor(s.Unkillable[0]), fmt.Sprintf("cat /proc/%d/stack  # it dies once what it waits for answers", s.Unkillable[0].PID)
 	}
 	return fmt.Sprintf("its cgroups are empty and were not removed (%s)", s.Cgroups[0]), s.removal()
 }
@@ -56,8 +56,8 @@ func (s Step) removal() string {
 	return command + " && { " + safetext.Command(jobs) + " 2>/dev/null || true; }"
 }
 
-// Survivor says what a task that survives SIGKILL waits for.
-func Survivor(task api.StuckTask) string {
+// survivor says what a task that survives SIGKILL waits for.
+func survivor(task api.StuckTask) string {
 	text := fmt.Sprintf("process %d", task.PID)
 	add := func(format string, value *string) {
 		if value != nil {
@@ -94,7 +94,7 @@ func (s Step) Describe() []string {
 		meaning, command := s.Explain(fault)
 		say(meaning)
 		for i := 1; fault == Unkillable && i < len(s.Unkillable); i++ {
-			say(Survivor(s.Unkillable[i]))
+			say(survivor(s.Unkillable[i]))
 		}
 		lines = append(lines, "  Try: "+command)
 	}
