@@ -16,10 +16,10 @@
 #  move_processes: false
 
 #defaults:
-## Time from SIGTERM to SIGKILL, where --grace is not given.
+## Time from SIGTERM to SIGKILL, where a new job gives no --grace.
 #  grace: 10s
-## Time from SIGKILL until a step that is not empty is called stuck, where
-## --stuck-after is not given. At least 1ms.
+## Time from SIGKILL until a step that is not empty is called stuck, where a new
+## job gives no --stuck-after. At least 1ms.
 #  stuck_after: 60s
 ## A new job's --mem, where it gives none. 0 is no limit.
 #  mem: 0
@@ -37,7 +37,7 @@
 #  suspend: 10s
 
 #per_user:
-## How many live steps one user may have.
+## How many live steps one user may have, each job's main step included.
 #  steps: 4096
 ## The most --mem of all of one user's live jobs together. 0 is no ceiling.
 #  mem: 0
@@ -82,6 +82,7 @@
 ## With false, swap is unlimited where --swap is not given.
 #  constrain_swap: true
 ## With false, the swap is granted as memory instead, and ram_percent is ignored.
+## This and constrain_swap may not both be false.
 #  constrain_ram: true
 
 #history:
