@@ -112,6 +112,6 @@
 #  pause: 30s
 
 #metrics:
-## Where to serve Prometheus metrics: HOST:PORT, a port alone for 127.0.0.1, or
-## "" for nowhere.
+## Where to serve Prometheus metrics: HOST:PORT, or "" for nowhere. Without a
+## host, as in 9817 or :9817, it is 127.0.0.1 alone.
 #  listen: ""
