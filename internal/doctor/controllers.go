@@ -18,9 +18,9 @@ func checkControllers(_ context.Context, s subject) (o outcome) {
 	needs := []need{
 		{"memory", "memory", "--mem, --swap and OOM verdicts"},
 		{"cpu", "cpu", "--cpu-quota"},
-		{"cpuset", "cpuset", "limits on which CPUs a job uses"},
+		{"cpuset", "cpuset", "--cpus and --cpuset"},
 		{"pids", "pids", "--pids"},
-		{"io", "blkio", "the IO counters"},
+		{"io", "blkio", "--io-max and the IO counters"},
 	}
 	if !hasV2 {
 		needs = append(needs, need{"freezer", "freezer", "suspend and a prompt cancel"})

@@ -107,6 +107,13 @@ func TestVerdictOnTheTestJob(t *testing.T) {
 	expectCodes(t, trial{status: 137, record: &api.Record{State: api.StateFailed, OOM: &api.OOM{}}}.judge(true, false).findings, TestJobFailed)
 	expectCodes(t, swapped.judge(true, true).findings, TestJobInconclusive)
 	expectCodes(t, swapped.judge(true, false).findings, TestJobFailed)
+	completed := func(memory, swap uint64) trial {
+		return trial{record: &api.Record{State: api.Completed, Limits: api.Limits{MemoryBytes: &memory, SwapBytes: &swap}}}
+	}
+	expectCodes(t, completed(256<<20, 0).judge(true, false).findings, TestJobInconclusive)
+	expectCodes(t, completed(32<<20, api.UnlimitedSwap).judge(true, true).findings, TestJobInconclusive)
+	expectCodes(t, completed(32<<20, api.UnlimitedSwap).judge(true, false).findings, TestJobFailed)
+	expectCodes(t, completed(32<<20, 0).judge(true, true).findings, TestJobFailed)
 	expectCodes(t, trial{status: 125}.judge(true, false).findings, TestJobFailed)
 	expectCodes(t, trial{status: 125}.judge(false, false).findings, TestJobSkipped)
 }

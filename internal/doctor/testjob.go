@@ -20,6 +20,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/ondemand"
 	"github.com/stepmgr/stepmgr/internal/paths"
 	"github.com/stepmgr/stepmgr/internal/placement"
+	"github.com/stepmgr/stepmgr/internal/quantity"
 	"github.com/stepmgr/stepmgr/migrate"
 	"github.com/stepmgr/stepmgr/oomd"
 	"github.com/stepmgr/stepmgr/scope"
@@ -28,6 +29,7 @@ import (
 const (
 	testJobCheck = "test-job"
 	testLimit    = "32M"
+	overrunBytes = 128 << 20
 	// OverrunFlag makes "stepmgr doctor" call Overrun, so that the test job needs
 	// no other program.
 	OverrunFlag = "overrun-memory"
@@ -35,7 +37,7 @@ const (
 
 // Overrun touches four times the memory that the test job may have.
 func Overrun() error {
-	memory, err := unix.Mmap(-1, 0, 128<<20, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	memory, err := unix.Mmap(-1, 0, overrunBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	for i := 0; i < len(memory); i += os.Getpagesize() {
 		memory[i] = 1
 	}
@@ -72,7 +74,7 @@ func checkTestJob(ctx context.Context, s subject) (o outcome) {
 	}
 	// An id of its own spends no job number.
 	id := "doctor_" + strings.ToLower(rand.Text()[:8])
-	t, err := runTestJob(ctx, id)
+	t, err := runTestJob(ctx, id, testFlags(p.System, probe(s.layout).swapLimit == present))
 	if err != nil {
 		return failure(err)
 	}
@@ -84,14 +86,27 @@ func checkTestJob(ctx context.Context, s subject) (o outcome) {
 	return o
 }
 
-func runTestJob(ctx context.Context, id string) (trial, error) {
+// testFlags keep the configuration's defaults from deciding the test: swap that
+// would save the job, or CPUs that a busy node does not have free.
+func testFlags(root, swapAccounted bool) []string {
+	flags := []string{"--mem", testLimit, "--time", testJobDeadline.String()}
+	if swapAccounted {
+		flags = append(flags, "--swap", "0")
+	}
+	if root {
+		flags = append(flags, "--cpus", "0")
+	}
+	return flags
+}
+
+func runTestJob(ctx context.Context, id string, flags []string) (trial, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return trial{}, err
 	}
 	// If run is killed at the deadline, its death cancels the job.
-	run := exec.CommandContext(ctx, self, "run", "--id", id, "--mem", testLimit, "--time", testJobDeadline.String(),
-		"--report", "/dev/stdout", "--", self, "doctor", "--"+OverrunFlag)
+	run := exec.CommandContext(ctx, self, slices.Concat([]string{"run", "--id", id, "--report", "/dev/stdout"}, flags,
+		[]string{"--", self, "doctor", "--" + OverrunFlag})...)
 	var stdout, stderr bytes.Buffer
 	run.Stdout, run.Stderr, run.Dir = &stdout, &stderr, "/"
 	if err := run.Run(); run.ProcessState == nil {
@@ -124,6 +139,8 @@ func (t trial) judge(root, swap bool) (o outcome) {
 		o.add(TestJobInconclusive, "the test job was killed at its limit, but the kernel counts no OOM kills, so there is no verdict", migratePlan)
 	case r.State == api.Completed && swap && slices.Contains(r.Unenforced, string(cgroup.Swap)):
 		o.add(TestJobInconclusive, "the test job went on in swap, which this kernel does not account", addKernelArgument("swapaccount=1"))
+	case r.State == api.Completed && allowsOverrun(r.Limits, swap):
+		o.add(TestJobInconclusive, "the configuration's memory section lets a job with --mem "+testLimit+" use "+quantity.FormatSize(overrunBytes)+", which is all that the test job takes", status)
 	case !killed || r.State != api.OutOfMemory || r.OOM.Kills == 0 || r.OOM.Cause == nil:
 		o.add(TestJobFailed, fmt.Sprintf("a job that overran --mem %s ended as %s with status %d, not as out-of-memory", testLimit, r.State, t.status), status)
 	case *r.OOM.Cause != oomd.JobLimit:
@@ -132,6 +149,17 @@ func (t trial) judge(root, swap bool) (o outcome) {
 		o.summary = fmt.Sprintf("OOM-killed by its limit of %s, and nothing is left (%s placement)", testLimit, r.Placement)
 	}
 	return o
+}
+
+func allowsOverrun(limits api.Limits, swap bool) bool {
+	if limits.MemoryBytes == nil {
+		return false
+	}
+	room := *limits.MemoryBytes
+	if swap && limits.SwapBytes != nil {
+		room += min(*limits.SwapBytes, overrunBytes)
+	}
+	return room >= overrunBytes
 }
 
 // awaitRemoval returns a cgroup of the slice that does not go. A slow systemd may
