@@ -159,6 +159,6 @@ root, may raise it.`,
 			return err
 		}),
 	}
-	limits.register(command.Flags())
+	limits.registerForUpdate(command.Flags())
 	return command
 }

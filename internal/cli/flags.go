@@ -75,6 +75,16 @@ func (l *limitFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&l.bestEffort, "best-effort", false, "go on, with a warning, if a limit cannot be enforced")
 }
 
+// registerForUpdate shows no defaults, since a flag that is left out changes
+// nothing. --gres stays only so that the manager can say why it is refused.
+func (l *limitFlags) registerForUpdate(flags *pflag.FlagSet) {
+	l.register(flags)
+	flags.VisitAll(func(flag *pflag.Flag) {
+		flag.Usage, _, _ = strings.Cut(flag.Usage, " (default ")
+		flag.Hidden = flag.Name == "gres"
+	})
+}
+
 func parseSwap(text string) (uint64, error) {
 	if strings.EqualFold(text, "unlimited") {
 		return api.UnlimitedSwap, nil
