@@ -69,7 +69,7 @@ var cgroupKeys = map[string]cgroupKey{
 	"ignoresystemdonfailure":  systemdUse,
 	"enablecontrollers":       controllers,
 	"enableextracontrollers":  controllers,
-	"memoryswappiness":        always(WithoutEffect, "Cgroup v2 has no swappiness of its own, and stepmgr sets none on v1. To keep jobs out of swap, constrain swap to 0 percent."),
+	"memoryswappiness":        always(WithoutEffect, "Cgroup v2 has no swappiness of its own. To keep jobs out of swap, constrain swap to 0 percent, which on v1 also sets their swappiness to 0."),
 	"signalchildrenprocesses": always(WithoutEffect, "stepmgr has no such switch: when it ends a step, it signals every process in it."),
 
 	keyAllowedDevices:        always(Obsolete, "Slurm ignores it since 22.05. stepmgr leaves every device outside the pool as it is."),
