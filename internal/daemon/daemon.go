@@ -22,6 +22,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/metrics"
 	"github.com/stepmgr/stepmgr/internal/paths"
 	"github.com/stepmgr/stepmgr/internal/placement"
+	"github.com/stepmgr/stepmgr/internal/quantity"
 	"github.com/stepmgr/stepmgr/internal/socket"
 	"github.com/stepmgr/stepmgr/internal/store"
 	"github.com/stepmgr/stepmgr/migrate"
@@ -181,13 +182,7 @@ func (d *daemon) serve(signals <-chan os.Signal) (idle bool) {
 
 func (d *daemon) statusLine() string {
 	counts := d.manager.Counts()
-	plural := func(n int, noun string) string {
-		if n == 1 {
-			return "1 " + noun
-		}
-		return fmt.Sprintf("%d %ss", n, noun)
-	}
-	line := plural(counts.Jobs, "job") + ", " + plural(counts.Steps, "step")
+	line := quantity.FormatCount(counts.Jobs, "job") + ", " + quantity.FormatCount(counts.Steps, "step")
 	if counts.Stuck > 0 {
 		line += fmt.Sprintf(", %d stuck", counts.Stuck)
 	}

@@ -94,5 +94,5 @@ func (s *Screen) Event(event api.Event) error {
 	case api.EventStepFinished:
 		detail = s.paint(stateStyle(r.State), explain.Outcome(r))
 	}
-	return s.print(fmt.Sprintf("%s  %-12s  %s  %s\n", event.Time.Local().Format(time.DateTime), event.Type, event.ID, detail))
+	return s.print(fmt.Sprintf("%s  %-14s  %s  %s\n", event.Time.Local().Format(time.DateTime), event.Type, event.ID, detail))
 }

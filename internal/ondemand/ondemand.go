@@ -18,6 +18,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/paths"
 	"github.com/stepmgr/stepmgr/internal/placement"
 	"github.com/stepmgr/stepmgr/internal/store"
+	"github.com/stepmgr/stepmgr/internal/users"
 	"github.com/stepmgr/stepmgr/scope"
 )
 
@@ -71,7 +72,7 @@ func Start(ctx context.Context, p paths.Paths) error {
 
 // environment is all that a manager takes from its first client.
 func environment(p paths.Paths) []string {
-	env := []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
+	env := []string{"PATH=" + users.LoginPath}
 	for _, name := range []string{"HOME", "XDG_RUNTIME_DIR", "XDG_STATE_HOME", "XDG_CONFIG_HOME"} {
 		if value := os.Getenv(name); value != "" && !p.System {
 			env = append(env, name+"="+value)
