@@ -32,8 +32,9 @@ import (
 const (
 	// linger is how long an on-demand manager waits for another job.
 	linger = 3 * time.Second
-	// statusEvery spaces out updates of the service's status line.
-	statusEvery = 250 * time.Millisecond
+	// statusEvery spaces out updates of the service's status line, each of which
+	// systemd broadcasts on the bus.
+	statusEvery = time.Second
 )
 
 // Options say how to run.
@@ -147,7 +148,7 @@ func (d *daemon) serve(signals <-chan os.Signal) (idle bool) {
 	if interval, _ := notify.SdWatchdogEnabled(false); interval > 0 {
 		watchdog = time.Tick(interval / 3)
 	}
-	status := time.After(0)
+	status, shown := time.After(0), ""
 	for active := true; ; {
 		if active && d.options.OnDemand {
 			idleness = time.After(linger)
@@ -163,10 +164,14 @@ func (d *daemon) serve(signals <-chan os.Signal) (idle bool) {
 			active = true
 		case <-status:
 			status = nil
-			tell("STATUS=" + d.statusLine())
+			if line := d.statusLine(); line != shown {
+				shown = line
+				tell("STATUS=" + shown)
+			}
 		case <-watchdog:
 			// The line needs the manager's lock, so a deadlock starves the watchdog.
-			tell(notify.SdNotifyWatchdog + "\nSTATUS=" + d.statusLine())
+			shown = d.statusLine()
+			tell(notify.SdNotifyWatchdog + "\nSTATUS=" + shown)
 		case <-idleness:
 			if d.server.CloseIfIdle() {
 				return true
