@@ -31,7 +31,7 @@ const (
 
 // Main runs a command line and returns the exit status.
 func Main(args []string) int {
-	root := Root()
+	root := treeFor(args)
 	root.SetArgs(args)
 	err := root.Execute()
 	if status, ok := errors.AsType[exitStatus](err); ok {
@@ -43,8 +43,18 @@ func Main(args []string) int {
 	return 0
 }
 
-// Root returns the tree of commands.
-func Root() *cobra.Command {
+// treeFor spares run, which every step waits for, the building of all other commands.
+func treeFor(args []string) *cobra.Command {
+	if len(args) == 0 || args[0] != "run" {
+		return Root()
+	}
+	root := bareRoot()
+	root.CompletionOptions.DisableDefaultCmd = true
+	root.AddCommand(runCommand())
+	return root
+}
+
+func bareRoot() *cobra.Command {
 	cobra.EnableCommandSorting = false
 	root := &cobra.Command{
 		Use:   "stepmgr",
@@ -64,6 +74,12 @@ verdicts, and leaves no process, cgroup or unit behind.`,
 		}
 		return usageError(command, err.Error())
 	})
+	return root
+}
+
+// Root returns the tree of commands.
+func Root() *cobra.Command {
+	root := bareRoot()
 	add := func(id, title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: id, Title: title})
 		for _, command := range commands {

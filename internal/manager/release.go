@@ -11,6 +11,9 @@ import (
 	"github.com/stepmgr/stepmgr/internal/store"
 )
 
+// clientExit bounds the wait for a "stepmgr run" that has its answer, and may be stopped.
+const clientExit = 200 * time.Millisecond
+
 // release gives up the site of a finished step, and announces the step unless
 // that is done. A systemd that does not answer holds up no caller.
 func (m *Manager) release(s *step) {
@@ -52,7 +55,7 @@ func (m *Manager) release(s *step) {
 // yieldToClient lets "stepmgr run" exit before systemd competes with it for a CPU.
 func (m *Manager) yieldToClient(s *step) {
 	if s.client != nil && m.snapshot(s).Announced {
-		ctx, cancel := context.WithTimeout(m.life, 50*time.Millisecond)
+		ctx, cancel := context.WithTimeout(m.life, clientExit)
 		defer cancel()
 		_ = s.client.Wait(ctx)
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -44,11 +45,32 @@ func (s Stat) Dead() bool { return (s.State == "Z" || s.State == "X") && s.Threa
 
 // Read returns a file of /proc/PID, or ErrGone.
 func Read(pid int, name string) (string, error) {
-	text, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/" + name)
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH) {
+	path := "/proc/" + strconv.Itoa(pid) + "/" + name
+	text, err := readFile(path)
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESRCH) {
 		return "", ErrGone
+	} else if err != nil {
+		return "", &fs.PathError{Op: "read", Path: path, Err: err}
 	}
-	return string(text), err
+	return string(text), nil
+}
+
+// readFile takes a third of the system calls of os.ReadFile, and a start reads a dozen files.
+func readFile(path string) ([]byte, error) {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fd)
+	for text := make([]byte, 0, 2048); ; text = slices.Grow(text, 1) {
+		switch n, err := unix.Read(fd, text[len(text):cap(text)]); {
+		case errors.Is(err, unix.EINTR):
+		case err != nil || n == 0:
+			return text, err
+		default:
+			text = text[:len(text)+n]
+		}
+	}
 }
 
 // ReadStat reads /proc/PID/stat.

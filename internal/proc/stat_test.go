@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -56,5 +57,15 @@ func TestReadOwnProcess(t *testing.T) {
 	}
 	if id, err := ReadIdentity(os.Getpid()); !id.OwnedBy(uint32(os.Getuid())) || id.Leader != os.Getpid() || err != nil {
 		t.Errorf("%+v, %v", id, err)
+	}
+}
+
+func TestReadTakesALongFileWhole(t *testing.T) {
+	text, err := Read(os.Getpid(), "smaps")
+	if err != nil || len(text) < 8192 || !strings.Contains(text, "[stack]") || !strings.HasSuffix(text, "\n") {
+		t.Errorf("have %d bytes, %v", len(text), err)
+	}
+	if _, err := Read(1<<30, "stat"); !errors.Is(err, ErrGone) {
+		t.Errorf("of no process: %v", err)
 	}
 }
