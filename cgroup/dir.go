@@ -63,7 +63,7 @@ func (d Dir) Read(name string) (string, error) {
 	}
 	defer unix.Close(fd)
 	var text []byte
-	var chunk [4096]byte
+	var chunk [1024]byte // Small, since the stack of every step's monitor grows to hold it.
 	for {
 		n, err := unix.Read(fd, chunk[:])
 		switch {
