@@ -66,7 +66,8 @@ func leftoverProcesses() (left []string) {
 // isLauncher tells the one helper that is part of a live manager.
 func isLauncher(pid int) bool {
 	stat := procStat(pid)
-	return stat.Comm == hold.LauncherName && procStat(stat.PPID).Comm == "stepmgr"
+	parent, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", stat.PPID))
+	return stat.Comm == hold.LauncherName && bytes.Contains(parent, []byte("\x00daemon\x00"))
 }
 
 // procStat is empty for a process that has gone.

@@ -50,7 +50,8 @@ func TestStorm(t *testing.T) {
 	if *stormManager != "" {
 		overrideService(t, "ExecStart=\nExecStart="+*stormManager+" daemon")
 	}
-	configure(t, "metrics: {listen: "+metricsPort+"}")
+	// An emulated systemd can take longer to re-execute than a start usually waits.
+	configure(t, "{timeouts: {start: 5m}, metrics: {listen: "+metricsPort+"}}")
 	began := mustSh(t, "date +@%s")
 	dying := dyingCgroups(t)
 	s := &storm{t: t, ended: map[string]api.State{}, orphans: map[string]string{}, counts: map[string]int{}}
@@ -83,15 +84,20 @@ func TestStorm(t *testing.T) {
 // blow runs a range of steps, four at a time, and waits until nothing is left.
 func (s *storm) blow(from, to int, killing bool) {
 	s.jobs = []string{"", "", ok(s.t, "job", "create"), ok(s.t, "job", "create", "--mem", "1G", "--cpuset", "0-1", "--pids", "500")}
-	over, upsets := make(chan struct{}), make(chan error, 1)
-	go func() { upsets <- s.upset(rand.New(rand.NewPCG(*stormSeed, ^uint64(from))), killing, over) }()
+	begun, upsets := make(chan struct{}, to-from), make(chan error, 1)
+	go func() { upsets <- s.upset(rand.New(rand.NewPCG(*stormSeed, ^uint64(from))), killing, begun) }()
 	func() {
-		defer close(over)
+		defer close(begun)
 		inParallel(s.t, to-from, 4, func(i int) error {
+			begun <- struct{}{}
 			if (from+i+1)%250 == 0 {
 				s.t.Logf("%d steps", from+i+1)
 			}
-			return s.step("s"+strconv.Itoa(from+i), rand.New(rand.NewPCG(*stormSeed, uint64(from+i))))
+			// A long storm should not keep its faults until the end.
+			if err := s.step("s"+strconv.Itoa(from+i), rand.New(rand.NewPCG(*stormSeed, uint64(from+i)))); err != nil {
+				s.t.Error(time.Now().Format(time.TimeOnly), err)
+			}
+			return nil
 		})
 	}()
 	must(s.t, <-upsets)
@@ -101,7 +107,10 @@ func (s *storm) blow(from, to int, killing bool) {
 	awaitClean(s.t)
 }
 
-func (s *storm) upset(random *rand.Rand, killing bool, over <-chan struct{}) error {
+// upset keeps pace with the steps that begin, so that a fast machine gets as
+// many upsets as a slow one, and a short storm some of each kind.
+func (s *storm) upset(random *rand.Rand, killing bool, begun <-chan struct{}) error {
+	meanGap := min(max(*stormSteps/12, 1), 16)
 	upsets := []string{"daemon-reload", "daemon-reexec", "restart dbus"}
 	if killing {
 		upsets = append(upsets, "", "", "")
@@ -110,11 +119,12 @@ func (s *storm) upset(random *rand.Rand, killing bool, over <-chan struct{}) err
 		if turn%len(upsets) == 0 {
 			random.Shuffle(len(upsets), func(i, j int) { upsets[i], upsets[j] = upsets[j], upsets[i] })
 		}
-		select {
-		case <-over:
-			return nil
-		case <-time.After(time.Duration(random.Int64N(int64(8 * time.Second)))):
+		for range 1 + random.IntN(2*meanGap) {
+			if _, more := <-begun; !more {
+				return nil
+			}
 		}
+		time.Sleep(time.Duration(random.Int64N(int64(time.Second)))) // The delay is the input here, not a wait.
 		what, err := upsets[turn%len(upsets)], error(nil)
 		if what == "" {
 			what, err = "manager killed", killManager(1)
