@@ -1,100 +1,16 @@
 package cli
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/client"
-	"github.com/stepmgr/stepmgr/internal/quantity"
 )
-
-// onTarget runs a command whose first argument is an id. act gets the rest.
-func onTarget(act func(*cobra.Command, *client.Client, api.Target, []string) error) func(*cobra.Command, []string) error {
-	return func(command *cobra.Command, args []string) error {
-		manager, err := managerOf(command.Context(), args[0])
-		if err != nil {
-			return err
-		}
-		return act(command, manager, api.Target{ID: args[0]}, args[1:])
-	}
-}
-
-// completeLiveID offers the ids of live jobs and steps to a shell.
-func completeLiveID(command *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	var ids []cobra.Completion
-	if len(args) == 0 || command.Name() == "cancel" {
-		records, _ := listLive(command.Context(), api.Filter{})
-		for _, record := range records {
-			ids = append(ids, strings.TrimSuffix(record.ID, "."+api.MainStep))
-		}
-	}
-	return ids, cobra.ShellCompDirectiveNoFileComp
-}
-
-func waitCommand() *cobra.Command {
-	var timeout *time.Duration
-	command := &cobra.Command{
-		Use:   "wait [flags] ID",
-		Short: "Wait for a job or step, and exit as run would have",
-		Long: `wait returns once the job or step has ended or is stuck, with the exit status
-that "stepmgr run" would have had. If --timeout passes first, it exits with 125
-and the step goes on.`,
-		Args:              arguments("ID"),
-		ValidArgsFunction: completeLiveID,
-		RunE: onTarget(func(command *cobra.Command, manager *client.Client, target api.Target, _ []string) error {
-			ctx := command.Context()
-			record, err := manager.Status(ctx, api.Target{ID: stepID(target.ID)})
-			if timeout != nil {
-				var cancel context.CancelFunc
-				ctx, cancel = context.WithTimeout(ctx, *timeout)
-				defer cancel()
-			}
-			if err != nil {
-				return err
-			}
-			target.Key = record.Key
-			tellOOM := oomTeller()
-			for waiting := !record.State.Final(); waiting; waiting = api.CodeOf(err) == api.Unavailable && pause(ctx) {
-				record, err = manager.Wait(ctx, target, tellOOM)
-			}
-			if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-				return fmt.Errorf("%s has not ended within %s; wait again, or cancel it", target.ID, quantity.FormatDuration(*timeout))
-			} else if err != nil {
-				return err
-			}
-			tellEnd(record, tellOOM)
-			return exitStatus(record.ExitStatus())
-		}),
-	}
-	optionalFlag(command.Flags(), &timeout, "timeout", quantity.ParseDuration, "give up after `DURATION`")
-	return command
-}
-
-// stepID turns a job's id into that of its main step.
-func stepID(id string) string {
-	if strings.Contains(id, ".") {
-		return id
-	}
-	return id + "." + api.MainStep
-}
-
-// pause spaces out attempts to reach a manager. It is false if ctx ended.
-func pause(ctx context.Context) bool {
-	select {
-	case <-time.After(time.Second):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
 
 func signalCommand() *cobra.Command {
 	return &cobra.Command{

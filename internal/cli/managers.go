@@ -153,3 +153,13 @@ func startStep(ctx context.Context, spec api.StepSpec) (*client.Client, api.Resu
 	result, err := request(manager)
 	return manager, result, err
 }
+
+// pause spaces out attempts to reach a manager. It is false if ctx ended.
+func pause(ctx context.Context) bool {
+	select {
+	case <-time.After(time.Second):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -13,8 +13,8 @@ import (
 // run, and is changed only once there is a record. A nil one does nothing.
 type reportFile struct {
 	file *os.File
-	// spare says that the file is of our making and still empty.
-	spare bool
+	// unused says that the file is of our making and still empty.
+	unused bool
 }
 
 func openReport(path string) (*reportFile, error) {
@@ -22,21 +22,21 @@ func openReport(path string) (*reportFile, error) {
 		return nil, nil
 	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
-	spare := err == nil
+	unused := err == nil
 	if errors.Is(err, fs.ErrExist) {
 		file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("--report: %w; name a file that you may write", err)
 	}
-	return &reportFile{file: file, spare: spare}, nil
+	return &reportFile{file: file, unused: unused}, nil
 }
 
 func (r *reportFile) write(record api.Record) error {
 	if r == nil {
 		return nil
 	}
-	r.spare = false
+	r.unused = false
 	info, err := r.file.Stat()
 	if err == nil && info.Mode().IsRegular() && !isOutput(info) {
 		err = r.file.Truncate(0)
@@ -65,7 +65,7 @@ func (r *reportFile) close() {
 		return
 	}
 	r.file.Close()
-	if r.spare {
+	if r.unused {
 		_ = os.Remove(r.file.Name()) // An empty file that stays is no reason to hide the real error.
 	}
 }

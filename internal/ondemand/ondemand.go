@@ -1,4 +1,5 @@
-// Package ondemand starts a manager for a user who has installed nothing.
+// Package ondemand starts a manager that is no installed service: a user's own, or
+// the system's where only the binary is there.
 package ondemand
 
 import (
