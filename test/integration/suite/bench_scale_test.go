@@ -52,7 +52,6 @@ func weigh(b *testing.B) (w weight) {
 type crowd struct {
 	weight
 	step, scope, list, recovery time.Duration
-	cpuPercent                  float64
 }
 
 func BenchmarkThousandSteps(b *testing.B) {
@@ -60,6 +59,7 @@ func BenchmarkThousandSteps(b *testing.B) {
 	job := newJob(b)
 	ok(b, "run", "--job", job, "--step", "s", "true")
 	empty, live := weigh(b), 0
+	var cpuPercent float64
 	measure := func(steps int) (c crowd) {
 		for ; live < steps; live += 100 {
 			holder := ok(b, "job", "create")
@@ -72,7 +72,9 @@ func BenchmarkThousandSteps(b *testing.B) {
 		took := interleave(b, 9, whole(b, "stepmgr run --job "+job+" --step s --mem 64M -- true"), whole(b, scopeRun))
 		c.step, c.scope = took[0], took[1]
 		c.list = interleave(b, 3, whole(b, "stepmgr list"))[0]
-		c.cpuPercent, c.weight = idleCPU(b), weigh(b)
+		if c.weight = weigh(b); steps == 1000 {
+			cpuPercent = idleCPU(b)
+		}
 		c.recovery = interleave(b, 3, func() time.Duration {
 			mustSh(b, "systemctl stop stepmgr.service")
 			return whole(b, "stepmgr status "+job)()
@@ -84,19 +86,20 @@ func BenchmarkThousandSteps(b *testing.B) {
 	const megabyte = 1 << 20
 	row("MB of private memory for each step, anchor and manager", float64(thousand.private-empty.private)/1000/megabyte, 1, "1,000 steps")
 	row("MB resident in the manager and its launcher", float64(thousand.resident)/megabyte, 64, "1,000 steps")
-	row("% of a CPU in the idle manager", thousand.cpuPercent, 1, fmt.Sprintf("1,000 steps; %.2g with 100", hundred.cpuPercent))
-	row("threads of the manager", float64(thousand.threads), 0, fmt.Sprintf("1,000 steps; %d with 100", hundred.threads))
-	row("inotify instances of the manager", float64(thousand.inotify), float64(hundred.inotify), "1,000 steps")
-	ratioRow("systemd-run --scope, 1,000 steps against 100", thousand.scope, hundred.scope, 0)
-	ratioRow("a step's start, 1,000 steps against 100", thousand.step, hundred.step, float64(thousand.scope)/float64(hundred.scope))
-	ratioRow("list, 1,000 steps against 100", thousand.list, hundred.list, 10)
+	row("% of a CPU in the idle manager", cpuPercent, 1, "1,000 steps")
+	row("the manager's threads", float64(thousand.threads), 0, fmt.Sprintf("1,000 steps; %d with 100", hundred.threads))
+	row("the manager's inotify instances", float64(thousand.inotify), float64(hundred.inotify), "1,000 steps")
+	ratioRow("a start by systemd-run --scope, 1,000 steps against 100", thousand.scope, hundred.scope, 0)
+	ratioRow("a step's start, whose target is the row above", thousand.step, hundred.step, float64(thousand.scope)/float64(hundred.scope))
+	ratioRow("`list`, 1,000 steps against 100", thousand.list, hundred.list, 10)
 	ratioRow("recovery, 1,000 steps against 100", thousand.recovery, hundred.recovery, 10)
 	ok(b, "cancel", "--user", "root", "--grace", "0")
 }
 
-// idleCPU returns the manager's share of one CPU over half a minute, in percent.
+// idleCPU returns the manager's share of one CPU, in percent. The window holds one
+// of the garbage collections that Go forces on an idle program.
 func idleCPU(b *testing.B) float64 {
-	const window = 30 * time.Second
+	const window = 2 * time.Minute
 	used := func() float64 {
 		nsec, err := strconv.ParseFloat(mustSh(b, "systemctl show -P CPUUsageNSec stepmgr"), 64)
 		must(b, err)
@@ -149,7 +152,7 @@ func BenchmarkLongHistory(b *testing.B) {
 		}
 	}
 	for _, command := range []string{"status", "run"} {
-		ratioRow(command+", 100,000 records against 10,000", median(samples[command+"100000"]), median(samples[command+"10000"]), 1)
+		ratioRow("`"+command+"`, 100,000 records against 10,000", median(samples[command+"100000"]), median(samples[command+"10000"]), 1)
 	}
 	info, err := os.Stat(files[100_000])
 	must(b, err)

@@ -80,9 +80,9 @@ func interleave(b *testing.B, rounds int, contenders ...contender) []time.Durati
 func row(measure string, value, most float64, from string) {
 	target := "-"
 	if most > 0 {
-		target = fmt.Sprintf("at most %.3g: %s", most, map[bool]string{true: "reached", false: "MISSED"}[value <= most])
+		target = fmt.Sprintf("at most %.3g: %s", most, map[bool]string{true: "reached", false: "missed"}[value <= most])
 	}
-	fmt.Printf("| %s | %.3g | %s | %s |\n", measure, value, target, from)
+	fmt.Printf("| %s | %.3g | %s | %s |\n", strings.ToUpper(measure[:1])+measure[1:], value, target, from)
 }
 
 func ratioRow(measure string, ours, theirs time.Duration, most float64) {
