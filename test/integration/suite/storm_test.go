@@ -8,9 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"os"
 	"strconv"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -22,6 +20,12 @@ var (
 	stormSteps   = flag.Int("storm", 80, "how many `steps` TestStorm runs")
 	stormSeed    = flag.Uint64("storm-seed", 1, "the `seed` of TestStorm")
 	stormManager = flag.String("storm-manager", "", "the `program` that is TestStorm's manager, in place of the package's")
+)
+
+// The upsets that restart a service.
+const (
+	managerKilled = "manager killed"
+	busRestart    = "restart dbus"
 )
 
 // A storm runs random steps while the manager, systemd and the bus are upset,
@@ -61,6 +65,9 @@ func TestStorm(t *testing.T) {
 	s.blow(0, *stormSteps-calm, true)
 	before := managerFootprint(t)
 	s.blow(*stormSteps-calm, *stormSteps, false)
+	t.Logf("seed %d: %v", *stormSeed, s.counts)
+	equal(t, "trouble in the manager's log", mustSh(t, "journalctl -o cat -u stepmgr --since "+began+" | grep -E -A40 'DATA RACE|^panic|^fatal error|resource busy' | head -150"), "")
+	s.checkRecords()
 	var after footprint
 	eventually(t, func() error {
 		if after = managerFootprint(t); after.descriptors > before.descriptors+3 || after.goroutines > before.goroutines+3 || after.heapBytes > before.heapBytes+4<<20 {
@@ -68,17 +75,19 @@ func TestStorm(t *testing.T) {
 		}
 		return nil
 	})
-	s.checkRecords()
+	// Each restart of a service replaces that service's own cgroup, which can linger too.
+	restarts := s.counts[managerKilled] + s.counts[busRestart]
 	var left int
 	eventually(t, func() error {
-		if left = dyingCgroups(t); left > dying+10+*stormSteps/100 {
-			return fmt.Errorf("dying cgroups have grown from %d to %d", dying, left)
+		if left = dyingCgroups(t); left > dying+restarts+10+*stormSteps/100 {
+			return fmt.Errorf("dying cgroups have grown from %d to %d, over %d restarts of services", dying, left, restarts)
 		}
 		return nil
 	})
-	equal(t, "trouble in the manager's log", mustSh(t, "journalctl -o cat -u stepmgr --since "+began+" | grep -E -A40 'DATA RACE|^panic|^fatal error|resource busy' | head -150"), "")
-	t.Logf("seed %d: %v", *stormSeed, s.counts)
 	t.Logf("the idle manager went from %+v to %+v, and dying cgroups from %d to %d", before, after, dying, left)
+	if mode == "unified" {
+		t.Logf("of those, %s are of jobs and steps", mustSh(t, countDying+"stepmgr.slice/cgroup.stat"))
+	}
 }
 
 // blow runs a range of steps, four at a time, and waits until nothing is left.
@@ -111,9 +120,9 @@ func (s *storm) blow(from, to int, killing bool) {
 // many upsets as a slow one, and a short storm some of each kind.
 func (s *storm) upset(random *rand.Rand, killing bool, begun <-chan struct{}) error {
 	meanGap := min(max(*stormSteps/12, 1), 16)
-	upsets := []string{"daemon-reload", "daemon-reexec", "restart dbus"}
+	upsets := []string{"daemon-reload", "daemon-reexec", busRestart}
 	if killing {
-		upsets = append(upsets, "", "", "")
+		upsets = append(upsets, managerKilled, managerKilled, managerKilled)
 	}
 	for turn := 0; ; turn++ {
 		if turn%len(upsets) == 0 {
@@ -126,8 +135,8 @@ func (s *storm) upset(random *rand.Rand, killing bool, begun <-chan struct{}) er
 		}
 		time.Sleep(time.Duration(random.Int64N(int64(time.Second)))) // The delay is the input here, not a wait.
 		what, err := upsets[turn%len(upsets)], error(nil)
-		if what == "" {
-			what, err = "manager killed", killManager(1)
+		if what == managerKilled {
+			err = killManager(1)
 		} else if r := spawn(execShell("systemctl reset-failed dbus; systemctl " + what)).wait(); r.status != 0 {
 			err = errors.New(r.String())
 		}
@@ -154,38 +163,4 @@ func (s *storm) checkRecords() {
 			s.t.Fatalf("%s, whose client was killed, ran %d times, and has the record %s", id, runs, asJSON(record))
 		}
 	}
-}
-
-// A footprint is what the manager holds.
-type footprint struct{ descriptors, goroutines, heapBytes int }
-
-func managerFootprint(t testing.TB) (f footprint) {
-	t.Helper()
-	eventually(t, func() error {
-		text, err := scrapeMetrics()
-		open, errOpen := os.ReadDir(fmt.Sprintf("/proc/%d/fd", managerPID(t)))
-		f = footprint{len(open), int(metric(text, "manager_goroutines")), int(metric(text, "manager_heap_live_bytes"))}
-		return errors.Join(err, errOpen)
-	})
-	return f
-}
-
-func managerPID(t testing.TB) int {
-	t.Helper()
-	pid, err := strconv.Atoi(mustSh(t, "systemctl show -P MainPID stepmgr"))
-	must(t, err)
-	return pid
-}
-
-// dyingCgroups counts those that are removed and not yet freed, once the page
-// cache has let go of them.
-func dyingCgroups(t testing.TB) int {
-	t.Helper()
-	count := "sed -n 's/^nr_dying_descendants //p' /sys/fs/cgroup/cgroup.stat"
-	if mode != "unified" {
-		count = "echo $(($(grep -w ^memory /proc/cgroups | cut -f3) - $(find /sys/fs/cgroup/memory/ -type d | wc -l)))"
-	}
-	n, err := strconv.Atoi(strings.TrimSpace(mustSh(t, "sync; echo 3 >/proc/sys/vm/drop_caches; "+count)))
-	must(t, err)
-	return n
 }
