@@ -63,11 +63,9 @@ func bareRoot() *cobra.Command {
 limit or refuses it, ends every process of a step, gives true out-of-memory
 verdicts, and leaves no process, cgroup or unit behind.`,
 		Example:       "  stepmgr run --mem 2G --time 1h -- make -j8",
-		Version:       version.Version,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.SetVersionTemplate("stepmgr {{.Version}}\n")
 	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
 		if strings.HasPrefix(err.Error(), "invalid argument") {
 			return err // It names its own remedy.
@@ -91,7 +89,21 @@ func Root() *cobra.Command {
 	add(groupControl, "Control it:", waitCommand(), cancelCommand(), signalCommand(), suspendCommand(), resumeCommand(), updateCommand())
 	add(groupInspect, "See it:", listCommand(), statusCommand(), withSlurm(whyCommand()), topCommand(), historyCommand(), eventsCommand())
 	add(groupNode, "Look after the node:", nodeCommand(), doctorCommand(), migrateCommand(), daemonCommand())
-	return asGroup(root)
+	return withVersion(asGroup(root))
+}
+
+// withVersion does without cobra's Version, whose template would link in
+// text/template and keep the linker from dropping any method.
+func withVersion(root *cobra.Command) *cobra.Command {
+	asked, otherwise := root.Flags().BoolP("version", "v", false, "print the version"), root.RunE
+	root.RunE = func(command *cobra.Command, args []string) error {
+		if !*asked {
+			return otherwise(command, args)
+		}
+		_, err := fmt.Fprintln(command.OutOrStdout(), "stepmgr", version.Version)
+		return err
+	}
+	return root
 }
 
 // asGroup makes a command that only has subcommands refuse anything else.
