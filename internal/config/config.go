@@ -11,6 +11,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/spf13/viper"
+
 	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/gres"
 	"github.com/stepmgr/stepmgr/internal/limits"
@@ -164,13 +166,21 @@ func Parse(text []byte) (Config, error) {
 	if !utf8.Valid(text) {
 		spaced = text
 	}
-	values, err := readYAML(spaced)
-	if err != nil {
+	v := viper.NewWithOptions(viper.WithDecoderRegistry(strictYAML{}))
+	v.SetConfigType("yaml")
+	if err := v.ReadConfig(bytes.NewReader(spaced)); err != nil {
+		if parse, ok := errors.AsType[viper.ConfigParseError](err); ok {
+			err = parse.Unwrap()
+		}
 		return Config{}, fmt.Errorf("not a YAML mapping of settings (%s); write \"key: value\" lines, indented with spaces",
 			strings.Join(strings.Fields(err.Error()), " "))
 	}
 	c := Default()
 	c.Source = text
+	values := map[string]any{}
+	for _, key := range v.AllKeys() {
+		values[key] = v.Get(key)
+	}
 	if err := c.settings().read(values); err != nil {
 		return Config{}, err
 	}

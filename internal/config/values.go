@@ -19,7 +19,8 @@ import (
 // A setter reads one key's value, as plain returns it, into its field.
 type setter func(value any) error
 
-// scalar reads a single value from its text.
+// scalar reads from the value's text, since viper's own getters turn a bad
+// value into zero.
 func scalar[T any](field *T, parse func(text string) (T, error)) setter {
 	return func(value any) (err error) {
 		text, isText := value.(string)

@@ -7,27 +7,31 @@ import (
 	"io"
 	"strings"
 
+	"github.com/spf13/viper"
 	"go.yaml.in/yaml/v3"
 )
 
-// readYAML returns each value as the text that was written, under its dotted key.
-// Decoding into a struct would read 010 as 8, and silently drop a second
+// strictYAML gives viper each value as the text that was written, under its
+// dotted key. viper's own decoder reads 010 as 8, and silently drops a second
 // document, an empty section, and one of two spellings of a key.
-func readYAML(text []byte) (map[string]any, error) {
-	values := map[string]any{}
+type strictYAML struct{}
+
+func (s strictYAML) Decoder(string) (viper.Decoder, error) { return s, nil }
+
+func (strictYAML) Decode(text []byte, values map[string]any) error {
 	for documents := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
 		if err := documents.Decode(&document); errors.Is(err, io.EOF) {
-			return values, nil
+			return nil
 		} else if err != nil {
-			return nil, err
+			return err
 		}
 		root := document.Content[0]
 		if root.Kind != yaml.MappingNode && root.Tag != "!!null" {
-			return nil, fmt.Errorf("line %d has no key", root.Line)
+			return fmt.Errorf("line %d has no key", root.Line)
 		}
 		if err := flatten("", root, values); err != nil {
-			return nil, err
+			return err
 		}
 	}
 }
