@@ -12,7 +12,8 @@ import (
 	"os/user"
 	"strconv"
 	"strings"
-	"time"
+
+	"github.com/stepmgr/stepmgr/internal/proc"
 )
 
 // ErrUnknown means that there is no such user or group.
@@ -36,12 +37,12 @@ func run(ctx context.Context, program string, args ...string) (string, error) {
 		return "", ctx.Err()
 	}
 	command := exec.CommandContext(ctx, program, args...)
-	command.Env, command.WaitDelay = []string{}, time.Second
-	output, err := command.Output()
+	command.Env = []string{}
+	output, err := proc.Output(command)
 	if ctx.Err() != nil {
 		return "", fmt.Errorf("%s did not answer; check the name service: %w", program, ctx.Err())
 	}
-	return strings.TrimSpace(string(output)), err
+	return strings.TrimSpace(output), err
 }
 
 // getent returns the fields of one entry.

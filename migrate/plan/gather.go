@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/proc"
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
@@ -52,10 +53,8 @@ func versionOf(ctx context.Context, program, flag string) string {
 	}
 	ctx, cancel := context.WithTimeout(ctx, programPatience)
 	defer cancel()
-	command := exec.CommandContext(ctx, program, flag)
-	command.WaitDelay = time.Second
-	out, _ := command.Output()
-	line, _, _ := strings.Cut(string(out), "\n")
+	out, _ := proc.Output(exec.CommandContext(ctx, program, flag))
+	line, _, _ := strings.Cut(out, "\n")
 	return line
 }
 
