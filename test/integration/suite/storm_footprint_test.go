@@ -32,13 +32,11 @@ func managerPID(t testing.TB) int {
 	return pid
 }
 
-const countDying = "sed -n 's/^nr_dying_descendants //p' /sys/fs/cgroup/"
-
 // dyingCgroups counts those that are removed and not yet freed, once the page
 // cache has let go of them.
 func dyingCgroups(t testing.TB) int {
 	t.Helper()
-	count := countDying + "cgroup.stat"
+	count := "sed -n 's/^nr_dying_descendants //p' /sys/fs/cgroup/cgroup.stat"
 	if mode != "unified" {
 		count = "echo $(($(grep -w ^memory /proc/cgroups | cut -f3) - $(find /sys/fs/cgroup/memory/ -type d | wc -l)))"
 	}

@@ -22,11 +22,7 @@ var (
 	stormManager = flag.String("storm-manager", "", "the `program` that is TestStorm's manager, in place of the package's")
 )
 
-// The upsets that restart a service.
-const (
-	managerKilled = "manager killed"
-	busRestart    = "restart dbus"
-)
+const managerKilled = "manager killed"
 
 // A storm runs random steps while the manager, systemd and the bus are upset,
 // and holds each step to its destiny.
@@ -75,19 +71,16 @@ func TestStorm(t *testing.T) {
 		}
 		return nil
 	})
-	// Each restart of a service replaces that service's own cgroup, which can linger too.
-	restarts := s.counts[managerKilled] + s.counts[busRestart]
+	// The manager maps the history, whose pages pin the cgroups of the killed ones that wrote them.
+	mustSh(t, "systemctl stop stepmgr.service")
 	var left int
 	eventually(t, func() error {
-		if left = dyingCgroups(t); left > dying+restarts+10+*stormSteps/100 {
-			return fmt.Errorf("dying cgroups have grown from %d to %d, over %d restarts of services", dying, left, restarts)
+		if left = dyingCgroups(t); left > dying+10+*stormSteps/100 {
+			return fmt.Errorf("dying cgroups have grown from %d to %d", dying, left)
 		}
 		return nil
 	})
 	t.Logf("the idle manager went from %+v to %+v, and dying cgroups from %d to %d", before, after, dying, left)
-	if mode == "unified" {
-		t.Logf("of those, %s are of jobs and steps", mustSh(t, countDying+"stepmgr.slice/cgroup.stat"))
-	}
 }
 
 // blow runs a range of steps, four at a time, and waits until nothing is left.
@@ -120,7 +113,7 @@ func (s *storm) blow(from, to int, killing bool) {
 // many upsets as a slow one, and a short storm some of each kind.
 func (s *storm) upset(random *rand.Rand, killing bool, begun <-chan struct{}) error {
 	meanGap := min(max(*stormSteps/12, 1), 16)
-	upsets := []string{"daemon-reload", "daemon-reexec", busRestart}
+	upsets := []string{"daemon-reload", "daemon-reexec", "restart dbus"}
 	if killing {
 		upsets = append(upsets, managerKilled, managerKilled, managerKilled)
 	}
