@@ -1,5 +1,5 @@
 // Package proc follows processes that need not be our children, safe from the
-// reuse of their ids, and takes the output of those that are.
+// reuse of their ids.
 package proc
 
 import (

@@ -12,8 +12,6 @@ import (
 	"os/user"
 	"strconv"
 	"strings"
-
-	"github.com/stepmgr/stepmgr/internal/proc"
 )
 
 // ErrUnknown means that there is no such user or group.
@@ -38,7 +36,7 @@ func run(ctx context.Context, program string, args ...string) (string, error) {
 	}
 	command := exec.CommandContext(ctx, program, args...)
 	command.Env = []string{}
-	output, err := proc.Output(command)
+	output, err := outputOf(command)
 	if ctx.Err() != nil {
 		return "", fmt.Errorf("%s did not answer; check the name service: %w", program, ctx.Err())
 	}

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/stepmgr/stepmgr/cgroup"
-	"github.com/stepmgr/stepmgr/internal/proc"
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
@@ -53,8 +52,10 @@ func versionOf(ctx context.Context, program, flag string) string {
 	}
 	ctx, cancel := context.WithTimeout(ctx, programPatience)
 	defer cancel()
-	out, _ := proc.Output(exec.CommandContext(ctx, program, flag))
-	line, _, _ := strings.Cut(out, "\n")
+	command := exec.CommandContext(ctx, program, flag)
+	command.WaitDelay = programPatience // Any less could lose the answer on a busy node.
+	out, _ := command.Output()
+	line, _, _ := strings.Cut(string(out), "\n")
 	return line
 }
 

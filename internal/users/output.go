@@ -1,4 +1,4 @@
-package proc
+package users
 
 import (
 	"io"
@@ -9,11 +9,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Output runs a command and returns what it had printed when it exited.
+// outputOf runs a command and returns what it had printed when it exited.
 //
 // [exec.Cmd.Output] waits for a pipe to close, which any child or concurrent fork
 // can put off, and its WaitDelay fails a good run on a busy node. A file needs neither.
-func Output(command *exec.Cmd) (string, error) {
+func outputOf(command *exec.Cmd) (string, error) {
 	fd, err := unix.MemfdCreate("output", unix.MFD_CLOEXEC)
 	if err != nil {
 		return "", os.NewSyscallError("memfd_create", err)
