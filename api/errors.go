@@ -27,6 +27,8 @@ const (
 	WrongState Code = "WrongState"
 	// TooMany means that a request exceeds a ceiling, or one of the manager's own bounds.
 	TooMany Code = "TooMany"
+	// NoMemory means that the job, or a cgroup above it, is too full for a step's cgroups.
+	NoMemory Code = "NoMemory"
 	// StepStuck means that SIGKILL has not emptied the step by its deadline.
 	StepStuck Code = "StepStuck"
 	TimedOut  Code = "TimedOut"

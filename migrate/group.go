@@ -250,6 +250,14 @@ func (g *Group) Usage() cgroup.Usage {
 // HeldMemory implements cgroup.Controller.
 func (g *Group) HeldMemory() *uint64 { return g.controller(cgroup.Memory).HeldMemory() }
 
+// MemoryLimit reads the group's own limit on memory in bytes. It is nil if there is none.
+func (g *Group) MemoryLimit() *uint64 {
+	if g.onV2(cgroup.Memory) {
+		return g.v2.MemoryLimit()
+	}
+	return g.v1.MemoryLimit()
+}
+
 // AnnouncesEveryOOM reports whether WatchOOM can be relied on. On v1 a kill by
 // the node's own OOM killer shows only in the counter.
 func (g *Group) AnnouncesEveryOOM() bool { return g.onV2(cgroup.Memory) }

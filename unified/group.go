@@ -7,10 +7,13 @@
 package unified
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/stepmgr/stepmgr/cgroup"
 )
@@ -70,7 +73,8 @@ func (g *Group) Occupants() ([]int, error) {
 
 // EnableControllers passes cpu, cpuset, io, memory and pids to the group's
 // children, as far as the group has them itself. The error wraps
-// cgroup.ErrUnsupported if the group has Occupants.
+// cgroup.ErrUnsupported if the group has Occupants, and ENOMEM if it is at its
+// memory limit.
 func (g *Group) EnableControllers() error {
 	available, err := g.dir.Read("cgroup.controllers")
 	if err != nil {
@@ -100,9 +104,12 @@ func (g *Group) EnableControllers() error {
 		return nil
 	}
 	// One controller can fail alone, as cpu does beside realtime tasks. Set
-	// reports its absence if a limit needs it.
+	// reports its absence if a limit needs it. A full memory limit is another
+	// matter: the children would be OOM-killed, and nothing would count it.
 	for _, one := range wanted {
-		_ = g.dir.Write("cgroup.subtree_control", one)
+		if err := g.dir.Write("cgroup.subtree_control", one); errors.Is(err, unix.ENOMEM) {
+			return err
+		}
 	}
 	return nil
 }

@@ -67,6 +67,9 @@ func (g *Group) Set(r cgroup.Resource, limits cgroup.Limits) error {
 	return g.Check(r, limits)
 }
 
+// MemoryLimit reads the group's own limit on memory in bytes. It is nil if there is none.
+func (g *Group) MemoryLimit() *uint64 { return g.dir.Number("memory.max") }
+
 // inheritCPUs lifts a CPU limit. The kernel refuses to empty the list of a
 // populated group; naming every possible CPU has the same effect.
 func (g *Group) inheritCPUs() error {

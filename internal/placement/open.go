@@ -74,6 +74,20 @@ type Request struct {
 // Open makes the step's scope, and for a main step the job's slice. It puts the
 // anchor in its leaf, makes an empty payload and returns the completed site.
 func (p *Placer) Open(ctx context.Context, site Site, request Request) (Site, error) {
+	site, err := p.makeSite(ctx, site, request)
+	if err != nil {
+		return site, p.blameMemory(site, request.JobID, err)
+	}
+	// On cgroup v1, systemd goes on without a hierarchy in which mkdir failed.
+	if site.Systemd && site.isMain() && !p.Node.Group(site.Job).Controls(cgroup.Memory) {
+		if s, found := p.findShortage(p.payer(site)); found {
+			return site, s.refusal(site, request.JobID)
+		}
+	}
+	return site, nil
+}
+
+func (p *Placer) makeSite(ctx context.Context, site Site, request Request) (Site, error) {
 	job := site.Root.Child(site.Slice)
 	if site.Systemd {
 		made, err := p.startUnits(ctx, site, request)
@@ -129,7 +143,7 @@ func (p *Placer) startUnits(ctx context.Context, site Site, request Request) (mi
 	case errors.Is(err, context.DeadlineExceeded):
 		return nil, api.Errorf(api.TimedOut, "%v; check it with \"systemctl status\", or allow longer with timeouts.start", err)
 	case err != nil:
-		return nil, fmt.Errorf("%w; systemd's journal has the details", err)
+		return nil, fmt.Errorf("%w; %w", err, errNotMade)
 	}
 	at, err := migrate.Locate(request.Anchor)
 	if err != nil {

@@ -10,8 +10,11 @@
 package placement
 
 import (
+	"errors"
 	"regexp"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/migrate"
@@ -124,6 +127,10 @@ func Outside(at migrate.Location) migrate.Location {
 	return outside
 }
 
+// cannotPlace passes on a lack of memory, which is no fault of the node's setup.
 func cannotPlace(err error) error {
+	if errors.Is(err, unix.ENOMEM) {
+		return err
+	}
 	return api.Errorf(api.Unenforceable, "cannot contain a job here: %v", err)
 }

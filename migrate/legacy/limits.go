@@ -97,6 +97,15 @@ func readLimit(dir cgroup.Dir, file string) *uint64 {
 	return nil
 }
 
+// MemoryLimit reads the group's own limit on memory in bytes. It is nil if there is none.
+func (g *Group) MemoryLimit() *uint64 {
+	memory, ok := g.member("memory")
+	if !ok {
+		return nil
+	}
+	return readLimit(memory.Dir, memoryLimit)
+}
+
 func total(limits cgroup.Limits) *uint64 {
 	if limits.Memory == nil || limits.Swap == nil {
 		return nil

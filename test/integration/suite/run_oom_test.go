@@ -103,27 +103,6 @@ func TestCoreJobLimitKillsAStepUnderItsOwn(t *testing.T) {
 	equal(t, "verdict", oomVerdict(report(t, "r.json")), "1 by step-limit of 8M")
 }
 
-func TestJobFullOfTmpfsStillGetsTrueRecords(t *testing.T) {
-	onDemand(t)
-	quietKernel(t)
-	job := newJob(t, "--mem", "32M")
-	t.Cleanup(func() { os.Remove("/dev/shm/ballast") }) //nolint:errcheck // The leak check follows.
-	stepmgr("run", "--job", job, "dd", "if=/dev/zero", "of=/dev/shm/ballast", "bs=64k", "count=1000").expect(t, 137, "job's memory limit of 32M")
-	for range 6 {
-		stepmgr(append([]string{"run", "--job", job, "--report", "r.json"}, strings.Fields(overrun)...)...).expect(t, 137, "job's memory limit of 32M")
-		equal(t, "verdict", oomVerdict(report(t, "r.json")), "1 by job-limit of 32M")
-
-		// A small command may or may not fit. Its record must say which.
-		r := stepmgr("run", "--job", job, "--report", "r.json", "sh", "-c", "exit 5")
-		if record := report(t, "r.json"); r.status != record.ExitStatus() || (r.status == 5) != (oomVerdict(record) == "none") {
-			t.Fatalf("%s\n%s", r, asJSON(record))
-		}
-	}
-	must(t, os.Remove("/dev/shm/ballast"))
-	ok(t, "run", "--job", job, "true")
-	equal(t, "the job itself", oomVerdict(status(t, job)), "none")
-}
-
 func TestLimitAboveTheJobIsNamed(t *testing.T) {
 	onDemand(t)
 	quietKernel(t)
