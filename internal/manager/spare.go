@@ -63,6 +63,10 @@ func (m *Manager) makeSpare(j *job) {
 func (m *Manager) openSpare(j *job) (*step, error) {
 	j.shape.RLock()
 	defer j.shape.RUnlock()
+	// No process may be OOM-killed for a step that nobody has asked for.
+	if m.placer.ShortOfMemory(m.snapshot(j.main).Site) {
+		return nil, nil
+	}
 	s := m.admitSpare(j)
 	if s == nil {
 		return nil, nil

@@ -4,6 +4,7 @@ package suite
 
 import (
 	"fmt"
+	"os"
 	"strconv"
 	"syscall"
 	"testing"
@@ -20,6 +21,11 @@ func awaitScope(t *testing.T, unit string, wanted bool) {
 		}
 		return nil
 	})
+}
+
+// awaitActive gives up soon enough for the next step to follow briskly.
+func awaitActive(unit string) error {
+	return execShell("timeout 2 sh -c 'until systemctl -q is-active " + unit + "; do sleep 0.1; done'").Run()
 }
 
 func TestScopeMadeInAdvanceChangesNothingThatAStepSees(t *testing.T) {
@@ -41,7 +47,7 @@ func TestScopeMadeInAdvanceChangesNothingThatAStepSees(t *testing.T) {
 		eventually(t, func() error {
 			run(0, "true")
 			unit = fmt.Sprintf("stepmgr-brisk-%d.scope", next)
-			return execShell("timeout 2 sh -c 'until systemctl -q is-active " + unit + "; do sleep 0.1; done'").Run()
+			return awaitActive(unit)
 		})
 		return unit
 	}
@@ -64,6 +70,24 @@ func TestScopeMadeInAdvanceChangesNothingThatAStepSees(t *testing.T) {
 	}
 	awaitScope(t, withSpare(), false)
 	withSpare() // The job's end takes this one along.
+}
+
+func TestFullJobGetsNoScopeInAdvance(t *testing.T) {
+	withService(t)
+	// Both jobs run the same steps, the full one first, so its scope would come first too.
+	full, roomy := newJob(t, "--id", "full", "--mem", "32M"), newJob(t, "--id", "roomy", "--mem", "32M")
+	t.Cleanup(func() { os.Remove(ballast) }) //nolint:errcheck // The leak check follows.
+	ok(t, "run", "--job", full, "fallocate", "-l", "30M", ballast)
+	ok(t, "run", "--job", roomy, "true")
+	next := 1
+	eventually(t, func() error {
+		for _, job := range []string{full, full, roomy, roomy} {
+			ok(t, "run", "--job", job, "true")
+		}
+		next += 2
+		return awaitActive(fmt.Sprintf("stepmgr-roomy-%d.scope", next))
+	})
+	equal(t, "a scope in the full job", exists(fmt.Sprintf("/run/systemd/transient/stepmgr-full-%d.scope", next)), false)
 }
 
 func TestLostLauncherIsReplaced(t *testing.T) {
