@@ -3,9 +3,12 @@
 package suite
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/stepmgr/stepmgr/api"
 )
 
 // inContainer runs a script as PID 1 of a container that has no systemd. On
@@ -25,16 +28,21 @@ func inContainer(t *testing.T, script string) result {
 	return sh(t, "systemd-run --quiet --scope --collect -p 'Delegate=cpu cpuacct cpuset io blkio memory devices pids' sh runtime.sh")
 }
 
+// directManager is the script that starts a container's manager, with one more
+// line of configuration, and leaves its pid in $!.
+func directManager(yaml string) string {
+	return `printf '%s\n' 'direct: {move_processes: true}' '` + yaml + `' >config.yaml
+		stepmgr daemon --config config.yaml 2>manager.log &
+		until grep -q "POSIX.* $! .* 0 1$" /proc/locks; do sleep 0.1; done # It has both bytes of the lock.`
+}
+
 func TestCoreDirectPlacement(t *testing.T) {
 	onDemand(t)
 	quietKernel(t)
 	inContainer(t, `
 		stepmgr run --grace 0 --report plain.json -- sh -c 'stepmgr run -- true; setsid sleep 600 &' 2>/dev/null; echo $? >status
 		stepmgr run --mem 16M -- touch ran 2>refusal; echo $? >>status
-
-		echo 'direct: {move_processes: true}' >config.yaml
-		stepmgr daemon --config config.yaml 2>manager.log &
-		until grep -q "POSIX.* $! .* 0 1$" /proc/locks; do sleep 0.1; done # It has both bytes of the lock.
+		`+directManager("")+`
 		for report in first second; do
 			stepmgr run --mem 16M --pids 20 --cpu-quota 90 --report $report.json -- `+overrun+` 2>/dev/null; echo $? >>status
 		done
@@ -98,4 +106,22 @@ func TestRunTakesNothingOutOfASlurmJob(t *testing.T) {
 		exec stepmgr run -- touch ran'`).expect(t, 125, "inside a Slurm job", "srun")
 	equal(t, "ran", exists("ran"), false)
 	sh(t, "systemctl stop slurmstepd.scope")
+}
+
+func TestReservedMemoryBindsEachJobUnderDirectPlacement(t *testing.T) {
+	onDemand(t)
+	quietKernel(t)
+	total := decode[api.Node](t, ok(t, "node", "--json")).Memory.TotalBytes
+	inContainer(t, directManager(fmt.Sprintf("reserved: {memory: %dB}", total-48<<20))+`
+		stepmgr run --report silent.json -- `+overrun+`
+		stepmgr run --mem 0 --report unlimited.json -- `+overrun+`
+		stepmgr job create --id lifted --mem 16M
+		stepmgr update lifted --mem 0
+		stepmgr run --job lifted --report lifted.json -- `+overrun+`
+		stepmgr update lifted --mem 49M 2>refusal
+		stepmgr cancel lifted; kill $!; wait`).expect(t, 0)
+	for _, name := range []string{"silent", "unlimited", "lifted"} {
+		equal(t, name, oomVerdict(report(t, name+".json")), "1 by job-limit of 48M")
+	}
+	contains(t, awaitFile(t, "refusal"), "the node has 48M for jobs")
 }

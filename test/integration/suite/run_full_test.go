@@ -114,12 +114,37 @@ func TestFullLimitAboveTheJobsIsNamed(t *testing.T) {
 		eventually(t, func() error {
 			takeLastRoom(t, job)
 			r := stepmgr(append(append([]string{"run"}, flags...), "true")...)
-			if r.status != 125 {
+			switch r.status {
+			case 0:
+			case 137:
 				r.expect(t, 137, "above the job")
-				return errors.New("the step was not refused")
+			default:
+				r.expect(t, 125, "/stepmgr.slice, above the job, has no memory left", "of its 40M")
+				return nil
 			}
-			r.expect(t, 125, "/stepmgr.slice, above the job, has no memory left", "of its 40M")
-			return nil
+			return errors.New("the step was not refused")
 		})
 	}
+}
+
+func TestFullJobSaysSoUnderDirectPlacement(t *testing.T) {
+	onDemand(t)
+	quietKernel(t)
+	t.Cleanup(func() { os.Remove(ballast) }) //nolint:errcheck // The leak check follows.
+	inContainer(t, directManager("")+`
+		stepmgr job create --id full --mem 32M
+		stepmgr run --job full dd if=/dev/zero of=`+ballast+` bs=64k count=1000
+		scope=$(find `+memoryDir("/")+` -name stepmgr-full.scope)
+		# Room comes back whenever the kernel frees an earlier cgroup.
+		for try in $(seq 20); do
+			while mktemp -d -p "$scope" >/dev/null; do :; done
+			stepmgr run --job full true 2>refusal
+			[ $? = 125 ] && break
+		done
+		rm `+ballast+`
+		stepmgr run --job full --report after.json true
+		stepmgr cancel full; kill $!; wait`).expect(t, 0)
+	contains(t, awaitFile(t, "refusal"), "job full has no memory left", "of its 32M")
+	after := report(t, "after.json")
+	equal(t, "with room", []string{after.Placement, string(after.State)}, []string{"direct", "completed"})
 }
