@@ -3,6 +3,7 @@
 package suite
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -38,9 +39,17 @@ func TestCoreDetachedSteps(t *testing.T) {
 func TestCoreSuspendStopsTasksAndClock(t *testing.T) {
 	withService(t)
 	job := newJob(t)
-	step := startScript(t, job, api.Limits{}, "trap 'exit 7' TERM; echo >ready; while :; do sleep 0.05; done")
-	awaitFile(t, "ready")
+	step := startScript(t, job, api.Limits{}, "trap 'exit 7' TERM; while :; do echo >>laps; sleep 0.01; done")
+	// CPU time cannot show that the work has stopped: before Linux 6.1, the v1
+	// freezer lets a sleeper's timer wake it in the kernel, and that is charged.
+	laps := func() int {
+		data, err := os.ReadFile("laps")
+		must(t, err)
+		return len(data)
+	}
+	awaitFile(t, "laps")
 	ok(t, "suspend", job)
+	lapsWhenFrozen := laps()
 	frozen := awaitState(t, step.ID, api.Suspended)
 	if lacks("cgroup2") {
 		equal(t, "freezer", mustSh(t, "cat /sys/fs/cgroup/freezer/$(sed -n 's/.*freezer.*://p' /proc/"+strconv.Itoa(step.Pids[0])+"/cgroup)/freezer.state"), "FROZEN")
@@ -50,9 +59,16 @@ func TestCoreSuspendStopsTasksAndClock(t *testing.T) {
 	stepmgr("run", "--job", job, "true").expect(t, 125, "suspended", "stepmgr resume")
 	mustSh(t, "systemctl restart stepmgr")
 	later := status(t, step.ID)
-	equal(t, "state, clock and CPU time", []any{later.State, later.Usage.WallUSec, later.Usage.CPUUSec}, []any{api.Suspended, frozen.Usage.WallUSec, frozen.Usage.CPUUSec})
+	equal(t, "state, clock and laps", []any{later.State, later.Usage.WallUSec, laps()}, []any{api.Suspended, frozen.Usage.WallUSec, lapsWhenFrozen})
+	equal(t, "CPU time is kept", *later.Usage.CPUUSec >= *frozen.Usage.CPUUSec, true)
 	ok(t, "resume", job)
 	equal(t, "state", status(t, step.ID).State, api.Running)
+	eventually(t, func() error {
+		if laps() == lapsWhenFrozen {
+			return errors.New("the work has not gone on")
+		}
+		return nil
+	})
 
 	// A suspended step is thawed to take its notice.
 	ok(t, "suspend", step.ID)
