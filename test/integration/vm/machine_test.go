@@ -40,7 +40,7 @@ func TestGuestsAreAsDeclared(t *testing.T) {
 
 			expect(t, m, "ssh bob@localhost 'id -u; systemctl --user is-system-running --wait' | xargs", "1002 running")
 			for feature, probe := range probes {
-				found, err := m.RunAs(t.Context(), "alice", probe+" 2>/dev/null || true")
+				found, err := m.RunAs(t.Context(), "alice", "{ "+probe+"; } 2>/dev/null || true")
 				if err != nil {
 					t.Fatal(err)
 				}
