@@ -6,7 +6,7 @@ RUN ?= .
 STEPS ?= 5000
 SEED ?= 1
 
-LDFLAGS = -s -w -X github.com/stepmgr/stepmgr/internal/version.Version=$(VERSION)
+LDFLAGS = -s -w -X github.com/stepmgr/stepmgr/internal/base/version.Version=$(VERSION)
 BUILD = CGO_ENABLED=0 go build -trimpath -ldflags "$(LDFLAGS)"
 VM_TEST = go test -tags integration -count=1 -v -run '$(value RUN)'
 

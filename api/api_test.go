@@ -107,7 +107,7 @@ func jsonKeys(of reflect.Type, prefix string) (keys []string) {
 	for of.Kind() == reflect.Pointer || of.Kind() == reflect.Slice {
 		of = of.Elem()
 	}
-	if of.Kind() != reflect.Struct || of == reflect.TypeFor[time.Time]() || prefix == "steps." {
+	if of.Kind() != reflect.Struct || of == reflect.TypeFor[time.Time]() || prefix == "steps." || prefix == "job_usage." {
 		return nil
 	}
 	for field := range of.Fields() {

@@ -89,6 +89,9 @@ type Record struct {
 	// Cgroup is where the tasks are, as /proc/PID/cgroup shows it.
 	Cgroup string `json:"cgroup"`
 	Usage  Usage  `json:"usage"`
+	// JobUsage is what all the job's steps have used together. It is in the record
+	// of a whole job and of its main step only, and not in those of earlier releases.
+	JobUsage *Usage `json:"job_usage,omitempty"`
 
 	// Steps are in the record of a whole job only, its main step first.
 	Steps []Record `json:"steps,omitempty"`

@@ -8,12 +8,12 @@ import (
 	"os"
 	"runtime"
 
-	"github.com/stepmgr/stepmgr/internal/cli"
+	"github.com/stepmgr/stepmgr/internal/cli/commands"
 )
 
 func main() {
 	// A command mostly waits, and waking idle threads costs more than they save.
 	// The manager asks for more.
 	runtime.GOMAXPROCS(1)
-	os.Exit(cli.Main(os.Args[1:]))
+	os.Exit(commands.Main(os.Args[1:]))
 }

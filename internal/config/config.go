@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/viper"
 
 	"github.com/stepmgr/stepmgr/cgroup"
-	"github.com/stepmgr/stepmgr/internal/gres"
-	"github.com/stepmgr/stepmgr/internal/limits"
+	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
 // The values of Config.Placement.

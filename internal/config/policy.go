@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/internal/gres"
-	"github.com/stepmgr/stepmgr/internal/limits"
-	"github.com/stepmgr/stepmgr/internal/quantity"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
 // A Policy is what a user's jobs get unasked, and the most that they may get.

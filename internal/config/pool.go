@@ -10,7 +10,7 @@ import (
 
 	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/hostlist"
-	"github.com/stepmgr/stepmgr/internal/gres"
+	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
 )
 
 const (
@@ -91,7 +91,7 @@ func files(field *[]string) setter {
 // late, since drivers make their nodes on first use, and is refused when asked for.
 func (c *Config) surveyPool() error {
 	const shown = 4
-	faults := gres.Survey(c.Gres).Faults
+	faults := gres.Survey(c.Gres, cgroup.StatDevice).Faults
 	for i, fault := range faults {
 		switch {
 		case errors.Is(fault, cgroup.ErrNotDevice):

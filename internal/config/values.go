@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stepmgr/stepmgr/internal/quantity"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 )
 
 // A setter reads one key's value, as plain returns it, into its field.

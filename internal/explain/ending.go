@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/internal/quantity"
-	"github.com/stepmgr/stepmgr/internal/safetext"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/base/format/safetext"
 )
 
 func (a *Account) finished(r api.Record, c Circumstances) {

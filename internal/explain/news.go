@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/internal/quantity"
-	"github.com/stepmgr/stepmgr/internal/safetext"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/base/format/safetext"
 	"github.com/stepmgr/stepmgr/oomd"
 )
 

@@ -5,8 +5,8 @@ import (
 	"strings"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/internal/limits"
-	"github.com/stepmgr/stepmgr/internal/quantity"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
 // Summary sums up how a step ended and what it used, to size the next request.

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/internal/quantity"
-	"github.com/stepmgr/stepmgr/internal/safetext"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/base/format/safetext"
 )
 
 // maxKinds bounds how many different waits are spelt out.

@@ -7,8 +7,7 @@ import (
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/internal/evidence"
-	"github.com/stepmgr/stepmgr/internal/quantity"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 )
 
 // maxSteps bounds how many of a job's steps are explained along with it.
@@ -30,7 +29,7 @@ type Circumstances struct {
 	// JobTimeUSec is the time limit of the step's job, if known.
 	JobTimeUSec *uint64
 	// Activity is what live steps are doing, by key, as far as it could be seen.
-	Activity map[string]evidence.Activity
+	Activity map[string]Activity
 }
 
 func (a *Account) say(format string, args ...any) {
@@ -132,7 +131,7 @@ func (a *Account) live(r api.Record, c Circumstances) {
 	a.activity(r, c.Activity[r.Key])
 }
 
-func (a *Account) activity(r api.Record, now evidence.Activity) {
+func (a *Account) activity(r api.Record, now Activity) {
 	var parts []string
 	for i, n := range []int{now.Running, now.Sleeping, now.Stopped, len(now.Blocked)} {
 		if n > 0 {
@@ -154,3 +153,13 @@ func (a *Account) activity(r api.Record, now evidence.Activity) {
 func duration(usec *uint64) string { return quantity.FormatDuration(quantity.Duration(usec)) }
 
 func between(from, to time.Time) string { return quantity.FormatDuration(max(0, to.Sub(from))) }
+
+// An Activity is what a set of processes is doing at one moment.
+type Activity struct {
+	// Running, Sleeping and Stopped count threads.
+	Running  int `json:"running"`
+	Sleeping int `json:"sleeping"`
+	Stopped  int `json:"stopped"`
+	// Blocked are the first few threads in uninterruptible sleep.
+	Blocked []api.StuckTask `json:"blocked"`
+}

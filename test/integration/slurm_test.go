@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stepmgr/stepmgr/internal/doctor"
-	"github.com/stepmgr/stepmgr/internal/slurm"
+	"github.com/stepmgr/stepmgr/internal/cli/doctor"
+	"github.com/stepmgr/stepmgr/internal/slurm/inspect"
 	"github.com/stepmgr/stepmgr/oomd"
 	"github.com/stepmgr/stepmgr/test/integration/vm"
 )
@@ -98,9 +98,9 @@ func (n slurmNode) expect(findings []doctor.Finding, code doctor.Code, phrases .
 	return doctor.Finding{}
 }
 
-func (n slurmNode) why(id string) []slurm.Step {
+func (n slurmNode) why(id string) []inspect.Step {
 	n.t.Helper()
-	var answer struct{ Steps []slurm.Step }
+	var answer struct{ Steps []inspect.Step }
 	if err := json.Unmarshal([]byte(n.run("stepmgr why --json --slurm "+id)), &answer); err != nil {
 		n.t.Fatal(err)
 	}

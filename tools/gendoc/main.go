@@ -12,7 +12,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/stepmgr/stepmgr/internal/cli"
+	"github.com/stepmgr/stepmgr/internal/cli/commands"
 )
 
 func main() {
@@ -33,7 +33,7 @@ func generate(samplePath, dir, version string) error {
 	if err != nil {
 		return err
 	}
-	root := cli.Root()
+	root := commands.Root()
 	root.InitDefaultVersionFlag()
 	for _, p := range append(commandPages(root), configPage(parseSample(string(sample)))) {
 		if err := os.WriteFile(filepath.Join(dir, p.file()), []byte(p.render(version)), 0o644); err != nil {

@@ -16,9 +16,9 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/internal/hold"
-	"github.com/stepmgr/stepmgr/internal/paths"
-	"github.com/stepmgr/stepmgr/internal/store"
+	"github.com/stepmgr/stepmgr/internal/base/paths"
+	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
+	"github.com/stepmgr/stepmgr/internal/node/store"
 )
 
 // A weight is what the manager and the anchors take up.

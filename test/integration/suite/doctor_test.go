@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/internal/doctor"
+	"github.com/stepmgr/stepmgr/internal/cli/doctor"
 )
 
 // examine runs doctor without its test job, which is the costly part.

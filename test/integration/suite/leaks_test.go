@@ -14,7 +14,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/stepmgr/stepmgr/internal/hold"
+	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
 )
 
 // leftovers names every cgroup, unit and process that a job or the test has left.

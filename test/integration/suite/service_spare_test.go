@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/internal/hold"
+	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
 )
 
 func awaitScope(t *testing.T, unit string, wanted bool) {

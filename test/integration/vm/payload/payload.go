@@ -33,7 +33,7 @@ const (
 const (
 	suitePackage = "./test/integration/suite"
 	// Stripping shortens the copy to the guest and keeps stack traces whole.
-	linkerFlags    = "-s -w -X github.com/stepmgr/stepmgr/internal/version.Version=" + Version
+	linkerFlags    = "-s -w -X github.com/stepmgr/stepmgr/internal/base/version.Version=" + Version
 	installTimeout = 3 * time.Minute
 )
 

@@ -1,0 +1,219 @@
+// Package attach runs a command as the calling process's own children, in a step.
+//
+// The tasks inherit terminal, descriptors, directory and process group, so they
+// behave as they would without stepmgr. The manager does all the supervising.
+package attach
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/client"
+	"github.com/stepmgr/stepmgr/internal/node/spawn/anchor"
+	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
+)
+
+// startAttempts bounds the new sets of tasks after interrupted starts.
+const startAttempts = 50
+
+// reportDelay spares the usual step a second connection.
+const reportDelay = 100 * time.Millisecond
+
+// A Run is one attached step.
+type Run struct {
+	Argv  []string
+	Tasks int
+	Spec  api.StepSpec
+	// Start sends the request, and returns the manager that took it.
+	Start func(context.Context, api.StepSpec) (*client.Client, api.Result, error)
+	// Started is called before the command runs.
+	Started func(api.Result)
+	// Say reports news about the step. OOM hears of kills while the step runs.
+	Say func(message string)
+	OOM func(api.Record)
+
+	signals     chan os.Signal
+	tasks       *hold.Tasks
+	interrupted bool
+}
+
+// An Aborted error means that a signal came before the command had started.
+type Aborted struct{ Signal syscall.Signal }
+
+func (a Aborted) Error() string { return "not started: " + a.Signal.String() }
+
+// Do runs the step and returns its record once it is final or stuck.
+func (r *Run) Do(ctx context.Context) (api.Record, error) {
+	r.signals = make(chan os.Signal, 16)
+	for _, sig := range []os.Signal{syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGUSR1, syscall.SIGUSR2} {
+		// What nohup or a shell ignores for us stays ignored for the tasks.
+		if !signal.Ignored(sig) {
+			signal.Notify(r.signals, sig)
+		}
+	}
+	// News for a closed pipe must not kill us, and with us the step.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+
+	spec := hold.Spec{Tasks: r.Tasks, Argv: r.Argv, Env: os.Environ()}
+	manager, result, err := r.start(ctx, spec)
+	if err != nil {
+		return api.Record{}, err
+	}
+	r.Started(result)
+	if err := r.tasks.Release(result.Environment); err != nil {
+		r.tasks.Abandon()
+		return api.Record{}, fmt.Errorf("release the command: %w", err)
+	}
+	failed := make(chan struct{})
+	go func() {
+		defer close(failed)
+		if failure, is := r.tasks.Failure(); is {
+			r.Say(anchor.Explain(failure, spec))
+		}
+	}()
+	record, err := r.follow(ctx, manager, api.Target{ID: result.Record.ID, Key: result.Record.Key})
+	if record.State.Final() && err == nil {
+		<-failed
+		reap(r.tasks.PIDs)
+	}
+	return record, err
+}
+
+// start holds tasks until a manager has placed them. Tasks that were never
+// released have run nothing, so replacing them cannot run the command twice.
+func (r *Run) start(ctx context.Context, spec hold.Spec) (manager *client.Client, result api.Result, err error) {
+	request := r.Spec
+	request.Key, request.Command = rand.Text(), api.Texts(r.Argv...)
+	for range startAttempts {
+		if r.tasks, err = hold.Start(spec); err != nil {
+			return nil, api.Result{}, fmt.Errorf("cannot fork the command: %w; check the limit on processes (ulimit -u, or the job's --pids)", err)
+		}
+		request.Held = r.tasks.PIDs
+		if manager, result, err = r.startOnce(ctx, request); err == nil {
+			return manager, result, nil
+		}
+		r.tasks.Abandon()
+		if api.CodeOf(err) != api.Interrupted {
+			return nil, api.Result{}, err
+		}
+	}
+	return nil, api.Result{}, fmt.Errorf("the start was interrupted %d times, and the command has not run (%w); the manager's log tells why", startAttempts, err)
+}
+
+func (r *Run) startOnce(ctx context.Context, request api.StepSpec) (*client.Client, api.Result, error) {
+	type answer struct {
+		manager *client.Client
+		result  api.Result
+		err     error
+	}
+	answered := make(chan answer, 1)
+	go func() {
+		manager, result, err := r.Start(ctx, request)
+		answered <- answer{manager, result, err}
+	}()
+	for {
+		select {
+		case a := <-answered:
+			return a.manager, a.result, a.err
+		case received := <-r.signals:
+			sig := received.(syscall.Signal)
+			if sig != syscall.SIGUSR1 && sig != syscall.SIGUSR2 {
+				return nil, api.Result{}, Aborted{sig}
+			}
+			r.forward(sig)
+		}
+	}
+}
+
+// forward is safe from pid reuse, as the tasks are unreaped children.
+func (r *Run) forward(sig syscall.Signal) {
+	for _, pid := range r.tasks.PIDs {
+		_ = syscall.Kill(pid, sig) // A task that has changed its user is beyond us, as for a shell.
+	}
+}
+
+// follow waits for the verdict. It outlasts a manager's absence for as long as the tasks run.
+func (r *Run) follow(ctx context.Context, manager *client.Client, target api.Target) (api.Record, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	exited := make(chan struct{})
+	go func() {
+		statuses, err := awaitExit(r.tasks.PIDs)
+		close(exited)
+		// The manager can nearly always read them from the zombies itself.
+		select {
+		case <-time.After(reportDelay):
+		case <-ctx.Done():
+		}
+		if err == nil && ctx.Err() == nil {
+			_ = manager.ReportExit(ctx, target.Key, statuses)
+		}
+	}()
+
+	type verdict struct {
+		record api.Record
+		err    error
+	}
+	decided := make(chan verdict, 1)
+	go func() {
+		for over := false; ; {
+			record, err := manager.Wait(ctx, target, r.OOM)
+			if api.CodeOf(err) != api.Unavailable {
+				decided <- verdict{record, err}
+				return
+			} else if over {
+				decided <- verdict{err: fmt.Errorf("the command has exited, but its verdict is unknown: %w", err)}
+				return
+			}
+			select {
+			case <-exited:
+				over = true
+			case <-time.After(time.Second):
+			}
+		}
+	}()
+
+	for {
+		select {
+		case v := <-decided:
+			return v.record, v.err
+		case received := <-r.signals:
+			switch sig := received.(syscall.Signal); sig {
+			case syscall.SIGINT:
+				r.interrupted = true // The terminal has sent it to the tasks too.
+			case syscall.SIGQUIT:
+			case syscall.SIGTERM:
+				go func() {
+					if _, err := manager.Cancel(ctx, target, nil); api.CodeOf(err) == api.Unavailable {
+						r.forward(syscall.SIGTERM)
+					}
+				}()
+			default:
+				r.forward(sig)
+			}
+		}
+	}
+}
+
+// DieOfInterrupt ends the process by SIGINT if Ctrl-C ended the command. A shell
+// stops a loop only for a child that died so, and reports 130 either way.
+func (r *Run) DieOfInterrupt(record api.Record) {
+	byInterrupt := record.State == api.StateFailed && record.Signal != nil && *record.Signal == int(syscall.SIGINT)
+	if !byInterrupt {
+		return
+	}
+	// The verdict can overtake our own copy of the signal.
+	for len(r.signals) > 0 {
+		r.interrupted = r.interrupted || <-r.signals == syscall.SIGINT
+	}
+	if r.interrupted && inForeground() {
+		signal.Reset(syscall.SIGINT)
+		raise(syscall.SIGINT)
+	}
+}

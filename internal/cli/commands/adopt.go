@@ -1,0 +1,97 @@
+package commands
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/client"
+	"github.com/stepmgr/stepmgr/internal/node/users"
+)
+
+func adoptCommand() *cobra.Command {
+	var user string
+	command := &cobra.Command{
+		Use:   "adopt {ID | --user USER} PID",
+		Short: "Move a running process into a job or step",
+		Long: `adopt moves a running process into a step, or into a job's extern step. The
+process keeps its parent and ends with the step. Its future children follow it;
+those that it already has stay where they are.`,
+		Args: func(command *cobra.Command, args []string) error {
+			if user != "" {
+				return arguments("PID")(command, args)
+			}
+			return arguments("ID", "PID")(command, args)
+		},
+		ValidArgsFunction: completeLiveID,
+		RunE: func(command *cobra.Command, args []string) error {
+			pid, err := strconv.ParseInt(args[len(args)-1], 10, 32)
+			if err != nil || pid < 1 {
+				return fmt.Errorf("%q is not a process id; give a positive number", args[len(args)-1])
+			} else if user != "" {
+				return adoptIntoNewest(command.Context(), user, int(pid))
+			}
+			manager, err := managerOf(command.Context(), args[0])
+			if err == nil {
+				_, err = manager.Adopt(command.Context(), api.Target{ID: args[0]}, int(pid))
+			}
+			return err
+		},
+	}
+	nameFlag(command.Flags(), &user, "user", checkNotEmpty, "choose the newest running job of `USER`")
+	return command
+}
+
+// A runningJob is a job's main step and the manager that has it.
+type runningJob struct {
+	api.Record
+	manager *client.Client
+}
+
+// runningJobs lists a user's running jobs, the newest first. It is an error if there is none.
+func runningJobs(ctx context.Context, user string, uid uint32) ([]runningJob, error) {
+	var jobs []runningJob
+	for _, manager := range managers(liveSteps) {
+		records, err := manager.List(ctx, api.Filter{UID: &uid, States: []api.State{api.Running}})
+		if err != nil {
+			return nil, err
+		}
+		for _, record := range records {
+			if record.Step == api.MainStep {
+				jobs = append(jobs, runningJob{record, manager})
+			}
+		}
+	}
+	if len(jobs) == 0 {
+		return nil, api.Errorf(api.NoSuchJob, "user %s has no running job on this node; start one first", user)
+	}
+	slices.SortFunc(jobs, func(a, b runningJob) int { return b.Started.Compare(a.Started) })
+	return jobs, nil
+}
+
+func adoptIntoNewest(ctx context.Context, user string, pid int) error {
+	uid, err := users.ParseUID(ctx, user)
+	if err != nil {
+		return fmt.Errorf("--user: %w; check it with \"getent passwd\"", err)
+	}
+	jobs, err := runningJobs(ctx, user, uid)
+	if err != nil {
+		return err
+	}
+	return adoptIntoFirst(ctx, jobs, pid)
+}
+
+// adoptIntoFirst passes over the jobs that have begun to end since they were listed.
+func adoptIntoFirst(ctx context.Context, jobs []runningJob, pid int) (err error) {
+	for _, job := range jobs {
+		// The key keeps the process out of another user's job that has since taken the id.
+		if _, err = job.manager.Adopt(ctx, api.Target{ID: job.Job, Key: job.Key}, pid); api.CodeOf(err) != api.WrongState {
+			break
+		}
+	}
+	return err
+}

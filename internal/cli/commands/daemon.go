@@ -1,0 +1,46 @@
+package commands
+
+import (
+	"cmp"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stepmgr/stepmgr/client"
+	"github.com/stepmgr/stepmgr/internal/base/paths"
+	"github.com/stepmgr/stepmgr/internal/config"
+	"github.com/stepmgr/stepmgr/internal/server/daemon"
+)
+
+func daemonCommand() *cobra.Command {
+	var options daemon.Options
+	var check, reload bool
+	command := &cobra.Command{
+		Use:   "daemon [flags]",
+		Short: "Run the manager",
+		Long: `daemon runs the manager in the foreground: the system's as root, and otherwise your
+own. stepmgr.service runs it; with nothing installed, the other commands start one
+on demand. It takes over from such a manager. Stopping it touches no job.`,
+		Args: arguments(),
+		RunE: func(command *cobra.Command, _ []string) error {
+			switch {
+			case check:
+				settings, err := config.Load(cmp.Or(options.Config, paths.Own().Config), options.Config != "")
+				for _, warning := range settings.Warnings {
+					say("warning: " + warning)
+				}
+				return err
+			case reload:
+				return (&client.Client{Socket: paths.Own().Socket()}).Reload(command.Context())
+			}
+			return daemon.Run(options)
+		},
+	}
+	flags := command.Flags()
+	flags.SortFlags = false
+	nameFlag(flags, &options.Config, "config", checkNotEmpty, "read the settings from `FILE`")
+	flags.BoolVar(&check, "check", false, "only check the configuration")
+	flags.BoolVar(&reload, "reload", false, "have the running manager read its configuration again")
+	flags.BoolVar(&options.OnDemand, "on-demand", false, "exit when idle")
+	flags.Lookup("on-demand").Hidden = true
+	return command
+}

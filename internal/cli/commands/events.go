@@ -1,0 +1,78 @@
+package commands
+
+import (
+	"context"
+	"os"
+	"sync"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/client"
+	"github.com/stepmgr/stepmgr/internal/cli/display"
+)
+
+func eventsCommand() *cobra.Command {
+	var selection filterFlags
+	var asJSON bool
+	command := &cobra.Command{
+		Use:   "events [flags]",
+		Short: "Follow what happens to jobs and steps",
+		Long: `events prints a line for each event until it is interrupted. If events are lost,
+because the manager restarted or they were read too slowly, it says so on standard
+error and goes on.`,
+		Args: arguments(),
+		RunE: func(command *cobra.Command, _ []string) error {
+			ctx := command.Context()
+			filter, err := selection.filter(ctx)
+			if err != nil {
+				return err
+			}
+			var printing sync.Mutex
+			screen := display.For(os.Stdout)
+			show := func(event api.Event) error {
+				printing.Lock()
+				defer printing.Unlock()
+				if asJSON {
+					return writeJSON(os.Stdout, event, false)
+				}
+				return screen.Event(event)
+			}
+			failed := make(chan error)
+			for _, manager := range eventSources() {
+				go func() { failed <- followEvents(ctx, manager, filter, show) }()
+			}
+			return <-failed
+		},
+	}
+	selection.register(command.Flags())
+	command.Flags().BoolVar(&asJSON, "json", false, "print each event as one line of JSON")
+	return command
+}
+
+// eventSources includes the caller's own manager even if it has to be started,
+// since it may yet get jobs.
+func eventSources() []*client.Client {
+	if enclosing := enclosingManager(); enclosing != nil {
+		return []*client.Client{enclosing}
+	} else if system := systemManager(); system != nil {
+		return []*client.Client{ownManager(), system}
+	}
+	return []*client.Client{ownManager()}
+}
+
+func followEvents(ctx context.Context, manager *client.Client, filter api.Filter, show func(api.Event) error) error {
+	everSubscribed := false
+	subscribed := func() {
+		if everSubscribed {
+			say("some events were missed; \"stepmgr list --all\" shows where things stand")
+		}
+		everSubscribed = true
+	}
+	for {
+		err := manager.Events(ctx, filter, subscribed, show)
+		if code := api.CodeOf(err); !everSubscribed || (code != api.Unavailable && code != api.TooMany) || !pause(ctx) {
+			return err
+		}
+	}
+}

@@ -1,0 +1,167 @@
+package commands
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
+	"github.com/stepmgr/stepmgr/internal/node/users"
+)
+
+// optional is a flag that stays nil unless it is given.
+type optional[T any] struct {
+	target **T
+	parse  func(string) (T, error)
+}
+
+func (o optional[T]) String() string { return "" }
+func (o optional[T]) Type() string   { return "value" }
+
+func (o optional[T]) Set(text string) error {
+	value, err := o.parse(text)
+	if err == nil {
+		*o.target = &value
+	}
+	return err
+}
+
+func optionalFlag[T any](flags *pflag.FlagSet, target **T, name string, parse func(string) (T, error), usage string) {
+	flags.Var(optional[T]{target, parse}, name, usage)
+}
+
+// listFlag joins the values of a flag that may be repeated.
+func listFlag(flags *pflag.FlagSet, target **string, name, separator string, parse func(string) (string, error), usage string) {
+	optionalFlag(flags, target, name, func(text string) (string, error) {
+		value, err := parse(text)
+		if *target != nil {
+			value = **target + separator + value
+		}
+		return value, err
+	}, usage)
+}
+
+// limitFlags are the LIMITS of run, job create and update.
+type limitFlags struct {
+	limits     api.Limits
+	bestEffort bool
+}
+
+func (l *limitFlags) register(flags *pflag.FlagSet) {
+	flags.SortFlags = false
+	optionalFlag(flags, &l.limits.MemoryBytes, "mem", quantity.ParseSize, "limit memory to `SIZE`, such as 512M or 1.5G; a bare number is MiB")
+	optionalFlag(flags, &l.limits.SwapBytes, "swap", parseSwap, "allow `SIZE` of swap on top of --mem, or unlimited (default 0 with --mem)")
+	optionalFlag(flags, &l.limits.CPUs, "cpus", quantity.ParseCount, "take `N` CPUs that no other request gets")
+	optionalFlag(flags, &l.limits.CPUSet, "cpuset", parseCPUList, "run only on the CPUs in `LIST`, such as 0-3,8")
+	optionalFlag(flags, &l.limits.CPUQuotaPercent, "cpu-quota", parsePercent, "limit CPU time to `PCT`, 100 being one CPU")
+	optionalFlag(flags, &l.limits.Pids, "pids", quantity.ParseCount, "allow at most `N` processes and threads")
+	listFlag(flags, &l.limits.IOMax, "io-max", ";", parseIOMax, "limit a disk's bandwidth and IOPS to `SPEC`, such as /dev/sda:rbps=50M,wiops=200; may be repeated")
+	listFlag(flags, &l.limits.Gres, "gres", ",", parseGres, "take `NAME[:TYPE][:N]` of the node's pool, such as gpu:2; may be repeated")
+	optionalFlag(flags, &l.limits.TimeUSec, "time", quantity.InUSec(quantity.ParseTimeLimit), "limit wall time to `TIME`, such as 90s, 1h30m, 10 (minutes) or 1-12:00:00")
+	optionalFlag(flags, &l.limits.GraceUSec, "grace", quantity.InUSec(quantity.ParseDuration), "wait `DURATION` between SIGTERM and SIGKILL (default 10s)")
+	optionalFlag(flags, &l.limits.StuckAfterUSec, "stuck-after", quantity.InUSec(quantity.ParseDuration), "report the step stuck `DURATION` after SIGKILL (default 60s)")
+	flags.BoolFunc("oom-kill-step", "end the whole step on one OOM kill", func(text string) error {
+		value, err := strconv.ParseBool(text)
+		l.limits.OOMKillStep = &value
+		return err
+	})
+	flags.BoolVar(&l.bestEffort, "best-effort", false, "go on, with a warning, if a limit cannot be enforced")
+}
+
+// registerForUpdate shows no defaults, since a flag that is left out changes
+// nothing. --gres stays only so that the manager can say why it is refused.
+func (l *limitFlags) registerForUpdate(flags *pflag.FlagSet) {
+	l.register(flags)
+	flags.VisitAll(func(flag *pflag.Flag) {
+		flag.Usage, _, _ = strings.Cut(flag.Usage, " (default ")
+		flag.Hidden = flag.Name == "gres"
+	})
+}
+
+func parseSwap(text string) (uint64, error) {
+	if strings.EqualFold(text, "unlimited") {
+		return api.UnlimitedSwap, nil
+	}
+	return quantity.ParseSize(text)
+}
+
+func parseCPUList(text string) (string, error) {
+	_, err := cgroup.ParseCPUSet(text)
+	return text, err
+}
+
+func parseGres(text string) (string, error) {
+	_, err := gres.ParseRequest(text)
+	return text, err
+}
+
+func parsePercent(text string) (uint64, error) {
+	n, err := quantity.ParseCount(strings.TrimSuffix(text, "%"))
+	if err != nil {
+		return 0, fmt.Errorf("%q is not a whole percentage; write 50 for half a CPU, or 200 for two", text)
+	}
+	return n, nil
+}
+
+// nameFlag is a string flag that refuses the empty text, which is mostly a
+// script's unset variable and must not be taken for "not given".
+func nameFlag(flags *pflag.FlagSet, target *string, name string, check func(string) error, usage string) {
+	flags.Func(name, usage, func(text string) error {
+		*target = text
+		return check(text)
+	})
+}
+
+func checkID(id string) error {
+	_, _, err := api.SplitID(id)
+	return err
+}
+
+func checkNotEmpty(text string) error {
+	if text == "" {
+		return fmt.Errorf("it is empty; give a value, or leave the flag out")
+	}
+	return nil
+}
+
+// filterFlags select steps by job, user and state.
+type filterFlags struct {
+	job, user string
+	states    []api.State
+}
+
+func (f *filterFlags) register(flags *pflag.FlagSet) {
+	flags.SortFlags = false
+	nameFlag(flags, &f.job, "job", checkID, "only the steps of `JOB`")
+	nameFlag(flags, &f.user, "user", checkNotEmpty, "only the jobs of `USER`, by name or number")
+	flags.Func("state", "only steps in one of these `STATES`, separated by commas", func(text string) error {
+		for name := range strings.SplitSeq(strings.ToLower(text), ",") {
+			if !slices.Contains(api.States(), api.State(name)) {
+				return fmt.Errorf("%q is not a state; use one of %s", name, strings.Trim(fmt.Sprint(api.States()), "[]"))
+			}
+			f.states = append(f.states, api.State(name))
+		}
+		return nil
+	})
+}
+
+func (f *filterFlags) given() bool { return f.job != "" || f.user != "" || len(f.states) > 0 }
+
+func (f *filterFlags) filter(ctx context.Context) (api.Filter, error) {
+	filter := api.Filter{Job: f.job, States: f.states}
+	if f.user != "" {
+		uid, err := users.ParseUID(ctx, f.user)
+		if err != nil {
+			return filter, fmt.Errorf("--user: %w; check it with \"getent passwd\"", err)
+		}
+		filter.UID = &uid
+	}
+	return filter, nil
+}

@@ -1,0 +1,67 @@
+package commands
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+)
+
+// parseIOMax turns DISK:RATE=N,... into a line of io.max. The path is resolved
+// here, with the caller's rights, since the manager looks at no caller's path.
+func parseIOMax(text string) (string, error) {
+	if text == "0" || text == "none" {
+		return "", nil
+	}
+	parts := regexp.MustCompile(`^(.+?)[:, ] *((?:[a-z]+=[^=:,/ ]+[:, ]*)+)$`).FindStringSubmatch(text)
+	if parts == nil {
+		return "", errors.New("write DISK:RATE=N, such as /dev/sda:rbps=50M,wiops=200; the rates are rbps, wbps, riops and wiops")
+	}
+	disk, err := cgroup.ParseDisk(parts[1])
+	if err != nil {
+		if disk, err = diskOf(parts[1]); err != nil {
+			return "", err
+		}
+	}
+	line := disk.String()
+	for field := range strings.FieldsFuncSeq(parts[2], func(r rune) bool { return strings.ContainsRune(":, ", r) }) {
+		if key, value, _ := strings.Cut(field, "="); strings.HasSuffix(key, "bps") && value != "max" {
+			bytes, err := quantity.ParseBytes(value)
+			if err != nil {
+				return "", err
+			}
+			field = fmt.Sprintf("%s=%d", key, bytes)
+		}
+		line += " " + field
+	}
+	_, err = cgroup.ParseIOLimits(line)
+	return line, err
+}
+
+// diskOf finds the whole disk of a block device, or of the filesystem that holds
+// a file. The kernel limits no partition.
+func diskOf(path string) (cgroup.Disk, error) {
+	var stat unix.Stat_t
+	if err := unix.Stat(path, &stat); err != nil {
+		return cgroup.Disk{}, fmt.Errorf("%s: %w; name a disk that lsblk lists, or a directory on one", path, err)
+	}
+	number := stat.Dev
+	if stat.Mode&unix.S_IFMT == unix.S_IFBLK {
+		number = stat.Rdev
+	}
+	dir := fmt.Sprintf("/sys/dev/block/%d:%d/", unix.Major(number), unix.Minor(number))
+	if _, err := os.Stat(dir + "partition"); err == nil {
+		dir += "../"
+	}
+	numbers, err := os.ReadFile(dir + "dev")
+	if err != nil {
+		return cgroup.Disk{}, fmt.Errorf("%s is neither a disk nor on a single one; name a disk that lsblk lists", path)
+	}
+	return cgroup.ParseDisk(strings.TrimSpace(string(numbers)))
+}

@@ -1,0 +1,41 @@
+package commands
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/client"
+)
+
+func jobCommand() *cobra.Command {
+	var limits limitFlags
+	var spec api.JobSpec
+	creation := &cobra.Command{
+		Use:   "create [flags]",
+		Short: "Create a job without a command, and print its id",
+		Long: `create makes a job with the given limits and prints its id. Add steps to it with
+"stepmgr run --job". It lives until it is cancelled or out of time.`,
+		Example: `  job=$(stepmgr job create --mem 8G --time 2:00:00 --owner alice)`,
+		Args:    arguments(),
+		RunE: func(command *cobra.Command, _ []string) error {
+			spec.Limits, spec.BestEffort = limits.limits, limits.bestEffort
+			_, result, err := create(func(manager *client.Client) (api.Result, error) {
+				return manager.CreateJob(command.Context(), spec)
+			})
+			if err != nil {
+				return err
+			}
+			tellWarnings(result)
+			fmt.Println(result.Record.Job)
+			return nil
+		},
+	}
+	limits.register(creation.Flags())
+	nameFlag(creation.Flags(), &spec.ID, "id", api.CheckNewJobID, "name the job `JOB` (default: a number)")
+	nameFlag(creation.Flags(), &spec.Owner, "owner", checkNotEmpty, "make the job for `USER`; only root may")
+	job := &cobra.Command{Use: "job", Short: "Create a job to add steps to"}
+	job.AddCommand(creation)
+	return asGroup(job)
+}

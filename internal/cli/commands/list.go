@@ -1,0 +1,83 @@
+package commands
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/cli/display"
+)
+
+// "Recently" finished means this many steps of the last day.
+const (
+	recentSteps = 1000
+	recentAge   = 24 * time.Hour
+)
+
+func listCommand() *cobra.Command {
+	var all, asJSON, noLegend bool
+	var selection filterFlags
+	command := &cobra.Command{
+		Use:   "list [flags]",
+		Short: "List the live steps",
+		Long: `list shows the live steps of your own manager and of the system's. Another user's
+command is not shown. --all, or a --state that is final, adds the last 1000 steps
+that ended within a day; "stepmgr history" goes further back.`,
+		Args: arguments(),
+		RunE: func(command *cobra.Command, _ []string) error {
+			ctx := command.Context()
+			filter, err := selection.filter(ctx)
+			if err != nil {
+				return err
+			}
+			records, err := listLive(ctx, filter)
+			if err != nil {
+				return err
+			}
+			if all || slices.ContainsFunc(filter.States, api.State.Final) {
+				filter.Since, filter.Last = time.Now().Add(-recentAge), recentSteps
+				var past []api.Record
+				past, err = listPast(ctx, filter)
+				records = mergeRecords(records, past)
+			}
+			if asJSON {
+				return cmp.Or(writeJSON(os.Stdout, records, true), err)
+			}
+			return cmp.Or(display.For(os.Stdout).List(records, !noLegend), err)
+		},
+	}
+	command.Flags().BoolVarP(&all, "all", "a", false, "also list recently finished steps")
+	selection.register(command.Flags())
+	command.Flags().BoolVar(&asJSON, "json", false, "print a JSON array of records")
+	command.Flags().BoolVar(&noLegend, "no-legend", false, "print neither header nor footer")
+	return command
+}
+
+func listLive(ctx context.Context, filter api.Filter) ([]api.Record, error) {
+	records := []api.Record{}
+	for _, manager := range managers(liveSteps) {
+		found, err := manager.List(ctx, filter)
+		if err != nil {
+			return nil, err
+		}
+		records = append(records, found...)
+	}
+	return records, nil
+}
+
+// mergeRecords puts all in order of start. A step that ended between the two
+// lists is in both, and its final record wins.
+func mergeRecords(live, past []api.Record) []api.Record {
+	ended := map[string]bool{}
+	for _, record := range past {
+		ended[record.Key] = true
+	}
+	merged := append(slices.DeleteFunc(live, func(r api.Record) bool { return ended[r.Key] }), past...)
+	slices.SortStableFunc(merged, func(a, b api.Record) int { return a.Started.Compare(b.Started) })
+	return merged
+}

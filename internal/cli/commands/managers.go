@@ -1,0 +1,165 @@
+package commands
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/client"
+	"github.com/stepmgr/stepmgr/internal/base/paths"
+	"github.com/stepmgr/stepmgr/internal/node/placement"
+	"github.com/stepmgr/stepmgr/internal/node/store"
+	"github.com/stepmgr/stepmgr/internal/server/ondemand"
+	"github.com/stepmgr/stepmgr/migrate"
+)
+
+// startPatience covers a manager that another client is starting, or that is just exiting.
+const startPatience = 45 * time.Second
+
+// ownManager returns the caller's own manager, which for root is the system's.
+func ownManager() *client.Client {
+	p := paths.Own()
+	if p.System && ondemand.ServiceInstalled() {
+		return client.System()
+	}
+	return &client.Client{
+		Socket:       p.Socket(),
+		Patience:     startPatience,
+		StartManager: func(ctx context.Context) error { return ondemand.Start(ctx, p) },
+	}
+}
+
+// systemManager returns the system's manager to an ordinary user, who cannot
+// start it. It is nil if there is none.
+func systemManager() *client.Client {
+	if _, err := os.Stat(client.SystemSocket); err != nil || os.Geteuid() == 0 {
+		return nil
+	}
+	return client.System()
+}
+
+// enclosingManager returns the manager of the job that this process is in, or nil.
+func enclosingManager() *client.Client {
+	if os.Geteuid() == 0 {
+		return nil // Root has only the one.
+	}
+	at, _ := migrate.Locate(os.Getpid())
+	job := placement.Enclosing(at)
+	switch {
+	case job.Slice == "":
+		return nil
+	case strings.Contains(job.Path, "/user@"), !paths.System().HasSystemd() && store.HasLiveSteps(paths.Own()):
+		return ownManager()
+	}
+	return systemManager()
+}
+
+// A need is what a command wants from the managers that it asks.
+type need int
+
+const (
+	liveSteps need = iota
+	pastSteps
+)
+
+// managers lists the managers that may have something to tell, in the order in
+// which an id is sought. It spares starting one that would have nothing.
+func managers(wanted need) []*client.Client {
+	if enclosing := enclosingManager(); enclosing != nil {
+		return []*client.Client{enclosing}
+	}
+	var found []*client.Client
+	p := paths.Own()
+	_, errSocket := os.Stat(p.Socket())
+	if errSocket == nil || store.HasLiveSteps(p) || (wanted == pastSteps && store.HasHistory(p)) || (p.System && ondemand.ServiceInstalled()) {
+		found = append(found, ownManager())
+	}
+	if system := systemManager(); system != nil {
+		found = append(found, system)
+	}
+	return found
+}
+
+// managerOf finds the manager that has a job. A live job comes before a finished one.
+func managerOf(ctx context.Context, id string) (*client.Client, error) {
+	job, _, err := api.SplitID(id)
+	if err != nil {
+		return nil, err
+	}
+	candidates := managers(pastSteps)
+	if len(candidates) == 1 {
+		return candidates[0], nil
+	}
+	var finished *client.Client
+	err = api.Errorf(api.NoSuchJob, "there is no job %s; \"stepmgr list --all\" shows the live and recent ones", job)
+	for _, candidate := range candidates {
+		switch record, problem := candidate.Status(ctx, api.Target{ID: job + "." + api.MainStep}); {
+		case problem == nil && !record.State.Final():
+			return candidate, nil
+		case problem == nil && finished == nil:
+			finished = candidate
+		case problem != nil && api.CodeOf(problem) != api.NoSuchJob:
+			err = problem
+		}
+	}
+	if finished != nil {
+		return finished, nil
+	}
+	return nil, err
+}
+
+// create sends a request for a new job, or for a step of the job around us. A
+// user's job goes to the system's manager if that takes it, and else to their own.
+func create(request func(*client.Client) (api.Result, error)) (*client.Client, api.Result, error) {
+	manager := enclosingManager()
+	if manager == nil {
+		if system := systemManager(); system != nil && listens(system) {
+			if result, err := request(system); api.CodeOf(err) != api.MayNotCreate {
+				return system, result, err
+			}
+		}
+		manager = ownManager()
+	}
+	result, err := request(manager)
+	return manager, result, err
+}
+
+// listens tells a manager from the socket that a dead one left. Asking first
+// matters: once a request is sent, it may not be sent elsewhere.
+func listens(manager *client.Client) bool {
+	conn, err := net.Dial("unix", manager.Socket)
+	if err != nil {
+		return !errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, syscall.ENOENT)
+	}
+	conn.Close()
+	return true
+}
+
+// startStep sends a step to its job's manager.
+func startStep(ctx context.Context, spec api.StepSpec) (*client.Client, api.Result, error) {
+	request := func(manager *client.Client) (api.Result, error) { return manager.Start(ctx, spec) }
+	if spec.Job == "" {
+		return create(request)
+	}
+	manager, err := managerOf(ctx, spec.Job)
+	if err != nil {
+		return nil, api.Result{}, err
+	}
+	result, err := request(manager)
+	return manager, result, err
+}
+
+// pause spaces out attempts to reach a manager. It is false if ctx ended.
+func pause(ctx context.Context) bool {
+	select {
+	case <-time.After(time.Second):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

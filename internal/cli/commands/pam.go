@@ -1,0 +1,74 @@
+package commands
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stepmgr/stepmgr/internal/node/proc"
+	"github.com/stepmgr/stepmgr/internal/node/users"
+)
+
+// loginPatience bounds how long a manager that hangs can hold up a login.
+const loginPatience = 30 * time.Second
+
+func pamCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "pam",
+		Short: "Put a login into its user's job, when run by pam_exec",
+		Long: `pam is run by pam_exec, as /etc/pam.d/stepmgr has it. In the account phase it
+fails unless the user has a running job. When the session opens, it moves the
+process that serves the login into the extern step of the newest one.`,
+		Args: arguments(),
+		RunE: func(command *cobra.Command, _ []string) error {
+			ctx, cancel := context.WithTimeout(command.Context(), loginPatience)
+			defer cancel()
+			user, phase, err := takePAMEnvironment()
+			if err != nil || phase == "close_session" {
+				return err
+			} else if phase != "account" && phase != "open_session" {
+				return errors.New("this command is for the account and session lines of pam_exec; by hand, use \"stepmgr adopt --user\"")
+			}
+			if err := admitLogin(ctx, user, phase == "open_session"); ctx.Err() != nil && err != nil {
+				return errors.New("login refused: the node's job manager does not answer; tell an administrator")
+			} else if err != nil {
+				return fmt.Errorf("login refused: %w", err)
+			}
+			return nil
+		},
+	}
+}
+
+// takePAMEnvironment reads what pam_exec says, and then drops the environment.
+// Through pam_env the rest of it can be the user's own, with a PATH and a
+// PAM_USER of their choosing: pam_exec appends its own, and os.Getenv finds the first.
+func takePAMEnvironment() (user, phase string, err error) {
+	environment, err := proc.Read(os.Getpid(), "environ")
+	if err != nil {
+		return "", "", err
+	}
+	last := map[string]string{}
+	for entry := range strings.SplitSeq(environment, "\x00") {
+		name, value, _ := strings.Cut(entry, "=")
+		last[name] = value
+	}
+	os.Clearenv()
+	return last["PAM_USER"], last["PAM_TYPE"], os.Setenv("PATH", users.LoginPath)
+}
+
+func admitLogin(ctx context.Context, user string, adopt bool) error {
+	uid, err := users.UIDOfName(ctx, user)
+	if err != nil {
+		return err
+	}
+	jobs, err := runningJobs(ctx, user, uid)
+	if err != nil || !adopt {
+		return err
+	}
+	return adoptIntoFirst(ctx, jobs, os.Getppid())
+}

@@ -1,0 +1,71 @@
+package commands
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/stepmgr/stepmgr/api"
+)
+
+// A reportFile is opened before the command runs, so that a bad path costs no
+// run, and is changed only once there is a record. A nil one does nothing.
+type reportFile struct {
+	file *os.File
+	// unused says that the file is of our making and still empty.
+	unused bool
+}
+
+func openReport(path string) (*reportFile, error) {
+	if path == "" {
+		return nil, nil
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	unused := err == nil
+	if errors.Is(err, fs.ErrExist) {
+		file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("--report: %w; name a file that you may write", err)
+	}
+	return &reportFile{file: file, unused: unused}, nil
+}
+
+func (r *reportFile) write(record api.Record) error {
+	if r == nil {
+		return nil
+	}
+	r.unused = false
+	info, err := r.file.Stat()
+	if err == nil && info.Mode().IsRegular() && !isOutput(info) {
+		err = r.file.Truncate(0)
+	}
+	if err == nil {
+		err = errors.Join(writeJSON(r.file, record, true), r.file.Close())
+	}
+	if err != nil {
+		return fmt.Errorf("--report: %w; \"stepmgr status --json %s\" has the record", err, record.ID)
+	}
+	return nil
+}
+
+// isOutput recognises --report /dev/stdout, where the command's output must stay.
+func isOutput(file fs.FileInfo) bool {
+	for _, output := range []*os.File{os.Stdout, os.Stderr} {
+		if info, err := output.Stat(); err == nil && os.SameFile(info, file) {
+			return true
+		}
+	}
+	return false
+}
+
+func (r *reportFile) close() {
+	if r == nil {
+		return
+	}
+	r.file.Close()
+	if r.unused {
+		_ = os.Remove(r.file.Name()) // An empty file that stays is no reason to hide the real error.
+	}
+}

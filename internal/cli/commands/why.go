@@ -1,0 +1,110 @@
+package commands
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/client"
+	"github.com/stepmgr/stepmgr/internal/cli/display"
+	"github.com/stepmgr/stepmgr/internal/explain"
+	"github.com/stepmgr/stepmgr/internal/node/evidence"
+)
+
+// surveyPatience bounds the look at each live step's tasks, and thrice that the look at all.
+const surveyPatience = 2 * time.Second
+
+// A whyAnswer is what "why --json" prints.
+type whyAnswer struct {
+	ID    string    `json:"id"`
+	State api.State `json:"state"`
+	explain.Account
+	// Activity is what live steps are doing, by id.
+	Activity map[string]explain.Activity `json:"activity"`
+	Record   api.Record                  `json:"record"`
+}
+
+func whyCommand() *cobra.Command {
+	var asJSON bool
+	command := &cobra.Command{
+		Use:   "why [flags] ID",
+		Short: "Say why a job or step ended as it did, or why it will not end",
+		Long: `why explains a job or step in a few sentences, and says what to try next. For a
+stuck step it names the tasks, and the mount or device that they wait for. After
+an OOM kill it names the limit, the victim and what the other steps held. For a
+live step it says what the tasks are doing. A job's account includes those of its
+steps that had trouble.`,
+		Example:           "  stepmgr why 42.0",
+		Args:              arguments("ID"),
+		ValidArgsFunction: completeLiveID,
+		RunE: onTarget(func(command *cobra.Command, manager *client.Client, target api.Target, _ []string) error {
+			answer, err := askWhy(command.Context(), manager, target)
+			if err != nil {
+				return err
+			} else if asJSON {
+				return writeJSON(os.Stdout, answer, true)
+			}
+			text := strings.Join(answer.Explanation, "\n") + "\n"
+			if len(answer.Next) > 0 {
+				text += "\nNext: " + strings.Join(answer.Next, "\n      ") + "\n"
+			}
+			_, err = fmt.Print(text)
+			return err
+		}),
+	}
+	command.Flags().BoolVar(&asJSON, "json", false, "print the sentences, the evidence and the record as JSON")
+	return command
+}
+
+func askWhy(ctx context.Context, manager *client.Client, target api.Target) (whyAnswer, error) {
+	record, err := manager.Status(ctx, target)
+	if err != nil {
+		return whyAnswer{}, err
+	}
+	answer := whyAnswer{ID: record.ID, State: record.State, Record: record, Activity: map[string]explain.Activity{}}
+	around := explain.Circumstances{Now: time.Now(), User: display.For(os.Stdout).User, Activity: survey(ctx, record)}
+	if record.Step == api.MainStep {
+		around.JobTimeUSec = record.Limits.TimeUSec
+	} else if record.State == api.Timeout {
+		main, _ := manager.Status(ctx, api.Target{ID: record.Job + "." + api.MainStep}) // The limit then goes unnamed.
+		around.JobTimeUSec = main.Limits.TimeUSec
+	}
+	for _, step := range stepsIn(record) {
+		if activity, seen := around.Activity[step.Key]; seen {
+			answer.Activity[step.ID] = activity
+		}
+	}
+	answer.Account = explain.Why(record, around)
+	return answer, nil
+}
+
+func stepsIn(record api.Record) []api.Record {
+	if len(record.Steps) == 0 {
+		return []api.Record{record}
+	}
+	return record.Steps
+}
+
+// survey looks at live tasks with the caller's own rights, so that asking costs
+// the manager nothing and reveals nothing that the caller could not read.
+func survey(ctx context.Context, record api.Record) map[string]explain.Activity {
+	if uid := uint32(os.Geteuid()); uid != 0 && uid != record.UID {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 3*surveyPatience)
+	defer cancel()
+	seen := map[string]explain.Activity{}
+	for _, step := range stepsIn(record) {
+		if (step.State == api.Running || step.State == api.Completing) && ctx.Err() == nil {
+			one, cancel := context.WithTimeout(ctx, surveyPatience)
+			seen[step.Key] = evidence.Survey(one, evidence.Members(step.Cgroup))
+			cancel()
+		}
+	}
+	return seen
+}

@@ -1,0 +1,106 @@
+package display
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/base/format/safetext"
+	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
+	"github.com/stepmgr/stepmgr/internal/explain"
+)
+
+// Status prints one record in full, and a job's steps below it.
+func (s *Screen) Status(r api.Record) error {
+	var out strings.Builder
+	title := s.paint(stateStyle(r.State), "●") + " " + s.paint(bold, r.ID)
+	if len(r.Command) > 0 {
+		title += " - " + commandOf(r)
+	}
+	out.WriteString(title + "\n")
+	line := func(label, text string) {
+		if text != "" {
+			fmt.Fprintf(&out, "%11s: %s\n", label, text)
+		}
+	}
+	state := s.paint(stateStyle(r.State), string(r.State))
+	if exit := explain.Exit(r); exit != "" {
+		state += " (" + exit + ")"
+	}
+	line("State", state)
+	if r.OOM != nil && r.OOM.Kills > 0 {
+		line("Note", explain.OOM(r))
+	}
+	for _, news := range explain.News(r) {
+		line("Note", news)
+	}
+	line("Owner", s.User(r.UID))
+	line("Started", moment(r.Started))
+	if r.Ended != nil {
+		line("Ended", moment(*r.Ended))
+	}
+	u, l := r.Usage, r.Limits
+	line("Time", details(duration(u.WallUSec), "limit", duration(l.TimeUSec)))
+	line("CPU", details(duration(u.CPUUSec), "user", duration(u.CPUUserUSec), "system", duration(u.CPUSystemUSec),
+		"quota", number(l.CPUQuotaPercent, "%"), "throttled", duration(nonZero(u.CPUThrottledUSec)), "CPUs", text(l.CPUSet)))
+	line("Memory", details(size(u.MemoryBytes), "peak", size(u.MemoryPeakBytes),
+		"sampled peak without cache", size(u.MemorySampledPeakBytes), "limit", size(l.MemoryBytes)))
+	line("Swap", details(blank, "peak", size(nonZero(u.SwapPeakBytes)), "limit", size(l.SwapBytes)))
+	line("Tasks", details(number(u.Pids, ""), "peak", number(u.PidsPeak, ""), "limit", number(l.Pids, "")))
+	line("IO", details(blank, "read", size(nonZero(u.IOReadBytes)), "written", size(nonZero(u.IOWriteBytes)), "limit", text(l.IOMax)))
+	for _, resource := range r.Gres {
+		line("Gres", strings.TrimSuffix(fmt.Sprintf("%s:%d %s", gres.Kind(resource.Name, resource.Type), resource.Count, devicePaths(resource)), " "+blank))
+	}
+	line("Stalled", details(blank, "on CPU", duration(nonZero(u.CPUStallUSec)), "on memory", duration(nonZero(u.MemoryStallUSec)), "on IO", duration(nonZero(u.IOStallUSec))))
+	line("Unenforced", s.paint(yellow, strings.Join(r.Unenforced, ", ")))
+	if r.Unit != nil {
+		line("Unit", *r.Unit)
+	}
+	line("CGroup", fmt.Sprintf("%s (%s, %s)", safetext.Line(r.Cgroup), r.Mode, r.Placement))
+	if len(r.Steps) > 1 {
+		out.WriteString("\n" + s.steps(r.Steps, true, "  "))
+	}
+	return s.print(out.String())
+}
+
+// details writes "value (label: value, …)" from pairs, leaving out all that is blank.
+func details(value string, pairs ...string) string {
+	var known []string
+	for i := 0; i < len(pairs); i += 2 {
+		if pairs[i+1] != blank {
+			known = append(known, pairs[i]+": "+pairs[i+1])
+		}
+	}
+	switch rest := strings.Join(known, ", "); {
+	case value == blank:
+		return rest
+	case rest == "":
+		return value
+	default:
+		return value + " (" + rest + ")"
+	}
+}
+
+func moment(t time.Time) string { return t.Local().Format("Mon 2006-01-02 15:04:05 MST") }
+
+func number(n *uint64, unit string) string {
+	if n == nil {
+		return blank
+	}
+	return fmt.Sprintf("%d%s", *n, unit)
+}
+
+func text(value *string) string {
+	if value == nil {
+		return blank
+	}
+	return *value
+}
+
+func nonZero(n *uint64) *uint64 {
+	if n != nil && *n == 0 {
+		return nil
+	}
+	return n
+}

@@ -1,0 +1,119 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/base/paths"
+	"github.com/stepmgr/stepmgr/internal/node/store"
+	"github.com/stepmgr/stepmgr/scope"
+)
+
+func (s saved) owns(name string) bool {
+	return slices.ContainsFunc(s.steps, func(step store.Step) bool { return step.Site.Slice == name || step.Site.Scope == name })
+}
+
+// unowned leaves out the scopes of a slice that is unowned as a whole.
+func unowned(units []unit, state saved) []unit {
+	return slices.DeleteFunc(slices.Clone(units), func(u unit) bool {
+		return state.owns(u.name) || u.name != u.slice && !state.owns(u.slice)
+	})
+}
+
+// checkLeftovers rests on an order: a manager saves a step before it makes its
+// cgroups, and forgets it after removing them. So a cgroup that exists both
+// before and after a reading of the state, and is not in it, belongs to no step.
+func checkLeftovers(ctx context.Context, s subject) (o outcome) {
+	p := paths.Own()
+	units := scanUnits(s.layout)
+	state, err := readSaved(p)
+	if err != nil {
+		return failure(err)
+	} else if len(state.damaged) > 0 {
+		return outcome{summary: "not judged while a state file is damaged"}
+	}
+	for _, u := range unowned(units, state) {
+		where := fmt.Sprintf("%s (%s)", u.name, u.dirs[0].dir)
+		switch busy := u.populated(); {
+		case !u.persists():
+		case busy:
+			o.add(UnownedProcesses, where+" holds processes, but no saved step owns it, so nothing will end them", endProcesses(p, u))
+		case !s.fix:
+			o.add(LeakedCgroup, where+" is empty, and no saved step owns it", "stepmgr doctor --fix")
+		default:
+			if err := remove(ctx, p, u); err == nil {
+				o.add(LeakRemoved, "removed "+where, "")
+			} else if !errors.Is(err, errInUse) {
+				o.add(LeakedCgroup, fmt.Sprintf("%s is empty and unowned, but cannot be removed: %v", where, err), "stepmgr doctor --fix")
+			}
+		}
+	}
+	if len(o.findings) == 0 {
+		o.summary = "every cgroup of stepmgr belongs to a step"
+	}
+	return o
+}
+
+func endProcesses(p paths.Paths, u unit) string {
+	dirs := []string{"find"}
+	for _, s := range u.dirs {
+		dirs = append(dirs, string(s.dir))
+	}
+	if p.HasSystemd() && slices.ContainsFunc(dirs, func(dir string) bool { return strings.Contains(dir, "/stepmgr.slice/") }) {
+		systemctl := "systemctl "
+		if !p.System {
+			systemctl += "--user "
+		}
+		return systemctl + shell("kill", "--signal=KILL", u.name) + "; stepmgr doctor --fix"
+	}
+	return shell(dirs...) + " -name cgroup.procs -exec cat {} + | sort -u | xargs -r kill -KILL; stepmgr doctor --fix"
+}
+
+var errInUse = errors.New("a step has taken it")
+
+// remove looks again before each change, since a new job may have the same id.
+func remove(ctx context.Context, p paths.Paths, u unit) error {
+	stillLeaked := func() error {
+		state, err := readSaved(p)
+		if err == nil && (len(state.damaged) > 0 || state.owns(u.name) || u.populated()) {
+			return errInUse
+		}
+		return err
+	}
+	if p.HasSystemd() {
+		systemd := scope.Open(p.Systemd)
+		defer systemd.Close()
+		active, err := systemd.ActiveState(ctx, u.name)
+		if err == nil && active != "inactive" {
+			if err = stillLeaked(); err == nil {
+				err = systemd.Stop(ctx, u.name)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for _, s := range u.dirs {
+		// Listing first spares any cgroup that is made after the last look.
+		tree, err := s.dir.Tree()
+		if err != nil {
+			return err
+		} else if err := stillLeaked(); err != nil {
+			return err
+		} else if !s.persists() {
+			continue
+		}
+		for _, dir := range tree {
+			if err := unix.Rmdir(string(dir)); err != nil && !cgroup.Gone(err) {
+				return fmt.Errorf("%s: %w", dir, err)
+			}
+		}
+	}
+	return nil
+}

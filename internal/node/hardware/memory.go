@@ -1,0 +1,17 @@
+package hardware
+
+import "golang.org/x/sys/unix"
+
+func sysinfo() (info unix.Sysinfo_t) {
+	_ = unix.Sysinfo(&info) // It fails only for a bad pointer.
+	return info
+}
+
+// Memory returns the physical memory in bytes.
+func Memory() uint64 {
+	info := sysinfo()
+	return info.Totalram * uint64(info.Unit)
+}
+
+// HasSwap reports whether any swap space is in use.
+func HasSwap() bool { return sysinfo().Totalswap > 0 }

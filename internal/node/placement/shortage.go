@@ -1,0 +1,91 @@
+package placement
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/migrate"
+)
+
+// errNotMade marks cgroups that systemd did not make. It never says why.
+var errNotMade = errors.New("systemd's journal has the details")
+
+// A shortage is a cgroup that holds nearly all that its memory limit allows.
+// The kernel charges each new cgroup to its parent, so none may fit below it.
+type shortage struct {
+	path        string
+	held, limit uint64
+}
+
+// nearlyFull allows for what the kernel itself takes of a limit: page tables and
+// indexes in proportion, and for each cgroup a share of every CPU.
+func nearlyFull(held, limit uint64) bool {
+	const cgroups = 2 << 20
+	return held > limit/2 && held+limit/64+cgroups > limit
+}
+
+// payer returns the cgroup that is charged for a new site, as far as it is known.
+func (p *Placer) payer(site Site) migrate.Location {
+	switch {
+	case !site.isMain():
+		return site.Job
+	case !site.Systemd || !p.System:
+		return site.Root
+	}
+	top := migrate.Location{}
+	for _, h := range p.Node.Layout.Hierarchies {
+		top[h.Key()] = "/" + TopSlice
+	}
+	return top
+}
+
+// findShortage finds the innermost shortage at or above a location.
+func (p *Placer) findShortage(at migrate.Location) (shortage, bool) {
+	for range strings.Count(at.Path(), "/") + 1 {
+		group := p.Node.Group(at)
+		if limit := group.MemoryLimit(); limit != nil {
+			if held := group.HeldMemory(); held != nil && nearlyFull(*held, *limit) {
+				return shortage{at.Path(), *held, *limit}, true
+			}
+		}
+		at = at.Parent()
+	}
+	return shortage{}, false
+}
+
+// ShortOfMemory reports whether another step's cgroups in an open site's job
+// could call the OOM killer.
+func (p *Placer) ShortOfMemory(site Site) bool {
+	_, short := p.findShortage(site.Job)
+	return short
+}
+
+// blameMemory explains a failure to open a site, if a lack of memory caused it.
+func (p *Placer) blameMemory(site Site, job string, err error) error {
+	certain := errors.Is(err, unix.ENOMEM)
+	if !certain && !errors.Is(err, errNotMade) {
+		return err
+	}
+	s, found := p.findShortage(p.payer(site))
+	switch {
+	case found:
+		return s.refusal(site, job)
+	case certain:
+		return api.Errorf(api.NoMemory, "%v; cgroups count against the memory of their job and of all above it, so give the job more with --mem, or run less on the node", err)
+	}
+	return err
+}
+
+func (s shortage) refusal(site Site, job string) error {
+	who, raise := "the cgroup "+s.path+", above the job,", "raise that limit"
+	if s.path == site.Job.Path() {
+		who, raise = "job "+job, fmt.Sprintf("raise the limit with \"stepmgr update %s --mem\"", job)
+	}
+	return api.Errorf(api.NoMemory, "%s has no memory left for a step's cgroups: it holds %s of its %s, counting files in /dev/shm and other tmpfs; remove such files, end a step, or %s",
+		who, quantity.FormatSize(s.held), quantity.FormatSize(s.limit), raise)
+}

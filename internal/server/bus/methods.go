@@ -1,0 +1,173 @@
+package bus
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/base/format/safetext"
+)
+
+const optionsArg arg = "a{sv} options"
+
+func managerInterface() *iface {
+	created := []arg{"s id", "o path"}
+	methods := []method{
+		{name: "CreateJob", in: []arg{"s id", optionsArg}, out: created, run: createJob, starts: true},
+		{name: "StartStep", in: []arg{"s job", "as argv", optionsArg}, out: created, run: startStep, starts: true},
+		{name: "Enclose", in: []arg{"s job", "s name", "au pids", optionsArg}, out: created, run: enclose, starts: true},
+	}
+	for _, m := range targetMethods() {
+		onObject := m.run
+		m.in = slices.Concat([]arg{"s id"}, m.in)
+		m.run = func(c *call) ([]any, error) {
+			c.object.id, c.args = c.args[0].(string), c.args[1:]
+			return onObject(c)
+		}
+		methods = append(methods, m)
+	}
+	return &iface{
+		name: Name + ".Manager",
+		methods: append(methods,
+			method{name: "ListJobs", out: []arg{"a(so) jobs"}, run: list(true), anonymous: true},
+			method{name: "ListSteps", out: []arg{"a(so) steps"}, run: list(false), anonymous: true},
+			method{name: "GetJob", in: []arg{"s id"}, out: []arg{"o path"}, run: get(true), anonymous: true},
+			method{name: "GetStep", in: []arg{"s id"}, out: []arg{"o path"}, run: get(false), anonymous: true},
+			method{name: "GetNode", out: []arg{"s json"}, run: getNode, anonymous: true},
+			method{name: "GetStepByPID", in: []arg{"u pid"}, out: []arg{"o path"}, run: getStepByPID, anonymous: true}),
+		signals:    managerSignals(),
+		properties: managerProperties(),
+	}
+}
+
+func jobInterface() *iface {
+	return &iface{name: Name + ".Job", methods: targetMethods(), properties: jobProperties()}
+}
+
+func stepInterface() *iface {
+	return &iface{name: Name + ".Step", methods: targetMethods(), properties: stepProperties()}
+}
+
+// targetMethods act on the call's object. The manager has each too, with an id in front.
+func targetMethods() []method {
+	plain := func(act func(*call) error) func(*call) ([]any, error) {
+		return func(c *call) ([]any, error) {
+			if err := (options{}).read(c); err != nil {
+				return nil, err
+			}
+			return nil, act(c)
+		}
+	}
+	return []method{
+		{name: "Cancel", in: []arg{optionsArg}, run: cancel},
+		{name: "End", in: []arg{"au statuses", optionsArg}, run: end},
+		{name: "Suspend", in: []arg{optionsArg}, run: plain(func(c *call) error {
+			return c.manager.Suspend(c.ctx, c.caller, c.target())
+		})},
+		{name: "Resume", in: []arg{optionsArg}, run: plain(func(c *call) error {
+			return c.manager.Resume(c.ctx, c.caller, c.target())
+		})},
+		{name: "Update", in: []arg{optionsArg}, run: update},
+		{name: "Kill", in: []arg{"i signal", optionsArg}, run: plain(func(c *call) error {
+			return c.manager.Signal(c.ctx, c.caller, c.target(), int(c.args[0].(int32)))
+		})},
+		{name: "Adopt", in: []arg{"u pid", optionsArg}, run: plain(func(c *call) error {
+			_, err := c.manager.Adopt(c.caller, c.target(), int(c.args[0].(uint32)))
+			return err
+		})},
+		{name: "GetRecord", out: []arg{"s json"}, run: getRecord},
+	}
+}
+
+func (c *call) target() api.Target { return api.Target{ID: c.object.id} }
+
+func createJob(c *call) ([]any, error) {
+	spec := api.JobSpec{ID: c.args[0].(string)}
+	if err := jobOptions(&spec).read(c); err != nil {
+		return nil, err
+	}
+	result, err := c.manager.CreateJob(c.caller, spec)
+	return []any{result.Record.Job, pathOf(result.Record.Job)}, err
+}
+
+func startStep(c *call) ([]any, error) {
+	spec := api.StepSpec{Job: c.args[0].(string), Command: api.Texts(c.args[1].([]string)...)}
+	if err := stepOptions(&spec).read(c); err != nil {
+		return nil, err
+	}
+	result, err := c.manager.Start(c.caller, spec)
+	return []any{result.Record.ID, pathOf(result.Record.ID)}, err
+}
+
+func cancel(c *call) ([]any, error) {
+	var settings cancelSettings
+	err := cancelOptions(&settings).read(c)
+	if err != nil {
+		return nil, err
+	}
+	if grace := settings.grace(); settings.noBlock {
+		_, err = c.manager.Cancel(c.ctx, c.caller, c.target(), grace)
+	} else {
+		_, err = c.manager.CancelAndWait(c.ctx, c.caller, c.target(), grace)
+	}
+	return nil, err
+}
+
+func update(c *call) ([]any, error) {
+	var limits api.Limits
+	var bestEffort bool
+	if err := limitOptions(&limits, &bestEffort).read(c); err != nil {
+		return nil, err
+	}
+	_, err := c.manager.Update(c.ctx, c.caller, c.target(), limits, bestEffort)
+	return nil, err
+}
+
+func getRecord(c *call) ([]any, error) {
+	record, err := c.manager.Status(c.ctx, c.caller, c.target())
+	if err != nil {
+		return nil, err
+	}
+	return replyInJSON(record, `the record is too large for the bus; ask for each step, or use "stepmgr status --json"`)
+}
+
+func getNode(c *call) ([]any, error) {
+	node, err := c.manager.Node()
+	if err != nil {
+		return nil, err
+	}
+	return replyInJSON(node, `the node's description is too large for the bus; use "stepmgr node --json"`)
+}
+
+// maxReply is half of what dbus-daemon allows. It disconnects a sender of more.
+const maxReply = 16 << 20
+
+// replyInJSON measures a document after escaping, which can make it six times as long.
+func replyInJSON[T api.Record | api.Node](value T, tooLarge string) ([]any, error) {
+	document, err := json.Marshal(value)
+	if document = safetext.JSON(document); len(document) > maxReply {
+		return nil, api.Errorf(api.TooMany, "%s", tooLarge)
+	}
+	return []any{string(document)}, err
+}
+
+func list(jobs bool) func(*call) ([]any, error) {
+	return func(c *call) ([]any, error) { return []any{liveEntries(c.manager, jobs, "")}, nil }
+}
+
+func get(job bool) func(*call) ([]any, error) {
+	return func(c *call) ([]any, error) {
+		id := c.args[0].(string)
+		if strings.Contains(id, ".") == job {
+			return nil, api.Errorf(api.InvalidArgument, "%.80q is the wrong kind of id: GetJob takes JOB, and GetStep JOB.STEP", id)
+		}
+		_, err := c.manager.Identify(c.ctx, api.Target{ID: id})
+		return []any{pathOf(id)}, err
+	}
+}
+
+func getStepByPID(c *call) ([]any, error) {
+	id, err := c.manager.StepOf(int(c.args[0].(uint32)))
+	return []any{pathOf(id)}, err
+}

@@ -1,0 +1,167 @@
+package bus
+
+import (
+	"cmp"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/godbus/dbus/v5"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/base/format/safetext"
+	"github.com/stepmgr/stepmgr/internal/base/version"
+	"github.com/stepmgr/stepmgr/internal/server/manager"
+)
+
+const propertiesName = "org.freedesktop.DBus.Properties"
+
+// emission is the value of the annotation EmitsChangedSignal.
+type emission string
+
+const (
+	constant  emission = "const"
+	announced emission = "true"
+	silent    emission = "false"
+)
+
+type property struct {
+	name, signature string
+	emits           emission
+	get             func(*manager.Manager, api.Record) dbus.Variant
+}
+
+func ofManager[T any](name string, emits emission, get func(*manager.Manager, api.Record) T) property {
+	var zero T
+	return property{name, dbus.SignatureOf(zero).String(), emits, func(m *manager.Manager, r api.Record) dbus.Variant {
+		return dbus.MakeVariant(get(m, r))
+	}}
+}
+
+func ofRecord[T any](name string, emits emission, get func(api.Record) T) property {
+	return ofManager(name, emits, func(_ *manager.Manager, r api.Record) T { return get(r) })
+}
+
+// counter spells "no limit" and "not known" as systemd does.
+func counter(name string, emits emission, get func(api.Record) *uint64) property {
+	return ofRecord(name, emits, func(r api.Record) uint64 { return *cmp.Or(get(r), new(uint64(math.MaxUint64))) })
+}
+
+func orEmpty[T ~string](text *T) string {
+	if text == nil {
+		return ""
+	}
+	return string(*text)
+}
+
+func orMinusOne(n *int) int32 { return int32(*cmp.Or(n, new(-1))) }
+
+func usec(t *time.Time) uint64 {
+	if t == nil {
+		return 0
+	}
+	return uint64(t.UnixMicro())
+}
+
+func managerProperties() []property {
+	return []property{
+		ofManager("Version", constant, func(*manager.Manager, api.Record) string { return version.Version }),
+		ofManager("Mode", constant, func(m *manager.Manager, _ api.Record) string { return m.Mode() }),
+		ofManager("NJobs", silent, func(m *manager.Manager, _ api.Record) uint32 { return uint32(m.Counts().Jobs) }),
+		ofManager("NSteps", silent, func(m *manager.Manager, _ api.Record) uint32 { return uint32(m.Counts().Steps) }),
+		ofManager("NStuckSteps", silent, func(m *manager.Manager, _ api.Record) uint32 { return uint32(m.Counts().Stuck) }),
+	}
+}
+
+func jobProperties() []property {
+	return append([]property{
+		ofRecord("Id", constant, func(r api.Record) string { return r.Job }),
+		ofManager("Steps", silent, func(m *manager.Manager, r api.Record) []entry { return liveEntries(m, false, r.Job) }),
+	}, recordProperties()...)
+}
+
+func stepProperties() []property {
+	return append([]property{
+		ofRecord("Id", constant, func(r api.Record) string { return r.ID }),
+		ofRecord("Name", constant, func(r api.Record) string { return r.Step }),
+		ofRecord("Job", constant, func(r api.Record) entry { return entry{r.Job, pathOf(r.Job)} }),
+	}, recordProperties()...)
+}
+
+func recordProperties() []property {
+	oom := func(r api.Record) *api.OOM { return cmp.Or(r.OOM, &api.OOM{Kills: math.MaxUint64}) }
+	return []property{
+		ofRecord("UID", constant, func(r api.Record) uint32 { return r.UID }),
+		ofRecord("Command", constant, func(r api.Record) []string { return append([]string{}, r.Command...) }),
+		ofRecord("Unit", constant, func(r api.Record) string { return orEmpty(r.Unit) }),
+		ofRecord("ControlGroup", constant, func(r api.Record) string { return safetext.Line(r.Cgroup) }),
+		ofRecord("StartedUSec", constant, func(r api.Record) uint64 { return usec(&r.Started) }),
+		ofRecord("State", announced, func(r api.Record) string { return string(r.State) }),
+		ofRecord("EndedUSec", announced, func(r api.Record) uint64 { return usec(r.Ended) }),
+		ofRecord("ExitCode", announced, func(r api.Record) int32 { return orMinusOne(r.ExitCode) }),
+		ofRecord("Signal", announced, func(r api.Record) int32 { return orMinusOne(r.Signal) }),
+		ofRecord("OOMKills", announced, func(r api.Record) uint64 { return oom(r).Kills }),
+		ofRecord("OOMCause", announced, func(r api.Record) string { return orEmpty(oom(r).Cause) }),
+		counter("MemoryMax", announced, func(r api.Record) *uint64 { return r.Limits.MemoryBytes }),
+		counter("MemorySwapMax", announced, func(r api.Record) *uint64 { return r.Limits.SwapBytes }),
+		ofRecord("AllowedCPUs", announced, func(r api.Record) string { return orEmpty(r.Limits.CPUSet) }),
+		counter("CPUQuotaPercent", announced, func(r api.Record) *uint64 { return r.Limits.CPUQuotaPercent }),
+		counter("TasksMax", announced, func(r api.Record) *uint64 { return r.Limits.Pids }),
+		counter("CPUs", announced, func(r api.Record) *uint64 { return r.Limits.CPUs }),
+		ofRecord("IOMax", announced, func(r api.Record) string { return orEmpty(r.Limits.IOMax) }),
+		ofRecord("Gres", constant, func(r api.Record) string { return orEmpty(r.Limits.Gres) }),
+		counter("TimeLimitUSec", announced, func(r api.Record) *uint64 { return r.Limits.TimeUSec }),
+		ofRecord("Unenforced", announced, func(r api.Record) []string { return append([]string{}, r.Unenforced...) }),
+		counter("WallUSec", silent, func(r api.Record) *uint64 { return r.Usage.WallUSec }),
+		counter("CPUUsageUSec", silent, func(r api.Record) *uint64 { return r.Usage.CPUUSec }),
+		counter("MemoryCurrent", silent, func(r api.Record) *uint64 { return r.Usage.MemoryBytes }),
+		counter("MemoryPeak", silent, func(r api.Record) *uint64 { return r.Usage.MemoryPeakBytes }),
+	}
+}
+
+func propertiesInterface() *iface {
+	return &iface{
+		name: propertiesName,
+		methods: []method{
+			{name: "Get", in: []arg{"s interface_name", "s property_name"}, out: []arg{"v value"}, run: getProperty},
+			{name: "GetAll", in: []arg{"s interface_name"}, out: []arg{"a{sv} props"}, run: func(c *call) ([]any, error) {
+				values, err := readProperties(c)
+				return []any{values}, err
+			}},
+			{name: "Set", in: []arg{"s interface_name", "s property_name", "v value"}, anonymous: true, run: func(*call) ([]any, error) {
+				return nil, standardError("PropertyReadOnly", "all properties are read-only; use Update")
+			}},
+		},
+		signals: []method{{name: "PropertiesChanged", out: []arg{"s interface_name", "a{sv} changed_properties", "as invalidated_properties"}}},
+	}
+}
+
+func getProperty(c *call) ([]any, error) {
+	values, err := readProperties(c)
+	value, known := values[c.args[1].(string)]
+	if err == nil && !known {
+		err = standardError("UnknownProperty", "there is no property %.80q; \"busctl introspect\" lists them", c.args[1])
+	}
+	return []any{value}, err
+}
+
+// readProperties reads a job's from its main step.
+func readProperties(c *call) (map[string]dbus.Variant, error) {
+	values := map[string]dbus.Variant{}
+	if name := c.args[0].(string); name != "" && name != c.object.own.name {
+		if !strings.HasPrefix(name, "org.freedesktop.DBus.") {
+			return nil, standardError("UnknownInterface", "%s has no interface %.80q", c.object.path, name)
+		}
+		return values, nil
+	}
+	var record api.Record
+	if job, step, err := api.SplitID(c.object.id); err == nil {
+		if record, err = c.manager.Status(c.ctx, c.caller, api.Target{ID: job + "." + cmp.Or(step, api.MainStep)}); err != nil {
+			return nil, err
+		}
+	}
+	for _, p := range c.object.own.properties {
+		values[p.name] = p.get(c.manager, record)
+	}
+	return values, nil
+}

@@ -1,0 +1,226 @@
+// Package daemon wires a manager to its front ends and runs it as a process.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"time"
+
+	notify "github.com/coreos/go-systemd/v22/daemon"
+	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/base/paths"
+	"github.com/stepmgr/stepmgr/internal/node/placement"
+	"github.com/stepmgr/stepmgr/internal/node/store"
+	"github.com/stepmgr/stepmgr/internal/server/bus"
+	"github.com/stepmgr/stepmgr/internal/server/logging"
+	"github.com/stepmgr/stepmgr/internal/server/manager"
+	"github.com/stepmgr/stepmgr/internal/server/metrics"
+	"github.com/stepmgr/stepmgr/internal/server/socket"
+	"github.com/stepmgr/stepmgr/migrate"
+	"github.com/stepmgr/stepmgr/scope"
+)
+
+const (
+	// linger is how long an on-demand manager waits for another job.
+	linger = 3 * time.Second
+	// statusEvery spaces out updates of the service's status line, each of which
+	// systemd broadcasts on the bus.
+	statusEvery = time.Second
+)
+
+// Options say how to run.
+type Options struct {
+	// Config is a file to read in place of the usual one.
+	Config string
+	// OnDemand makes the manager exit when idle, and give way to any other.
+	OnDemand bool
+}
+
+type daemon struct {
+	options Options
+	paths   paths.Paths
+	log     *slog.Logger
+	placer  *placement.Placer
+	store   *store.Store
+	manager *manager.Manager
+	server  *socket.Server
+	metrics *metrics.Exporter
+	// reloading keeps a signal and a request from applying half of each other's settings.
+	reloading sync.Mutex
+}
+
+// Run runs a manager until it is told to stop. That touches no job.
+func Run(options Options) error {
+	// A thread that faults on the history's disk, or execs a hook, keeps its processor.
+	runtime.GOMAXPROCS(min(max(runtime.NumCPU(), 2), 8))
+	inherited := takeInheritance(options.OnDemand)
+	log, flush := logging.New(os.Stderr, options.OnDemand)
+	defer flush()
+	signals := make(chan os.Signal, 4)
+	signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
+
+	d := &daemon{options: options, paths: paths.Own(), log: log}
+	closeSocket, err := d.start(inherited.listener)
+	if errors.Is(err, errRunning) && options.OnDemand {
+		inherited.ready(nil) // The client needs a manager, and there is one.
+		return nil
+	}
+	if inherited.ready(err); err != nil {
+		return err
+	}
+	idle := d.serve(signals)
+	tell(notify.SdNotifyStopping)
+	closeSocket()
+	if idle {
+		ctx, cancel := context.WithTimeout(context.Background(), linger)
+		defer cancel()
+		_ = d.placer.ReleaseTop(ctx) // An empty slice that stays does no harm.
+	}
+	d.manager.Halt()
+	if err := d.store.Close(); err != nil {
+		log.Error("the next manager will try again", "error", err)
+	}
+	return nil
+}
+
+func (d *daemon) start(activated *os.File) (closeSocket func(), err error) {
+	if err := d.paths.MakeRuntime(); err != nil {
+		return nil, err
+	}
+	if err := lock(d.paths, d.options.OnDemand); err != nil {
+		return nil, err
+	}
+	settings, err := d.firstSettings()
+	if err != nil {
+		return nil, err
+	}
+	node, err := migrate.Open()
+	if err != nil {
+		return nil, err
+	}
+	if err := leaveJobs(node); err != nil {
+		return nil, err
+	}
+	d.placer = &placement.Placer{Node: node, System: d.paths.System, CapFile: filepath.Join(d.paths.Runtime, "memory-cap")}
+	if d.paths.HasSystemd() {
+		d.placer.Systemd = scope.Open(d.paths.Systemd)
+	}
+	if d.store, err = store.Open(d.paths, retention(settings), d.log); err != nil {
+		return nil, err
+	}
+	listener, closeSocket, err := listen(d.paths, activated)
+	if err != nil {
+		return nil, err
+	}
+	d.manager = manager.New(d.placer, d.store, settings, !d.options.OnDemand, d.log)
+	// Subscribers come first, to hear of the steps that ended while no manager ran.
+	d.metrics = metrics.New(d.manager, d.log)
+	var frontEnd *bus.Server
+	if d.paths.System && !d.options.OnDemand {
+		frontEnd = bus.New(d.manager, d.log)
+	}
+	if err := d.manager.Recover(); err != nil {
+		closeSocket()
+		return nil, err
+	}
+	if err := d.metrics.Listen(settings.MetricsListen); err != nil {
+		d.log.Error("carrying on without metrics", "error", err)
+	}
+	d.server = socket.Serve(listener, d.manager, d.reload, d.log)
+	if frontEnd != nil {
+		frontEnd.Serve()
+	}
+	return closeSocket, nil
+}
+
+// serve returns on SIGTERM or SIGINT, or with true once an on-demand manager is idle.
+func (d *daemon) serve(signals <-chan os.Signal) (idle bool) {
+	var watchdog, idleness <-chan time.Time
+	if interval, _ := notify.SdWatchdogEnabled(false); interval > 0 {
+		watchdog = time.Tick(interval / 3)
+	}
+	status, shown := time.After(0), ""
+	for active := true; ; {
+		if active && d.options.OnDemand {
+			idleness = time.After(linger)
+		}
+		if active && status == nil {
+			status = time.After(statusEvery)
+		}
+		active = false
+		select {
+		case <-d.manager.Activity():
+			active = true
+		case <-d.server.Activity():
+			active = true
+		case <-status:
+			status = nil
+			if line := d.statusLine(); line != shown {
+				shown = line
+				tell("STATUS=" + shown)
+			}
+		case <-watchdog:
+			// The line needs the manager's lock, so a deadlock starves the watchdog.
+			shown = d.statusLine()
+			tell(notify.SdNotifyWatchdog + "\nSTATUS=" + shown)
+		case <-idleness:
+			if d.server.CloseIfIdle() {
+				return true
+			}
+		case received := <-signals:
+			if received != unix.SIGHUP {
+				return false
+			}
+			_ = d.reload() // It logs its outcome.
+		}
+	}
+}
+
+func (d *daemon) statusLine() string {
+	counts := d.manager.Counts()
+	line := quantity.FormatCount(counts.Jobs, "job") + ", " + quantity.FormatCount(counts.Steps, "step")
+	if counts.Stuck > 0 {
+		line += fmt.Sprintf(", %d stuck", counts.Stuck)
+	}
+	if err := d.store.Trouble(); err != nil {
+		line += "; " + err.Error()
+	}
+	return line
+}
+
+// tell notifies systemd, if it is listening. Nothing depends on being heard.
+func tell(state string) { _, _ = notify.SdNotify(false, state) }
+
+// leaveJobs takes the manager out of a job, which would limit it and kill it.
+// That is where it starts if a nested client had to start it again.
+func leaveJobs(node *migrate.Node) error {
+	own, err := migrate.Locate(os.Getpid())
+	if err != nil {
+		return err
+	}
+	outside := placement.Outside(own)
+	if len(outside) == 0 || !store.HasLiveSteps(paths.Own()) {
+		return nil
+	}
+	err = node.Group(outside).Add(os.Getpid())
+	if errors.Is(err, unix.EBUSY) {
+		// A cgroup that passes on controllers takes no process itself.
+		leaf := node.Group(outside.Child(placement.VacatedLeaf))
+		if err = leaf.Create(); err == nil {
+			err = leaf.Add(os.Getpid())
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("the manager cannot leave the job that it was started in: %w; start it from outside", err)
+	}
+	return nil
+}

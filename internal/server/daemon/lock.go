@@ -1,0 +1,75 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/internal/base/paths"
+	"github.com/stepmgr/stepmgr/internal/server/ondemand"
+)
+
+var errRunning = errors.New("another manager is running")
+
+// The bytes of the lock file. Every manager holds the first. One that stays holds
+// the second too, from before it has the first, which tells it from an on-demand one.
+const (
+	managerByte = iota
+	permanentByte
+)
+
+const takeoverTimeout = 30 * time.Second
+
+// lock admits one manager, for the rest of the process's life. A permanent
+// manager takes over from an on-demand one, whose jobs do not notice.
+func lock(p paths.Paths, onDemand bool) error {
+	fd, err := unix.Open(filepath.Join(p.Runtime, "lock"), unix.O_RDWR|unix.O_CREAT|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		return fmt.Errorf("open the lock in %s: %w", p.Runtime, err)
+	}
+	control := func(command int, offset int64) (*unix.Flock_t, error) {
+		region := &unix.Flock_t{Type: unix.F_WRLCK, Start: offset, Len: 1}
+		return region, unix.FcntlFlock(uintptr(fd), command, region)
+	}
+	// holder returns the pid that has a byte, or 0.
+	holder := func(offset int64) int {
+		if region, err := control(unix.F_GETLK, offset); err == nil && region.Type != unix.F_UNLCK {
+			return int(region.Pid)
+		}
+		return 0
+	}
+	if onDemand {
+		// Beside the service it would take the path of stepmgr.socket for its own.
+		if holder(permanentByte) != 0 || (p.System && ondemand.ServiceInstalled()) {
+			return errRunning
+		} else if _, err := control(unix.F_SETLK, managerByte); err != nil {
+			return errRunning
+		}
+		return nil
+	}
+
+	if _, err := control(unix.F_SETLK, permanentByte); err != nil {
+		return fmt.Errorf("%w as process %d; stop it first, which touches no job", errRunning, holder(permanentByte))
+	}
+	if pid := holder(managerByte); pid > 0 {
+		_ = unix.Kill(pid, unix.SIGTERM) // It may have just exited.
+	}
+	acquired := make(chan error, 1)
+	go func() {
+		for {
+			if _, err := control(unix.F_SETLKW, managerByte); !errors.Is(err, unix.EINTR) {
+				acquired <- err
+				return
+			}
+		}
+	}()
+	select {
+	case err := <-acquired:
+		return err
+	case <-time.After(takeoverTimeout):
+		return fmt.Errorf("%w as process %d and does not give way; kill it, which touches no job", errRunning, holder(managerByte))
+	}
+}

@@ -1,0 +1,59 @@
+// Package metrics serves a manager's state to Prometheus.
+//
+// It writes the text format itself: the daemon's binary is also the command line,
+// and the client libraries do their set-up in every process that links them.
+package metrics
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/server/manager"
+)
+
+// An Exporter is safe for concurrent use.
+type Exporter struct {
+	log    *slog.Logger
+	mode   string
+	live   func() []api.Record
+	totals totals
+
+	// mu guards endpoint, which is nil while the exporter is off.
+	mu       sync.Mutex
+	endpoint *endpoint
+}
+
+// reader is root, since the manager shows everyone all that the metrics hold.
+var reader = manager.Caller{}
+
+// New returns an Exporter that counts a manager's events, and serves nothing
+// until Listen is called. Call it before the manager's Recover, to count the
+// steps that ended while no manager ran.
+func New(m *manager.Manager, log *slog.Logger) *Exporter {
+	e := &Exporter{log: log, mode: m.Mode(), live: func() (records []api.Record) {
+		// List fails only if the visitor does.
+		_ = m.List(reader, api.Filter{}, func(r api.Record) error {
+			records = append(records, r)
+			return nil
+		})
+		return records
+	}}
+	go e.follow(m, m.Subscribe(reader))
+	return e
+}
+
+// follow counts events for as long as the process lives.
+func (e *Exporter) follow(m *manager.Manager, events *manager.Subscription) {
+	for {
+		event, err := events.Next(context.Background())
+		if err == nil {
+			e.totals.count(event)
+			continue
+		}
+		e.log.Warn("the metrics' counters have missed events", "error", err)
+		events = m.Subscribe(reader)
+		e.totals.forgetAllBut(m.Live(reader))
+	}
+}

@@ -1,0 +1,42 @@
+package socket
+
+import (
+	"cmp"
+	"net"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/internal/server/manager"
+)
+
+// peer asks the kernel who has connected.
+func peer(conn *net.UnixConn) (caller manager.Caller, err error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return caller, err
+	}
+	errControl := raw.Control(func(fd uintptr) {
+		var credentials *unix.Ucred
+		if credentials, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err != nil {
+			return
+		}
+		caller = manager.Caller{UID: credentials.Uid, PID: int(credentials.Pid)}
+		if groups, known := peerGroups(fd); known {
+			caller.Groups = append(groups, credentials.Gid)
+		}
+	})
+	return caller, cmp.Or(errControl, err)
+}
+
+// peerGroups gives up on very many groups, or an old kernel; NSS is asked then.
+func peerGroups(fd uintptr) ([]uint32, bool) {
+	groups := make([]uint32, 256)
+	size := uint32(4 * len(groups))
+	_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, fd, unix.SOL_SOCKET, unix.SO_PEERGROUPS,
+		uintptr(unsafe.Pointer(&groups[0])), uintptr(unsafe.Pointer(&size)), 0)
+	if errno != 0 {
+		return nil, false
+	}
+	return groups[:size/4], true
+}

@@ -1,0 +1,80 @@
+package inspect
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// An ID names a step of Slurm, or with an empty Step a whole job.
+type ID struct {
+	// Job is a number, or a SLUID if no slurmstepd is left to tell the number.
+	Job  string `json:"job"`
+	Step string `json:"step"`
+}
+
+func (id ID) String() string {
+	if id.Step == "" {
+		return id.Job
+	}
+	return id.Job + "." + id.Step
+}
+
+// ParseID reads JOB or JOB.STEP. It also takes the numbers that Slurm's hooks are
+// given for the special steps.
+func ParseID(text string) (ID, error) {
+	job, step, hasStep := strings.Cut(text, ".")
+	id := ID{job, stepName(step)}
+	if !isNumber(job) && !isSLUID(job) {
+		return ID{}, fmt.Errorf("bad Slurm job id %.40q: give the plain number, which \"squeue -o %%A\" also shows for a task of an array", job)
+	} else if hasStep && !isNumber(step) && step != "batch" && step != "extern" && step != "interactive" {
+		return ID{}, fmt.Errorf("bad Slurm step %.40q: give a number, batch, extern or interactive", step)
+	}
+	return id, nil
+}
+
+func stepName(step string) string {
+	switch step {
+	case "4294967290":
+		return "interactive"
+	case "4294967291", "4294967294": // The second up to Slurm 20.02, as below.
+		return "batch"
+	case "4294967292", "4294967295":
+		return "extern"
+	}
+	return step
+}
+
+func isNumber(text string) bool {
+	_, err := strconv.ParseUint(text, 10, 32)
+	return err == nil
+}
+
+func isSLUID(text string) bool {
+	digits, ok := strings.CutPrefix(text, "s")
+	return ok && len(digits) == 13 && strings.Trim(digits, "0123456789ABCDEFGHJKMNPQRSTVWXYZ") == ""
+}
+
+// jobOfDirectory reads the name of a job's cgroup.
+func jobOfDirectory(name string) (string, bool) {
+	number, ok := strings.CutPrefix(name, "job_")
+	return number, ok && isNumber(number) || isSLUID(name)
+}
+
+// idOfTitle reads a slurmstepd's command line.
+func idOfTitle(title string) (ID, bool) {
+	match := regexp.MustCompile(`^slurmstepd: \[(\d+)\.([0-9a-z]+)`).FindStringSubmatch(title)
+	if match == nil {
+		return ID{}, false
+	}
+	return ID{match[1], stepName(match[2])}, true
+}
+
+// compare puts numbers in numeric order.
+func (id ID) compare(other ID) int {
+	return cmp.Or(
+		cmp.Compare(len(id.Job), len(other.Job)), cmp.Compare(id.Job, other.Job),
+		cmp.Compare(len(id.Step), len(other.Step)), cmp.Compare(id.Step, other.Step))
+}

@@ -1,0 +1,95 @@
+package inspect
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/oomd"
+)
+
+func TestParseID(t *testing.T) {
+	for text, want := range map[string]string{
+		"12": "12", "12.0": "12.0", "12.batch": "12.batch", "12.4294967291": "12.batch", "12.4294967292": "12.extern",
+		"s5K1KKYAYG5D00.1": "s5K1KKYAYG5D00.1",
+		"":                 "", "12.": "", "12_4": "", "12.main": "", "../1": "", "-1": "",
+	} {
+		if id, err := ParseID(text); id.String() != want || (err != nil) != (want == "") {
+			t.Errorf("%q: want %q, have %q, %v", text, want, id, err)
+		}
+	}
+}
+
+func TestNames(t *testing.T) {
+	for title, want := range map[string]string{
+		"slurmstepd: [7.batch]\x00\x00": "7.batch", "slurmstepd: [7.extern stepmgr]": "7.extern", "slurmstepd: [7.0+1]": "7.0",
+		"slurmstepd: [7.4294967294]": "7.batch", "/usr/sbin/slurmstepd\x00infinity": "",
+	} {
+		if id, _ := idOfTitle(title); id.String() != want {
+			t.Errorf("%q: want %q, have %q", title, want, id)
+		}
+	}
+	for name, want := range map[string]bool{"job_7": true, "s5K1KKYAYG5D00": true, "system": false, "7": false, "job_x": false} {
+		if _, ok := jobOfDirectory(name); ok != want {
+			t.Errorf("%q: want %v", name, want)
+		}
+	}
+}
+
+func TestParseStatus(t *testing.T) {
+	got := parseStatus("Name:\tState: R\nState:\tD (disk sleep)\nPPid:\t9\nUid:\t0\t5\t0\t5\nSigPnd:\t0000000000000000\nShdPnd:\t0000000000004100\n")
+	if want := (status{state: "D", parent: 9, root: true}); got != want {
+		t.Errorf("want %+v, have %+v", want, got)
+	}
+	if got := parseStatus("Uid:\t5\t0\t0\t0\nShdPnd:\t0000000000004000\n"); got.root {
+		t.Errorf("have %+v", got)
+	}
+}
+
+func TestFaults(t *testing.T) {
+	dirs, tasks, asleep := []string{"/job_1/step_0"}, []int{5}, &Stepd{State: "S"}
+	for name, c := range map[string]struct {
+		step    Step
+		hidepid bool
+		want    []Fault
+	}{
+		"running":    {step: Step{Cgroups: dirs, Stepd: asleep, Pids: tasks, occupied: true}},
+		"no cgroups": {step: Step{Stepd: asleep}},
+		"hidepid":    {step: Step{Cgroups: dirs, Pids: tasks, occupied: true}, hidepid: true},
+		"stopped":    {step: Step{Cgroups: dirs, Stepd: &Stepd{State: "T"}}, want: []Fault{StepdStopped}},
+		"outlived":   {step: Step{Cgroups: dirs, Stepd: asleep}, want: []Fault{StepdOutlived}},
+		"leaked":     {step: Step{Cgroups: dirs}, want: []Fault{Leaked}},
+		"abandoned":  {step: Step{Cgroups: dirs, Pids: tasks, defiant: tasks, occupied: true}, want: []Fault{Unkillable, StepdMissing}},
+	} {
+		if got := c.step.faults(!c.hidepid); !slices.Equal(got, c.want) {
+			t.Errorf("%s: want %v, have %v", name, c.want, got)
+		}
+	}
+}
+
+func TestOnlyLastingFaultsCount(t *testing.T) {
+	steps := confirm(
+		[]Step{{ID: ID{"1", "0"}, Faults: []Fault{Unkillable, StepdStopped}, defiant: []int{5}}},
+		[]Step{{ID: ID{"1", "0"}, Faults: []Fault{Unkillable, StepdStopped}, defiant: []int{6}}, {ID: ID{"2", "0"}, Faults: []Fault{Leaked}}})
+	if !slices.Equal(steps[0].Faults, []Fault{StepdStopped}) || steps[1].faulty() {
+		t.Errorf("have %+v", steps)
+	}
+}
+
+func TestBlame(t *testing.T) {
+	for want, hits := range map[oomd.Cause][]uint64{
+		oomd.StepLimit: {1, 0, 0}, oomd.JobLimit: {0, 0, 2}, oomd.ParentLimit: {0, 0, 0, 0, 1}, oomd.Node: {0, 0, 0}, oomd.Unknown: {1, 0, 1},
+	} {
+		report := cgroup.OOMReport{Complete: true}
+		for _, n := range hits {
+			report.Levels = append(report.Levels, cgroup.OOMLevel{Hits: n})
+		}
+		if oom := blame(report); oom.Cause != nil {
+			t.Errorf("%v without a kill: have %s", hits, *oom.Cause)
+		}
+		report.Kills = 1
+		if oom := blame(report); *oom.Cause != want {
+			t.Errorf("%v: want %s, have %s", hits, want, *oom.Cause)
+		}
+	}
+}

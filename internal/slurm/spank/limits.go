@@ -1,0 +1,119 @@
+package spank
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
+	"github.com/stepmgr/stepmgr/internal/node/hardware"
+)
+
+// limits translates the allocations. order has the CPUs of each of Slurm's cores.
+func (i Items) limits(order []cgroup.CPUSet) (job, step api.Limits, err error) {
+	// Time is Slurm's to keep, whatever the node's defaults are.
+	job = api.Limits{MemoryBytes: new(i.Job.MemoryMiB << 20), TimeUSec: new(uint64(0)), Gres: gpuRequest(i.Job.GPUs)}
+	if job.CPUSet, err = cpusOf(i.Job.Cores, order); err != nil {
+		return job, step, err
+	}
+	if step.CPUSet, err = cpusOf(i.Step.Cores, order); err != nil {
+		return job, step, err
+	}
+	// A step with all of the job's memory has no limit of its own for a verdict to name.
+	if own := i.Step.MemoryMiB; own > 0 && (own < i.Job.MemoryMiB || i.Job.MemoryMiB == 0) {
+		step.MemoryBytes = new(own << 20)
+	}
+	// The named steps have all of the job's GPUs. The manager keeps the others within them.
+	if _, err := strconv.Atoi(i.ID.Step); err == nil && job.Gres != nil {
+		step.Gres = cmp.Or(gpuRequest(i.Step.GPUs), new(gres.None))
+	}
+	step.OOMKillStep = &i.OOMKillStep
+	return job, step, nil
+}
+
+func gpuRequest(indexes string) *string {
+	if indexes == "" {
+		return nil
+	}
+	return new("gpu@" + strings.ReplaceAll(indexes, ",", ",gpu@"))
+}
+
+func cpusOf(slurmCores string, order []cgroup.CPUSet) (*string, error) {
+	numbers, err := cgroup.ParseCPUSet(slurmCores)
+	if err != nil || len(numbers) == 0 {
+		return nil, err
+	}
+	var cpus cgroup.CPUSet
+	for _, number := range numbers {
+		if number >= len(order) {
+			return nil, fmt.Errorf("the allocation has core %d, and this node only %d cores; describe it in slurm.conf as \"slurmd -C\" does", number, len(order))
+		}
+		cpus = cpus.Union(order[number])
+	}
+	return new(cpus.String()), nil
+}
+
+// coreOrder lists the cores as Slurm numbers them, which is hwloc's way: depth
+// first through the sockets, NUMA nodes and caches, each by its lowest CPU.
+func coreOrder(system fs.FS) ([]cgroup.CPUSet, error) {
+	online, err := hardware.OnlineCPUs(system)
+	if err != nil {
+		return nil, err
+	}
+	topology, err := hardware.Topology(system, online)
+	if err != nil {
+		return nil, err
+	}
+	paths := map[int][]int{}
+	for _, core := range topology.Cores {
+		around := slices.DeleteFunc(slices.Clone(topology.Nodes), func(node cgroup.CPUSet) bool { return !slices.Contains(node, core[0]) })
+		for _, file := range []string{"topology/core_siblings_list", "topology/die_cpus_list", "cache/index3/shared_cpu_list", "topology/cluster_cpus_list"} {
+			text, _ := fs.ReadFile(system, fmt.Sprintf("cpu/cpu%d/%s", core[0], file)) // Not every machine has each level.
+			if set, err := cgroup.ParseCPUSet(strings.TrimSpace(string(text))); err == nil && len(set) > 0 {
+				around = append(around, set)
+			}
+		}
+		slices.SortFunc(around, func(a, b cgroup.CPUSet) int { return len(b) - len(a) })
+		for _, set := range append(around, core) {
+			paths[core[0]] = append(paths[core[0]], set[0])
+		}
+	}
+	slices.SortFunc(topology.Cores, func(a, b cgroup.CPUSet) int { return slices.Compare(paths[a[0]], paths[b[0]]) })
+	return topology.Cores, nil
+}
+
+// gpuVariables are those in which Slurm names a task's GPUs for their runtimes.
+var gpuVariables = []string{"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "GPU_DEVICE_ORDINAL"}
+
+// renumberGPUs does what Slurm does only under its own ConstrainDevices: runtimes
+// count the devices that they can open, so a confined task's begin at 0.
+func (c Callback) renumberGPUs() {
+	given := c.Job.GPUs
+	if _, err := strconv.Atoi(c.ID.Step); err == nil {
+		given = c.Step.GPUs
+	}
+	for _, name := range gpuVariables {
+		if local, ok := renumber(os.Getenv(name), given); ok {
+			c.order("setenv", name+"="+local)
+		}
+	}
+}
+
+// renumber is false for a list that is not part of the given one, such as of UUIDs.
+func renumber(list, given string) (string, bool) {
+	all, entries := strings.Split(given, ","), strings.Split(list, ",")
+	for i, entry := range entries {
+		place := slices.Index(all, entry)
+		if place < 0 || entry == "" {
+			return "", false
+		}
+		entries[i] = strconv.Itoa(place)
+	}
+	return strings.Join(entries, ","), true
+}
