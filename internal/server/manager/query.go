@@ -149,6 +149,22 @@ func (m *Manager) Status(ctx context.Context, c Caller, target api.Target) (api.
 	return record, nil
 }
 
+// VisitJob gives what Status would, in parts: the record without its steps, and
+// then each step in order. step is not called unless the target is a whole job.
+func (m *Manager) VisitJob(ctx context.Context, c Caller, target api.Target, head, step func(api.Record) error) error {
+	record, err := m.Status(ctx, c, target)
+	if err != nil {
+		return err
+	}
+	steps := record.Steps
+	record.Steps = nil
+	err = head(record)
+	for i := 0; i < len(steps) && err == nil; i++ {
+		err = step(steps[i])
+	}
+	return err
+}
+
 func inOrderOfStart(a, b api.Record) int {
 	return cmp.Or(a.Started.Compare(b.Started), cmp.Compare(a.ID, b.ID))
 }
@@ -211,7 +227,7 @@ func (m *Manager) Live(c Caller) []api.Record {
 }
 
 // List visits the live steps that a filter selects, in order of start.
-func (m *Manager) List(c Caller, filter api.Filter, visit func(api.Record) error) error {
+func (m *Manager) List(_ context.Context, c Caller, filter api.Filter, visit func(api.Record) error) error {
 	for _, record := range m.Live(c) {
 		m.mu.Lock()
 		s := m.steps[record.Key]
@@ -231,7 +247,7 @@ func (m *Manager) List(c Caller, filter api.Filter, visit func(api.Record) error
 
 // History visits the finished steps that a filter selects, the latest first. If
 // new records cannot be written, it says so after the last.
-func (m *Manager) History(c Caller, filter api.Filter, visit func(api.Record) error) error {
+func (m *Manager) History(_ context.Context, c Caller, filter api.Filter, visit func(api.Record) error) error {
 	err := m.store.Scan(filter, func(record api.Record) error { return visit(c.redact(record)) })
 	return cmp.Or(err, m.store.Trouble())
 }

@@ -34,7 +34,7 @@ var reader = manager.Caller{}
 func New(m *manager.Manager, log *slog.Logger) *Exporter {
 	e := &Exporter{log: log, mode: m.Mode(), live: func() (records []api.Record) {
 		// List fails only if the visitor does.
-		_ = m.List(reader, api.Filter{}, func(r api.Record) error {
+		_ = m.List(context.Background(), reader, api.Filter{}, func(r api.Record) error {
 			records = append(records, r)
 			return nil
 		})

@@ -59,12 +59,12 @@ func (s *Server) dispatch(ctx context.Context, c manager.Caller, r api.Request, 
 	case api.OpResume:
 		return api.Response{}, m.Resume(ctx, c, r.Target)
 	case api.OpList:
-		return api.Response{}, m.List(c, r.Filter, sendRecord)
+		return api.Response{}, m.List(ctx, c, r.Filter, sendRecord)
 	case api.OpNode:
 		node, err := m.Node()
 		return api.Response{Node: &node}, err
 	case api.OpHistory:
-		return api.Response{}, m.History(c, r.Filter, sendRecord)
+		return api.Response{}, m.History(ctx, c, r.Filter, sendRecord)
 	case api.OpEvents:
 		return api.Response{}, streamEvents(ctx, m.Subscribe(c), r.Filter, send)
 	case api.OpReload:
