@@ -56,7 +56,7 @@ type Controller interface {
 	// without the page cache. It is nil if the kernel does not tell.
 	HeldMemory() *uint64
 	// OOM reads the out-of-memory counters. The error wraps ErrUnsupported if
-	// the kernel does not count kills.
+	// the kernel does not count kills. A Shortage is an error, and never a count of 0.
 	OOM() (OOMReport, error)
 	// WatchOOM signals changed, without blocking, when OOM may have news.
 	WatchOOM(changed chan<- struct{}) (stop func(), err error)

@@ -41,8 +41,12 @@ func (d Dir) Lineage(top Dir) []Dir {
 	return lineage
 }
 
-// Has reports whether a control file exists.
-func (d Dir) Has(name string) bool { return unix.Access(d.File(name), unix.F_OK) == nil }
+// Has reports whether a control file exists. If a Shortage keeps it from
+// looking, it says yes, so that using the file reports the shortage.
+func (d Dir) Has(name string) bool {
+	err := unix.Access(d.File(name), unix.F_OK)
+	return err == nil || Shortage(err)
+}
 
 // open bypasses os.File, which would register every control file with the
 // runtime's poller only to read it once.
@@ -108,15 +112,21 @@ func (d Dir) Expect(name, want string) error {
 // Number reads a file that holds one number. It is nil if the file is missing
 // or holds anything else, such as "max".
 func (d Dir) Number(name string) *uint64 {
+	n, _ := d.ReadNumber(name)
+	return n
+}
+
+// ReadNumber is Number for callers that must not take a Shortage for a missing
+// value. It returns no other error.
+func (d Dir) ReadNumber(name string) (*uint64, error) {
 	text, err := d.Read(name)
-	if err != nil {
-		return nil
+	if Shortage(err) {
+		return nil, err
 	}
-	n, err := strconv.ParseUint(text, 10, 64)
-	if err != nil {
-		return nil
+	if n, err := strconv.ParseUint(text, 10, 64); err == nil {
+		return &n, nil
 	}
-	return &n
+	return nil, nil
 }
 
 // Counters is the content of a file of "key value" lines.

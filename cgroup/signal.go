@@ -15,8 +15,9 @@ const pinBatch = 512
 // SignalEach sends the signals, in order, to every id that list returns.
 //
 // An id can be reused between listing and signalling, so each process is pinned
-// with a pidfd and signalled only if it is still listed afterwards. Threads, and
-// all processes on a kernel without pidfds, get kill(2) right after that second look.
+// with a pidfd and signalled only if it is still listed afterwards. Threads get
+// kill(2) right after that second look. So do processes on a kernel without
+// pidfds, and while descriptors are short: one free descriptor is enough.
 func SignalEach(list func() ([]int, error), signals ...syscall.Signal) error {
 	ids, err := list()
 	if err != nil {
@@ -33,13 +34,26 @@ func SignalEach(list func() ([]int, error), signals ...syscall.Signal) error {
 
 func signalBatch(batch []int, list func() ([]int, error), signals []syscall.Signal) error {
 	pinned := make(map[int]int, len(batch))
+	unpin := func() {
+		for _, fd := range pinned {
+			unix.Close(fd)
+		}
+		clear(pinned)
+	}
+	defer unpin()
 	for _, id := range batch {
 		if fd, err := unix.PidfdOpen(id, 0); err == nil {
 			pinned[id] = fd
-			defer unix.Close(fd)
+		} else if Shortage(err) {
+			unpin() // The rest of the program needs descriptors too.
+			break
 		}
 	}
 	listed, err := list()
+	if Shortage(err) && len(pinned) > 0 {
+		unpin()
+		listed, err = list()
+	}
 	if err != nil {
 		return err
 	}

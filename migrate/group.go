@@ -187,6 +187,15 @@ func (g *Group) Thaw() error { return g.freezer().Thaw() }
 // Frozen implements cgroup.Tracker.
 func (g *Group) Frozen() bool { return g.freezer().Frozen() }
 
+// ReadFrozen is Frozen with an error if it cannot tell, where Frozen says false.
+// A group that does not exist is not frozen.
+func (g *Group) ReadFrozen() (bool, error) {
+	if g.v2 != nil && g.v2.CanFreeze() {
+		return g.v2.ReadFrozen()
+	}
+	return g.v1.ReadFrozen()
+}
+
 // WatchFrozen signals changed, without blocking, when Frozen may have changed.
 // It is silent on a legacy node, where systemd cannot freeze a unit either.
 func (g *Group) WatchFrozen(changed chan<- struct{}) (stop func(), err error) {

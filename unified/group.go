@@ -2,8 +2,8 @@
 // freezing and killing.
 //
 // Every wait is driven by cgroup.events, through one Watcher shared by all
-// groups. Features are probed on the group itself, never guessed from the
-// kernel's version.
+// groups, and polls only while inotify has no room. Features are probed on the
+// group itself, never guessed from the kernel's version.
 package unified
 
 import (

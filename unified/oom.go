@@ -24,12 +24,16 @@ func (g *Group) OOM() (cgroup.OOMReport, error) {
 		if cgroup.Gone(err) {
 			events, err = dir.Counters("memory.events")
 		}
-		if err != nil && dir != top {
+		if cgroup.Shortage(err) {
+			return cgroup.OOMReport{}, err
+		} else if err != nil && dir != top {
 			report.Complete = false
 		}
 		level := cgroup.OOMLevel{Hits: events["oom"]}
 		if level.Hits > 0 {
-			level.Limit = dir.Number("memory.max")
+			if level.Limit, err = dir.ReadNumber("memory.max"); err != nil {
+				return cgroup.OOMReport{}, err
+			}
 		}
 		report.Levels = append(report.Levels, level)
 	}
@@ -51,7 +55,10 @@ func (g *Group) oomKills() (uint64, error) {
 	kills := events["oom_kill"]
 	for _, dir := range tree {
 		if dir != g.dir {
-			below, _ := dir.Counters("memory.events")
+			below, err := dir.Counters("memory.events")
+			if cgroup.Shortage(err) {
+				return 0, err
+			}
 			kills += below["oom_kill"]
 		}
 	}

@@ -77,8 +77,18 @@ func (g *Group) CanFreeze() bool { return g.dir.Has("cgroup.freeze") }
 
 // Frozen implements cgroup.Tracker.
 func (g *Group) Frozen() bool {
-	events, _ := g.dir.Counters("cgroup.events")
-	return events["frozen"] == 1
+	frozen, _ := g.ReadFrozen()
+	return frozen
+}
+
+// ReadFrozen is Frozen with an error if it cannot tell. A group that does not
+// exist is not frozen.
+func (g *Group) ReadFrozen() (bool, error) {
+	events, err := g.dir.Counters("cgroup.events")
+	if cgroup.Gone(err) {
+		return false, nil
+	}
+	return events["frozen"] == 1, err
 }
 
 // Freeze implements cgroup.Tracker.

@@ -1,25 +1,36 @@
 package unified
 
 import (
+	"context"
 	"encoding/binary"
-	"fmt"
 	"io/fs"
 	"os"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/stepmgr/stepmgr/cgroup"
 )
 
+// A watch that inotify has no room for is polled at doubling intervals between these bounds.
+const (
+	firstPoll = 2 * time.Millisecond
+	lastPoll  = 500 * time.Millisecond
+)
+
 // A Watcher delivers the events of any number of groups through one inotify
 // instance and one goroutine.
+//
+// It works on through a shortage of instances or watches: it announces a
+// possible change at short intervals, until inotify has room again.
 type Watcher struct {
-	file     *os.File
 	triggers triggers
 
 	mu      sync.Mutex
-	fd      int // -1 once closed
+	file    *os.File // nil until there is an instance
+	fd      int      // -1 without an instance
+	closed  bool
 	watches map[int32]map[*subscription]struct{}
 }
 
@@ -27,33 +38,80 @@ type subscription struct{ changed chan<- struct{} }
 
 // NewWatcher starts a Watcher.
 func NewWatcher() (*Watcher, error) {
+	w := &Watcher{fd: -1, watches: map[int32]map[*subscription]struct{}{}}
+	if err := w.start(); err != nil && !cgroup.Shortage(err) {
+		return nil, err
+	}
+	return w, nil
+}
+
+// start gets an inotify instance unless there is one. It needs w.mu held.
+func (w *Watcher) start() error {
+	if w.closed {
+		return fs.ErrClosed
+	} else if w.file != nil {
+		return nil
+	}
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 	if err != nil {
-		return nil, fmt.Errorf("start inotify (see sysctl fs.inotify.max_user_instances): %w", err)
+		return os.NewSyscallError("inotify_init1", err)
 	}
-	w := &Watcher{
-		file:    os.NewFile(uintptr(fd), "inotify"),
-		fd:      fd,
-		watches: map[int32]map[*subscription]struct{}{},
-	}
-	go w.run()
-	return w, nil
+	w.file, w.fd = os.NewFile(uintptr(fd), "inotify"), fd
+	go w.run(w.file)
+	return nil
 }
 
 // Close stops the Watcher. Waits in progress then end only with their contexts.
 func (w *Watcher) Close() error {
 	w.mu.Lock()
-	w.fd = -1
+	file := w.file
+	w.fd, w.closed = -1, true
 	w.mu.Unlock()
-	return w.file.Close()
+	if file == nil {
+		return nil
+	}
+	return file.Close()
 }
 
 func (w *Watcher) watch(path string, mask uint32, changed chan<- struct{}) (stop func(), err error) {
+	if stop, err = w.addWatch(path, mask, changed); !cgroup.Shortage(err) {
+		return stop, err
+	} else if _, err := os.Stat(path); cgroup.Gone(err) {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	go w.pollUntilWatched(ctx, path, mask, changed)
+	return cancel, nil
+}
+
+func (w *Watcher) pollUntilWatched(ctx context.Context, path string, mask uint32, changed chan<- struct{}) {
+	for pause := firstPoll; ; pause = min(2*pause, lastPoll) {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return
+		}
+		stop, err := w.addWatch(path, mask, changed)
+		// Notifying after the watch is in place leaves no gap between the two.
+		cgroup.Notify(changed)
+		if err == nil {
+			context.AfterFunc(ctx, stop)
+		}
+		if !cgroup.Shortage(err) {
+			return
+		}
+	}
+}
+
+func (w *Watcher) addWatch(path string, mask uint32, changed chan<- struct{}) (stop func(), err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if err := w.start(); err != nil {
+		return nil, &fs.PathError{Op: "watch", Path: path, Err: err}
+	}
 	added, err := unix.InotifyAddWatch(w.fd, path, mask)
 	if err != nil {
-		return nil, &fs.PathError{Op: "watch", Path: path, Err: err}
+		return nil, &fs.PathError{Op: "watch", Path: path, Err: os.NewSyscallError("inotify_add_watch", err)}
 	}
 	descriptor, sub := int32(added), &subscription{changed}
 	if w.watches[descriptor] == nil {
@@ -74,10 +132,10 @@ func (w *Watcher) unwatch(descriptor int32, sub *subscription) {
 	}
 }
 
-func (w *Watcher) run() {
+func (w *Watcher) run(file *os.File) {
 	buffer := make([]byte, 16<<10)
 	for {
-		n, err := w.file.Read(buffer)
+		n, err := file.Read(buffer)
 		if err != nil {
 			return
 		}

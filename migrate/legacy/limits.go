@@ -91,7 +91,17 @@ func setBytes(dir cgroup.Dir, file string, bytes *uint64) error {
 
 // readLimit returns nil for the huge number that stands for no limit.
 func readLimit(dir cgroup.Dir, file string) *uint64 {
-	if limit := dir.Number(file); limit != nil && *limit < math.MaxInt64/2 {
+	return finite(dir.Number(file))
+}
+
+// readMemoryLimit fails in a shortage, where readLimit says that there is no limit.
+func readMemoryLimit(dir cgroup.Dir) (*uint64, error) {
+	limit, err := dir.ReadNumber(memoryLimit)
+	return finite(limit), err
+}
+
+func finite(limit *uint64) *uint64 {
+	if limit != nil && *limit < math.MaxInt64/2 {
 		return limit
 	}
 	return nil

@@ -57,17 +57,10 @@ func (g *Group) WatchOOM(changed chan<- struct{}) (stop func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	var alarms []*alarm
-	for _, dir := range memory.Dir.Lineage(cgroup.Dir(memory.Mountpoint)) {
-		// Ancestors that are not ours to watch end the list.
-		if !dir.Has("memory.oom_control") || (string(dir) == memory.Mountpoint && readLimit(dir, memoryLimit) == nil) {
-			break
-		}
-		level, err := newAlarm(dir)
-		if err != nil {
-			break
-		}
-		alarms = append(alarms, level)
+	alarms, err := alarmsUpFrom(memory)
+	if err != nil {
+		unix.Close(bell.eventfd)
+		return nil, err
 	}
 	g.mu.Lock()
 	g.alarms = alarms
@@ -81,11 +74,42 @@ func (g *Group) WatchOOM(changed chan<- struct{}) (stop func(), err error) {
 		file.Close()
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		for _, level := range g.alarms {
-			unix.Close(level.eventfd)
-		}
+		closeAlarms(g.alarms)
 		g.alarms = nil
 	}, nil
+}
+
+// alarmsUpFrom sets an alarm on each level that is ours to watch. A shortage is
+// an error, because the hits of a level without an alarm are blamed on the one below.
+func alarmsUpFrom(memory Member) ([]*alarm, error) {
+	var alarms []*alarm
+	for _, dir := range memory.Dir.Lineage(cgroup.Dir(memory.Mountpoint)) {
+		var level *alarm
+		var err error
+		needed := true
+		if string(dir) == memory.Mountpoint {
+			var limit *uint64
+			limit, err = readMemoryLimit(dir)
+			needed = limit != nil
+		}
+		if needed {
+			level, err = newAlarm(dir)
+		}
+		if cgroup.Shortage(err) {
+			closeAlarms(alarms)
+			return nil, err
+		} else if level == nil {
+			break
+		}
+		alarms = append(alarms, level)
+	}
+	return alarms, nil
+}
+
+func closeAlarms(alarms []*alarm) {
+	for _, level := range alarms {
+		unix.Close(level.eventfd)
+	}
 }
 
 // relay passes on each notification. The kernel sends it before it kills, and
@@ -106,6 +130,9 @@ func (g *Group) relay(ctx context.Context, bell *os.File, changed chan<- struct{
 				announced = kills
 				cgroup.Notify(changed)
 			}
+			if cgroup.Shortage(err) {
+				return false, nil
+			}
 			return false, err
 		})
 		cancel()
@@ -123,13 +150,19 @@ func (g *Group) OOM() (cgroup.OOMReport, error) {
 	hits := g.hits()
 	report := cgroup.OOMReport{Kills: kills, Complete: true, Levels: make([]cgroup.OOMLevel, len(lineage))}
 	for i, dir := range lineage {
-		report.Levels[i].Limit = readLimit(dir, memoryLimit)
+		limit, err := readMemoryLimit(dir)
+		if err != nil {
+			return cgroup.OOMReport{}, err
+		}
+		report.Levels[i].Limit = limit
 		if i < len(hits) {
 			report.Levels[i].Hits = hits[i]
 		}
 		// The kernel skips the notification while a relative is out of memory
 		// too, so silence clears only a limit that was never even reached.
-		if report.Levels[i].Limit != nil && reachedLimit(dir, *report.Levels[i].Limit) {
+		if reached, err := reachedLimit(dir, limit); err != nil {
+			return cgroup.OOMReport{}, err
+		} else if reached {
 			report.Complete = false
 		}
 	}
@@ -138,9 +171,12 @@ func (g *Group) OOM() (cgroup.OOMReport, error) {
 
 // reachedLimit goes by the peaks, because some kernels do not count failures
 // against the total of memory and swap.
-func reachedLimit(dir cgroup.Dir, limit uint64) bool {
-	peak := dir.Number("memory.max_usage_in_bytes")
-	return peak == nil || *peak >= limit-limit/10
+func reachedLimit(dir cgroup.Dir, limit *uint64) (bool, error) {
+	if limit == nil {
+		return false, nil
+	}
+	peak, err := dir.ReadNumber("memory.max_usage_in_bytes")
+	return peak == nil || *peak >= *limit-*limit/10, err
 }
 
 // hits turns notifications, which reach every descendant, into each level's own.
@@ -172,7 +208,10 @@ func (g *Group) oomKills() (uint64, error) {
 	}
 	var sum uint64
 	for _, dir := range tree {
-		control, _ := dir.Counters("memory.oom_control")
+		control, err := dir.Counters("memory.oom_control")
+		if cgroup.Shortage(err) {
+			return 0, err
+		}
 		kills, counted := control["oom_kill"]
 		sum += kills
 		if dir == memory.Dir && counted {

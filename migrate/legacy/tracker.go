@@ -54,8 +54,22 @@ func (g *Group) WaitEmpty(ctx context.Context) error { return poll(ctx, g.Empty)
 
 // Frozen implements cgroup.Tracker.
 func (g *Group) Frozen() bool {
+	frozen, _ := g.ReadFrozen()
+	return frozen
+}
+
+// ReadFrozen is Frozen with an error if it cannot tell. A group that does not
+// exist, or has no freezer, is not frozen.
+func (g *Group) ReadFrozen() (bool, error) {
 	freezer, ok := g.member("freezer")
-	return ok && freezer.Dir.Expect("freezer.state", "FROZEN") == nil
+	if !ok {
+		return false, nil
+	}
+	state, err := freezer.Dir.Read("freezer.state")
+	if cgroup.Gone(err) {
+		return false, nil
+	}
+	return state == "FROZEN", err
 }
 
 // Freeze implements cgroup.Tracker.
