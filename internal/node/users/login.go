@@ -2,6 +2,7 @@ package users
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"time"
 )
@@ -9,9 +10,14 @@ import (
 // LoginPath is the PATH that a login starts with.
 const LoginPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-// loginLifetime lets a burst of starts share one lookup, and is short enough
-// that nobody waits for a change of groups.
-const loginLifetime = 2 * time.Second
+const (
+	// loginLifetime lets a burst of starts share one answer, and is short enough
+	// that nobody waits for a change of groups.
+	loginLifetime = 2 * time.Second
+	// joinWithin keeps new callers from waiting for a lookup that hangs, when the
+	// name service may be back.
+	joinWithin = 5 * time.Second
+)
 
 // A Login is an account with all its groups.
 type Login struct {
@@ -22,32 +28,82 @@ type Login struct {
 // Logins looks up logins. Its zero value is ready, and safe for concurrent use.
 type Logins struct {
 	mu     sync.Mutex
-	recent map[uint32]func() (Login, error)
+	recent map[uint32]*sharedLookup
 }
 
-// Lookup finds a user's login. Callers that ask together share the first one's deadline.
+// A sharedLookup runs for as long as any caller waits for it.
+type sharedLookup struct {
+	waiters int // guarded by Logins.mu
+	cancel  context.CancelFunc
+
+	done  chan struct{} // closed once login and err are set
+	login Login
+	err   error
+}
+
+// Lookup finds a user's login. Callers that ask together share one lookup, and
+// each waits for it as long as its own ctx allows.
 func (l *Logins) Lookup(ctx context.Context, uid uint32) (Login, error) {
-	l.mu.Lock()
-	lookup := l.recent[uid]
-	if lookup == nil {
-		lookup = sync.OnceValues(func() (login Login, err error) {
-			if login.Account, err = LookupUID(ctx, uid); err == nil {
-				login.GIDs, err = login.groups(ctx)
-			}
-			time.AfterFunc(loginLifetime, func() { l.forget(uid) })
-			return login, err
-		})
-		if l.recent == nil {
-			l.recent = map[uint32]func() (Login, error){}
-		}
-		l.recent[uid] = lookup
+	lookup := l.join(uid)
+	defer l.leave(uid, lookup)
+	select {
+	case <-lookup.done:
+		return lookup.login, lookup.err
+	case <-ctx.Done():
+		return Login{}, fmt.Errorf("user \"%d\": the user database did not answer; check the name service: %w", uid, ctx.Err())
 	}
-	l.mu.Unlock()
-	return lookup()
 }
 
-func (l *Logins) forget(uid uint32) {
+func (l *Logins) join(uid uint32) *sharedLookup {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	delete(l.recent, uid)
+	if l.recent == nil {
+		l.recent = map[uint32]*sharedLookup{}
+	}
+	if l.recent[uid] == nil {
+		l.recent[uid] = l.start(uid)
+	}
+	l.recent[uid].waiters++
+	return l.recent[uid]
+}
+
+func (l *Logins) start(uid uint32) *sharedLookup {
+	ctx, cancel := context.WithCancel(context.Background())
+	lookup := &sharedLookup{cancel: cancel, done: make(chan struct{})}
+	expiry := time.AfterFunc(joinWithin, func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.forget(uid, lookup)
+	})
+	go func() {
+		defer cancel()
+		if lookup.login.Account, lookup.err = LookupUID(ctx, uid); lookup.err == nil {
+			lookup.login.GIDs, lookup.err = lookup.login.groups(ctx)
+		}
+		expiry.Reset(loginLifetime)
+		close(lookup.done)
+	}()
+	return lookup
+}
+
+// leave ends a lookup that nobody waits for any more.
+func (l *Logins) leave(uid uint32, lookup *sharedLookup) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	lookup.waiters--
+	select {
+	case <-lookup.done:
+	default:
+		if lookup.waiters == 0 {
+			lookup.cancel()
+			l.forget(uid, lookup)
+		}
+	}
+}
+
+// forget needs l.mu held.
+func (l *Logins) forget(uid uint32, lookup *sharedLookup) {
+	if l.recent[uid] == lookup {
+		delete(l.recent, uid)
+	}
 }

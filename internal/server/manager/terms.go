@@ -3,22 +3,18 @@ package manager
 import (
 	"cmp"
 	"context"
-	"errors"
 	"os"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
-	"github.com/stepmgr/stepmgr/internal/config"
 	"github.com/stepmgr/stepmgr/internal/core/resources/cores"
 	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
 	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 	"github.com/stepmgr/stepmgr/internal/node/hardware"
 	"github.com/stepmgr/stepmgr/internal/node/placement"
-	"github.com/stepmgr/stepmgr/internal/node/users"
 )
 
 // A purpose is what limits are asked for.
@@ -56,7 +52,7 @@ type terms struct {
 
 func (m *Manager) readTerms(ctx context.Context, c Caller, owner uint32, request api.Limits, what purpose) (terms, error) {
 	settings := m.Settings()
-	policy, err := m.policyOf(ctx, settings, owner)
+	policy, err := m.logins.Policy(ctx, settings, owner)
 	if err != nil {
 		return terms{}, err
 	}
@@ -93,17 +89,6 @@ func (m *Manager) readTerms(ctx context.Context, c Caller, owner uint32, request
 		t.pool = gres.Survey(settings.Gres, cgroup.StatDevice)
 	}
 	return t, nil
-}
-
-func (m *Manager) policyOf(ctx context.Context, settings config.Config, owner uint32) (config.Policy, error) {
-	if len(settings.Users) == 0 {
-		return settings.Policy, nil
-	}
-	login, err := m.logins.Lookup(ctx, owner)
-	if errors.Is(err, users.ErrUnknown) {
-		err = nil
-	}
-	return settings.PolicyFor(login.Name, strconv.FormatUint(uint64(owner), 10)), err
 }
 
 // withDefaults completes a new job's request. A ceiling that is for each job
