@@ -12,8 +12,8 @@ import (
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
-// errNotMade marks cgroups that systemd did not make. It never says why.
-var errNotMade = errors.New("systemd's journal has the details")
+// ErrNotMade marks cgroups that systemd did not make. It never says why.
+var ErrNotMade = errors.New("systemd's journal has the details")
 
 // A shortage is a cgroup that holds nearly all that its memory limit allows.
 // The kernel charges each new cgroup to its parent, so none may fit below it.
@@ -29,25 +29,10 @@ func nearlyFull(held, limit uint64) bool {
 	return held > limit/2 && held+limit/64+cgroups > limit
 }
 
-// payer returns the cgroup that is charged for a new site, as far as it is known.
-func (p *Placer) payer(site Site) migrate.Location {
-	switch {
-	case !site.isMain():
-		return site.Job
-	case !site.Systemd || !p.System:
-		return site.Root
-	}
-	top := migrate.Location{}
-	for _, h := range p.Node.Layout.Hierarchies {
-		top[h.Key()] = "/" + TopSlice
-	}
-	return top
-}
-
 // findShortage finds the innermost shortage at or above a location.
-func (p *Placer) findShortage(at migrate.Location) (shortage, bool) {
+func (t Tree) findShortage(at migrate.Location) (shortage, bool) {
 	for range strings.Count(at.Path(), "/") + 1 {
-		group := p.Node.Group(at)
+		group := t.Node.Group(at)
 		if limit := group.MemoryLimit(); limit != nil {
 			if held := group.HeldMemory(); held != nil && nearlyFull(*held, *limit) {
 				return shortage{at.Path(), *held, *limit}, true
@@ -61,21 +46,28 @@ func (p *Placer) findShortage(at migrate.Location) (shortage, bool) {
 // ShortOfMemory reports whether another step's cgroups in an open site's job
 // could call the OOM killer.
 func (p *Placer) ShortOfMemory(site Site) bool {
-	_, short := p.findShortage(site.Job)
+	_, short := Tree{Node: p.Node}.findShortage(site.Job)
 	return short
 }
 
-// blameMemory explains a failure to open a site, if a lack of memory caused it.
-func (p *Placer) blameMemory(site Site, job string, err error) error {
+// RefuseIfFull returns a refusal if payer, the cgroup that is charged for a new
+// site, or one above it has no memory left for the site's cgroups.
+func (t Tree) RefuseIfFull(site Site, payer migrate.Location, job string) error {
+	if s, found := t.findShortage(payer); found {
+		return s.refusal(site, job)
+	}
+	return nil
+}
+
+// BlameMemory explains a failure to open a site, if a lack of memory caused it.
+func (t Tree) BlameMemory(site Site, payer migrate.Location, job string, err error) error {
 	certain := errors.Is(err, unix.ENOMEM)
-	if !certain && !errors.Is(err, errNotMade) {
+	if !certain && !errors.Is(err, ErrNotMade) {
 		return err
 	}
-	s, found := p.findShortage(p.payer(site))
-	switch {
-	case found:
-		return s.refusal(site, job)
-	case certain:
+	if refusal := t.RefuseIfFull(site, payer, job); refusal != nil {
+		return refusal
+	} else if certain {
 		return api.Errorf(api.NoMemory, "%v; cgroups count against the memory of their job and of all above it, so give the job more with --mem, or run less on the node", err)
 	}
 	return err

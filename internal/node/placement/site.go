@@ -5,18 +5,18 @@
 //	    anchor/
 //	    payload/             its tasks and limits
 //
-// Under systemd the slice and scope are transient units. Without it they are
-// plain directories beneath the cgroup of the job's creator.
+// Each job has a Driver. That of package systemd makes the slice and the scopes
+// as transient units. That of package direct makes them as plain directories
+// beneath the cgroup of the job's creator.
 package placement
 
 import (
-	"errors"
 	"regexp"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/config"
 	"github.com/stepmgr/stepmgr/migrate"
 	"github.com/stepmgr/stepmgr/scope"
 )
@@ -27,9 +27,10 @@ const (
 	TopSlice = prefix + ".slice"
 	// VacatedLeaf takes the processes of a cgroup that has to hold jobs instead.
 	VacatedLeaf = prefix + "-init"
+	// PayloadLeaf is the child of a step's scope that holds its tasks.
+	PayloadLeaf = "payload"
 
-	anchorLeaf  = "anchor"
-	payloadLeaf = "payload"
+	anchorLeaf = "anchor"
 )
 
 // A Site is where one step is, or is about to be. It is part of the saved state.
@@ -47,9 +48,9 @@ type Site struct {
 // Placement names the way in which the site is made.
 func (s Site) Placement() string {
 	if s.Systemd {
-		return "systemd"
+		return config.PlacementSystemd
 	}
-	return "direct"
+	return config.PlacementDirect
 }
 
 // ForStep returns the site of another step in the job whose site s is.
@@ -60,17 +61,21 @@ func (s Site) ForStep(job, step string) Site {
 
 // Main returns the site of the job's main step.
 func (s Site) Main() Site {
-	s.Scope = s.jobScope()
+	s.Scope = s.JobScope()
 	return s
 }
 
 // Payload is where the step's tasks are.
-func (s Site) Payload() migrate.Location { return s.Job.Child(s.Scope).Child(payloadLeaf) }
+func (s Site) Payload() migrate.Location { return s.Job.Child(s.Scope).Child(PayloadLeaf) }
 
-// jobScope is the name of the scope of the job's main step.
-func (s Site) jobScope() string { return strings.TrimSuffix(s.Slice, ".slice") + ".scope" }
+// Anchor is where the step's anchor is.
+func (s Site) Anchor() migrate.Location { return s.Job.Child(s.Scope).Child(anchorLeaf) }
 
-func (s Site) isMain() bool { return s.Scope == s.jobScope() }
+// JobScope is the name of the scope of the job's main step.
+func (s Site) JobScope() string { return strings.TrimSuffix(s.Slice, ".slice") + ".scope" }
+
+// IsMain reports whether the site is that of a main step, which makes and removes the job's slice.
+func (s Site) IsMain() bool { return s.Scope == s.JobScope() }
 
 // IsScope reports whether a unit is one of stepmgr's scopes.
 func IsScope(unit string) bool {
@@ -127,9 +132,9 @@ func Outside(at migrate.Location) migrate.Location {
 	return outside
 }
 
-// cannotPlace passes on a lack of memory, which is no fault of the node's setup.
-func cannotPlace(err error) error {
-	if errors.Is(err, unix.ENOMEM) {
+// CannotPlace blames the node's setup for err, unless it is a passing shortage.
+func CannotPlace(err error) error {
+	if cgroup.Shortage(err) {
 		return err
 	}
 	return api.Errorf(api.Unenforceable, "cannot contain a job here: %v", err)

@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"runtime"
 	"sync"
 	"time"
@@ -26,7 +25,6 @@ import (
 	"github.com/stepmgr/stepmgr/internal/server/metrics"
 	"github.com/stepmgr/stepmgr/internal/server/socket"
 	"github.com/stepmgr/stepmgr/migrate"
-	"github.com/stepmgr/stepmgr/scope"
 )
 
 const (
@@ -110,10 +108,7 @@ func (d *daemon) start(activated *os.File) (closeSocket func(), err error) {
 	if err := leaveJobs(node); err != nil {
 		return nil, err
 	}
-	d.placer = &placement.Placer{Node: node, System: d.paths.System, CapFile: filepath.Join(d.paths.Runtime, "memory-cap")}
-	if d.paths.HasSystemd() {
-		d.placer.Systemd = scope.Open(d.paths.Systemd)
-	}
+	d.placer = newPlacer(node, d.paths)
 	if d.store, err = store.Open(d.paths, retention(settings), d.log); err != nil {
 		return nil, err
 	}

@@ -57,7 +57,7 @@ func (m *Manager) admitJob(o order) (*step, error) {
 	if err != nil {
 		return nil, err
 	}
-	if site.Systemd {
+	if m.placer.For(site).Traits(site).OutsideCreator {
 		err = o.where.mayEnter(nil)
 	}
 	own := limits.Merge(api.Limits{
@@ -185,9 +185,7 @@ func (m *Manager) enrol(saved store.Step, o order, j *job, holder *step) (*step,
 		return nil, err
 	}
 	saved.Record.Placement = saved.Site.Placement()
-	if saved.Site.Systemd {
-		saved.Record.Unit = &saved.Site.Scope
-	}
+	saved.Record.Unit = m.placer.For(saved.Site).Traits(saved.Site).Unit
 	var s *step
 	if inherits {
 		s = m.inherit(saved, holder)

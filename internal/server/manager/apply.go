@@ -69,13 +69,13 @@ func (m *Manager) apply(ctx context.Context, head *step, steps []*step, from, to
 		site, before, after := head.Site, head.job.withAnchors(before), head.job.withAnchors(after)
 		m.mu.Unlock()
 		if !reflect.DeepEqual(before, after) {
-			if err := m.placer.RequestJobLimits(ctx, site, after); err != nil && !restoring {
+			if err := m.placer.For(site).RequestJobLimits(ctx, site, after); err != nil && !restoring {
 				return err
 			} else if err != nil {
 				first = err
 			}
 		}
-		if !each(before, after, func(r cgroup.Resource, l cgroup.Limits) error { return m.placer.EnforceJobLimit(site, r, l) }) {
+		if !each(before, after, func(r cgroup.Resource, l cgroup.Limits) error { return m.placer.For(site).EnforceJobLimit(site, r, l) }) {
 			return first
 		}
 	}

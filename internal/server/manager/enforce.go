@@ -52,10 +52,10 @@ func (m *Manager) countAnchors(ctx context.Context, j *job) error {
 	if kernel.Pids == nil || !active {
 		return nil
 	}
-	if err := m.placer.RequestJobLimits(ctx, site, kernel); err != nil {
+	if err := m.placer.For(site).RequestJobLimits(ctx, site, kernel); err != nil {
 		return err
 	}
-	return m.placer.EnforceJobLimit(site, cgroup.Pids, kernel)
+	return m.placer.For(site).EnforceJobLimit(site, cgroup.Pids, kernel)
 }
 
 // An enforcement is the outcome of setting a step's limits one by one.
@@ -72,7 +72,7 @@ type enforcement struct {
 func (e *enforcement) excuse(flag string, r cgroup.Resource, asked bool, err error) error {
 	problem := fmt.Sprintf("--%s cannot be enforced here: %v", flag, err)
 	if asked && !e.bestEffort {
-		return api.Errorf(api.Unenforceable, "%s; %s, or pass --best-effort to run without it", problem, e.placer.Remedy(e.site, r, err))
+		return api.Errorf(api.Unenforceable, "%s; %s, or pass --best-effort to run without it", problem, e.placer.For(e.site).Remedy(e.site, r, err))
 	}
 	e.unenforced = append(e.unenforced, flag)
 	if asked {
@@ -100,7 +100,7 @@ func (m *Manager) enforceAtStart(ctx context.Context, s *step, o order) error {
 		}
 		var err error
 		if s.isMain() {
-			err = m.placer.EnforceJobLimit(e.site, r, jobKernel)
+			err = m.placer.For(e.site).EnforceJobLimit(e.site, r, jobKernel)
 		}
 		if err == nil {
 			err = s.payload.Set(r, kernel)
@@ -128,7 +128,7 @@ func (m *Manager) enforceAtStart(ctx context.Context, s *step, o order) error {
 		}
 	}
 	if s.isMain() {
-		if err := m.placer.CapMemory(ctx, e.site, o.terms.memoryCap); errors.Is(err, cgroup.ErrUnsupported) {
+		if err := m.placer.For(e.site).CapMemory(ctx, e.site, o.terms.memoryCap); errors.Is(err, cgroup.ErrUnsupported) {
 			e.warnings = append(e.warnings, fmt.Sprintf("reserved.memory cannot be enforced here: %v", err))
 		} else if err != nil {
 			return fmt.Errorf("keep reserved.memory for the system: %w", err)

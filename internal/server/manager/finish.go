@@ -56,7 +56,7 @@ func (m *Manager) finish(s *step) {
 // short step. Whatever was cut short, as by a cancel, is gone when reported.
 // m.mu must be held.
 func (m *Manager) answersFirst(s *step) bool {
-	return m.permanent && s.Site.Systemd && s.client != nil && s.Record.Ending.Cause == api.EndExit && s.Record.Stuck == nil
+	return m.permanent && m.placer.For(s.Site).Traits(s.Site).SlowRelease && s.client != nil && s.Record.Ending.Cause == api.EndExit && s.Record.Stuck == nil
 }
 
 // killOnTimeUntil keeps a wait from holding up SIGKILL, as an update would that
@@ -78,14 +78,14 @@ func (m *Manager) warn(s *step) {
 	if saved.SuspendedBy != nil || s.payload.Frozen() {
 		if err = s.payload.Thaw(); s.payload.Frozen() {
 			// Failing that, SIGKILL still ends a process that systemd has frozen.
-			_ = m.placer.Thaw(ctx, saved.Site)
+			_ = m.placer.For(saved.Site).Thaw(ctx, saved.Site)
 		}
 	}
 	if empty, _ := s.payload.Empty(); empty || saved.Warned || s.grace.Err() != nil {
 		return
 	}
 	// A second SIGTERM tells many programs to skip their cleanup.
-	if saved.Record.Ending.Cause != api.EndSystemdStop || !m.placer.Stopping(ctx, saved.Site) {
+	if saved.Record.Ending.Cause != api.EndSystemdStop || !m.placer.For(saved.Site).Stopping(ctx, saved.Site) {
 		err = errors.Join(err, cgroup.SignalEach(s.payload.Procs, unix.SIGTERM, unix.SIGCONT))
 	}
 	if err != nil {

@@ -114,7 +114,7 @@ func (m *Manager) openSite(ctx context.Context, s *step, a *anchor.Anchor) error
 	}
 	site := s.Site
 	m.mu.Unlock()
-	site, err := m.placer.Open(ctx, site, request)
+	site, err := m.placer.For(site).Open(ctx, site, request)
 	if err != nil {
 		return err
 	}
@@ -253,7 +253,7 @@ func (m *Manager) undo(s *step, cause error) {
 			if err := s.anchor.Wait(ctx); err != nil {
 				return err
 			}
-			return m.placer.Abandon(ctx, m.snapshot(s).Site)
+			return m.placer.For(m.snapshot(s).Site).Abandon(ctx, m.snapshot(s).Site)
 		})
 		// Only now may its pid be reused: a slow systemd could still have attached it.
 		s.anchor.Reap()

@@ -82,7 +82,7 @@ func (m *Manager) move(ctx context.Context, s *step, process *proc.Handle) error
 	if process.Exited() {
 		return noSuchProcess(process.PID())
 	}
-	err := m.placer.Add(ctx, m.snapshot(s).Site, process.PID())
+	err := m.placer.For(m.snapshot(s).Site).Add(ctx, m.snapshot(s).Site, process.PID())
 	where, errWhere := locate(process.PID())
 	stat, errStat := process.Stat()
 	switch {

@@ -74,9 +74,7 @@ func (m *Manager) Recover() error {
 		}
 		go m.resume(s)
 	}
-	if m.placer.Systemd != nil {
-		m.placer.Systemd.WatchStops(m.onScopeStop)
-	}
+	m.placer.WatchStops(m.onScopeStop)
 	return nil
 }
 

@@ -37,7 +37,7 @@ func (m *Manager) release(s *step) {
 			return err
 		}
 		failpoint.Reach("end-anchor")
-		return m.placer.Release(ctx, s.Site)
+		return m.placer.For(s.Site).Release(ctx, s.Site)
 	})
 	if err != nil {
 		return

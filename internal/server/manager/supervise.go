@@ -98,7 +98,7 @@ func (m *Manager) tasksExited(s *step) {
 	// systemd's SIGTERM can reach the tasks before its word reaches us.
 	ctx, cancel := context.WithTimeout(s.ending, briefly)
 	defer cancel()
-	if m.placer.Stopping(ctx, m.snapshot(s).Site) {
+	if m.placer.For(m.snapshot(s).Site).Stopping(ctx, m.snapshot(s).Site) {
 		why = ending{cause: api.EndSystemdStop}
 	} else if s.client != nil && s.client.Exited() && !m.readStatuses(s) {
 		why = ending{cause: api.EndClientGone}

@@ -148,7 +148,7 @@ func (m *Manager) Resume(ctx context.Context, c Caller, target api.Target) error
 	for _, s := range steps {
 		m.thaw(s)
 		if s.payload.Frozen() && (c.root() || !m.placer.System) {
-			err = m.placer.Thaw(ctx, m.snapshot(s).Site)
+			err = m.placer.For(m.snapshot(s).Site).Thaw(ctx, m.snapshot(s).Site)
 			m.observeFreeze(s)
 		}
 		if s.payload.Frozen() {

@@ -1,0 +1,71 @@
+package placement
+
+import (
+	"context"
+	"time"
+
+	"github.com/stepmgr/stepmgr/cgroup"
+)
+
+// A Driver makes, limits and removes the sites of jobs in one way.
+type Driver interface {
+	// Traits says what callers have to know about this way.
+	Traits(site Site) Traits
+
+	// Open makes the step's scope, and for a main step the job's slice. It puts the
+	// anchor in its leaf, makes an empty payload and returns the completed site.
+	Open(ctx context.Context, site Site, request Request) (Site, error)
+	// Add moves a process into the step's payload.
+	Add(ctx context.Context, site Site, pid int) error
+
+	// RequestJobLimits tells the owner of the job's slice, if that is somebody
+	// else, about the job's new limits. Follow it with EnforceJobLimit.
+	RequestJobLimits(ctx context.Context, site Site, limits cgroup.Limits) error
+	// EnforceJobLimit makes sure that the kernel has the job's limit on r.
+	EnforceJobLimit(site Site, r cgroup.Resource, limits cgroup.Limits) error
+	// Remedy says what would make a limit enforceable at a site where it failed with err.
+	Remedy(site Site, r cgroup.Resource, err error) string
+	// CapMemory limits all jobs together, through the slice above a job's open
+	// site. It does nothing without Traits.SharedCap. A nil cap lifts an earlier
+	// one, and leaves alone a limit that an administrator has put on the slice.
+	CapMemory(ctx context.Context, site Site, bytes *uint64) error
+
+	// Release removes a site whose processes, the anchor included, have all exited.
+	// It can be repeated.
+	Release(ctx context.Context, site Site) error
+	// Abandon removes what a failed start may have made of a site. If other
+	// processes are there, the name was somebody else's, and nothing is touched.
+	Abandon(ctx context.Context, site Site) error
+
+	// Stopping reports whether systemd is stopping the step's scope.
+	Stopping(ctx context.Context, site Site) bool
+	// Thaw undoes "systemctl freeze" on the step's scope, and for a main step on the slice.
+	Thaw(ctx context.Context, site Site) error
+}
+
+// Traits are the differences between drivers that matter to their callers.
+type Traits struct {
+	// SlowRelease says that Release takes a call to systemd, so the service may
+	// report the end of a step first.
+	SlowRelease bool
+	// SharedCap says that a slice above all jobs enforces reserved.memory.
+	// Without it, each job has to be capped.
+	SharedCap bool
+	// OutsideCreator says that the job is not beneath its creator's cgroup, so
+	// a creator that is inside another job would escape from it.
+	OutsideCreator bool
+	// Unit is the step's unit in systemd, or nil if it has none.
+	Unit *string
+}
+
+// A Request is what it takes to open a site.
+type Request struct {
+	JobID, StepID string
+	// Anchor is the pid of the process that will hold the scope open.
+	Anchor int
+	// JobLimits are asked of systemd for a new job. Confirm them with EnforceJobLimit.
+	JobLimits   cgroup.Limits
+	StopTimeout time.Duration
+	// Vacate allows moving processes out of the way under direct placement.
+	Vacate bool
+}
