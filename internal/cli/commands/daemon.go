@@ -32,7 +32,12 @@ on demand. It takes over from such a manager. Stopping it touches no job.`,
 			case reload:
 				return (&client.Client{Socket: paths.Own().Socket()}).Reload(command.Context())
 			}
-			return daemon.Run(options)
+			err := daemon.Run(options)
+			if daemon.MayPass(err) {
+				say(err.Error())
+				return exitStatus(daemon.ExitTryAgain)
+			}
+			return err
 		},
 	}
 	flags := command.Flags()

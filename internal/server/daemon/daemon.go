@@ -73,6 +73,9 @@ func Run(options Options) error {
 		return nil
 	}
 	if inherited.ready(err); err != nil {
+		if MayPass(err) && !options.OnDemand && os.Getenv("NOTIFY_SOCKET") != "" {
+			time.Sleep(retryPause)
+		}
 		return err
 	}
 	idle := d.serve(signals)
@@ -92,7 +95,7 @@ func Run(options Options) error {
 
 func (d *daemon) start(activated *os.File) (closeSocket func(), err error) {
 	if err := d.paths.MakeRuntime(); err != nil {
-		return nil, err
+		return nil, refuseBadSetup(err)
 	}
 	if err := lock(d.paths, d.options.OnDemand); err != nil {
 		return nil, err
@@ -103,10 +106,10 @@ func (d *daemon) start(activated *os.File) (closeSocket func(), err error) {
 	}
 	node, err := migrate.Open()
 	if err != nil {
-		return nil, err
+		return nil, refuseBadSetup(err)
 	}
 	if err := leaveJobs(node); err != nil {
-		return nil, err
+		return nil, refuseBadSetup(err)
 	}
 	d.placer = newPlacer(node, d.paths)
 	if d.store, err = store.Open(d.paths, retention(settings), d.log); err != nil {

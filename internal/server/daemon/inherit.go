@@ -69,7 +69,7 @@ func listen(p paths.Paths, activated *os.File) (listener *net.UnixListener, remo
 		inherited, err := net.FileListener(activated)
 		listener, isUnix := inherited.(*net.UnixListener)
 		if !isUnix {
-			return nil, nil, errors.Join(errors.New("the socket from systemd is not a Unix stream socket; check stepmgr.socket"), err)
+			return nil, nil, refuseBadSetup(errors.Join(errors.New("the socket from systemd is not a Unix stream socket; check stepmgr.socket"), err))
 		}
 		return listener, func() {}, nil
 	}

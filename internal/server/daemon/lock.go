@@ -45,14 +45,18 @@ func lock(p paths.Paths, onDemand bool) error {
 		// Beside the service it would take the path of stepmgr.socket for its own.
 		if holder(permanentByte) != 0 || (p.System && ondemand.ServiceInstalled()) {
 			return errRunning
-		} else if _, err := control(unix.F_SETLK, managerByte); err != nil {
+		} else if _, err := control(unix.F_SETLK, managerByte); isHeld(err) {
 			return errRunning
+		} else if err != nil {
+			return fmt.Errorf("take the lock in %s: %w", p.Runtime, err)
 		}
 		return nil
 	}
 
-	if _, err := control(unix.F_SETLK, permanentByte); err != nil {
+	if _, err := control(unix.F_SETLK, permanentByte); isHeld(err) {
 		return fmt.Errorf("%w as process %d; stop it first, which touches no job", errRunning, holder(permanentByte))
+	} else if err != nil {
+		return fmt.Errorf("take the lock in %s: %w", p.Runtime, err)
 	}
 	if pid := holder(managerByte); pid > 0 {
 		_ = unix.Kill(pid, unix.SIGTERM) // It may have just exited.
@@ -70,6 +74,10 @@ func lock(p paths.Paths, onDemand bool) error {
 	case err := <-acquired:
 		return err
 	case <-time.After(takeoverTimeout):
-		return fmt.Errorf("%w as process %d and does not give way; kill it, which touches no job", errRunning, holder(managerByte))
+		// This is no errRunning: the other manager has been told to stop, and may yet.
+		return fmt.Errorf("another manager is running as process %d and does not give way; kill it, which touches no job", holder(managerByte))
 	}
 }
+
+// isHeld tells a lock that another process has from one that the kernel had no memory for.
+func isHeld(err error) bool { return errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) }

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/config"
 	"github.com/stepmgr/stepmgr/internal/node/store"
 )
@@ -33,13 +34,17 @@ func (d *daemon) firstSettings() (config.Config, error) {
 	settings, err := d.readSettings()
 	if err == nil {
 		d.keepAsLastGood(settings)
-	}
-	if err == nil || !store.HasLiveSteps(d.paths) {
-		return settings, err
+		return settings, nil
+	} else if cgroup.Shortage(err) || !store.HasLiveSteps(d.paths) {
+		return settings, refuseBadSetup(err)
 	}
 	d.log.Error("carrying on with the last good settings, since there are live steps", "error", err)
-	text, _ := os.ReadFile(d.lastGoodPath()) // Without a copy, the defaults are the best there is.
-	return config.Parse(text)
+	text, err := os.ReadFile(d.lastGoodPath()) // Without a copy, the defaults are the best there is.
+	if cgroup.Shortage(err) {
+		return settings, err
+	}
+	settings, err = config.Parse(text)
+	return settings, refuseBadSetup(err)
 }
 
 func (d *daemon) reload() error {

@@ -1,0 +1,6 @@
+package store
+
+import "errors"
+
+// WrittenByNewer reports whether err is about state that a later release wrote.
+func WrittenByNewer(err error) bool { return errors.Is(err, errNewer) }
