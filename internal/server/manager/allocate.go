@@ -56,7 +56,7 @@ func (m *Manager) assignCPUs(t terms, own api.Limits, j *job, self *step) (api.L
 			if len(t.usable) == 0 {
 				return own, api.Errorf(api.InvalidArgument, "reserved.cpus keeps every CPU for the system; leave some for jobs in the configuration")
 			}
-			return limits.Roam(own, t.usable), nil
+			return limits.WithSharedCPUs(own, t.usable), nil
 		}
 		return own, nil
 	}

@@ -20,6 +20,8 @@ const (
 	maxQuota  = 100 * 8192
 	// MaxPids is the kernel's highest value for pids.max.
 	MaxPids = 4 << 20
+	// maxListBytes bounds the lists that become part of a step's saved state.
+	maxListBytes = 16 << 10
 )
 
 func invalid(format string, args ...any) error {
@@ -49,6 +51,9 @@ func Check(request api.Limits, online cgroup.CPUSet) error {
 		return invalid("--cpus has stepmgr choose the CPUs, and --cpuset names them; give only one")
 	case above(request.CPUs, uint64(len(online))):
 		return invalid("--cpus: this node has only %d online; ask for fewer", len(online))
+	}
+	if len(*cmp.Or(request.IOMax, new(""))) > maxListBytes || len(*cmp.Or(request.Gres, new(""))) > maxListBytes {
+		return invalid("--io-max and --gres may each be at most %d bytes long; name fewer disks or resources", maxListBytes)
 	}
 	if _, err := cgroup.ParseIOLimits(*cmp.Or(request.IOMax, new(""))); err != nil {
 		return invalid("--io-max: %v", err)

@@ -57,9 +57,9 @@ func swap(l api.Limits) *uint64 {
 	return l.SwapBytes
 }
 
-// Roam returns a job's limits with the CPUs that it shares with all other jobs
+// WithSharedCPUs returns a job's limits with the CPUs that it shares with all other jobs
 // that have none of their own. CPUs is 0 to tell them from a --cpuset.
-func Roam(own api.Limits, on cgroup.CPUSet) api.Limits {
+func WithSharedCPUs(own api.Limits, on cgroup.CPUSet) api.Limits {
 	own.CPUs, own.CPUSet = new(uint64(0)), new(on.String())
 	return own
 }

@@ -1,0 +1,208 @@
+package job
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/stepmgr/stepmgr/api"
+)
+
+// A waiter is a request that waits for its turn, and the step that it is about.
+type waiter struct {
+	request request
+	head    *step
+}
+
+// A change is a request that acts on the cgroups of running steps. A job has one
+// at a time. A change to the whole job also excludes starts. No change holds up a kill.
+type change struct {
+	Request
+	// head is what the request named, and steps are those that it acts on.
+	head  *step
+	steps []*step
+	// err is the answer, once what has been done is taken back.
+	err error
+
+	// freezing counts the unanswered Freeze effects. thawing are the steps that a
+	// resume thaws, or that a suspension must thaw if it fails.
+	freezing int
+	thawing  []*step
+	// enclosed are the step's tasks once a MoveIn has worked.
+	enclosed []ProcessID
+	update   *updating
+	// reserving says that the ledger has yet to answer an update.
+	reserving bool
+}
+
+func (e Suspend) apply(j *Job, s *step) { j.waiting = append(j.waiting, waiter{e, s}) }
+func (e Resume) apply(j *Job, s *step)  { j.waiting = append(j.waiting, waiter{e, s}) }
+func (e Update) apply(j *Job, s *step)  { j.waiting = append(j.waiting, waiter{e, s}) }
+func (e MoveIn) apply(j *Job, s *step)  { j.waiting = append(j.waiting, waiter{e, s}) }
+
+// serveWaiting begins or refuses the waiting requests that it can, in order.
+func (j *Job) serveWaiting() (moved bool) {
+	// A change to the whole job that waits keeps later starts from overtaking it for ever.
+	changeWaits, jobChangeWaits := false, false
+	j.waiting = slices.DeleteFunc(j.waiting, func(w waiter) (served bool) {
+		if start, isStart := w.request.(Start); isStart {
+			served = !jobChangeWaits && (j.change == nil || j.change.head != j.main) && j.tryStart(start)
+		} else if served = !changeWaits && j.tryChange(w); !served {
+			changeWaits, jobChangeWaits = true, jobChangeWaits || w.head == j.main
+		}
+		if r := w.request.header(); !served && j.now.Mono >= r.Deadline {
+			served = true
+			j.reply(r, errBusy)
+		}
+		moved = moved || served
+		return served
+	})
+	return moved
+}
+
+func (j *Job) tryChange(w waiter) (served bool) {
+	if name := j.nameOf(w.head); w.head.phase != Running {
+		j.reply(w.request.header(), api.Errorf(api.WrongState, "%s is ending and takes nothing new; \"stepmgr wait %s\" waits for it", name, name))
+		return true
+	}
+	c := &change{Request: w.request.header(), head: w.head, steps: []*step{w.head}}
+	if _, isMove := w.request.(MoveIn); w.head == j.main && !isMove {
+		unsettled := func(s *step) bool { return s.phase < Undoing || s.warning }
+		if slices.ContainsFunc(j.steps, unsettled) || j.resize.asked != j.resize.done {
+			return false
+		}
+		// A step in its grace can still work, so the job's suspension must reach it too.
+		c.steps = slices.DeleteFunc(slices.Clone(j.steps), func(s *step) bool { return !s.phase.mayWork() })
+	}
+	if j.change != nil {
+		return false
+	}
+	j.change = c
+	for _, s := range c.steps {
+		s.changing = true
+	}
+	switch e := w.request.(type) {
+	case Suspend:
+		j.suspend(c)
+	case Resume:
+		j.resume(c)
+	case MoveIn:
+		j.moveIn(c, e)
+	case Update:
+		c.update = &updating{Update: e, enforcement: enforcement{bestEffort: e.BestEffort}}
+		j.attemptUpdate()
+	case restore:
+		c.update = &updating{}
+		j.restoreLimits()
+	case rollBack:
+		c.thawing = []*step{c.head}
+		j.thaw(c, false)
+	}
+	return true
+}
+
+// finishChange answers the change under way, and lets its steps go on.
+func (j *Job) finishChange(reply Reply) {
+	c := j.change
+	j.change = nil
+	for _, s := range c.steps {
+		s.changing = false
+		j.publish(s)
+	}
+	j.answer(c.Request, reply)
+}
+
+// suspend freezes all of a change's steps, or none.
+func (j *Job) suspend(c *change) {
+	if err := c.Caller.MayControl(c.head.report.ID, j.termsOf(c.head).controller, "stop its clock"); err != nil {
+		j.finishChange(Reply{Err: err})
+		return
+	}
+	for _, s := range c.steps {
+		suspender := j.suspender(s)
+		if s.suspendedBy == nil {
+			c.thawing = append(c.thawing, s)
+		}
+		// Root takes a suspension over, and nobody takes one from root.
+		if s.suspendedBy, s.thawFor = cmp.Or(suspender, &c.Caller.UID), nil; c.Caller.Root() {
+			s.suspendedBy = &c.Caller.UID
+		}
+		c.freezing++
+		j.save(s)
+		j.do(s, Freeze{})
+	}
+}
+
+func (e Froze) apply(j *Job, s *step) {
+	c := j.change
+	// A freeze gives way to the step's end.
+	if s.phase == Running || s.phase == Grace {
+		c.err = cmp.Or(c.err, e.Err)
+	}
+	if c.freezing--; c.freezing == 0 && c.err != nil {
+		j.thaw(c, false)
+	} else if c.freezing == 0 {
+		j.finishChange(Reply{})
+	}
+}
+
+func (j *Job) resume(c *change) {
+	for _, s := range c.steps {
+		c.err = cmp.Or(c.err, c.Caller.MayResume(s.report.ID, j.suspender(s)))
+	}
+	if c.err == nil && c.head != j.main && j.suspender(j.main) != nil {
+		c.err = api.Errorf(api.WrongState, "the whole job is suspended; run \"stepmgr resume %s\"", c.head.report.Job)
+	}
+	if c.err != nil {
+		j.finishChange(Reply{Err: c.err})
+		return
+	}
+	c.thawing = c.steps
+	j.thaw(c, c.Caller.ActsAs(j.traits.ManagerUID))
+}
+
+func (j *Job) thaw(c *change, units bool) {
+	thaw := Thaw{Units: units}
+	// A step that is being killed outright is never thawed.
+	c.thawing = slices.DeleteFunc(slices.Clone(c.thawing), func(s *step) bool { return !s.phase.mayWork() })
+	for _, s := range c.thawing {
+		thaw.Steps = append(thaw.Steps, s.report.Key)
+	}
+	j.do(c.head, thaw)
+}
+
+func (e Thawed) apply(j *Job, _ *step) {
+	for _, s := range j.change.thawing[:e.Count] {
+		s.suspendedBy = nil
+		j.save(s)
+	}
+	j.finishChange(Reply{Err: cmp.Or(j.change.err, e.Err)})
+}
+
+func (j *Job) moveIn(c *change, e MoveIn) {
+	s, err := c.head, j.takesProcesses(c.head)
+	if e.Enclose {
+		c.enclosed = slices.Clone(s.enclosed)
+		for _, process := range e.Processes {
+			if !slices.Contains(c.enclosed, process) {
+				c.enclosed = append(c.enclosed, process)
+			}
+		}
+	}
+	if len(c.enclosed) > api.MaxTasks {
+		err = api.Errorf(api.TooMany, "%s would have more than %d tasks; use several steps", s.report.ID, api.MaxTasks)
+	}
+	if err != nil {
+		j.finishChange(Reply{Err: err})
+	} else {
+		j.move(s, e.Processes)
+	}
+}
+
+func (j *Job) movedIn(s *step, err error) {
+	if enclosed := j.change.enclosed; err == nil && len(enclosed) > 0 {
+		s.enclosed, s.report.Pids = enclosed, pidsOf(enclosed)
+		j.save(s)
+	}
+	s.refilled = true
+	j.finishChange(Reply{Result: Result(j.view(s).At(j.now.Mono)), Err: err})
+}

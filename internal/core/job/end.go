@@ -1,0 +1,357 @@
+package job
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/core/access"
+)
+
+// ending is what a step knows about its end, besides the cause in its record.
+type ending struct {
+	// exit is set once all tasks have exited, which may be before the end begins.
+	exit *TasksExited
+	// statuses come from the zombies, until the tasks' parent has reported them.
+	statuses                     []uint32
+	statusesReported, parentGone bool
+	// clientDied says that the client was on its way out when the step was counted.
+	clientDied bool
+
+	// killAt is the end of the grace. stopGrace is the grace that the scope's stop
+	// timeout was made for, which no update changes.
+	killAt    time.Duration
+	stopGrace *time.Duration
+	// thawFor is who has ended a suspended step and may have it thawed for its SIGTERM.
+	thawFor *access.Caller
+	// warning says that a Warn is under way, and warned that SIGTERM was sent.
+	warning, warned bool
+	// refilled says that a process may have arrived after the kill.
+	refilled bool
+
+	// stuckAt is when a step that SIGKILL has not emptied is stuck.
+	stuckAt      time.Duration
+	stuckChecked bool
+	// counted says that the last counters were read, and undone that a failed start has left nothing.
+	counted, undone bool
+}
+
+// A reason is why a step is to end.
+type reason struct {
+	cause api.EndCause
+	// by is who asked for it, if anyone did.
+	by *uint32
+	// grace replaces the step's own, and within bounds it.
+	grace, within *time.Duration
+}
+
+var noGrace = new(time.Duration(0))
+
+func (e Cancel) apply(j *Job, s *step) {
+	err := j.mayGiveGrace(e.Caller, s, e.Grace)
+	if err == nil {
+		j.end(s, reason{cause: api.EndCancel, by: &e.Caller.UID, grace: e.Grace})
+	}
+	j.reply(e.Request, err)
+}
+
+func (j *Job) mayGiveGrace(c access.Caller, s *step, grace *time.Duration) error {
+	if s.phase != Running || grace == nil || *grace <= quantity.Duration(s.report.Limits.GraceUSec) {
+		return nil
+	}
+	return c.MayControl(s.report.ID, j.termsOf(s).controller, "give a longer --grace")
+}
+
+func (e Finish) apply(j *Job, s *step) {
+	err := j.mayGiveGrace(e.Caller, s, e.Grace)
+	switch {
+	case !e.Caller.ActsAs(s.requester):
+		err = api.Errorf(api.AccessDenied, "only the creator of %s, and root, may say how it ended; use \"stepmgr cancel\"", j.nameOf(s))
+	case len(s.tasks) > 0:
+		err = api.Errorf(api.InvalidArgument, "%s has a command of stepmgr's, and ends with that; use \"stepmgr cancel\"", j.nameOf(s))
+	case len(e.Exit.Statuses) > api.MaxTasks:
+		err = api.Errorf(api.TooMany, "a step has at most %d exit statuses; give the highest alone", api.MaxTasks)
+	case err == nil:
+		j.noteExit(s, e.Exit)
+		j.end(s, reason{cause: api.EndExit, by: &e.Caller.UID, grace: e.Grace})
+	}
+	j.reply(e.Request, err)
+}
+
+func (e SupervisorSilent) apply(j *Job, s *step) {
+	if s.report.Step == api.ExternStep {
+		e.Exit.Statuses = []uint32{0} // It has no command, and how its placeholder died means nothing.
+	}
+	j.noteExit(s, e.Exit)
+	j.end(s, reason{cause: api.EndExit})
+}
+
+func (e EndedOutside) apply(j *Job, s *step) {
+	why := reason{cause: e.Cause}
+	if e.Cause == api.EndKilled {
+		why.grace = noGrace
+	}
+	s.parentGone = s.parentGone || e.Cause == api.EndClientGone
+	j.end(s, why)
+}
+
+func (e TasksExited) apply(j *Job, s *step) {
+	j.noteExit(s, e)
+	// systemd's SIGTERM can reach the tasks before its word reaches us.
+	if s.phase == Running {
+		j.do(s, CheckStopping{})
+	}
+}
+
+func (e StopChecked) apply(j *Job, s *step) {
+	if e.Stopping {
+		j.end(s, reason{cause: api.EndSystemdStop})
+	} else {
+		j.end(s, reason{cause: api.EndExit})
+	}
+}
+
+func (j *Job) noteExit(s *step, exit TasksExited) {
+	s.exit = &exit
+	if len(s.statuses) == 0 && s.phase < Finished {
+		s.statuses = exit.Statuses
+		if s.phase != Running && len(s.tasks) == 0 {
+			j.save(s) // Nobody will tell us again.
+		}
+	}
+}
+
+// end begins a step's end. The first reason stands, and a later one can only
+// bring SIGKILL nearer.
+func (j *Job) end(s *step, why reason) {
+	if s.phase >= Finished {
+		return
+	}
+	first := s.report.Ending == nil
+	if first {
+		j.noteCause(s, why)
+	}
+	if j.touch(s); s.phase.Starting() {
+		return // Its start will notice, and undo itself.
+	}
+	grace := *cmp.Or(why.grace, new(quantity.Duration(s.report.Limits.GraceUSec)))
+	grace = min(grace, *cmp.Or(why.within, &grace))
+	if why.cause == api.EndSystemdStop {
+		// After its timeout systemd would kill the anchor, and the counters with it.
+		grace = min(grace, *cmp.Or(s.stopGrace, &grace))
+	}
+	// Tasks that exit during a long grace do not cut short what others were promised.
+	if !first && why.cause == api.EndExit {
+		return
+	}
+	if !j.thawForNotice(s, j.actor(why)) {
+		grace = 0
+	}
+	if !first && j.now.Mono+grace >= s.killAt {
+		return
+	}
+	s.killAt = j.now.Mono + grace
+	j.save(s)
+	if first {
+		j.enter(s, Warning)
+		j.announce(s, api.EventStepChanged)
+	}
+	if s.changing && j.change.freezing > 0 {
+		j.do(s, AbortFreeze{})
+	}
+	if s == j.main {
+		j.endOtherSteps(why.by)
+	}
+}
+
+func (j *Job) noteCause(s *step, why reason) {
+	s.report.Ending = &api.Ending{Cause: why.cause, At: j.now.Wall}
+	switch {
+	// If the tasks have already exited, record "exit" as the cause. But a stop by
+	// systemd, or the death of the client, may be what made them exit.
+	case s.exit != nil && why.cause != api.EndSystemdStop && why.cause != api.EndClientGone:
+		s.report.Ending.Cause = api.EndExit
+		s.report.Stragglers, s.report.StragglerSample = s.exit.Stragglers, s.exit.Sample
+	case why.cause == api.EndCancel:
+		s.report.Ending.UID = why.by
+	}
+}
+
+// endOtherSteps passes a job's end on to its steps. None outlasts the job's grace.
+func (j *Job) endOtherSteps(by *uint32) {
+	grace := max(0, j.main.killAt-j.now.Mono)
+	why := reason{cause: api.EndJobEnded, by: by, within: &grace}
+	switch own := j.main.report.Ending; own.Cause {
+	case api.EndTimeLimit:
+		why.cause = api.EndJobTimeLimit
+	case api.EndCancel:
+		why.cause, why.by, why.grace = own.Cause, own.UID, &grace
+	case api.EndSystemdStop:
+		why.cause = own.Cause
+	}
+	for _, s := range j.steps[1:] {
+		j.end(s, why)
+	}
+}
+
+// actor returns whose will an end is. Whatever nobody asked for counts as the owner's.
+func (j *Job) actor(why reason) access.Caller {
+	if why.cause == api.EndSystemdStop {
+		return access.Caller{UID: j.traits.ManagerUID}
+	}
+	return access.Caller{UID: *cmp.Or(why.by, &j.main.report.UID)}
+}
+
+// suspender returns who keeps a step frozen, or nil.
+func (j *Job) suspender(s *step) *uint32 {
+	switch {
+	case s.thawFor != nil || !s.phase.mayWork():
+		return nil
+	case s.suspendedBy == nil && s.frozen:
+		return &j.traits.ManagerUID
+	}
+	return s.suspendedBy
+}
+
+// thawForNotice has a suspended step thawed, so that it can act on its SIGTERM.
+// It is false if the actor may not resume the step, which must then be killed as it is.
+func (j *Job) thawForNotice(s *step, actor access.Caller) bool {
+	suspender := j.suspender(s)
+	if suspender == nil {
+		return true
+	} else if actor.MayResume(s.report.ID, suspender) != nil {
+		return false
+	}
+	if s.thawFor = &actor; s.phase != Running {
+		j.enter(s, Warning)
+	}
+	return true
+}
+
+func (j *Job) warn(s *step) {
+	s.warning = true
+	j.do(s, Warn{
+		Thaw:     s.thawFor != nil,
+		ThawUnit: s.thawFor != nil && s.thawFor.ActsAs(j.traits.ManagerUID),
+		// A second SIGTERM tells many programs to skip their cleanup.
+		Signal:         !s.warned,
+		UnlessStopping: s.report.Ending.Cause == api.EndSystemdStop,
+	})
+}
+
+func (e Warned) apply(j *Job, s *step) {
+	s.warning = false
+	switch {
+	case s.phase != Warning:
+	case e.Err != nil:
+		j.retryWithBackoff(s, Warning, "send SIGTERM", e.Err)
+	default:
+		// Tasks that exited and left nothing behind got no signal to remember.
+		if s.warned = true; s.exit == nil || s.exit.Stragglers > 0 || s.thawFor != nil {
+			j.save(s)
+		}
+		// If the phase is due again, a thaw was granted while this Warn was under way.
+		if !s.due {
+			if s.thawFor != nil {
+				s.thawFor, s.suspendedBy = nil, nil
+			}
+			j.enter(s, Grace)
+		}
+	}
+}
+
+func (e Emptied) apply(j *Job, s *step) {
+	if s.phase == Grace && e.Err != nil {
+		j.retryWithBackoff(s, Grace, "wait for the step to empty", e.Err)
+	} else if s.phase == Grace {
+		j.enter(s, Killing)
+	}
+}
+
+func (j *Job) kill(s *step) {
+	if s.stuckAt == 0 {
+		s.stuckAt = j.now.Mono + quantity.Duration(s.report.Limits.StuckAfterUSec)
+	}
+	s.refilled = false
+	j.do(s, Kill{})
+}
+
+func (e Killed) apply(j *Job, s *step) {
+	if e.Err != nil {
+		j.retryWithBackoff(s, Killing, "empty the step", e.Err)
+	} else {
+		j.enter(s, Counting)
+	}
+}
+
+func (j *Job) count(s *step) {
+	switch {
+	case s.refilled:
+		j.enter(s, Killing)
+	case s.counted:
+		j.enter(s, Removing)
+	default:
+		j.do(s, ReadCounters{})
+	}
+}
+
+func (e CountersRead) apply(j *Job, s *step) {
+	if e.Err != nil {
+		j.retryWithBackoff(s, Counting, "read the step's counters", e.Err)
+		return
+	}
+	// What cannot be read becomes null, and never "no OOM".
+	if e.OOM != nil {
+		e.OOM.apply(j, s)
+	} else if s.judge.Verdict.Kills == 0 {
+		s.report.OOM = nil
+	}
+	if len(s.statuses) == 0 {
+		s.statuses = e.Statuses
+	}
+	s.report.Usage = finalUsage(s.report.Usage, e.Usage)
+	s.counted, s.clientDied = true, e.ClientDying
+	j.save(s)
+	j.enter(s, Removing)
+}
+
+func (e Removed) apply(j *Job, s *step) {
+	if e.Err != nil {
+		// A process was put there since the kill. rmdir is not tried again until it is gone.
+		j.retryWithBackoff(s, Killing, "empty the step", e.Err)
+	} else {
+		j.collect(s)
+	}
+}
+
+// awaitsStuck reports whether a step will be stuck if its payload is still there at stuckAt.
+func (s *step) awaitsStuck() bool {
+	return s.phase >= Killing && s.phase <= Removing && s.stuckAt != 0 && !s.stuckChecked
+}
+
+// A stuck step stays in its phase, and finishes as soon as the kernel lets go.
+func (e EvidenceGathered) apply(j *Job, s *step) {
+	if s.phase > Removing {
+		return
+	}
+	if !s.report.StuckItself() {
+		s.report.Stuck = &api.StuckReport{Since: j.now.Wall, Step: s.report.ID, Tasks: e.Tasks}
+		j.save(s)
+		j.announce(s, api.EventStepStuck)
+	}
+	j.runStuckHook(s)
+}
+
+// shareStuck makes a job stuck that has only a stuck step left to wait for.
+func (j *Job) shareStuck() {
+	if j.main.report.Stuck != nil {
+		return
+	}
+	if at := slices.IndexFunc(j.steps, func(s *step) bool { return s.state() == api.Stuck }); at >= 0 {
+		j.main.report.Stuck = j.steps[at].report.Stuck
+		j.save(j.main)
+		j.announce(j.main, api.EventStepChanged)
+	}
+}

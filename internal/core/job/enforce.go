@@ -1,0 +1,129 @@
+package job
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
+)
+
+// The names of the limits that are no cgroup.Resource.
+const (
+	OOMKillStepFlag = "oom-kill-step"
+	GresFlag        = "gres"
+	MemoryCapFlag   = "reserved.memory"
+)
+
+// missingDevices is listed as unenforced while a file of the pool cannot be denied.
+const missingDevices = "missing-devices"
+
+// A LimitError is a limit that the kernel would not take.
+type LimitError struct {
+	// Limit is a cgroup.Resource, or one of the names above.
+	Limit string
+	Err   error
+	// Remedy says what would make the limit enforceable.
+	Remedy string
+	// Moot says that its lack changes nothing, as for swap on a node without any.
+	Moot bool
+}
+
+func (e LimitError) Error() string { return e.Err.Error() }
+func (e LimitError) Unwrap() error { return e.Err }
+
+// An enforcement collects the limits of one request that could not be set.
+type enforcement struct {
+	bestEffort bool
+	// dropped are the Limit of each LimitError, and unenforced the flags to record.
+	dropped, unenforced, warnings []string
+}
+
+// refuseOrMarkUnenforced refuses a request over a limit that could not be set,
+// unless the caller allowed for that or never asked for the limit.
+func (e *enforcement) refuseOrMarkUnenforced(flag string, asked bool, failed LimitError) error {
+	problem := fmt.Sprintf("--%s cannot be enforced here: %v", flag, failed.Err)
+	switch {
+	case asked && !e.bestEffort:
+		return api.Errorf(api.Unenforceable, "%s; %s, or pass --best-effort to run without it", problem, failed.Remedy)
+	case asked:
+		e.warnings = append(e.warnings, problem+"; running without it")
+	case !failed.Moot:
+		e.warnings = append(e.warnings, fmt.Sprintf("the implied limit on %s cannot be enforced here: %v", flag, failed.Err))
+	}
+	e.unenforced = append(e.unenforced, flag)
+	return nil
+}
+
+// setLimits asks for all of a new step's limits that have not been dropped.
+func (j *Job) setLimits(s *step) {
+	start, own := s.start, j.inForce(s)
+	wanted := func(limit string) bool { return !slices.Contains(start.dropped, limit) }
+	for _, limit := range start.dropped {
+		own = limits.Without(own, cgroup.Resource(limit))
+	}
+	set := SetLimits{Step: limits.Kernel(own), KillTogether: limits.KillsStep(own) && wanted(OOMKillStepFlag)}
+	if s == j.main {
+		set.Job, set.CapMemory, set.MemoryCap = new(j.withAnchors(own)), wanted(MemoryCapFlag), start.Limits.Node.MemoryCap()
+	}
+	if wanted(GresFlag) && !slices.Contains(s.report.Unenforced, GresFlag) {
+		set.Deny = start.Limits.Node.Pool.Denied(s.report.Gres)
+	}
+	j.do(s, set)
+}
+
+func (e LimitsSet) apply(j *Job, s *step) {
+	start := s.start
+	if failed, oneLimit := errors.AsType[LimitError](e.Err); oneLimit && !slices.Contains(start.dropped, failed.Limit) {
+		start.dropped = append(start.dropped, failed.Limit)
+		j.continueStart(s, j.dropLimit(s, failed), Limiting)
+		return
+	}
+	own := &j.termsOf(s).limits
+	for _, flag := range start.unenforced {
+		if *own = limits.Without(*own, limits.ResourceOf(flag)); flag == OOMKillStepFlag {
+			own.OOMKillStep = new(false)
+		}
+	}
+	if faults := start.Limits.Node.Pool.Faults; len(faults) > 0 {
+		start.unenforced = append(start.unenforced, missingDevices)
+		start.warnings = append(start.warnings, fmt.Sprintf("%v; the step is not denied a device that appears there later", faults[0]))
+	}
+	s.report.Unenforced = append(slices.Clone(s.report.Unenforced), start.unenforced...)
+	s.report.Limits = j.inForce(s)
+	j.continueStart(s, e.Err, Watching)
+}
+
+// dropLimit decides whether a step may start without a limit.
+func (j *Job) dropLimit(s *step, failed LimitError) error {
+	start, lacking := s.start, errors.Is(failed, cgroup.ErrUnsupported)
+	switch failed.Limit {
+	case OOMKillStepFlag:
+		return start.refuseOrMarkUnenforced(OOMKillStepFlag, true, failed)
+	case MemoryCapFlag:
+		if !lacking {
+			return fmt.Errorf("keep reserved.memory for the system: %w", failed.Err)
+		}
+		start.warnings = append(start.warnings, fmt.Sprintf("reserved.memory cannot be enforced here: %v", failed.Err))
+		return nil
+	case GresFlag:
+		// Detached tasks have their environment by now, numbered as if they were confined.
+		if s.report.Detached && !slices.Equal(gres.Environment(s.report.Gres, true), gres.Environment(s.report.Gres, false)) {
+			return api.Errorf(api.Unenforceable, "--gres cannot be enforced here: %v; to run without that, use \"stepmgr job create --best-effort\" and add the step to it", failed.Err)
+		}
+		return start.refuseOrMarkUnenforced(GresFlag, start.Limits.Limits.Gres != nil || !lacking, failed)
+	}
+	r, own := cgroup.Resource(failed.Limit), j.termsOf(s).limits
+	asked := limits.Kernel(own)
+	asked.CPUs, _ = limits.Held(own)
+	if r == cgroup.Swap && !asked.Has(r) && slices.Contains(start.dropped, string(cgroup.Memory)) {
+		return nil // It was implied by a limit that is gone itself.
+	}
+	// Only a limit that this kernel lacks is dropped unasked. Any other failure
+	// would leave a step without a limit that its job has.
+	optional := lacking && (r == cgroup.Swap || (r == cgroup.CPUs && s == j.main) || slices.Contains(j.main.report.Unenforced, failed.Limit))
+	return start.refuseOrMarkUnenforced(limits.Flag(j.inForce(s), r), asked.Has(r) || !optional, failed)
+}

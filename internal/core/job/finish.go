@@ -1,0 +1,174 @@
+package job
+
+import (
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+)
+
+const (
+	// The tasks' parent may be stopped. A step waits shortReport for it if the
+	// verdict is clear without, and otherwise up to longReport.
+	shortReport = time.Second
+	longReport  = time.Minute
+	// releasePatience is how long a systemd that does not answer can hide a final record.
+	releasePatience = 2 * time.Second
+)
+
+// collect waits for the statuses that waitid gives the tasks' parent.
+func (j *Job) collect(s *step) {
+	s.giveUpAt = j.now.Mono + shortReport
+	if len(s.statuses) == 0 && s.report.Ending.Cause == api.EndExit {
+		s.giveUpAt = j.now.Mono + max(shortReport, min(longReport, quantity.Duration(s.report.Limits.StuckAfterUSec)))
+	}
+	if j.enter(s, Collecting); s.report.Detached && !s.statusesReported {
+		j.do(s, AskAnchor{})
+	}
+}
+
+func (e AnchorAnswered) apply(_ *Job, s *step) {
+	if s.parentGone = true; s.phase == Collecting && len(e.Statuses) == len(s.tasks) {
+		s.statuses, s.statusesReported = e.Statuses, true
+	}
+}
+
+// The client is believed about the statuses, and about nothing else.
+func (e ReportExit) apply(j *Job, s *step) {
+	var err error
+	switch {
+	case s.statusesReported || s.phase >= Finished:
+	case s.phase.Starting() || s.client == nil || s.client.PID != e.Caller.PID || s.requester != e.Caller.UID:
+		err = api.Errorf(api.AccessDenied, "only the process that runs a step may report its exit")
+	case len(e.Statuses) != len(s.tasks):
+		err = api.Errorf(api.InvalidArgument, "%d statuses for %d tasks", len(e.Statuses), len(s.tasks))
+	default:
+		s.statuses, s.statusesReported = e.Statuses, true
+		j.save(s)
+	}
+	j.reply(e.Request, err)
+}
+
+func (j *Job) countJob(s *step) {
+	if s == j.main && j.hadSteps {
+		j.enter(s, CountingJob)
+	} else {
+		j.conclude(s)
+	}
+}
+
+func (e JobUsageRead) apply(j *Job, s *step) {
+	j.usage = finalUsage(j.usage, e.Usage)
+	j.conclude(s)
+}
+
+// conclude makes the record of an empty step final.
+func (j *Job) conclude(s *step) {
+	r := &s.report
+	*r = j.view(s).At(j.now.Mono)
+	r.ExitCode, r.Signal = outcome(s.statuses)
+	// Tasks can end an instant before their parent: by one signal to their process
+	// group, or unreleased, as it closes their gate on its way out.
+	withClient := s.clientDied && (r.Signal != nil || (r.ExitCode != nil && *r.ExitCode == api.ExitFailure))
+	if r.Ending.Cause == api.EndExit && s.client != nil && (withClient || (s.parentGone && len(s.statuses) == 0)) {
+		r.Ending = &api.Ending{Cause: api.EndClientGone, At: r.Ending.At}
+	}
+	r.State, r.Ended = verdict(*r), new(j.now.Wall)
+	j.save(s)
+	j.enter(s, Finished)
+	// Releasing the units takes systemd longer than the rest of a short step, so a
+	// "stepmgr run" need not wait for that. What was cut short is gone when reported.
+	if s.giveUpAt = j.now.Mono + releasePatience; j.traits.AnswerFirst && s.client != nil && r.Ending.Cause == api.EndExit && r.Stuck == nil {
+		j.announceFinished(s)
+	}
+}
+
+// outcome picks the task with the highest exit status from wait statuses.
+func outcome(statuses []uint32) (exitCode, signal *int) {
+	const signalBits, stopped = 0x7f, 0x7f
+	highest := -1
+	for _, status := range statuses {
+		switch killedBy, code := int(status&signalBits), int(status>>8&0xff); {
+		case killedBy != 0 && killedBy != stopped && 128+killedBy > highest:
+			highest, exitCode, signal = 128+killedBy, nil, &killedBy
+		case killedBy == 0 && code > highest:
+			highest, exitCode, signal = code, &code, nil
+		}
+	}
+	return exitCode, signal
+}
+
+// verdict returns the first final state that applies. What cannot be known is never a success.
+func verdict(record api.Record) api.State {
+	switch cause := record.Ending.Cause; {
+	case record.OOM != nil && record.OOM.Kills > 0:
+		return api.OutOfMemory
+	case cause == api.EndTimeLimit || cause == api.EndJobTimeLimit:
+		return api.Timeout
+	case cause == api.EndJobEnded && record.Step == api.ExternStep:
+		// It has no command to cut short, and lasting as long as its job is its purpose.
+		return api.Completed
+	case cause == api.EndAnchorLost || cause == api.EndReboot:
+		return api.Lost
+	case cause != api.EndExit:
+		return api.Cancelled
+	case record.ExitCode == nil && record.Signal == nil:
+		return api.Lost
+	case record.Signal != nil || *record.ExitCode != 0:
+		return api.StateFailed
+	}
+	return api.Completed
+}
+
+// announceFinished makes the final state visible, and puts it in the history.
+func (j *Job) announceFinished(s *step) {
+	if s.announced {
+		return
+	}
+	s.announced = true
+	j.save(s)
+	j.announce(s, api.EventStepFinished)
+	if s == j.main {
+		j.announce(s, api.EventJobFinished)
+	}
+}
+
+func (e Released) apply(j *Job, s *step) {
+	if e.Err != nil {
+		j.retryWithBackoff(s, Releasing, "release the step's scope", e.Err)
+		return
+	}
+	j.announceFinished(s)
+	if _, numbered := j.number(s); numbered && !j.main.announced {
+		j.save(j.main) // Until now, the step's own state was proof that its number is used.
+	}
+	j.remove(s)
+}
+
+// hookState keeps the stuck hook from running twice, and the recovered hook from
+// being lost: a node that stays drained is worse than one that is resumed twice.
+type hookState struct{ stuckBegun, stuckRunning, recoveredDone bool }
+
+func (j *Job) runStuckHook(s *step) {
+	if !s.hooks.stuckBegun {
+		s.hooks.stuckBegun, s.hooks.stuckRunning = true, true
+		j.save(s)
+		j.do(s, RunHook{Record: j.view(s).Record})
+	}
+}
+
+func (j *Job) runRecoveredHook(s *step) {
+	if s.report.StuckItself() && !s.hooks.recoveredDone {
+		j.do(s, RunHook{Record: s.report, Recovered: true})
+	} else {
+		j.enter(s, Releasing)
+	}
+}
+
+func (e HookRan) apply(j *Job, s *step) {
+	if s.hooks.stuckRunning = false; e.Recovered {
+		s.hooks.recoveredDone = true
+		j.save(s)
+		j.enter(s, Releasing)
+	}
+}

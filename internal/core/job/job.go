@@ -1,0 +1,295 @@
+// Package job is the life of one job and its steps, as a state machine.
+//
+// It does no I/O and reads no clock. Its caller, the shell, passes each event
+// to [Job.Apply], carries out the effects that come back, and passes their
+// answers in as further events.
+//
+// To follow a step from its request to its record, read in this order:
+//
+//	phase.go    the phases, and the one action that each waits for
+//	start.go    from the request until the command runs
+//	observe.go  what is learnt about a running step
+//	end.go      from the reason for an end until the step is empty and counted
+//	finish.go   the verdict, the announcement and the release
+//
+// change.go and update.go have the requests that change a running job, and
+// recover.go carries on from what saved.go has kept.
+package job
+
+import (
+	"slices"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
+	"github.com/stepmgr/stepmgr/oomd"
+)
+
+// An Instant is a reading of both clocks. Only Mono decides anything: all
+// managers of one boot share it, and nobody can set it. Wall goes into records.
+type Instant struct {
+	Mono time.Duration
+	Wall time.Time
+}
+
+// Steady returns Mono as a time, for package oomd.
+func (i Instant) Steady() time.Time { return time.Unix(0, int64(i.Mono)) }
+
+// Traits are what a job needs to know of its manager and its placement.
+type Traits struct {
+	// Mode and Placement are for the record.
+	Mode, Placement string
+	// ManagerUID is the manager's user, who alone can freeze its units through systemd.
+	ManagerUID uint32
+	// AnswerFirst lets "stepmgr run" return while its empty units are being released.
+	AnswerFirst bool
+	// SharedCap says that a cgroup above all jobs keeps the reserved memory from them.
+	SharedCap bool
+}
+
+// A Job is a set of limits and the steps under them. It begins and ends with its
+// main step, which has the job's record. Its terms and its clock are its own,
+// and hold until its last step is empty.
+type Job struct {
+	traits Traits
+	terms  terms
+	// clock runs while any step has processes that are not frozen.
+	clock Clock
+	// usage is needed only once the job hadSteps besides main.
+	usage    api.Usage
+	hadSteps bool
+	// nextNumber names the next unnamed step. In a scheduled job, a scheduler
+	// gives out the bare numbers.
+	nextNumber int
+	scheduled  bool
+
+	main *step
+	// steps are in order of admission, main first.
+	steps         []*step
+	byKey, byName map[string]*step
+
+	// waiting are the requests that wait for their turn, and change is the one under way.
+	waiting []waiter
+	change  *change
+	resize  resize
+
+	// These last for one call of Apply.
+	now     Instant
+	touched []*step
+	effects []Effect
+}
+
+// terms are the limits that were asked for a job or a step, and who may raise them.
+type terms struct {
+	limits api.Limits
+	// attempted are the limits of an update that the kernel may have in part.
+	attempted  *api.Limits
+	controller uint32
+}
+
+// A step is live from its admission until its scope has been released.
+type step struct {
+	phase Phase
+	// due says that the phase's action has yet to be asked for, at retryAt or later.
+	due      bool
+	retryAt  time.Duration
+	failures int
+	// giveUpAt bounds a wait for something that may never come.
+	giveUpAt time.Duration
+
+	// report collects what the record will say. Its state is derived from the phase.
+	report       api.Record
+	began        time.Duration
+	requester    uint32
+	commandBytes int
+	// terms are empty in the main step, which has its job's.
+	terms terms
+	clock Clock
+	// start is the request, until it has been answered.
+	start *starting
+
+	anchor          ProcessID
+	tasks, enclosed []ProcessID
+	// client is the parent of attached tasks, and supervisor that of enclosed ones.
+	client, supervisor *ProcessID
+
+	// frozen is what the kernel says, and suspendedBy who asked the manager for that.
+	frozen      bool
+	suspendedBy *uint32
+	// changing says that the change under way acts on this step.
+	changing bool
+
+	judge    oomd.Judge
+	detector oomd.Detector
+	// heldBytes is the last sample of memory, and savedPeak the highest that was saved.
+	heldBytes, savedPeak uint64
+
+	ending
+	// announced says that the final state is visible, and so must stay.
+	announced bool
+	hooks     hookState
+
+	// timer is when the shell will send TimerFired, or 0.
+	timer time.Duration
+	// These say what the current call of Apply still owes the step.
+	isTouched, needsSave, needsPublish bool
+}
+
+// New returns a job whose first event must be Start or Recovered.
+func New(traits Traits) *Job {
+	return &Job{traits: traits, byKey: map[string]*step{}, byName: map[string]*step{}}
+}
+
+// Done reports whether nothing is left of the job.
+func (j *Job) Done() bool { return len(j.steps) == 0 }
+
+// Apply takes an event about the step with a key, and returns what to do about
+// it, in order. The key is empty for Start and Recovered. A request about a whole
+// job has the key of its main step.
+func (j *Job) Apply(now Instant, key string, e Event) []Effect {
+	j.now = now
+	if s := j.byKey[key]; s != nil || key == "" {
+		e.apply(j, s)
+		j.touch(s)
+	} else if r, isRequest := e.(request); isRequest {
+		j.reply(r.header(), ErrGone)
+	}
+	j.settle()
+	return j.flush()
+}
+
+// touch has settle look at a step.
+func (j *Job) touch(s *step) {
+	if s != nil && !s.isTouched {
+		s.isTouched, j.touched = true, append(j.touched, s)
+	}
+}
+
+// publish has a step's view replaced, and save has the step saved too.
+func (j *Job) publish(s *step) { s.needsPublish = true; j.touch(s) }
+func (j *Job) save(s *step)    { s.needsSave = true; j.publish(s) }
+
+func (j *Job) do(s *step, action Action) {
+	j.effects = append(j.effects, Effect{s.report.Key, action})
+}
+
+// answer replies to a request, unless it is one of the job's own, which have no ID.
+func (j *Job) answer(r Request, reply Reply) {
+	if reply.To = r.ID; r.ID != 0 {
+		j.effects = append(j.effects, Effect{Action: reply})
+	}
+}
+
+func (j *Job) reply(r Request, err error) { j.answer(r, Reply{Err: err}) }
+
+func (j *Job) announce(s *step, kind api.EventType) {
+	event := api.Event{Type: kind, Time: j.now.Wall, ID: s.report.ID, Record: j.view(s).At(j.now.Mono)}
+	if kind == api.EventJobNew || kind == api.EventJobFinished {
+		event.ID = s.report.Job
+	}
+	j.do(s, Announce{event})
+}
+
+// settle does all that has become possible. One step's progress can free another
+// or a waiting request, so it goes on until nothing moves.
+func (j *Job) settle() {
+	for moved := j.main != nil; moved; {
+		moved = j.serveWaiting()
+		j.touch(j.main)
+		// A step that proceeds may touch others.
+		for i := 0; i < len(j.touched); i++ {
+			j.runClocks(j.touched[i])
+			j.checkDeadlines(j.touched[i])
+			moved = j.proceed(j.touched[i]) || moved
+		}
+		moved = j.resizeJob() || moved
+	}
+}
+
+// flush puts saves before views, and views before all else. So a decision is
+// saved before anyone sees it or acts on it.
+func (j *Job) flush() []Effect {
+	var saves, views []Effect
+	if j.main != nil {
+		// The job's file comes first, since recovery passes a job's end on to its steps.
+		saves = j.storage(j.main)
+	}
+	for _, s := range j.touched {
+		if s != j.main {
+			saves = append(saves, j.storage(s)...)
+		}
+		// While a claim is being decided, the ledger knows better than we do.
+		if s.needsPublish && s.phase != Reserving && (!s.changing || !j.change.reserving) {
+			views = append(views, Effect{s.report.Key, Hold{j.holding(s), s.phase == Done}})
+		}
+		if s.needsPublish {
+			views = append(views, Effect{s.report.Key, Publish{j.view(s)}})
+		}
+		if at := j.nextDeadline(s); at != s.timer {
+			s.timer = at
+			j.do(s, SetTimer{at})
+		}
+		s.isTouched, s.needsPublish = false, false
+	}
+	effects := slices.Concat(saves, views, j.effects)
+	j.touched, j.effects = j.touched[:0], nil
+	return effects
+}
+
+func (j *Job) add(s *step) {
+	if s.report.Step == api.MainStep {
+		j.main = s
+	}
+	for _, arg := range s.report.Command {
+		s.commandBytes += sizeInJSON(arg) + len(`"",`)
+	}
+	j.steps = append(j.steps, s)
+	j.byKey[s.report.Key], j.byName[s.report.Step] = s, s
+}
+
+// remove frees a step's name.
+func (j *Job) remove(s *step) {
+	j.enter(s, Done)
+	j.steps = slices.DeleteFunc(j.steps, func(other *step) bool { return other == s })
+	delete(j.byKey, s.report.Key)
+	if j.byName[s.report.Step] == s {
+		delete(j.byName, s.report.Step)
+	}
+	j.resize.wanted++
+}
+
+// termsOf returns a step's own terms, or for the main step the job's.
+func (j *Job) termsOf(s *step) *terms {
+	if s == j.main {
+		return &j.terms
+	}
+	return &s.terms
+}
+
+// nameOf is a step's id, or for the main step the job's.
+func (j *Job) nameOf(s *step) string {
+	if s == j.main {
+		return s.report.Job
+	}
+	return s.report.ID
+}
+
+// inForce returns the lesser of a step's limits and its job's, less those that could not be set.
+func (j *Job) inForce(s *step) api.Limits {
+	effective := limits.Effective(j.termsOf(s).limits, j.terms.limits)
+	for _, flag := range s.report.Unenforced {
+		effective = limits.Without(effective, limits.ResourceOf(flag))
+	}
+	return effective
+}
+
+// withAnchors returns limits for the job's slice. That holds the anchors too,
+// which must not count against the user's pids.
+func (j *Job) withAnchors(job api.Limits) cgroup.Limits {
+	kernel := limits.Kernel(job)
+	if kernel.Pids != nil {
+		kernel.Pids = new(min(*kernel.Pids+uint64(len(j.steps)), limits.MaxPids))
+	}
+	return kernel
+}

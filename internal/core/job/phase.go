@@ -1,0 +1,246 @@
+package job
+
+import (
+	"slices"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+)
+
+// A Phase is how far a step has got. Most phases ask for one action, and end with its answer.
+type Phase int
+
+// The phases, in order. A start that fails goes to Undoing, and from there to Done.
+const (
+	Reserving  Phase = iota // the ledger gives it CPUs and devices
+	Spawning                // its anchor is started
+	SavingPids              // every pid is saved
+	Opening                 // its scope is made
+	Limiting                // its limits are set and read back
+	Watching                // the OOM counters are read before any task is there
+	Forking                 // the anchor forks the tasks of a detached step
+	Moving                  // the held tasks are moved in
+	Committing              // it is saved as running
+	Undoing                 // all that a failed start has made is removed
+
+	Running
+
+	Warning     // it is thawed, and gets SIGTERM
+	Grace       // it may empty by itself
+	Killing     // it gets SIGKILL until it is empty
+	Counting    // its counters are read for the last time
+	Removing    // its payload is removed
+	Collecting  // it waits for the exit statuses from the tasks' parent
+	Draining    // a main step waits for the job's other steps
+	CountingJob // the job's counters are read for the last time
+
+	Finished  // its record is final, and a hook may be owed
+	Releasing // its anchor is ended, and its scope released
+	Done
+)
+
+// Starting reports whether the command has not been let run, and may never be.
+func (p Phase) Starting() bool { return p < Running }
+
+// mayWork reports whether the step's processes have been released, and not yet killed.
+func (p Phase) mayWork() bool { return p >= Running && p <= Grace }
+
+// A failed action is tried again after a pause that doubles between these bounds.
+const (
+	firstRetry = 100 * time.Millisecond
+	lastRetry  = 2 * time.Second
+)
+
+func (j *Job) enter(s *step, phase Phase) {
+	s.phase, s.due, s.retryAt = phase, true, 0
+	j.publish(s)
+}
+
+// retryWithBackoff goes back to a phase whose action failed for an outside
+// reason, such as a shortage of descriptors or a systemd that is away.
+func (j *Job) retryWithBackoff(s *step, phase Phase, what string, err error) {
+	j.enter(s, phase)
+	s.retryAt = j.now.Mono + min(firstRetry<<min(s.failures, 8), lastRetry)
+	// The log hears of the 1st, 2nd, 4th and 8th failure, and so on.
+	if s.failures++; s.failures&(s.failures-1) == 0 {
+		j.do(s, Log{"cannot " + what + " yet", err})
+	}
+}
+
+// proceed asks for the action of a step's phase, or passes through a phase that
+// has none. It is false if the step must wait.
+func (j *Job) proceed(s *step) bool {
+	if !s.due || j.now.Mono < s.retryAt || j.mustWait(s) {
+		return false
+	}
+	s.due = false
+	if s.phase < Undoing && s.report.Ending != nil {
+		j.failStart(s, s.endedEarly())
+		return true
+	}
+	switch s.phase {
+	case Reserving:
+		j.reserve(s)
+	case Spawning:
+		j.do(s, Spawn{s.report})
+	case SavingPids:
+		j.save(s)
+	case Opening:
+		j.openScope(s)
+	case Limiting:
+		j.setLimits(s)
+	case Watching:
+		j.do(s, Watch{})
+	case Forking:
+		j.do(s, ForkTasks{})
+	case Moving:
+		j.move(s, s.tasks)
+	case Committing:
+		j.commit(s)
+	case Undoing:
+		j.do(s, Undo{})
+	case Warning:
+		j.warn(s)
+	case Grace:
+		j.do(s, AwaitEmpty{})
+	case Killing:
+		j.kill(s)
+	case Counting:
+		j.count(s)
+	case Removing:
+		j.do(s, Remove{})
+	case Collecting:
+		j.enter(s, Draining)
+	case Draining:
+		j.countJob(s)
+	case CountingJob:
+		j.do(s, ReadJobUsage{})
+	case Finished:
+		j.runRecoveredHook(s)
+	case Releasing:
+		j.do(s, Release{AfterClient: s.announced && s.client != nil})
+	}
+	return true
+}
+
+// mustWait has all the reasons for which a phase's action is put off. Killing has
+// none: a kill never waits for another effect.
+func (j *Job) mustWait(s *step) bool {
+	switch s.phase {
+	case Opening:
+		return s.report.Ending == nil && s != j.main && j.resize.done < s.start.resize
+	case Warning:
+		// A freeze or a move must not land after the thaw and the SIGTERM.
+		return s.warning || j.suspender(s) != nil || (s.changing && j.change.update == nil)
+	case Counting:
+		// Nothing may act on the payload once it is gone, since its name can be reused.
+		return s.warning || s.changing || s.start != nil
+	case Collecting:
+		return len(s.tasks) > 0 && !s.statusesReported && !s.parentGone && j.now.Mono < s.giveUpAt
+	case Draining:
+		return s == j.main && slices.ContainsFunc(j.steps[1:], func(other *step) bool { return other.phase != Undoing && !other.announced })
+	case Finished:
+		return s.hooks.stuckRunning
+	case Releasing:
+		// No limit may be set on a slice that has gone: the next job of that id would get it.
+		return s == j.main && (len(j.steps) > 1 || j.resize.asked != j.resize.done)
+	}
+	return false
+}
+
+// runClocks counts the time in which a step, and any step of the job, can work.
+func (j *Job) runClocks(s *step) {
+	works := func(s *step) bool { return s.stage() != StageStarting && !s.counted && !s.frozen }
+	if s.clock.set(works(s), j.now.Mono) {
+		j.save(s)
+	}
+	if j.clock.set(slices.ContainsFunc(j.steps, works), j.now.Mono) {
+		j.save(j.main)
+	}
+}
+
+// timeLeft returns how long a step, or for the main step the job, may still run.
+func (j *Job) timeLeft(s *step) (left time.Duration, limited, running bool) {
+	limit, clock := j.termsOf(s).limits.TimeUSec, s.clock
+	if s == j.main {
+		clock = j.clock
+	}
+	limited = limit != nil && s.phase >= Running && s.phase < Finished
+	return quantity.Duration(limit) - clock.Elapsed(j.now.Mono), limited, clock.Since != nil
+}
+
+// checkDeadlines acts on what the time alone has changed. It goes by the state
+// and not by which timer fired, so a timer that is early, late or lost with a
+// manager does no harm.
+func (j *Job) checkDeadlines(s *step) {
+	now := j.now.Mono
+	if left, limited, _ := j.timeLeft(s); limited && left <= 0 {
+		j.end(s, reason{cause: api.EndTimeLimit})
+	}
+	switch {
+	case s.phase == Opening && s.due && now >= s.giveUpAt:
+		j.failStart(s, errBusy)
+	case s.phase == Undoing && now >= s.giveUpAt:
+		j.answerStart(s)
+	case (s.phase == Warning || s.phase == Grace) && now >= s.killAt:
+		j.enter(s, Killing)
+	case s.awaitsStuck() && now >= s.stuckAt:
+		s.stuckChecked = true
+		j.do(s, GatherEvidence{})
+	case s.phase == Draining && s == j.main:
+		j.shareStuck()
+	case (s.phase == Finished || s.phase == Releasing) && now >= s.giveUpAt:
+		j.announceFinished(s)
+	}
+}
+
+// nextDeadline returns when the time alone will next change something, or 0.
+func (j *Job) nextDeadline(s *step) (next time.Duration) {
+	consider := func(applies bool, at time.Duration) {
+		if applies && at > j.now.Mono && (next == 0 || at < next) {
+			next = at
+		}
+	}
+	left, limited, running := j.timeLeft(s)
+	consider(limited && running, j.now.Mono+left)
+	consider(s.due, s.retryAt)
+	consider(s.phase == Warning || s.phase == Grace, s.killAt)
+	consider(s.awaitsStuck(), s.stuckAt)
+	consider(s.phase == Opening && s.due, s.giveUpAt)
+	consider(slices.Contains([]Phase{Undoing, Collecting, Finished, Releasing}, s.phase) && !s.announced, s.giveUpAt)
+	if s == j.main {
+		for _, w := range j.waiting {
+			consider(true, w.request.header().Deadline)
+		}
+	}
+	return next
+}
+
+func (TimerFired) apply(_ *Job, s *step) { s.timer = 0 }
+
+// A Clock measures time without suspension, by readings of the monotonic clock.
+type Clock struct {
+	Before time.Duration `json:"before"`
+	// Since is when it was last started, or nil while it is stopped.
+	Since *time.Duration `json:"since"`
+}
+
+// Elapsed returns the time measured until now.
+func (c Clock) Elapsed(now time.Duration) time.Duration {
+	if c.Since == nil {
+		return c.Before
+	}
+	return c.Before + now - *c.Since
+}
+
+// set starts or stops the clock, and reports whether that is a change.
+func (c *Clock) set(running bool, now time.Duration) bool {
+	if running == (c.Since != nil) {
+		return false
+	}
+	if c.Before, c.Since = c.Elapsed(now), nil; running {
+		c.Since = &now
+	}
+	return true
+}

@@ -1,0 +1,116 @@
+package job
+
+import (
+	"math"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+)
+
+// standInGrace is what the steps of a job get whose own state is lost.
+const standInGrace = 2 * time.Second
+
+// Found is a saved step, and what has become of it while no manager looked.
+type Found struct {
+	Saved  SavedStep
+	Frozen bool
+	// Exit is set if it has tasks, and all have exited.
+	Exit *TasksExited
+}
+
+// Every action can be repeated, so each step goes back to the first phase of its stage.
+func (e Recovered) apply(j *Job, _ *step) {
+	for _, found := range e.Steps {
+		s := j.load(found.Saved)
+		switch found.Saved.Phase {
+		case StageStarting:
+			j.enter(s, Undoing)
+			continue
+		case StageFinished:
+			s.giveUpAt, s.needsSave = j.now.Mono+releasePatience, s.announced
+			j.enter(s, Finished)
+		default:
+			j.recoverLive(s, found)
+		}
+		if number, numbered := j.number(s); numbered {
+			j.nextNumber = max(j.nextNumber, number+1)
+		}
+	}
+	j.resize.wanted++
+	if j.main.stage() == StageEnding {
+		j.endOtherSteps(nil)
+	}
+}
+
+func (j *Job) recoverLive(s *step, found Found) {
+	s.frozen = found.Saved.Record.State == api.Suspended
+	j.enter(s, Running)
+	j.do(s, Supervise{})
+	if s.report.Detached {
+		j.do(s, ReleaseTasks{})
+	}
+	if why := s.report.Ending; why != nil && s.counted {
+		j.enter(s, Killing)
+	} else if why != nil && s.warned {
+		j.enter(s, Grace)
+	} else if why != nil {
+		j.enter(s, Warning)
+	}
+	FreezerRead{found.Frozen}.apply(j, s)
+	// The exit comes before the deadlines are checked: tasks that have exited did
+	// not run into a time limit that has passed since.
+	if found.Exit != nil {
+		found.Exit.apply(j, s)
+	}
+	switch halfFrozen := s.suspendedBy != nil && !s.frozen; {
+	case s.phase == Warning && j.now.Mono < s.killAt:
+		j.thawForNotice(s, j.actor(reason{cause: s.report.Ending.Cause, by: s.report.Ending.UID}))
+	case s.phase == Running && halfFrozen:
+		// A suspension that was never confirmed is rolled back, and its caller asks again.
+		j.waiting = append(j.waiting, waiter{rollBack{Request{Deadline: math.MaxInt64}}, s})
+	case halfFrozen:
+		s.suspendedBy = nil
+	}
+	if j.termsOf(s).attempted != nil && s.phase == Running {
+		j.waiting = append(j.waiting, waiter{restore{Request{Deadline: math.MaxInt64}}, s})
+	}
+}
+
+// rollBack is the job's own request to thaw one step.
+type rollBack struct{ Request }
+
+// StandIn makes up a main step for steps whose job's own state is lost. The job's
+// limits and clock are unknown, so it ends, and is cleaned up in the usual way.
+func StandIn(now Instant, orphans []SavedStep) SavedStep {
+	some := orphans[0].Record
+	main := SavedStep{
+		Phase: StageEnding, JobKey: orphans[0].JobKey, Own: some.Limits, KillAt: now.Mono + standInGrace,
+		Record: api.Record{
+			ID: some.Job + "." + api.MainStep, Job: some.Job, Step: api.MainStep, Key: orphans[0].JobKey, UID: some.UID,
+			Started: now.Wall, Ending: &api.Ending{Cause: api.EndAnchorLost, At: now.Wall}, Limits: some.Limits,
+			Pids: []int{}, Gres: []api.Resource{}, Unenforced: []string{}, Mode: some.Mode, Placement: some.Placement,
+		},
+	}
+	for _, orphan := range orphans {
+		main.Record.Gres = append(main.Record.Gres, orphan.Record.Gres...)
+	}
+	return main
+}
+
+// EndedByReboot returns the final record of a step from an earlier boot. Nobody
+// knows when it ended, so its end is the moment at which the loss is noticed.
+func EndedByReboot(now Instant, saved SavedStep) api.Record {
+	record := saved.Record
+	if record.Ending == nil {
+		record.Ending = &api.Ending{Cause: api.EndReboot, At: now.Wall}
+	}
+	if !saved.Counted && saved.Judge.Verdict.Kills == 0 {
+		record.OOM = nil
+	}
+	record.ExitCode, record.Signal = outcome(saved.Statuses)
+	record.State, record.Ended = verdict(record), &now.Wall
+	return record
+}
+
+// OwesRecoveredHook reports whether the step was stuck, and the site has yet to hear that it no longer is.
+func (s SavedStep) OwesRecoveredHook() bool { return s.Record.StuckItself() && !s.RecoveredHookDone }

@@ -1,0 +1,349 @@
+package job
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/core/resources"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
+)
+
+const (
+	// stopSlack is what systemd's stop timeout allows beyond a step's own deadlines.
+	stopSlack = 15 * time.Second
+	// undoPatience is how long the caller of a failed start waits for all to be undone.
+	undoPatience = 2 * time.Second
+)
+
+// starting is what a step needs only until its Start is answered.
+type starting struct {
+	Start
+	enforcement
+	// resize is the one that makes room for the anchor.
+	resize int
+	// anchored says that there is something to undo.
+	anchored bool
+	err      error
+}
+
+func (e Start) apply(j *Job, _ *step) {
+	if j.main == nil {
+		j.admit(e, api.MainStep)
+	} else {
+		j.waiting = append(j.waiting, waiter{e, j.main})
+	}
+}
+
+// tryStart admits or refuses a step, unless a predecessor of its name is still coming or going.
+func (j *Job) tryStart(e Start) (served bool) {
+	own, job := limits.Merge(api.Limits{}, e.Limits.Limits), j.terms.limits
+	err := cmp.Or(j.takesProcesses(j.main), limits.Within(e.Limits.Asked, job), limits.Consistent(limits.Effective(own, job), e.Tasks))
+	switch holder := j.byName[e.Name]; {
+	case err != nil:
+		j.reply(e.Request, err)
+	case holder != nil && (holder.phase.Starting() || holder.announced):
+		return false
+	case holder != nil:
+		j.reply(e.Request, StillLive(holder.report.ID))
+	default:
+		e.JobID, e.Owner = j.main.report.Job, j.main.report.UID
+		name := e.Name
+		for ; name == "" || j.byName[name] != nil; j.nextNumber++ {
+			name = j.numberPrefix() + strconv.Itoa(j.nextNumber)
+		}
+		j.admit(e, name)
+	}
+	return true
+}
+
+// StillLive refuses a new job or step the id of a live one.
+func StillLive(id string) error {
+	return api.Errorf(api.Exists, "%s is still live; choose another name, or run \"stepmgr cancel %s\" first", id, id)
+}
+
+// takesProcesses refuses a step, or a job, that is suspended or ending.
+func (j *Job) takesProcesses(s *step) error {
+	switch name := j.nameOf(s); {
+	case s.phase != Running:
+		return api.Errorf(api.WrongState, "%s is ending and takes nothing new; start another job", name)
+	case j.suspender(s) != nil:
+		return api.Errorf(api.WrongState, "%s is suspended and takes nothing new; run \"stepmgr resume %s\" first", name, name)
+	}
+	return nil
+}
+
+func (j *Job) numberPrefix() string {
+	if j.scheduled {
+		return "run"
+	}
+	return ""
+}
+
+// number returns the number that the job gave an unnamed step.
+func (j *Job) number(s *step) (number int, numbered bool) {
+	digits, prefixed := strings.CutPrefix(s.report.Step, j.numberPrefix())
+	number, err := strconv.Atoi(digits)
+	return number, prefixed && err == nil
+}
+
+func (j *Job) admit(e Start, name string) {
+	s := &step{
+		began: j.now.Mono, requester: e.Caller.UID, supervisor: e.Supervisor, start: &starting{Start: e},
+		report: api.Record{
+			ID: e.JobID + "." + name, Job: e.JobID, Step: name, Key: e.Key, UID: e.Owner,
+			Command: recordedCommand(e.Command), Detached: e.Detached, Started: j.now.Wall,
+			Pids: []int{}, Gres: []api.Resource{}, Unenforced: []string{},
+			Mode: j.traits.Mode, Placement: j.traits.Placement,
+		},
+	}
+	s.start.bestEffort = e.BestEffort
+	j.add(s)
+	*j.termsOf(s) = terms{limits: j.merge(s, api.Limits{}, e.Limits), controller: e.Caller.UID}
+	if slices.Contains(j.main.report.Unenforced, GresFlag) {
+		s.report.Unenforced = []string{GresFlag}
+	}
+	j.enter(s, Reserving)
+}
+
+// merge applies a request to own limits. Where no cgroup above all jobs keeps the
+// reserved memory from them, each job is capped by itself.
+func (j *Job) merge(s *step, own api.Limits, request resources.Request) api.Limits {
+	if own = limits.Merge(own, request.Limits); s == j.main && !j.traits.SharedCap {
+		own.MemoryBytes = cmp.Or(own.MemoryBytes, request.Node.MemoryCap())
+	}
+	return own
+}
+
+func (j *Job) reserve(s *step) {
+	if err := limits.Consistent(j.inForce(s), s.start.Tasks); err != nil {
+		j.failStart(s, err)
+		return
+	}
+	j.do(s, Reserve{resources.Claim{Holding: j.holding(s), Request: s.start.Limits}})
+}
+
+func (e Granted) apply(j *Job, s *step) {
+	if s.phase != Reserving {
+		j.updateGranted(e)
+		return
+	}
+	if e.Err != nil {
+		// A refusal uses up no number.
+		if number, numbered := j.number(s); numbered && s.start.Name == "" && number == j.nextNumber-1 {
+			j.nextNumber--
+		}
+		j.failStart(s, e.Err)
+		return
+	}
+	j.termsOf(s).limits, s.report.Gres = e.Grant.Limits, e.Grant.Gres
+	if s != j.main && (!j.hadSteps || (s.supervisor != nil && !j.scheduled)) {
+		j.hadSteps, j.scheduled = true, j.scheduled || s.supervisor != nil
+		j.save(j.main)
+	}
+	j.enter(s, Spawning)
+}
+
+func (e Spawned) apply(j *Job, s *step) {
+	s.anchor, s.client, s.start.anchored = e.Anchor, e.Client, e.Anchor != ProcessID{}
+	s.stopGrace = new(quantity.Duration(j.inForce(s).GraceUSec))
+	s.setTasks(e.Tasks)
+	j.continueStart(s, e.Err, SavingPids)
+}
+
+func (s *step) setTasks(tasks []ProcessID) { s.tasks, s.report.Pids = tasks, pidsOf(tasks) }
+
+func pidsOf(processes []ProcessID) []int {
+	pids := make([]int, len(processes))
+	for i, process := range processes {
+		pids[i] = process.PID
+	}
+	return pids
+}
+
+// continueStart goes on to the next phase, unless the last one has failed.
+func (j *Job) continueStart(s *step, err error, next Phase) {
+	if err != nil {
+		j.failStart(s, err)
+	} else {
+		j.enter(s, next)
+	}
+}
+
+// A failed save stops a start, because the next manager could not clean up after it.
+func (e Saved) apply(j *Job, s *step) {
+	if s.phase == SavingPids {
+		// Raise the job's pids.max by one before adding the anchor.
+		j.resize.wanted++
+		s.start.resize, s.giveUpAt = j.resize.wanted, s.start.Deadline
+		j.continueStart(s, e.Err, Opening)
+		return
+	}
+	if j.continueStart(s, cmp.Or(e.Err, s.endedEarly()), Running); s.phase == Running {
+		j.run(s)
+	}
+}
+
+func (s *step) endedEarly() error {
+	if s.report.Ending == nil {
+		return nil
+	}
+	return api.Errorf(api.WrongState, "%s was ended while it started (%s)", s.report.ID, s.report.Ending.Cause)
+}
+
+// resize keeps the job's limit on pids in line with its number of anchors. Each
+// change of that number raises wanted. asked and done are the values that the
+// last ResizeJob and JobResized were for.
+type resize struct{ wanted, asked, done int }
+
+func (j *Job) resizeJob() (moved bool) {
+	r := &j.resize
+	if r.wanted == r.done || r.asked != r.done || j.main.phase != Running || j.updatesJob() {
+		return false
+	}
+	if r.asked = r.wanted; j.main.report.Limits.Pids == nil {
+		r.done = r.asked
+	} else {
+		j.do(j.main, ResizeJob{j.withAnchors(j.main.report.Limits)})
+	}
+	return true
+}
+
+func (e JobResized) apply(j *Job, _ *step) {
+	j.resize.done = j.resize.asked
+	for _, s := range j.steps {
+		if s.phase == Opening && s.due && s.start.resize <= j.resize.done {
+			j.continueStart(s, e.Err, Opening)
+		}
+	}
+	if e.Err != nil && j.main.phase == Running {
+		j.do(j.main, Log{"cannot adjust the job's limit on pids to its number of steps", e.Err})
+	}
+}
+
+func (j *Job) openScope(s *step) {
+	if s == j.main {
+		j.resize = resize{} // The slice is made with the right limit.
+	}
+	own := j.inForce(s)
+	j.do(s, OpenScope{
+		JobLimits:   j.withAnchors(j.inForce(j.main)),
+		StopTimeout: quantity.Duration(own.GraceUSec) + quantity.Duration(own.StuckAfterUSec) + stopSlack,
+	})
+}
+
+func (e ScopeOpened) apply(j *Job, s *step) {
+	s.report.Cgroup, s.report.Unit = e.Cgroup, e.Unit
+	j.continueStart(s, e.Err, Limiting)
+}
+
+// Limiting is in enforce.go. The baseline that follows keeps earlier hits of the
+// job's limit from being held against this step.
+func (e Watched) apply(j *Job, s *step) {
+	if e.Baseline != nil {
+		s.judge.Begin(*e.Baseline)
+		s.showOOM()
+	}
+	if s.report.Detached {
+		j.continueStart(s, e.Err, Forking)
+	} else {
+		j.continueStart(s, e.Err, Moving)
+	}
+}
+
+func (e TasksForked) apply(j *Job, s *step) {
+	s.setTasks(e.Tasks)
+	j.save(s)
+	j.continueStart(s, e.Err, Moving)
+}
+
+func (j *Job) move(s *step, processes []ProcessID) {
+	job := j.main.report.Limits
+	j.do(s, Move{Processes: processes, StepPids: s.report.Limits.Pids, JobPids: job.Pids, SlicePids: j.withAnchors(job).Pids})
+}
+
+func (e Moved) apply(j *Job, s *step) {
+	if s.phase == Moving {
+		j.continueStart(s, e.Err, Committing)
+	} else {
+		j.movedIn(s, e.Err)
+	}
+}
+
+// commit saves the step as running. From that save on, the next manager would let it run.
+func (j *Job) commit(s *step) {
+	s.report.Started = j.now.Wall
+	j.save(s)
+}
+
+func (j *Job) run(s *step) {
+	if s == j.main {
+		j.announce(s, api.EventJobNew)
+	}
+	j.announce(s, api.EventStepNew)
+	j.do(s, Supervise{})
+	if s.report.Detached {
+		j.do(s, ReleaseTasks{})
+	} else {
+		j.answerStart(s) // The caller releases attached tasks.
+	}
+}
+
+func (e TasksReleased) apply(j *Job, s *step) {
+	if e.Problem != "" && s.phase < Finished {
+		s.report.Error = new(cutText(e.Problem, maxErrorBytes))
+		j.save(s)
+	}
+	j.answerStart(s)
+}
+
+// failStart undoes a start. The command has not run, and never will.
+func (j *Job) failStart(s *step, err error) {
+	if api.CodeOf(err) == api.NoSuchProcess {
+		// New tasks may fare better.
+		err = api.Errorf(api.Interrupted, "a task ended before it was placed: %v", err)
+	} else if _, known := errors.AsType[*api.Error](err); !known {
+		err = fmt.Errorf("cannot start %s: %w", s.report.ID, err)
+	}
+	if s.phase != Reserving {
+		j.do(s, Log{"not started", err})
+	}
+	if s.start.err = err; s.start.anchored {
+		s.giveUpAt = j.now.Mono + undoPatience
+		j.enter(s, Undoing)
+	} else {
+		j.remove(s)
+		j.answerStart(s)
+	}
+}
+
+func (e Undone) apply(j *Job, s *step) {
+	if e.Err != nil {
+		j.retryWithBackoff(s, Undoing, "undo the start", e.Err)
+		return
+	}
+	s.undone = true
+	j.remove(s)
+	j.answerStart(s)
+}
+
+func (j *Job) answerStart(s *step) {
+	start := s.start
+	if start == nil {
+		return
+	}
+	s.start = nil
+	j.publish(s)
+	reply := Reply{Err: start.err}
+	if start.err == nil {
+		reply.Result = Result(j.view(s).At(j.now.Mono))
+		reply.Result.Warnings = start.warnings
+	}
+	j.answer(start.Request, reply)
+}

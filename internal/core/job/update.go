@@ -1,0 +1,189 @@
+package job
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/core/resources"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
+)
+
+// updating is an update under way. It leaves either the new limits or the old
+// ones. The old ones stay saved until the kernel has taken all the new.
+type updating struct {
+	Update
+	enforcement
+	restoring bool
+}
+
+// restore is the job's own request to take back an update that a manager died in.
+type restore struct{ Request }
+
+func (j *Job) updatesJob() bool {
+	return j.change != nil && j.change.update != nil && j.change.head == j.main
+}
+
+func (j *Job) attemptUpdate() {
+	c := j.change
+	request := c.update.Limits
+	if err := limits.Within(request.Asked, j.terms.limits); err != nil && c.head != j.main {
+		j.finishChange(Reply{Err: err})
+		return
+	}
+	claim := resources.Claim{Holding: j.holding(c.head), Request: request}
+	claim.Attempted = new(j.merge(c.head, claim.Limits, request))
+	c.reserving, c.update.restoring = true, false
+	j.do(c.head, Reserve{claim})
+}
+
+func (j *Job) updateGranted(e Granted) {
+	c := j.change
+	if c.reserving = false; e.Err == nil {
+		e.Err = j.checkUpdate(c, e.Grant.Limits)
+	}
+	if e.Err != nil {
+		j.finishChange(Reply{Err: e.Err})
+		return
+	}
+	t := j.termsOf(c.head)
+	t.attempted = &e.Grant.Limits
+	j.save(c.head)
+	j.changeLimits(t.limits, *t.attempted)
+}
+
+func (j *Job) checkUpdate(c *change, next api.Limits) error {
+	t := j.termsOf(c.head)
+	before, after := j.underUpdate(c.head, t.limits), j.underUpdate(c.head, next)
+	// A step's own limit counts even while the job's is lower, since that may be raised.
+	if flag := cmp.Or(limits.Raised(before, after), limits.Raised(t.limits, next)); flag != "" {
+		if err := c.Caller.MayControl(c.head.report.ID, t.controller, "raise --"+flag); err != nil {
+			return err
+		}
+	}
+	if memory, held := c.update.Limits.Asked.MemoryBytes, c.update.HeldBytes; memory != nil && *memory != 0 && *memory < held {
+		return api.Errorf(api.InvalidArgument, "--mem %s is less than the %s in use, and the kernel would kill for it; ask for more", quantity.FormatSize(*memory), quantity.FormatSize(held))
+	}
+	for _, s := range j.steps {
+		if c.head == j.main && s.phase < Finished && limits.Within(api.Limits{CPUSet: s.terms.limits.CPUSet}, next) != nil {
+			return api.Errorf(api.InvalidArgument, "step %s has CPUs %s, which the job would lose; update or cancel it first", s.report.ID, *s.terms.limits.CPUSet)
+		}
+	}
+	return limits.Consistent(after, 0)
+}
+
+// underUpdate returns a step's effective limits if the head of the change had these of its own.
+func (j *Job) underUpdate(s *step, ofHead api.Limits) api.Limits {
+	switch head := j.change.head; {
+	case head != j.main:
+		return limits.Effective(ofHead, j.terms.limits)
+	case s == head:
+		return limits.Effective(ofHead, ofHead)
+	}
+	return limits.Effective(s.terms.limits, ofHead)
+}
+
+func (j *Job) changeLimits(from, to api.Limits) {
+	c := j.change
+	effect := ChangeLimits{Restoring: c.update.restoring}
+	if c.head == j.main {
+		effect.Job = &LimitChange{Before: j.withAnchors(j.underUpdate(c.head, from)), After: j.withAnchors(j.underUpdate(c.head, to))}
+	}
+	for _, s := range c.steps {
+		before, after := j.underUpdate(s, from), j.underUpdate(s, to)
+		one := LimitChange{Step: s.report.Key, Before: limits.Kernel(before), After: limits.Kernel(after)}
+		if together := limits.KillsStep(after); together != limits.KillsStep(before) {
+			one.KillTogether = &together
+		}
+		effect.Steps = append(effect.Steps, one)
+	}
+	j.do(c.head, effect)
+}
+
+// restoreLimits takes back an update that may have been carried out in part.
+func (j *Job) restoreLimits() {
+	t := j.termsOf(j.change.head)
+	j.change.update.restoring = true
+	j.changeLimits(*cmp.Or(t.attempted, &t.limits), t.limits)
+}
+
+func (e LimitsChanged) apply(j *Job, head *step) {
+	c, t := j.change, j.termsOf(head)
+	attempted := *cmp.Or(t.attempted, &t.limits)
+	switch {
+	case !c.update.restoring && e.Err != nil:
+		c.err = e.Err
+		j.restoreLimits()
+	case !c.update.restoring:
+		t.limits = attempted
+		j.settleLimits(e.SwapUncounted)
+		j.finishUpdate()
+	default:
+		if e.Err != nil {
+			j.do(head, Log{"cannot put the old limits back", e.Err})
+		}
+		j.settleLimits(e.SwapUncounted)
+		j.retryWithoutFailedLimit(attempted)
+	}
+}
+
+// settleLimits records the limits that the kernel now has.
+func (j *Job) settleLimits(swapUncounted bool) {
+	j.termsOf(j.change.head).attempted = nil
+	for _, s := range j.change.steps {
+		effective := limits.Effective(j.termsOf(s).limits, j.terms.limits)
+		s.report.Unenforced = slices.DeleteFunc(slices.Clone(s.report.Unenforced), func(flag string) bool {
+			return flag == string(cgroup.Swap) || limits.Kernel(effective).Has(limits.ResourceOf(flag))
+		})
+		if effective.SwapBytes != nil && swapUncounted {
+			s.report.Unenforced = append(s.report.Unenforced, string(cgroup.Swap))
+		}
+		s.report.Limits = j.inForce(s)
+		j.save(s)
+	}
+}
+
+func (j *Job) retryWithoutFailedLimit(attempted api.Limits) {
+	c := j.change
+	failed, oneLimit := errors.AsType[LimitError](c.err)
+	if !oneLimit || c.head.phase != Running {
+		j.finishChange(Reply{Err: c.err})
+		return
+	}
+	request, r := &c.update.Limits.Limits, cgroup.Resource(failed.Limit)
+	shorter := limits.Without(*request, r)
+	if failed.Limit == OOMKillStepFlag {
+		shorter.OOMKillStep = nil
+	}
+	err := c.update.refuseOrMarkUnenforced(limits.Flag(attempted, r), true, failed)
+	if err == nil && shorter == *request {
+		err = fmt.Errorf("cannot update %s: %w", j.nameOf(c.head), failed.Err)
+	}
+	if *request = shorter; err != nil {
+		j.finishChange(Reply{Err: err})
+	} else {
+		j.attemptUpdate()
+	}
+}
+
+func (j *Job) finishUpdate() {
+	c := j.change
+	head := &c.head.report
+	if c.Caller.Root() {
+		j.termsOf(c.head).controller = c.Caller.UID
+	}
+	// A limit that is still in force at its old value is not unenforced.
+	for _, flag := range c.update.unenforced {
+		if limits.Without(head.Limits, limits.ResourceOf(flag)) == head.Limits && !slices.Contains(head.Unenforced, flag) {
+			head.Unenforced = append(slices.Clone(head.Unenforced), flag)
+		}
+	}
+	for _, s := range c.steps {
+		j.announce(s, api.EventStepChanged)
+	}
+	j.finishChange(Reply{Result: api.Result{Record: j.view(c.head).At(j.now.Mono), Warnings: c.update.warnings}})
+}

@@ -1,0 +1,208 @@
+package job
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/core/resources"
+	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
+	"github.com/stepmgr/stepmgr/oomd"
+)
+
+// A View is a step as queries see it. Nothing that it points to is ever changed.
+type View struct {
+	// Record lacks what changes by itself, which At and WithUsage add.
+	Record api.Record
+	Phase  Phase
+	JobKey string
+	// Began orders the steps of one boot.
+	Began     time.Duration
+	Requester uint32
+	// Started says that the command was let run, and Answered that its caller was told.
+	Started, Answered bool
+	// Counted says that the step's usage is final, and Announced that all of its record is.
+	Counted, Announced bool
+	// JobHadSteps says that the job's usage is more than its main step's.
+	JobHadSteps bool
+	Supervisor  *ProcessID
+	Enclosed    []ProcessID
+	HeldBytes   uint64
+	Detector    oomd.Detector
+
+	clock, jobClock Clock
+	jobUsage        *api.Usage
+}
+
+func (j *Job) view(s *step) View {
+	v := View{
+		Record: s.report, Phase: s.phase, JobKey: j.main.report.Key, Began: s.began, Requester: s.requester,
+		Started: !s.phase.Starting() && (s.phase != Done || s.announced), Answered: s.start == nil,
+		Counted: s.counted, Announced: s.announced, JobHadSteps: j.hadSteps,
+		Supervisor: s.supervisor, Enclosed: s.enclosed, HeldBytes: s.heldBytes, Detector: s.detector,
+		clock: s.clock, jobClock: j.clock,
+	}
+	if s == j.main {
+		v.jobUsage = new(j.usage)
+	}
+	if v.Record.State = s.state(); v.Record.State.Final() && !s.announced {
+		v.Record.State, v.Record.Ended = api.Completing, nil
+	}
+	return v
+}
+
+func (s *step) state() api.State {
+	switch {
+	case s.report.Ended != nil:
+		return s.report.State
+	case s.phase <= Running && s.frozen:
+		return api.Suspended
+	case s.phase <= Running:
+		return api.Running
+	case s.report.Stuck != nil:
+		return api.Stuck
+	}
+	return api.Completing
+}
+
+// At returns the record with the clocks read at now.
+func (v View) At(now time.Duration) api.Record {
+	r := v.Record
+	if v.Phase >= Finished {
+		return r
+	}
+	r.Usage.WallUSec = quantity.USec(v.clock.Elapsed(now))
+	if v.jobUsage != nil {
+		if r.JobUsage = new(*v.jobUsage); !v.JobHadSteps {
+			r.JobUsage = new(r.Usage)
+		}
+		r.JobUsage.WallUSec = quantity.USec(v.jobClock.Elapsed(now))
+	}
+	return r
+}
+
+// WithUsage returns the view with fresh counters, as far as they still change.
+// anchors counts those of the job's steps, which are in its slice but are not its work.
+func (v View) WithUsage(readStep, readJob func() cgroup.Usage, anchors int) View {
+	if !v.Counted {
+		v.Record.Usage = withCounters(v.Record.Usage, readStep())
+	}
+	if v.jobUsage != nil && v.JobHadSteps && v.Phase < Finished {
+		if v.jobUsage = new(withCounters(*v.jobUsage, readJob())); v.jobUsage.Pids != nil {
+			v.jobUsage.Pids = new(*v.jobUsage.Pids - min(*v.jobUsage.Pids, uint64(anchors)))
+		}
+	}
+	return v
+}
+
+func withCounters(usage api.Usage, read cgroup.Usage) api.Usage {
+	return api.Usage{
+		MemorySampledPeakBytes: usage.MemorySampledPeakBytes,
+		CPUUSec:                read.CPUUSec,
+		CPUUserUSec:            read.CPUUserUSec,
+		CPUSystemUSec:          read.CPUSystemUSec,
+		CPUThrottledUSec:       read.CPUThrottledUSec,
+		MemoryBytes:            read.MemoryBytes,
+		Pids:                   read.Pids,
+		MemoryPeakBytes:        read.MemoryPeakBytes,
+		SwapPeakBytes:          read.SwapPeakBytes,
+		IOReadBytes:            read.IOReadBytes,
+		IOWriteBytes:           read.IOWriteBytes,
+		PidsPeak:               read.PidsPeak,
+		CPUStallUSec:           read.CPUStallUSec,
+		MemoryStallUSec:        read.MemoryStallUSec,
+		IOStallUSec:            read.IOStallUSec,
+	}
+}
+
+// finalUsage leaves out the current values, which an ended step does not have.
+func finalUsage(usage api.Usage, read cgroup.Usage) api.Usage {
+	read.MemoryBytes, read.Pids = nil, nil
+	return withCounters(usage, read)
+}
+
+// Result returns a step's record with what the step adds to its tasks' environment.
+func Result(record api.Record) api.Result {
+	devices := gres.Environment(record.Gres, !slices.Contains(record.Unenforced, GresFlag))
+	return api.Result{Record: record, Environment: append(devices, "STEPMGR_JOB_ID="+record.Job, "STEPMGR_STEP_ID="+record.ID)}
+}
+
+func (j *Job) holding(s *step) resources.Holding {
+	t := j.termsOf(s)
+	return resources.Holding{
+		Key: s.report.Key, JobKey: j.main.report.Key, Name: j.nameOf(s), Owner: s.report.UID, Requester: s.requester, Began: s.began,
+		Limits: t.limits, Attempted: t.attempted, Gres: s.report.Gres,
+		StateBytes: j.stateBytes(s), Empty: s.phase >= Finished, Announced: s.announced,
+	}
+}
+
+// stateBytes estimates the size of a step's saved state from the parts that a user can make large.
+func (j *Job) stateBytes(s *step) int {
+	const fixed, perTask, perDevice = 4 << 10, 48, 192
+	tasks := len(s.tasks)
+	if s.start != nil {
+		tasks = s.start.Tasks
+	}
+	if s.supervisor != nil {
+		tasks = api.MaxTasks // It can get that many without asking the ledger again.
+	}
+	size := fixed + s.commandBytes + perTask*tasks + perDevice*len(s.report.Gres)
+	for _, l := range []api.Limits{s.terms.limits, j.terms.limits} {
+		size += 2 * (len(*cmp.Or(l.Gres, new(""))) + len(*cmp.Or(l.IOMax, new(""))))
+	}
+	return size
+}
+
+// These bound the text that one step adds to the state and the history.
+const (
+	maxCommandBytes = 32 << 10
+	maxErrorBytes   = 2 << 10
+)
+
+// recordedCommand cuts a command to maxCommandBytes, as JSON will spell it.
+func recordedCommand(command []api.Text) (recorded []string) {
+	room := maxCommandBytes
+	for _, arg := range command {
+		text := cutText(string(arg[:min(len(arg), room+utf8.UTFMax)]), room)
+		if recorded, room = append(recorded, text), room-sizeInJSON(text)-len(`"",`); room < 0 {
+			if len(recorded) < len(command) && !strings.HasSuffix(text, "…") {
+				recorded = append(recorded, "…")
+			}
+			break
+		}
+	}
+	return recorded
+}
+
+// cutText returns valid text that takes at most room bytes in JSON, and "…" if there was more.
+func cutText(text string, room int) string {
+	text = strings.ToValidUTF8(text, "\uFFFD")
+	for at, r := range text {
+		if room -= runeInJSON(r); room < 0 {
+			return text[:at] + "…"
+		}
+	}
+	return text
+}
+
+func sizeInJSON(text string) (size int) {
+	for _, r := range text {
+		size += runeInJSON(r)
+	}
+	return size
+}
+
+func runeInJSON(r rune) int {
+	switch {
+	case r == '"' || r == '\\' || r == '\n' || r == '\t':
+		return len(`\n`)
+	case r < ' ' || r == '\u2028' || r == '\u2029':
+		return len(`\u0000`)
+	}
+	return utf8.RuneLen(r)
+}

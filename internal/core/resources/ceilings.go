@@ -1,0 +1,76 @@
+package resources
+
+import (
+	"strconv"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
+)
+
+func aboveCeiling(flag, total, ceiling string, owner uint32) error {
+	return api.Errorf(api.TooMany, "--%s: the jobs of user %d would hold %s together, and the configuration allows %s; ask for less, or wait for some to end", flag, owner, total, ceiling)
+}
+
+// checkCeilings refuses a grant that takes its owner above a ceiling. Only what
+// the request names counts, so a ceiling that was lowered blocks no other update.
+func (l *Ledger) checkCeilings(c Claim, grant Grant) error {
+	asked, ceilings, own := c.Request.Limits, c.Request.ceilings, grant.Limits
+	if !c.isJob() || ceilings == (api.Limits{}) {
+		return l.checkCPUCeiling(c, own)
+	}
+	within := func(asked, have, most *uint64) bool {
+		return asked == nil || most == nil || (have != nil && *have <= *most)
+	}
+	if most := ceilings.TimeUSec; !within(asked.TimeUSec, own.TimeUSec, most) {
+		return api.Errorf(api.TooMany, "--time: the configuration allows a job of user %d at most %s; ask for that or less", c.Owner, quantity.FormatDuration(quantity.Duration(most)))
+	}
+	if most := ceilings.GraceUSec; !within(asked.GraceUSec, own.GraceUSec, most) {
+		return api.Errorf(api.TooMany, "--grace: under a ceiling on --time, the configuration allows a job of user %d at most %s; ask for that or less", c.Owner, quantity.FormatDuration(quantity.Duration(most)))
+	}
+	if most := ceilings.Pids; !within(asked.Pids, own.Pids, most) {
+		return api.Errorf(api.TooMany, "--pids: the configuration allows a job of user %d at most %d; ask for that or less", c.Owner, *most)
+	}
+	otherJobs := l.holders(func(h *Holding) bool { return h.isJob() && h.Key != c.Key && h.Owner == c.Owner })
+	if most := ceilings.MemoryBytes; most != nil && asked.MemoryBytes != nil {
+		if own.MemoryBytes == nil {
+			return api.Errorf(api.TooMany, "the configuration allows the jobs of user %d %s of memory together, so each needs a limit; give --mem", c.Owner, quantity.FormatSize(*most))
+		}
+		total := *own.MemoryBytes
+		for _, h := range otherJobs {
+			total += h.memory()
+		}
+		if grows := c.Attempted == nil || (c.Limits.MemoryBytes != nil && *own.MemoryBytes > *c.Limits.MemoryBytes); grows && total > *most {
+			return aboveCeiling("mem", quantity.FormatSize(total), quantity.FormatSize(*most), c.Owner)
+		}
+	}
+	for _, most := range limits.Gres(ceilings) {
+		total := gres.Count(most, grant.Gres)
+		if total == 0 {
+			continue
+		}
+		for _, h := range otherJobs {
+			total += gres.Count(most, h.Gres)
+		}
+		if total > most.Count {
+			return aboveCeiling("gres", strconv.FormatUint(total, 10), most.String(), c.Owner)
+		}
+	}
+	return l.checkCPUCeiling(c, own)
+}
+
+// checkCPUCeiling is for steps too, since they can take CPUs from the node.
+func (l *Ledger) checkCPUCeiling(c Claim, own api.Limits) error {
+	most := c.Request.ceilings.CPUs
+	if most == nil || !asksForCPUs(c.Request.Limits) {
+		return nil
+	}
+	wanted, _ := limits.Held(own)
+	before := cpusOf(l.holders(func(h *Holding) bool { return h.Owner == c.Owner }))
+	after := cpusOf(l.holders(func(h *Holding) bool { return h.Owner == c.Owner && h.Key != c.Key })).Union(wanted)
+	if uint64(len(after)) > *most && len(after) > len(before) {
+		return aboveCeiling("cpus", strconv.Itoa(len(after))+" CPUs", strconv.FormatUint(*most, 10), c.Owner)
+	}
+	return nil
+}

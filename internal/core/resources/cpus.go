@@ -1,0 +1,97 @@
+package resources
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
+)
+
+func cpusOf(holdings []*Holding) (all cgroup.CPUSet) {
+	for _, h := range holdings {
+		cpus, _ := h.cpus()
+		all = all.Union(cpus)
+	}
+	return all
+}
+
+// assignCPUs fills in which CPUs the claimed limits get.
+func (l *Ledger) assignCPUs(c Claim, own api.Limits) (api.Limits, error) {
+	node := c.Request.Node
+	if !asksForCPUs(own) {
+		switch {
+		case c.isJob() && c.Request.needsCPUs:
+			return own, api.Errorf(api.InvalidArgument, "--cpus 0: with defaults.cpus in the configuration, every job has CPUs of its own; ask for 1 or more")
+		case !c.isJob() || len(node.ReservedCPUs) == 0:
+			return own, nil
+		case len(node.usableCPUs()) == 0:
+			return own, api.Errorf(api.InvalidArgument, "reserved.cpus keeps every CPU for the system; leave some for jobs in the configuration")
+		}
+		return limits.WithSharedCPUs(own, node.usableCPUs()), nil
+	}
+	offer, where, rivals := l.cpusOnOffer(c)
+	if own.CPUSet != nil {
+		wanted := limits.CPUSet(own)
+		if outside := wanted.Minus(offer); len(outside) > 0 {
+			return own, api.Errorf(api.InvalidArgument, "--cpuset: CPU %s is reserved for the system; choose from %s", outside, offer)
+		}
+		rivals = slices.DeleteFunc(rivals, func(h *Holding) bool { _, exclusive := h.cpus(); return !exclusive })
+		if taken := wanted.Intersect(cpusOf(rivals)); len(taken) > 0 {
+			return own, takenBy("--cpuset: CPU "+taken.String()+" is taken", namesOfHolders(rivals, taken))
+		}
+		return own, nil
+	}
+	count, free := int(*own.CPUs), offer.Minus(cpusOf(rivals))
+	if count > len(offer) {
+		return own, api.Errorf(api.InvalidArgument, "--cpus %d is more than the %d that %s has to give; ask for fewer", count, len(offer), where)
+	} else if count > len(free) {
+		return own, takenBy(fmt.Sprintf("--cpus %d: %s has %d of %d free", count, where, len(free), len(offer)), namesOfHolders(rivals, offer))
+	}
+	// An update keeps the CPUs that it can, and first those of the job's steps.
+	current, _ := limits.Held(c.Limits)
+	ofSteps := cpusOf(l.holders(func(h *Holding) bool { return h.JobKey == c.Key && !h.isJob() }))
+	own.CPUSet = new(node.Topology.Choose(free, count, ofSteps, current).String())
+	return own, nil
+}
+
+// cpusOnOffer returns what a claim chooses from, whose that is, and who else
+// chooses from it. The steps of a job without CPUs of its own take from the node's.
+func (l *Ledger) cpusOnOffer(c Claim) (offer cgroup.CPUSet, where string, rivals []*Holding) {
+	if offer = c.Request.Node.usableCPUs(); c.isJob() {
+		return offer, "the node", l.holders(func(h *Holding) bool { return h.JobKey != c.Key })
+	}
+	job := l.holdings[c.JobKey]
+	if held, exclusive := limits.Held(job.Limits); len(held) > 0 {
+		// Unless the job has them to itself, other jobs may have named the same CPUs.
+		return held, "the job", l.holders(func(h *Holding) bool { return h.Key != c.Key && h != job && (!exclusive || h.JobKey == c.JobKey) })
+	}
+	if job.Limits.CPUSet != nil {
+		offer = offer.Intersect(limits.CPUSet(job.Limits))
+	}
+	return offer, "the node", l.holders(func(h *Holding) bool { return h.Key != c.Key })
+}
+
+// namesOfHolders names those who hold any of the CPUs, and a job in place of its steps.
+func namesOfHolders(holdings []*Holding, cpus cgroup.CPUSet) (names []string) {
+	named := map[string]bool{}
+	// A job is older than its steps, and so comes first.
+	for _, h := range holdings {
+		if held, _ := h.cpus(); len(held.Intersect(cpus)) > 0 && !named[h.JobKey] {
+			named[h.Key], names = true, append(names, h.Name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+func takenBy(problem string, names []string) error {
+	const shown = 8
+	list := strings.Join(names[:min(len(names), shown)], ", ")
+	if len(names) > shown {
+		list += fmt.Sprintf(" and %d more", len(names)-shown)
+	}
+	return api.Errorf(api.Taken, "%s; held by %s. Nothing queues: ask for less, or again once \"stepmgr node\" shows enough free", problem, list)
+}

@@ -1,0 +1,156 @@
+// Package resources keeps the ledger of who holds the node's CPUs, memory and
+// devices, and decides requests against it and against each user's ceilings.
+//
+// The ledger is the one thing that jobs share. It is never saved: each job
+// enters its holdings again when it is recovered.
+package resources
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
+)
+
+// MaxStateBytes bounds the saved state of the live steps of each user but root.
+const MaxStateBytes = 32 << 20
+
+// A Holding is what one job or step holds. A job's has the key of its main step.
+type Holding struct {
+	Key, JobKey string
+	// Name is the job's or the step's id.
+	Name             string
+	Owner, Requester uint32
+	Began            time.Duration
+	// Limits are its own. While an update is under way, it holds Attempted too.
+	Limits    api.Limits
+	Attempted *api.Limits
+	Gres      []api.Resource
+	// StateBytes is about the size of its saved state.
+	StateBytes int
+	// Empty says that it has no process left, and so holds only its state.
+	Empty bool
+	// Announced says that it no longer counts as one of its owner's live steps.
+	Announced bool
+}
+
+func (h *Holding) isJob() bool { return h.Key == h.JobKey }
+
+func (h *Holding) cpus() (cpus cgroup.CPUSet, exclusive bool) {
+	cpus, exclusive = limits.Held(h.Limits)
+	if h.Attempted != nil {
+		more, alone := limits.Held(*h.Attempted)
+		return cpus.Union(more), exclusive || alone
+	}
+	return cpus, exclusive
+}
+
+func (h *Holding) memory() uint64 {
+	none := new(uint64(0))
+	return max(*cmp.Or(h.Limits.MemoryBytes, none), *cmp.Or(cmp.Or(h.Attempted, &h.Limits).MemoryBytes, none))
+}
+
+// A Ledger's zero value is empty and ready. It is not safe for concurrent use.
+type Ledger struct {
+	holdings map[string]*Holding
+	totals   map[uint32]userTotal
+}
+
+type userTotal struct{ steps, stateBytes int }
+
+// Set enters a holding, in place of the one with its key.
+func (l *Ledger) Set(h Holding) {
+	if l.holdings == nil {
+		l.holdings, l.totals = map[string]*Holding{}, map[uint32]userTotal{}
+	}
+	l.Remove(h.Key)
+	l.holdings[h.Key] = &h
+	l.count(&h, 1)
+}
+
+// Remove takes a holding out, if it is there.
+func (l *Ledger) Remove(key string) {
+	if h := l.holdings[key]; h != nil {
+		delete(l.holdings, key)
+		l.count(h, -1)
+	}
+}
+
+func (l *Ledger) count(h *Holding, sign int) {
+	total := l.totals[h.Owner]
+	if total.stateBytes += sign * h.StateBytes; !h.Announced {
+		total.steps += sign
+	}
+	if l.totals[h.Owner] = total; total == (userTotal{}) {
+		delete(l.totals, h.Owner)
+	}
+}
+
+// holders lists the holdings that keep selects and that may still have processes, oldest first.
+func (l *Ledger) holders(keep func(*Holding) bool) (found []*Holding) {
+	for _, h := range l.holdings {
+		if !h.Empty && keep(h) {
+			found = append(found, h)
+		}
+	}
+	slices.SortFunc(found, func(a, b *Holding) int { return cmp.Or(cmp.Compare(a.Began, b.Began), cmp.Compare(a.Name, b.Name)) })
+	return found
+}
+
+// A Claim asks for resources: for a new holding, or with Attempted set, for an update of one.
+type Claim struct {
+	Holding
+	Request Request
+}
+
+// A Grant is a claim's limits with the CPUs filled in, and its devices.
+type Grant struct {
+	Limits api.Limits
+	Gres   []api.Resource
+}
+
+// Reserve decides a claim, and enters all of it or nothing.
+func (l *Ledger) Reserve(c Claim) (grant Grant, err error) {
+	if c.Attempted != nil {
+		grant, err = l.grantUpdate(c)
+		c.Attempted = &grant.Limits
+	} else {
+		grant, err = l.grantNew(c)
+		c.Limits, c.Gres = grant.Limits, grant.Gres
+	}
+	if err != nil {
+		return Grant{}, err
+	}
+	l.Set(c.Holding)
+	return grant, nil
+}
+
+func (l *Ledger) grantNew(c Claim) (grant Grant, err error) {
+	switch total := l.totals[c.Owner]; {
+	case total.steps >= c.Request.maxSteps:
+		return grant, api.Errorf(api.TooMany, "user %d already has %d live steps; wait for some to end, or raise per_user.steps in the configuration", c.Owner, total.steps)
+	case c.Requester != 0 && total.stateBytes+c.StateBytes > max(MaxStateBytes, c.Request.maxSteps*(8<<10)):
+		return grant, api.Errorf(api.TooMany, "the live steps of user %d already take %s of the manager's state; wait for some to end, or use shorter commands and fewer tasks",
+			c.Owner, quantity.FormatSize(uint64(total.stateBytes)))
+	}
+	if grant.Limits, err = l.assignCPUs(c, c.Limits); err != nil {
+		return grant, err
+	}
+	if grant.Gres, err = l.assignGres(c); err != nil {
+		return grant, err
+	}
+	return grant, l.checkCeilings(c, grant)
+}
+
+func (l *Ledger) grantUpdate(c Claim) (grant Grant, err error) {
+	if grant.Limits = *c.Attempted; asksForCPUs(c.Request.Limits) {
+		if grant.Limits, err = l.assignCPUs(c, grant.Limits); err != nil {
+			return grant, err
+		}
+	}
+	return grant, l.checkCeilings(c, grant)
+}

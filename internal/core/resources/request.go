@@ -1,0 +1,114 @@
+package resources
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/core/resources/cores"
+	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
+)
+
+// A Purpose is what limits are asked for.
+type Purpose int
+
+// The purposes.
+const (
+	NewJob Purpose = iota
+	NewStep
+	JobUpdate
+	StepUpdate
+)
+
+// A Policy is the configuration as it applies to one owner.
+type Policy struct {
+	Defaults, Ceilings api.Limits
+	Grace, StuckAfter  time.Duration
+	MaxSteps           int
+	Memory             limits.MemoryRule
+}
+
+// A Node is what there is to give. Online and Topology are needed only if CPUs
+// are asked for or reserved, and Pool is not needed for an update.
+type Node struct {
+	Online, ReservedCPUs   cgroup.CPUSet
+	Topology               cores.Topology
+	Memory, ReservedMemory uint64
+	Pool                   gres.Pool
+	// Private says that the manager is a user's own.
+	Private bool
+}
+
+func (n Node) usableCPUs() cgroup.CPUSet { return n.Online.Minus(n.ReservedCPUs) }
+
+// MemoryCap is the most that all jobs may use together, or nil if nothing is reserved.
+func (n Node) MemoryCap() *uint64 {
+	if n.ReservedMemory == 0 {
+		return nil
+	}
+	return new(n.Memory - min(n.ReservedMemory, n.Memory))
+}
+
+// A Request is a checked request for limits, with all that it takes to decide on it.
+type Request struct {
+	// Limits have the defaults and the memory rule applied.
+	Limits api.Limits
+	// Asked is what must fit in the job: Limits without the swap that the rule adds.
+	Asked api.Limits
+	Node  Node
+
+	// ceilings is empty for root, who may give a user more.
+	ceilings api.Limits
+	// needsCPUs forbids a job without CPUs of its own. It does not bind root either.
+	needsCPUs bool
+	maxSteps  int
+}
+
+// NewRequest checks limits, and completes them by the owner's policy.
+func NewRequest(asked api.Limits, purpose Purpose, byRoot bool, policy Policy, node Node) (Request, error) {
+	r := Request{Node: node, maxSteps: policy.MaxSteps}
+	if !byRoot {
+		r.ceilings, r.needsCPUs = policy.Ceilings, policy.Defaults.CPUs != nil
+		if r.ceilings.TimeUSec != nil {
+			// A job can go on working all through its grace.
+			r.ceilings.GraceUSec = quantity.USec(policy.Grace)
+		}
+	}
+	if purpose == NewJob {
+		asked = withDefaults(asked, policy, r.ceilings)
+	}
+	if err := limits.Check(asked, node.Online); err != nil {
+		return Request{}, err
+	}
+	rule := policy.Memory
+	rule.NodeMemory = cmp.Or(rule.NodeMemory, node.Memory)
+	r.Limits = rule.Apply(asked, purpose == NewJob || purpose == JobUpdate)
+	if r.Asked = r.Limits; asked.SwapBytes == nil {
+		r.Asked.SwapBytes = nil
+	}
+	if most := node.MemoryCap(); most != nil && (*most < limits.MinMemory || *cmp.Or(asked.MemoryBytes, most) > *most) {
+		return Request{}, api.Errorf(api.InvalidArgument, "--mem: the node has %s for jobs, after the %s that reserved.memory keeps for the system; ask for less",
+			quantity.FormatSize(*most), quantity.FormatSize(node.ReservedMemory))
+	}
+	return r, nil
+}
+
+// withDefaults completes a new job's request. A ceiling that is for each job
+// also serves as its default.
+func withDefaults(asked api.Limits, policy Policy, ceilings api.Limits) api.Limits {
+	asked.MemoryBytes = cmp.Or(asked.MemoryBytes, policy.Defaults.MemoryBytes, new(uint64(0)))
+	asked.Pids = cmp.Or(asked.Pids, policy.Defaults.Pids, ceilings.Pids)
+	asked.TimeUSec = cmp.Or(asked.TimeUSec, policy.Defaults.TimeUSec, ceilings.TimeUSec)
+	asked.GraceUSec = cmp.Or(asked.GraceUSec, quantity.USec(policy.Grace))
+	asked.StuckAfterUSec = cmp.Or(asked.StuckAfterUSec, quantity.USec(policy.StuckAfter))
+	asked.OOMKillStep = cmp.Or(asked.OOMKillStep, new(false))
+	if asked.CPUSet == nil {
+		asked.CPUs = cmp.Or(asked.CPUs, policy.Defaults.CPUs)
+	}
+	return asked
+}
+
+func asksForCPUs(l api.Limits) bool { return l.CPUs != nil || l.CPUSet != nil }
