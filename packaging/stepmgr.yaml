@@ -86,10 +86,13 @@
 #  constrain_ram: true
 
 #history:
-## Records of finished steps are dropped at this age. At least 1m.
+## Records of finished steps are dropped at this age, which counts only while the
+## node is up. At least 1m.
 #  max_age: 90d
 ## The oldest records are dropped beyond this number.
 #  max_records: 100000
+## They are also dropped once all records with their indexes take more than this. At least 1M.
+#  max_bytes: 1G
 
 #hooks:
 ## What to run when a step becomes stuck: a list of an absolute path and its

@@ -56,6 +56,7 @@ type Config struct {
 
 	HistoryMaxAge     time.Duration
 	HistoryMaxRecords int
+	HistoryMaxBytes   uint64
 
 	// StuckHook and RecoveredHook are a program and its arguments, or empty.
 	StuckHook     []string
@@ -94,6 +95,7 @@ func Default() Config {
 		StepsPerUser:         4096,
 		HistoryMaxAge:        90 * 24 * time.Hour,
 		HistoryMaxRecords:    100_000,
+		HistoryMaxBytes:      1 << 30,
 		HookTimeout:          30 * time.Second,
 		PressureAction:       PressureReport,
 		PressureStallPercent: 40,
@@ -115,6 +117,7 @@ func (c *Config) settings() keys {
 		"per_user.steps":          count(&c.StepsPerUser, 1),
 		"history.max_age":         duration(&c.HistoryMaxAge, time.Minute),
 		"history.max_records":     count(&c.HistoryMaxRecords, 1),
+		"history.max_bytes":       sizeAtLeast(&c.HistoryMaxBytes, 1<<20),
 		"hooks.stuck":             command(&c.StuckHook),
 		"hooks.recovered":         command(&c.RecoveredHook),
 		"hooks.timeout":           duration(&c.HookTimeout, 100*time.Millisecond),

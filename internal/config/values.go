@@ -94,6 +94,16 @@ func percent(field *int, least int) setter {
 
 func size(field *uint64) setter { return scalar(field, quantity.ParseSize) }
 
+func sizeAtLeast(field *uint64, least uint64) setter {
+	return scalar(field, func(text string) (uint64, error) {
+		bytes, err := quantity.ParseSize(text)
+		if err == nil && bytes < least {
+			err = fmt.Errorf("%q is too small; use at least %s", text, quantity.FormatSize(least))
+		}
+		return bytes, err
+	})
+}
+
 // limit reads a value as its flag does. 0 is none.
 func limit(field **uint64, parse func(string) (uint64, error)) setter {
 	return scalar(field, func(text string) (*uint64, error) {

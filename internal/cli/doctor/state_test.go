@@ -26,7 +26,7 @@ func storeWithOneStep(t *testing.T) paths.Paths {
 	p := paths.Paths{Runtime: t.TempDir(), State: t.TempDir(), Config: filepath.Join(t.TempDir(), "stepmgr.yaml")}
 	s, err := store.Open(p, store.Retention{MaxAge: time.Hour, MaxRecords: 10}, slog.New(slog.DiscardHandler))
 	must(t, err)
-	_, err = s.NextJobNumber()
+	_, err = s.NextJobNumber(t.Context())
 	must(t, err)
 	must(t, s.Save(&store.Step{
 		Phase: store.Running, JobKey: "key", Record: api.Record{Key: "key"},

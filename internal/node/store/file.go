@@ -4,18 +4,16 @@ import (
 	"cmp"
 	"io/fs"
 	"os"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
 
 const temporarySuffix = ".new"
 
-// replaceFile gives path new content, all or nothing. With durable it also
-// survives a loss of power.
-func replaceFile(path string, data []byte, durable bool) error {
+// replaceFile gives a file in the runtime directory new content, all or nothing.
+func replaceFile(path string, data []byte) error {
 	temporary := path + temporarySuffix
-	err := writeFile(temporary, data, durable)
+	err := writeFile(temporary, data)
 	if err == nil {
 		err = unix.Rename(temporary, path)
 	}
@@ -23,24 +21,12 @@ func replaceFile(path string, data []byte, durable bool) error {
 		_ = os.Remove(temporary) // The first error is the one to report.
 		return &fs.PathError{Op: "write", Path: path, Err: err}
 	}
-	if !durable {
-		return nil
-	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
+	return nil
 }
 
 // writeFile takes half the system calls of os.WriteFile, and a step saves several times.
-func writeFile(path string, data []byte, durable bool) error {
-	flags := unix.O_WRONLY | unix.O_CREAT | unix.O_TRUNC | unix.O_CLOEXEC
-	if durable {
-		flags |= unix.O_SYNC
-	}
-	fd, err := unix.Open(path, flags, 0o600)
+func writeFile(path string, data []byte) error {
+	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC|unix.O_CLOEXEC, 0o600)
 	if err != nil {
 		return err
 	}

@@ -1,89 +1,126 @@
 package store
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"sync"
+	"time"
+
+	"github.com/stepmgr/stepmgr/internal/node/store/disk"
 )
 
-// numberBlock is how many job numbers one synced write reserves. A crash skips
-// the rest of the block, and so never repeats a number.
-const numberBlock = 100
-
-type numberFile struct {
-	Version int    `json:"version"`
-	Next    uint64 `json:"next"`
-}
-
-// numbers has a file of its own, so that it outlives a damaged history.
+// numbers hands out the job numbers that are reserved on disk. Those that are left
+// are noted in the runtime directory, so that the next manager needs no disk for them.
 type numbers struct {
-	path string
+	path     string
+	disk     *disk.Disk
+	patience time.Duration
 
-	mu             sync.Mutex
-	next, reserved uint64 // both 0 until the file has been read
+	mu        sync.Mutex
+	left      disk.Numbers
+	reserving *reservation
 }
 
-// NextJobNumber returns a number that no job has had. It may wait for the disk.
-func (s *Store) NextJobNumber() (uint64, error) {
-	n := s.numbers
+// A reservation is a request for the next block.
+type reservation struct {
+	began time.Time
+	done  chan struct{}
+	err   error
+}
+
+func openNumbers(path string, d *disk.Disk, patience time.Duration) *numbers {
+	n := &numbers{path: path, disk: d, patience: patience}
+	var left disk.Numbers
+	if data, err := os.ReadFile(path); err == nil && json.Unmarshal(data, &left) == nil && left.Next > 0 && left.Next <= left.End {
+		n.left = left
+	}
+	return n
+}
+
+// NextJobNumber returns a number that no job has had. It waits for the disk only
+// if no reserved number is left.
+func (s *Store) NextJobNumber(ctx context.Context) (uint64, error) {
+	for {
+		number, next, err := s.numbers.take()
+		if number == 0 && err == nil {
+			select {
+			case <-next.done:
+				err = next.err
+			case <-time.After(s.numbers.patience - time.Since(next.began)):
+				err = s.disk.NoAnswer()
+			case <-ctx.Done():
+				err = s.disk.NoAnswer()
+			}
+		}
+		if err != nil {
+			return 0, fmt.Errorf("cannot reserve a job number: %w, or give the job an --id", err)
+		} else if number != 0 {
+			return number, nil
+		}
+	}
+}
+
+// take returns a number, or else 0 and the reservation to wait for.
+func (n *numbers) take() (uint64, *reservation, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.next == 0 {
-		if err := n.read(); err != nil {
-			return 0, err
-		}
+	if n.left.End-n.left.Next <= disk.NumberBlock/2 && n.reserving == nil {
+		n.reserving = &reservation{began: time.Now(), done: make(chan struct{})}
+		go n.reserve(n.reserving, n.left)
 	}
-	if n.next == n.reserved {
-		if err := n.write(n.next + numberBlock); err != nil {
-			return 0, fmt.Errorf("cannot reserve a job number: %w; free some space in %s, or give the job an --id", err, filepath.Dir(n.path))
-		}
+	if n.left.Next == n.left.End {
+		return 0, n.reserving, nil
 	}
-	n.next++
-	return n.next - 1, nil
+	n.left.Next++
+	data, err := json.Marshal(n.left)
+	if err != nil || replaceFile(n.path, data) != nil {
+		err = n.removeNote() // A stale note would make the next manager repeat this number.
+	}
+	return n.left.Next - 1, nil, err
 }
 
-func (n *numbers) read() error {
-	saved := numberFile{Version: formatVersion, Next: 1}
-	data, err := os.ReadFile(n.path)
-	if err == nil {
-		saved = numberFile{}
-		err = json.Unmarshal(data, &saved)
-	} else if errors.Is(err, fs.ErrNotExist) {
-		err = nil
+func (n *numbers) removeNote() error {
+	if err := os.Remove(n.path); !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
-	if saved.Version > formatVersion {
-		return fmt.Errorf("%s %w", n.path, errNewer)
-	} else if err != nil || saved.Next == 0 {
-		return fmt.Errorf(`%s is damaged; replace it with {"version":1,"next":N}, N being above every job number so far, or give the job an --id`, n.path)
-	}
-	n.next, n.reserved = saved.Next, saved.Next
 	return nil
 }
 
-func (n *numbers) write(next uint64) error {
-	data, err := json.Marshal(numberFile{Version: formatVersion, Next: next})
-	if err == nil {
-		err = os.MkdirAll(filepath.Dir(n.path), 0o700)
-	}
-	if err == nil {
-		err = replaceFile(n.path, append(data, '\n'), true)
-	}
-	if err == nil {
-		n.reserved = next
-	}
-	return err
-}
-
-// close gives back the rest of the block.
-func (n *numbers) close() error {
+func (n *numbers) reserve(r *reservation, held disk.Numbers) {
+	block, err := n.disk.Reserve(context.Background(), disk.Forever, held)
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.next == n.reserved {
-		return nil
+	if err == nil && block.Next == n.left.End {
+		n.left.End = block.End
+	} else if err == nil {
+		n.left = block
 	}
-	return n.write(n.next)
+	n.reserving, r.err = nil, err
+	close(r.done)
+}
+
+// giveBack frees the numbers that are left, so that a reboot skips none.
+func (n *numbers) giveBack(ctx context.Context, patience time.Duration) error {
+	n.mu.Lock()
+	if r := n.reserving; r != nil {
+		n.mu.Unlock()
+		select {
+		case <-r.done:
+		case <-time.After(patience - time.Since(r.began)):
+			return n.disk.NoAnswer()
+		}
+		n.mu.Lock()
+	}
+	unused := n.left
+	n.left = disk.Numbers{}
+	err := n.removeNote()
+	n.mu.Unlock()
+	if err != nil || unused.Next == unused.End {
+		return err
+	}
+	return n.disk.GiveBack(ctx, patience, unused)
 }

@@ -1,177 +1,204 @@
 package store
 
 import (
-	"bytes"
-	"encoding/binary"
-	"encoding/json"
+	"cmp"
+	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 
-	bolt "go.etcd.io/bbolt"
-
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/node/store/history"
 )
 
-// scanPage is how many records one transaction reads. A long one would block
-// the writer whenever the file has to grow.
-const scanPage = 256
+// ErrKeyUsed means that a step with the key has finished, but that its record
+// cannot be read. A request with that key must not run again.
+var ErrKeyUsed = errors.New("the step has already run")
 
-// waiting returns the finished steps that may not be in the database yet. Taken
-// before the database is read, it leaves no gap, though a step can be in both.
-func (s *Store) waiting() []Past {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Clone(s.pending)
-}
+var errDamagedRecord = errors.New("its record in the history is damaged")
 
-func (s *Store) read(do func(*bolt.Tx) error) error {
-	if err := s.history.use(false, do); err != nil {
-		return fmt.Errorf("cannot read the history: %w", err)
-	}
-	return nil
-}
+func cannotRead(err error) error { return fmt.Errorf("cannot read the history: %w", err) }
 
-func decodePast(data []byte) (*Past, error) {
-	var e Past
-	if err := json.Unmarshal(data, &e); err != nil {
-		return nil, fmt.Errorf("%w (%w)", errDamaged, err)
-	}
-	return &e, nil
-}
-
-func (s *Store) find(match func(Past) bool, serial func(*bolt.Tx) []byte) (found *Past, err error) {
-	for _, e := range slices.Backward(s.waiting()) {
-		if match(e) {
-			return &e, nil
+// decode logs the first damaged record that it meets.
+func (s *Store) decode(data []byte) (past Past, ok bool) {
+	past, err := history.Decode(data)
+	if err != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if !s.damageLogged {
+			s.log.Error("the history has a damaged record, which is left out", "error", err)
 		}
+		s.damageLogged = true
 	}
-	err = s.read(func(tx *bolt.Tx) (err error) {
-		if at := serial(tx); at != nil {
-			found, err = decodePast(tx.Bucket(recordsBucket).Get(at))
+	return past, err == nil
+}
+
+// find looks in the backlog, and then in the history.
+func (s *Store) find(match func(*waitingRecord) bool, read func() (history.Page, error)) (*Past, error) {
+	var data []byte
+	if record := s.latestWaiting(math.MaxUint64, match); record != nil {
+		data = record.data
+	} else if page, err := read(); err != nil {
+		return nil, cannotRead(err)
+	} else if len(page.Items) == 0 {
+		return nil, nil
+	} else {
+		data = page.Items[0]
+	}
+	past, ok := s.decode(data)
+	if !ok {
+		return nil, errDamagedRecord
+	}
+	return &past, nil
+}
+
+// ByKey finds a step by its key. It returns nil if there is none. After any error
+// but ErrKeyUsed, it is safe to start a step with that key.
+func (s *Store) ByKey(ctx context.Context, key string) (*Past, error) {
+	recent := false
+	past, err := s.find(func(w *waitingRecord) bool { return w.key == key }, func() (history.Page, error) {
+		if recent = s.recent.has(key); recent {
+			return s.disk.ByKey(ctx, s.timeouts.query, key)
 		}
-		return err
+		// This is most likely the key of a new step, which must not wait long.
+		ctx, cancel := context.WithTimeout(ctx, s.timeouts.start)
+		defer cancel()
+		return s.disk.ByKey(ctx, s.timeouts.start, key)
 	})
-	return found, err
-}
-
-// ByKey finds a step by its key. It returns nil if there is none.
-func (s *Store) ByKey(key string) (*Past, error) {
-	return s.find(
-		func(e Past) bool { return e.Record.Key == key },
-		func(tx *bolt.Tx) []byte { return tx.Bucket(keysBucket).Get([]byte(key)) })
+	switch {
+	case past != nil, !recent && !errors.Is(err, errDamagedRecord):
+		return past, err
+	case err == nil:
+		err = api.Errorf(api.NoSuchJob, "its record is no longer in the history")
+	}
+	return nil, fmt.Errorf("%w, but %w", ErrKeyUsed, err)
 }
 
 // Job finds the main step of the latest job with an id. It returns nil if there is none.
-func (s *Store) Job(id string) (*Past, error) {
-	return s.find(
-		func(e Past) bool { return e.Record.Job == id && e.Record.Step == api.MainStep },
-		func(tx *bolt.Tx) []byte {
-			if key := tx.Bucket(jobsBucket).Get([]byte(id)); key != nil {
-				return tx.Bucket(keysBucket).Get(key)
-			}
-			return nil
-		})
-}
-
-// eachStep visits the serials and names of a job's steps, in order of ending.
-func eachStep(tx *bolt.Tx, jobKey string, visit func(serial, name []byte)) {
-	prefix, cursor := stepIndex(jobKey, nil), tx.Bucket(stepsBucket).Cursor()
-	for at, name := cursor.Seek(prefix); bytes.HasPrefix(at, prefix); at, name = cursor.Next() {
-		visit(at[len(prefix):], name)
+func (s *Store) Job(ctx context.Context, id string) (*Past, error) {
+	past, err := s.find(
+		func(w *waitingRecord) bool { return w.job == id && w.step == api.MainStep },
+		func() (history.Page, error) { return s.disk.Job(ctx, s.timeouts.query, id) })
+	if errors.Is(err, errDamagedRecord) {
+		err = fmt.Errorf("job %s has ended, but %w", id, err)
 	}
+	return past, err
 }
 
 // Step finds a job's latest step with a name. It returns nil if there is none.
-func (s *Store) Step(jobKey, name string) (*Past, error) {
-	return s.find(
-		func(e Past) bool { return e.JobKey == jobKey && e.Record.Step == name },
-		func(tx *bolt.Tx) (latest []byte) {
-			eachStep(tx, jobKey, func(serial, other []byte) {
-				if string(other) == name {
-					latest = serial
-				}
-			})
-			return latest
-		})
+func (s *Store) Step(ctx context.Context, jobKey, name string) (*Past, error) {
+	past, err := s.find(
+		func(w *waitingRecord) bool { return w.jobKey == jobKey && w.step == name },
+		func() (history.Page, error) { return s.disk.Step(ctx, s.timeouts.query, jobKey, name) })
+	if errors.Is(err, errDamagedRecord) {
+		err = fmt.Errorf("step %s has ended, but %w", name, err)
+	}
+	return past, err
 }
 
-// Steps lists a job's finished steps, some perhaps twice. With an error it still
-// returns those that are not yet in the database.
-func (s *Store) Steps(jobKey string) (records []api.Record, err error) {
-	for _, e := range s.waiting() {
-		if e.JobKey == jobKey {
-			records = append(records, e.Record)
+// Steps visits each of a job's finished steps once, in the order that they began,
+// until visit returns an error. If the history cannot be read, it still visits the
+// steps that wait for it, and then returns that error.
+func (s *Store) Steps(ctx context.Context, jobKey string, visit func(Past) error) error {
+	var errHistory error
+	for after := ""; ; {
+		pages := []history.Page{s.waitingSteps(jobKey, after), {}}
+		if errHistory == nil {
+			pages[1], errHistory = s.disk.Steps(ctx, s.timeouts.query, jobKey, []byte(after))
+		}
+		// Both pages are complete up to the earlier of their ends.
+		end, steps := "", map[string]Past{}
+		for _, page := range pages {
+			if next := string(page.Next); next != "" {
+				end = min(cmp.Or(end, next), next)
+			}
+			for _, data := range page.Items {
+				if past, ok := s.decode(data); ok {
+					steps[past.Order()] = past
+				}
+			}
+		}
+		for _, order := range slices.Sorted(maps.Keys(steps)) {
+			if order <= after || (end != "" && order > end) {
+				continue
+			}
+			if err := visit(steps[order]); err != nil {
+				return err
+			}
+		}
+		if after = end; after == "" && errHistory != nil {
+			return cannotRead(errHistory)
+		} else if after == "" {
+			return nil
 		}
 	}
-	err = s.read(func(tx *bolt.Tx) (err error) {
-		eachStep(tx, jobKey, func(serial, _ []byte) {
-			if past, bad := decodePast(tx.Bucket(recordsBucket).Get(serial)); bad != nil {
-				err = bad
-			} else {
-				records = append(records, past.Record)
-			}
-		})
-		return err
-	})
-	return records, err
+}
+
+// waitingSteps is history.DB.Steps for the backlog.
+func (s *Store) waitingSteps(jobKey, after string) (page history.Page) {
+	var records []*waitingRecord
+	for _, record := range s.waiting() {
+		if record.jobKey == jobKey && record.order > after {
+			records = append(records, record)
+		}
+	}
+	slices.SortFunc(records, func(a, b *waitingRecord) int { return cmp.Compare(a.order, b.order) })
+	size := 0
+	for _, record := range records {
+		page.Items = append(page.Items, record.data)
+		if size += len(record.data); size >= history.PageBytes {
+			page.Next = []byte(record.order)
+			break
+		}
+	}
+	return page
 }
 
 // Scan visits the finished steps that a filter selects, the latest first, until
-// visit returns an error.
-func (s *Store) Scan(filter api.Filter, visit func(api.Record) error) error {
+// visit returns an error. While visit runs, Scan holds one page and no lock.
+func (s *Store) Scan(ctx context.Context, filter api.Filter, visit func(api.Record) error) error {
 	left := filter.Last
 	if left <= 0 {
 		left = math.MaxInt
 	}
-	seen := map[string]bool{}
-	var page []api.Record
-	for _, e := range slices.Backward(s.waiting()) {
-		seen[e.Record.Key] = true
-		page = append(page, e.Record)
+	// visited has the hashed keys of the steps that came from the backlog, and may be in the history too.
+	var visited []uint64
+	for below := uint64(math.MaxUint64); left > 0; {
+		record := s.latestWaiting(below, func(w *waitingRecord) bool { return w.matches(filter) })
+		if record == nil {
+			break
+		}
+		below, visited = record.number, append(visited, hashKey(record.key))
+		if past, ok := s.decode(record.data); ok {
+			if err := visit(past.Record); err != nil {
+				return err
+			}
+			left--
+		}
 	}
-	for before := uint64(math.MaxUint64); ; {
-		for _, record := range page {
-			if !filter.Matches(record) {
+	slices.Sort(visited)
+	for from := []byte(nil); left > 0; {
+		page, err := s.disk.Scan(ctx, s.timeouts.query, filter, from)
+		if err != nil {
+			return cannotRead(err)
+		}
+		for _, data := range page.Items {
+			past, ok := s.decode(data)
+			if _, seen := slices.BinarySearch(visited, hashKey(past.Record.Key)); !ok || seen || !filter.Matches(past.Record) {
 				continue
 			}
-			if err := visit(record); err != nil {
+			if err := visit(past.Record); err != nil {
 				return err
 			}
 			if left--; left == 0 {
 				return nil
 			}
 		}
-		if before == 0 {
-			return nil
+		if from = page.Next; len(from) == 0 {
+			break
 		}
-		var err error
-		if page, before, err = s.pageBefore(before); err != nil {
-			return err
-		}
-		page = slices.DeleteFunc(page, func(r api.Record) bool { return seen[r.Key] })
 	}
-}
-
-// pageBefore reads backwards from a serial. next is 0 once all has been read.
-func (s *Store) pageBefore(before uint64) (page []api.Record, next uint64, err error) {
-	err = s.read(func(tx *bolt.Tx) error {
-		cursor := tx.Bucket(recordsBucket).Cursor()
-		first := cursor.Prev
-		if at, _ := cursor.Seek(binary.BigEndian.AppendUint64(nil, before)); at == nil {
-			first = cursor.Last
-		}
-		for at, data := first(); at != nil; at, data = cursor.Prev() {
-			past, err := decodePast(data)
-			if err != nil {
-				return err
-			}
-			if page = append(page, past.Record); len(page) == scanPage {
-				next = binary.BigEndian.Uint64(at)
-				break
-			}
-		}
-		return nil
-	})
-	return page, next, err
+	return nil
 }

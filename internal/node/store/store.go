@@ -1,20 +1,18 @@
 // Package store keeps a manager's live state, history and job numbers.
 //
 // Each live step is one file in the runtime directory, replaced atomically and
-// never synced, so that saving cannot wait for a disk. A background writer copies
-// live steps and finished records to the history database. A step's file goes
-// only once its record is safely there, so a full or slow disk loses nothing and
-// delays nothing.
+// never synced, so that saving cannot wait for a disk. A background writer has
+// package disk copy live steps and finished records to the history. A step's file
+// goes only once its record is safely there, so a disk that is hung, full or slow
+// loses nothing and delays no supervision.
 package store
 
 import (
-	"cmp"
-	"encoding/json"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -22,34 +20,66 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/stepmgr/stepmgr/internal/base/paths"
+	"github.com/stepmgr/stepmgr/internal/node/store/disk"
+	"github.com/stepmgr/stepmgr/internal/node/store/history"
 )
 
-// Retention bounds the history. The oldest records go first.
-type Retention struct {
-	MaxAge     time.Duration
-	MaxRecords int
+type (
+	// Retention bounds the history. The oldest records go first.
+	Retention = history.Retention
+	// A Past is a finished step.
+	Past = history.Past
+)
+
+// timeouts say how long each kind of work waits for the disk.
+type timeouts struct {
+	// start is for what a manager or a step can start without.
+	start time.Duration
+	// query is for reading what a user has asked for, and for one write while closing.
+	query time.Duration
+	// write is for job numbers, and for calling a write that is under way trouble.
+	write time.Duration
+	// replace is how long a helper may be silent without waiting for the disk.
+	replace time.Duration
 }
+
+var usualTimeouts = timeouts{start: 2 * time.Second, query: 5 * time.Second, write: 10 * time.Second, replace: 20 * time.Second}
 
 // A Store is safe for concurrent use.
 type Store struct {
-	liveDir string
-	log     *slog.Logger
-	history *history
-	numbers *numbers
+	paths    paths.Paths
+	liveDir  string
+	log      *slog.Logger
+	timeouts timeouts
+	now      func() history.Moment
+	disk     *disk.Disk
+	numbers  *numbers
+	recent   *recentKeys
 
-	dirty  chan struct{}
-	closed chan struct{}
-	done   chan struct{}
+	dirty, urgent chan struct{}
+	stopWriter    context.CancelFunc
+	writerDone    chan struct{}
 
 	mu        sync.Mutex
 	retention Retention
-	notes     map[string][]byte // live steps not yet copied to the database
-	pending   []Past            // finished steps not yet there, oldest first
-	// unreleased has the steps that were archived early, and whether each is in the database yet.
+	// copies has the live steps whose copy in the history is out of date, and
+	// copied those that may have a copy there.
+	copies  map[string]*stateCopy
+	copied  map[string]bool
+	backlog backlog
+	// unreleased has the steps that were archived early, and whether each is in the history yet.
 	unreleased map[string]bool
+	late       lateCopies
 	trouble    error // why the last write failed
+	// damageLogged keeps each reader of a damaged record from filling the log.
+	damageLogged bool
 }
+
+// A stateCopy is a step's encoded state, or nil to remove its copy.
+type stateCopy struct{ data []byte }
 
 func liveDir(p paths.Paths) string { return filepath.Join(p.Runtime, "steps") }
 
@@ -59,39 +89,89 @@ func HasLiveSteps(p paths.Paths) bool {
 	return slices.ContainsFunc(files, func(file fs.DirEntry) bool { return strings.HasSuffix(file.Name(), ".json") })
 }
 
-// HasHistory reports whether a manager has ever run in these places.
+// HasHistory reports whether a manager may ever have run in these places. If the
+// disk does not tell within a second it says yes, and leaves the waiting to a manager.
 func HasHistory(p paths.Paths) bool {
-	_, err := os.Stat(filepath.Join(p.State, historyFile))
-	return err == nil
+	found := make(chan bool, 1)
+	go func() {
+		_, err := os.Stat(filepath.Join(p.State, history.FileName))
+		found <- err == nil
+	}()
+	select {
+	case has := <-found:
+		return has
+	case <-time.After(time.Second):
+		return true
+	}
 }
 
-// Open opens a manager's store. The caller must hold that manager's lock. Trouble
-// with the history is no error here: jobs must still be ended and cleaned up.
+// Open opens a manager's store. The caller must hold that manager's lock. Open
+// does not touch the state directory: jobs must be supervised whatever its disk does.
 func Open(p paths.Paths, retention Retention, log *slog.Logger) (*Store, error) {
-	s := &Store{
-		liveDir:    liveDir(p),
-		log:        log,
-		history:    &history{path: filepath.Join(p.State, historyFile), log: log},
-		numbers:    &numbers{path: filepath.Join(p.State, "job-number")},
-		dirty:      make(chan struct{}, 1),
-		closed:     make(chan struct{}),
-		done:       make(chan struct{}),
-		retention:  retention,
-		unreleased: map[string]bool{},
-		notes:      map[string][]byte{},
+	bootID, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return nil, fmt.Errorf("read the boot id: %w", err)
 	}
-	if err := os.MkdirAll(s.liveDir, 0o700); err != nil {
+	return open(p, retention, log, usualTimeouts, func() history.Moment {
+		var uptime unix.Timespec
+		_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime) // Every kernel has this clock.
+		return history.Moment{BootID: strings.TrimSpace(string(bootID)), Uptime: time.Duration(uptime.Nano()), Wall: time.Now()}
+	})
+}
+
+func open(p paths.Paths, retention Retention, log *slog.Logger, t timeouts, now func() history.Moment) (*Store, error) {
+	if err := os.MkdirAll(liveDir(p), 0o700); err != nil {
 		return nil, err
 	}
-	go s.writeBehind()
+	recent, err := openRecentKeys(filepath.Join(p.Runtime, "recent-keys"))
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{
+		paths:      p,
+		liveDir:    liveDir(p),
+		log:        log,
+		timeouts:   t,
+		now:        now,
+		disk:       disk.New(p, t.replace, log),
+		recent:     recent,
+		dirty:      make(chan struct{}, 1),
+		urgent:     make(chan struct{}, 1),
+		writerDone: make(chan struct{}),
+		retention:  retention,
+		copies:     map[string]*stateCopy{},
+		copied:     map[string]bool{},
+		backlog:    backlog{bytes: map[uint32]int{}},
+		unreleased: map[string]bool{},
+		late:       lateCopies{steps: make(chan []Step, 1)},
+	}
+	s.numbers = openNumbers(filepath.Join(p.Runtime, "job-numbers"), s.disk, t.write)
+	ctx, cancel := context.WithCancel(context.Background())
+	s.stopWriter = cancel
+	signal(s.dirty) // The history may need indexing or pruning.
+	go s.writeBehind(ctx)
 	return s, nil
 }
 
-// Close writes out what is pending.
+// Close writes out what waits, for as long as the disk keeps up. The rest stays
+// in the runtime directory for the next manager.
 func (s *Store) Close() error {
-	close(s.closed)
-	<-s.done
-	return errors.Join(s.Trouble(), s.numbers.close(), s.history.close())
+	s.stopWriter()
+	<-s.writerDone
+	ctx, cancel := context.WithTimeout(context.Background(), 4*s.timeouts.query)
+	defer cancel()
+	err := s.disk.Silence(s.timeouts.query)
+	if err == nil {
+		err = s.flush(ctx, s.timeouts.query, false)
+	}
+	if s.disk.Silence(s.timeouts.query) == nil && ctx.Err() == nil {
+		err = errors.Join(err, s.numbers.giveBack(ctx, s.timeouts.query))
+	}
+	s.disk.Close()
+	s.mu.Lock()
+	s.late.finish(nil)
+	s.mu.Unlock()
+	return errors.Join(err, s.recent.close())
 }
 
 // SetRetention changes the bounds of the history.
@@ -99,11 +179,14 @@ func (s *Store) SetRetention(retention Retention) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.retention = retention
-	s.markDirty()
+	signal(s.dirty)
 }
 
 // Trouble says why the history cannot be written at present.
 func (s *Store) Trouble() error {
+	if err := s.disk.Silence(s.timeouts.write); err != nil {
+		return s.cannotWrite(err)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.trouble
@@ -115,17 +198,19 @@ func (s *Store) livePath(key string) string { return filepath.Join(s.liveDir, ke
 func (s *Store) Save(step *Step) error {
 	step.Version = formatVersion
 	step.Revision++
-	data, err := json.Marshal(step)
+	data, err := history.Encode(step)
 	if err != nil {
 		return err
 	}
 	if step.Phase != Starting {
 		s.mu.Lock()
-		s.notes[step.Record.Key] = data
-		s.markDirty()
+		if _, archived := s.unreleased[step.Record.Key]; !archived {
+			s.copies[step.Record.Key] = &stateCopy{data}
+			signal(s.dirty)
+		}
 		s.mu.Unlock()
 	}
-	if err := replaceFile(s.livePath(step.Record.Key), data, false); err != nil {
+	if err := replaceFile(s.livePath(step.Record.Key), data); err != nil {
 		return fmt.Errorf("cannot save the step's state: %w; free some space in %s", err, s.liveDir)
 	}
 	return nil
@@ -134,8 +219,10 @@ func (s *Store) Save(step *Step) error {
 // Forget drops a step that never ran.
 func (s *Store) Forget(key string) {
 	s.mu.Lock()
-	s.notes[key] = nil
-	s.markDirty()
+	if delete(s.copies, key); s.copied[key] {
+		s.copies[key] = &stateCopy{}
+		signal(s.dirty)
+	}
 	s.mu.Unlock()
 	s.removeLive(key)
 }
@@ -149,9 +236,10 @@ func (s *Store) removeLive(key string) {
 // Archive moves a finished step to the history. Lookups find it at once.
 func (s *Store) Archive(step Step) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	written, early := s.unreleased[step.Record.Key]
-	if delete(s.unreleased, step.Record.Key); written {
+	delete(s.unreleased, step.Record.Key)
+	s.mu.Unlock()
+	if written {
 		s.removeLive(step.Record.Key)
 	} else if !early {
 		s.enqueue(step)
@@ -162,71 +250,29 @@ func (s *Store) Archive(step Step) {
 // Archive, since its site has yet to be released.
 func (s *Store) ArchiveEarly(step Step) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	if _, already := s.unreleased[step.Record.Key]; !already {
+	_, already := s.unreleased[step.Record.Key]
+	if !already {
 		s.unreleased[step.Record.Key] = false
+	}
+	s.mu.Unlock()
+	if !already {
 		s.enqueue(step)
 	}
 }
 
 func (s *Store) enqueue(step Step) {
-	delete(s.notes, step.Record.Key)
-	s.pending = append(s.pending, Past{JobKey: step.JobKey, Requester: step.Requester, Record: step.Record})
-	s.markDirty()
-}
-
-// Load returns the steps that an earlier manager left, oldest first. A file that
-// is damaged or lost is made up for by its copy in the database.
-func (s *Store) Load() ([]Step, error) {
-	steps := map[string]Step{}
-	notes, err := s.history.liveNotes()
+	record, err := newWaitingRecord(Past{JobKey: step.JobKey, Requester: step.Requester, Began: step.Began, Record: step.Record})
 	if err != nil {
-		s.log.Error("cannot read the history", "error", err)
+		s.log.Error("cannot encode a finished step's record", "step_id", step.Record.ID, "error", err)
+		return
 	}
-	for _, note := range notes {
-		if step, err := decodeStep(note); err == nil {
-			steps[step.Record.Key] = step
-		}
-	}
-	files, err := os.ReadDir(s.liveDir)
-	if err != nil {
-		return nil, err
-	}
-	for _, file := range files {
-		path := filepath.Join(s.liveDir, file.Name())
-		key, isStep := strings.CutSuffix(file.Name(), ".json")
-		if strings.HasSuffix(path, temporarySuffix) {
-			_ = os.Remove(path) // A save that was cut short; the next one replaces it anyway.
-		}
-		if !isStep {
-			continue
-		}
-		data, err := os.ReadFile(path)
-		var step Step
-		if err == nil {
-			step, err = decodeStep(data)
-		}
-		switch copied, hasCopy := steps[key]; {
-		case errors.Is(err, errNewer):
-			return nil, fmt.Errorf("%s %w", path, err)
-		case err != nil:
-			s.setAside(path, err, hasCopy)
-		case !hasCopy || step.Revision >= copied.Revision:
-			steps[key] = step
-		}
-	}
-	return slices.SortedFunc(maps.Values(steps), func(a, b Step) int {
-		return cmp.Or(a.Record.Started.Compare(b.Record.Started), cmp.Compare(a.Record.Key, b.Record.Key))
-	}), nil
-}
-
-func (s *Store) setAside(path string, problem error, hasCopy bool) {
-	outcome := "carrying on from its copy in the history"
-	if !hasCopy {
-		outcome = "if its step still runs, \"stepmgr doctor\" finds it"
-	}
-	s.log.Error(fmt.Sprintf("%s %v; it is kept as %s.damaged; %s", path, problem, filepath.Base(path), outcome))
-	if err := os.Rename(path, path+".damaged"); err != nil {
-		s.log.Error("cannot set a damaged file aside", "error", err)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.copies, record.key)
+	delete(s.copied, record.key) // The record replaces the copy.
+	s.backlog.add(record)
+	signal(s.dirty)
+	if s.backlog.bytes[record.owner] > backlogPerUser/4 && s.trouble == nil {
+		signal(s.urgent)
 	}
 }

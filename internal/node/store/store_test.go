@@ -5,105 +5,19 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
-	"sync"
+	"strings"
 	"testing"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/internal/base/paths"
-	"github.com/stepmgr/stepmgr/internal/node/placement"
+	"github.com/stepmgr/stepmgr/internal/node/store/disk"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func same[T comparable](t *testing.T, got []T, want ...T) {
-	t.Helper()
-	if !slices.Equal(got, want) {
-		t.Fatalf("want %v, have %v", want, got)
-	}
-}
-
-// A node is a store through the lives of several managers.
-type node struct {
-	*Store
-	t     *testing.T
-	paths paths.Paths
-	stop  func() error
-}
-
-func newNode(t *testing.T) *node {
-	n := &node{t: t, paths: paths.Paths{Runtime: t.TempDir(), State: t.TempDir()}}
-	n.start()
-	return n
-}
-
-func (n *node) start() {
-	s, err := Open(n.paths, Retention{MaxAge: time.Hour, MaxRecords: 10_000}, slog.New(slog.DiscardHandler))
-	must(n.t, err)
-	stop := sync.OnceValue(s.Close)
-	n.Store, n.stop = s, stop
-	n.t.Cleanup(func() { _ = stop() }) // Some tests end in trouble on purpose.
-}
-
-// restart writes all out, and does what is given while no manager runs.
-func (n *node) restart(meanwhile ...func() error) {
-	n.t.Helper()
-	must(n.t, n.stop())
-	for _, do := range meanwhile {
-		must(n.t, do())
-	}
-	n.start()
-}
-
-func overwrite(path, text string) func() error {
-	return func() error { return os.WriteFile(path, []byte(text), 0o600) }
-}
-
-// live lists the steps that a manager would find, as KEY@REVISION.
-func (n *node) live() (found []string) {
-	n.t.Helper()
-	steps, err := n.Load()
-	must(n.t, err)
-	for _, s := range steps {
-		found = append(found, fmt.Sprint(s.Record.Key, "@", s.Revision))
-	}
-	return found
-}
-
-func (n *node) past(filter api.Filter) (keys []string) {
-	n.t.Helper()
-	must(n.t, n.Scan(filter, func(r api.Record) error {
-		keys = append(keys, r.Key)
-		return nil
-	}))
-	return keys
-}
-
-// running is the main step of a job with the id 42.
-func running(key string) *Step {
-	return &Step{
-		Phase: Running, JobKey: key, Site: placement.Site{Scope: "stepmgr-42.scope"},
-		Record: api.Record{Key: key, Job: "42", Step: api.MainStep, Started: time.Now()},
-	}
-}
-
-func ended(key string, ago time.Duration) Step {
-	s := running(key)
-	s.Phase, s.Record.Ended = Finished, new(time.Now().Add(-ago))
-	return *s
-}
 
 func TestLoadFindsWhatIsStillLive(t *testing.T) {
 	n := newNode(t)
@@ -132,11 +46,11 @@ func TestACopyMakesUpForALiveFile(t *testing.T) {
 
 func TestADamagedHistoryIsSetAside(t *testing.T) {
 	n := newNode(t)
-	n.restart(overwrite(n.history.path, string(bytes.Repeat([]byte("junk"), 1<<16))))
+	n.restart(overwrite(n.historyPath(), string(bytes.Repeat([]byte("junk"), 1<<16))))
 	n.Archive(ended("a", 0))
 	n.restart()
 	same(t, n.past(api.Filter{}), "a")
-	if kept, _ := filepath.Glob(n.history.path + ".damaged-*"); len(kept) != 1 {
+	if kept, _ := filepath.Glob(n.historyPath() + ".damaged-*"); len(kept) != 1 {
 		t.Errorf("kept: %v", kept)
 	}
 }
@@ -148,7 +62,7 @@ func TestRecordsWaitForAHistoryThatCannotBeWritten(t *testing.T) {
 	s := ended("a", 0)
 	must(t, n.Save(&s))
 	n.Archive(s)
-	if past, err := n.ByKey("a"); past == nil || n.stop() == nil {
+	if past, err := n.ByKey(t.Context(), "a"); past == nil || n.stop() == nil {
 		t.Fatalf("want the record, and trouble on closing; have %v, %v", past, err)
 	}
 	must(t, os.Remove(n.paths.State))
@@ -158,18 +72,19 @@ func TestRecordsWaitForAHistoryThatCannotBeWritten(t *testing.T) {
 
 func TestANewerFormatIsRefused(t *testing.T) {
 	n := newNode(t)
+	n.live() // This makes the history.
 	const newer = `{"version":2,"next":5,"record":"another shape"}`
-	n.restart(overwrite(n.livePath("a"), newer), overwrite(n.numbers.path, newer), func() error {
-		db, err := bolt.Open(n.history.path, 0o600, nil)
+	n.restart(overwrite(n.livePath("a"), newer), overwrite(n.numberPath(), newer), func() error {
+		db, err := bolt.Open(n.historyPath(), 0o600, nil)
 		must(t, err)
 		defer db.Close()
-		return db.Update(func(tx *bolt.Tx) error { return tx.Bucket(metaBucket).Put([]byte("version"), []byte("2")) })
+		return db.Update(func(tx *bolt.Tx) error { return tx.Bucket([]byte("meta")).Put([]byte("version"), []byte("2")) })
 	})
 	_, errLive := n.Load()
-	_, errNumber := n.NextJobNumber()
-	_, errHistory := n.ByKey("a")
-	for path, err := range map[string]error{n.livePath("a"): errLive, n.numbers.path: errNumber, n.history.path: errHistory} {
-		if _, missing := os.Stat(path); !errors.Is(err, errNewer) || missing != nil {
+	_, errNumber := n.NextJobNumber(t.Context())
+	_, errHistory := n.ByKey(t.Context(), "a")
+	for path, err := range map[string]error{n.livePath("a"): errLive, n.numberPath(): errNumber, n.historyPath(): errHistory} {
+		if _, missing := os.Stat(path); !strings.Contains(fmt.Sprint(err), errNewer.Error()) || missing != nil {
 			t.Errorf("%s: %v, %v", path, err, missing)
 		}
 	}
@@ -177,7 +92,9 @@ func TestANewerFormatIsRefused(t *testing.T) {
 
 func TestRetention(t *testing.T) {
 	n := newNode(t)
-	n.Archive(ended("stale", 2*time.Hour))
+	n.Archive(ended("stale", 0))
+	n.restart()
+	n.clock.pass(2 * time.Hour)
 	for _, key := range []string{"a", "b", "c"} {
 		n.Archive(ended(key, time.Minute))
 	}
@@ -186,17 +103,17 @@ func TestRetention(t *testing.T) {
 	n.SetRetention(Retention{MaxAge: time.Hour, MaxRecords: 2})
 	n.restart()
 	same(t, n.past(api.Filter{}), "c", "b")
-	if past, err := n.ByKey("a"); past != nil || err != nil {
+	if past, err := n.ByKey(t.Context(), "a"); past != nil || !errors.Is(err, ErrKeyUsed) || api.CodeOf(err) != api.NoSuchJob {
 		t.Errorf("a dropped record gave %v, %v", past, err)
 	}
 	// Dropping an id's earlier holders must leave its latest.
-	if past, err := n.Job("42"); past == nil || past.JobKey != "c" {
+	if past, err := n.Job(t.Context(), "42"); past == nil || past.JobKey != "c" {
 		t.Errorf("job 42 is %v, %v", past, err)
 	}
 }
 
 func TestScanVisitsEachRecordOnce(t *testing.T) {
-	for _, count := range []int{scanPage - 1, scanPage, 2*scanPage + 1} {
+	for _, count := range []int{2, 20, 500} {
 		n, want := newNode(t), []string{}
 		for i := range count {
 			n.Archive(ended(strconv.Itoa(i), 0))
@@ -220,7 +137,7 @@ func TestScanVisitsEachRecordOnce(t *testing.T) {
 func TestJobNumbersNeverRepeat(t *testing.T) {
 	n := newNode(t)
 	next := func() uint64 {
-		number, err := n.NextJobNumber()
+		number, err := n.NextJobNumber(t.Context())
 		must(t, err)
 		return number
 	}
@@ -229,8 +146,12 @@ func TestJobNumbersNeverRepeat(t *testing.T) {
 	same(t, []uint64{first, next()}, 1, 2)
 
 	last := uint64(2)
-	for _, taken := range []int{1, numberBlock - 1, numberBlock, numberBlock + 1, 1} {
-		n.start() // After a crash: the last store was not closed.
+	for _, taken := range []int{1, disk.NumberBlock - 1, disk.NumberBlock, disk.NumberBlock + 1, 1} {
+		n.crash()
+		if taken%2 == 0 {
+			n.reboot()
+		}
+		n.start()
 		for range taken {
 			number := next()
 			if number <= last {
@@ -239,8 +160,8 @@ func TestJobNumbersNeverRepeat(t *testing.T) {
 			last = number
 		}
 	}
-	n.restart(overwrite(n.numbers.path, ""))
-	if number, err := n.NextJobNumber(); err == nil {
+	n.restart(overwrite(n.numberPath(), ""))
+	if number, err := n.NextJobNumber(t.Context()); err == nil {
 		t.Errorf("a damaged file gave %d", number)
 	}
 }
@@ -289,9 +210,10 @@ func TestClockLeavesOutSuspension(t *testing.T) {
 
 func TestAStepArchivedEarlyKeepsItsStateUntilReleased(t *testing.T) {
 	n := newNode(t)
-	step := Step{Phase: Finished, JobKey: "k", Site: placement.Site{Scope: "s"}, Record: api.Record{Key: "k", ID: "1.main", Ended: new(time.Now())}}
+	step := ended("k", 0)
+	step.Record.ID = "1.main"
 	inHistory := func() (ids []string) {
-		must(t, n.Scan(api.Filter{}, func(r api.Record) error {
+		must(t, n.Scan(n.t.Context(), api.Filter{}, func(r api.Record) error {
 			ids = append(ids, r.ID)
 			return nil
 		}))
@@ -305,7 +227,7 @@ func TestAStepArchivedEarlyKeepsItsStateUntilReleased(t *testing.T) {
 		same(t, n.live(), "k@1")
 	}
 	n.ArchiveEarly(step)
-	n.flush()
+	n.settle()
 	n.Archive(step)
 	same(t, n.live())
 	same(t, inHistory(), "1.main")

@@ -1,11 +1,12 @@
 package store
 
 import (
+	"context"
 	"fmt"
-	"maps"
-	"path/filepath"
-	"slices"
 	"time"
+
+	"github.com/stepmgr/stepmgr/internal/node/store/disk"
+	"github.com/stepmgr/stepmgr/internal/node/store/history"
 )
 
 const (
@@ -14,49 +15,44 @@ const (
 	retryDelay = 2 * time.Second
 	// pruneEvery applies the age limit on an idle node.
 	pruneEvery = time.Hour
+	// batchBytes bounds the records of one transaction, and again its copies of live steps.
+	batchBytes = 1 << 20
 )
 
-func (s *Store) markDirty() {
+func signal(c chan<- struct{}) {
 	select {
-	case s.dirty <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }
 
-func (s *Store) writeBehind() {
-	defer close(s.done)
-	defer s.flush()
-	for {
-		idle := pruneEvery
-		if s.Trouble() != nil {
-			idle = retryDelay
-		}
+func (s *Store) writeBehind(ctx context.Context) {
+	defer close(s.writerDone)
+	for idle := pruneEvery; ; {
 		select {
 		case <-s.dirty:
 		case <-time.After(idle):
-		case <-s.closed:
+		case <-ctx.Done():
 			return
 		}
 		select {
 		case <-time.After(batchDelay):
-			s.flush()
-		case <-s.closed:
+		case <-s.urgent:
+		case <-ctx.Done():
 			return
 		}
+		err := s.flush(ctx, disk.Forever, true)
+		if ctx.Err() != nil {
+			return
+		}
+		if idle = pruneEvery; err != nil {
+			idle = retryDelay
+		}
+		s.setTrouble(err)
 	}
 }
 
-func (s *Store) flush() {
-	s.mu.Lock()
-	notes, finished, retention := s.notes, slices.Clone(s.pending), s.retention
-	s.notes = map[string][]byte{}
-	s.mu.Unlock()
-
-	err := s.history.commit(notes, finished, retention)
-	if err != nil {
-		err = fmt.Errorf("cannot write the history: %w; records wait in %s until %s can be written", err, s.liveDir, filepath.Dir(s.history.path))
-	}
-
+func (s *Store) setTrouble(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
@@ -65,20 +61,81 @@ func (s *Store) flush() {
 	case err == nil && s.trouble != nil:
 		s.log.Info("the history can be written again")
 	}
-	if s.trouble = err; err == nil {
-		for _, e := range finished {
-			if _, early := s.unreleased[e.Record.Key]; early {
-				s.unreleased[e.Record.Key] = true
-			} else {
-				s.removeLive(e.Record.Key)
-			}
+	s.trouble = err
+}
+
+func (s *Store) cannotWrite(err error) error {
+	return fmt.Errorf("cannot write the history: %w; records wait in %s until %s can be written", err, s.liveDir, s.paths.State)
+}
+
+// flush writes all that waits. With upkeep it goes on until the history has no
+// indexing or pruning left. Calls must not overlap.
+func (s *Store) flush(ctx context.Context, patience time.Duration, upkeep bool) error {
+	if err := s.deliverLateCopies(ctx, patience); err != nil {
+		return s.cannotWrite(err)
+	}
+	for {
+		batch, copies, records, all := s.nextBatch()
+		more, err := s.disk.Commit(ctx, patience, batch)
+		if err != nil {
+			return s.cannotWrite(err)
 		}
-		s.pending = slices.Delete(s.pending, 0, len(finished))
-		return
+		s.committed(copies, records)
+		if all && (!more || !upkeep) {
+			return nil
+		}
 	}
-	maps.Copy(notes, s.notes)
-	for _, e := range s.pending {
-		delete(notes, e.Record.Key)
+}
+
+// nextBatch also returns what the batch was made from, and whether that is all that waits.
+func (s *Store) nextBatch() (batch history.Batch, copies map[string]*stateCopy, records []*waitingRecord, all bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	batch = history.Batch{Copies: map[string][]byte{}, Retention: s.retention, Now: s.now()}
+	copies = map[string]*stateCopy{}
+	size := 0
+	for key, state := range s.copies {
+		copies[key], batch.Copies[key], s.copied[key] = state, state.data, true
+		if size += len(key) + len(state.data); size >= batchBytes {
+			break
+		}
 	}
-	s.notes = notes
+	size = 0
+	for _, record := range s.backlog.records {
+		records, batch.Records = append(records, record), append(batch.Records, record.data)
+		if size += len(record.data); size >= batchBytes {
+			break
+		}
+	}
+	return batch, copies, records, len(copies) == len(s.copies) && len(records) == len(s.backlog.records)
+}
+
+// committed lets go of what is now safely in the history.
+func (s *Store) committed(copies map[string]*stateCopy, records []*waitingRecord) {
+	// The keys come first, so that each is known in some way at every moment.
+	if err := s.recent.add(records); err != nil {
+		s.log.Error("cannot save the keys of the latest steps", "error", err)
+	}
+	var released []string
+	s.mu.Lock()
+	for key, state := range copies {
+		if s.copies[key] != state {
+			continue // It has changed again.
+		}
+		if delete(s.copies, key); state.data == nil {
+			delete(s.copied, key)
+		}
+	}
+	for _, record := range records {
+		if _, early := s.unreleased[record.key]; early {
+			s.unreleased[record.key] = true
+		} else {
+			released = append(released, record.key)
+		}
+	}
+	s.backlog.dropOldest(len(records))
+	s.mu.Unlock()
+	for _, key := range released {
+		s.removeLive(key)
+	}
 }

@@ -58,7 +58,7 @@ type daemon struct {
 
 // Run runs a manager until it is told to stop. That touches no job.
 func Run(options Options) error {
-	// A thread that faults on the history's disk, or execs a hook, keeps its processor.
+	// A thread that execs a hook keeps its processor.
 	runtime.GOMAXPROCS(min(max(runtime.NumCPU(), 2), 8))
 	inherited := takeInheritance(options.OnDemand)
 	log, flush := logging.New(os.Stderr, options.OnDemand)

@@ -12,7 +12,7 @@ import (
 )
 
 func retention(settings config.Config) store.Retention {
-	return store.Retention{MaxAge: settings.HistoryMaxAge, MaxRecords: settings.HistoryMaxRecords}
+	return store.Retention{MaxAge: settings.HistoryMaxAge, MaxRecords: settings.HistoryMaxRecords, MaxBytes: settings.HistoryMaxBytes}
 }
 
 func (d *daemon) lastGoodPath() string { return filepath.Join(d.paths.Runtime, "last-good.yaml") }

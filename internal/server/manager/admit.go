@@ -84,7 +84,7 @@ func (m *Manager) admitJob(o order) (*step, error) {
 // numberJob skips the numbers that callers have chosen as ids.
 func (m *Manager) numberJob() (string, error) {
 	for {
-		number, err := m.store.NextJobNumber()
+		number, err := m.store.NextJobNumber(m.life)
 		if err != nil {
 			return "", err
 		}
@@ -96,7 +96,7 @@ func (m *Manager) numberJob() (string, error) {
 		_, live := m.jobs[id]
 		m.mu.Unlock()
 		// An unreadable history must not keep jobs from starting.
-		if past, _ := m.store.Job(id); !live && past == nil {
+		if past, _ := m.store.Job(m.life, id); !live && past == nil {
 			return id, nil
 		}
 	}

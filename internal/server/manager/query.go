@@ -67,13 +67,13 @@ func (m *Manager) resolvePast(target api.Target, jobID, jobKey, name string, who
 	var err error
 	switch {
 	case target.Key != "":
-		past, err = m.store.ByKey(target.Key)
+		past, err = m.store.ByKey(m.life, target.Key)
 	case jobKey == "":
-		if past, err = m.store.Job(jobID); past != nil && name != api.MainStep {
+		if past, err = m.store.Job(m.life, jobID); past != nil && name != api.MainStep {
 			return m.resolvePast(target, jobID, past.JobKey, name, wholeJob)
 		}
 	default:
-		if past, err = m.store.Step(jobKey, name); past == nil && err == nil {
+		if past, err = m.store.Step(m.life, jobKey, name); past == nil && err == nil {
 			err = api.Errorf(api.NoSuchStep, "job %s has no step %s; \"stepmgr status %s\" lists its steps", jobID, name, jobID)
 		}
 	}
@@ -133,7 +133,11 @@ func (m *Manager) Status(ctx context.Context, c Caller, target api.Target) (api.
 			steps[s.Record.Key] = m.current(s)
 		}
 	}
-	past, err := m.store.Steps(found.jobKey)
+	var past []api.Record
+	err = m.store.Steps(ctx, found.jobKey, func(p store.Past) error {
+		past = append(past, p.Record)
+		return nil
+	})
 	if err != nil {
 		m.log.Error("a job's finished steps are missing from its record", "job_id", record.Job, "error", err)
 	}
@@ -248,7 +252,7 @@ func (m *Manager) List(_ context.Context, c Caller, filter api.Filter, visit fun
 // History visits the finished steps that a filter selects, the latest first. If
 // new records cannot be written, it says so after the last.
 func (m *Manager) History(_ context.Context, c Caller, filter api.Filter, visit func(api.Record) error) error {
-	err := m.store.Scan(filter, func(record api.Record) error { return visit(c.redact(record)) })
+	err := m.store.Scan(m.life, filter, func(record api.Record) error { return visit(c.redact(record)) })
 	return cmp.Or(err, m.store.Trouble())
 }
 

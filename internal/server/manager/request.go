@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/node/store"
 	"github.com/stepmgr/stepmgr/internal/node/users"
 )
 
@@ -106,7 +107,10 @@ func (m *Manager) startOnce(ctx context.Context, o order, admit func() (*step, e
 		s, refusal := admit()
 		// Looking after admit leaves no gap, since a step is archived as it is unregistered.
 		// An unreadable history must not keep jobs from starting.
-		if past, _ := m.store.ByKey(o.spec.Key); past != nil {
+		if past, err := m.store.ByKey(ctx, o.spec.Key); errors.Is(err, store.ErrKeyUsed) {
+			m.withdraw(s)
+			return api.Result{}, err
+		} else if past != nil {
 			m.withdraw(s)
 			if past.Requester != o.caller.UID {
 				return api.Result{}, errForeignKey

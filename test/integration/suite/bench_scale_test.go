@@ -19,11 +19,12 @@ import (
 	"github.com/stepmgr/stepmgr/internal/base/paths"
 	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
 	"github.com/stepmgr/stepmgr/internal/node/store"
+	"github.com/stepmgr/stepmgr/internal/node/store/disk"
 )
 
 // A weight is what the manager and the anchors take up.
 type weight struct {
-	// private is of them all, and resident of the manager and its launcher.
+	// private is of them all, and resident of the manager and its helpers.
 	private, resident uint64
 	threads, inotify  int
 }
@@ -34,7 +35,7 @@ func weigh(b *testing.B) (w weight) {
 	must(b, err)
 	for _, p := range all {
 		stat := procStat(p.PID)
-		if p.PID != manager && stat.Comm != hold.AnchorName && stat.Comm != hold.LauncherName {
+		if p.PID != manager && stat.Comm != hold.AnchorName && stat.Comm != hold.LauncherName && stat.Comm != disk.HelperName {
 			continue
 		}
 		memory, _ := p.ProcSMapsRollup() // One that has just gone has none.
@@ -85,7 +86,7 @@ func BenchmarkThousandSteps(b *testing.B) {
 
 	const megabyte = 1 << 20
 	row("MB of private memory for each step, anchor and manager", float64(thousand.private-empty.private)/1000/megabyte, 1, "1,000 steps")
-	row("MB resident in the manager and its launcher", float64(thousand.resident)/megabyte, 64, "1,000 steps")
+	row("MB resident in the manager and its helpers", float64(thousand.resident)/megabyte, 64, "1,000 steps")
 	row("% of a CPU in the idle manager", cpuPercent, 1, "1,000 steps")
 	row("the manager's threads", float64(thousand.threads), 0, fmt.Sprintf("1,000 steps; %d with 100", hundred.threads))
 	row("the manager's inotify instances", float64(thousand.inotify), float64(hundred.inotify), "1,000 steps")

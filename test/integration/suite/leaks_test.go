@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
+	"github.com/stepmgr/stepmgr/internal/node/store/disk"
 )
 
 // leftovers names every cgroup, unit and process that a job or the test has left.
@@ -52,22 +53,25 @@ func leftoverProcesses() (left []string) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
-		if err != nil || ancestors[pid] || isLauncher(pid) {
+		if err != nil || ancestors[pid] || isManagersHelper(pid) {
 			continue
 		}
 		environment, _ := os.ReadFile("/proc/" + entry.Name() + "/environ")
-		if bytes.Contains(environment, []byte("STEPMGR_TEST_GUEST=")) || bytes.Contains(environment, []byte("STEPMGR_ANCHOR=")) || bytes.Contains(environment, []byte("STEPMGR_STEP_ID=")) {
+		if bytes.Contains(environment, []byte("STEPMGR_TEST_GUEST=")) || bytes.Contains(environment, []byte("STEPMGR_ANCHOR=")) || bytes.Contains(environment, []byte("STEPMGR_STEP_ID=")) ||
+			bytes.Contains(environment, []byte("STEPMGR_DISK=")) {
 			left = append(left, fmt.Sprintf("process %d (%s)", pid, procStat(pid).Comm))
 		}
 	}
 	return left
 }
 
-// isLauncher tells the one helper that is part of a live manager.
-func isLauncher(pid int) bool {
+// isManagersHelper tells the two helpers that are part of a live manager.
+func isManagersHelper(pid int) bool {
 	stat := procStat(pid)
 	parent, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", stat.PPID))
-	return stat.Comm == hold.LauncherName && bytes.Contains(parent, []byte("\x00daemon\x00"))
+	// The disk helper is known by its arguments, since it takes a moment to name itself.
+	own, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+	return (stat.Comm == hold.LauncherName || string(own) == disk.HelperName+"\x00") && bytes.Contains(parent, []byte("\x00daemon\x00"))
 }
 
 // procStat is empty for a process that has gone.

@@ -1,0 +1,181 @@
+package disk
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+)
+
+// memoryLimit is many times what the helper needs. A length in a damaged page can
+// make bbolt ask for any amount. No rlimit fits: RLIMIT_AS counts the mapped file,
+// and RLIMIT_DATA lets one allocation of any size into Go's reserved heap.
+const memoryLimit = 256 << 20
+
+// A process is one life of the helper, as the manager sees it.
+type process struct {
+	os    *os.Process
+	conns [laneCount]net.Conn
+	// ended is closed once the process has been reaped or given up, and fate is set.
+	ended chan struct{}
+	fate  atomic.Pointer[fate]
+	// reaped stays open for as long as the process hangs in the kernel.
+	reaped chan struct{}
+}
+
+// A fate is how a helper ended.
+type fate struct {
+	reason string
+	// crashed says that it may be the database's fault, and hung that the helper was silent for too long.
+	crashed, hung bool
+}
+
+// firstLine keeps the beginning of what a helper says as it dies.
+type firstLine struct{ text []byte }
+
+func (f *firstLine) Write(data []byte) (int, error) {
+	f.text = append(f.text, data[:min(len(data), 200-len(f.text))]...)
+	return len(data), nil
+}
+
+func (f *firstLine) String() string {
+	line, _, _ := bytes.Cut(f.text, []byte("\n"))
+	return string(line)
+}
+
+func startProcess(environment ...string) (*process, error) {
+	p := &process{ended: make(chan struct{}), reaped: make(chan struct{})}
+	var lastWords firstLine
+	command := &exec.Cmd{
+		// This is the running binary even after an upgrade has replaced its file.
+		Path: "/proc/self/exe", Args: []string{HelperName}, Dir: "/", Stderr: &lastWords,
+		// A thread that faults on a hung disk keeps its processor.
+		Env:         append(environment, "GOMAXPROCS=2", "GODEBUG=disablethp=1", "GOTRACEBACK=none"),
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL},
+	}
+	for l := range p.conns {
+		ours, theirs, err := socketPair()
+		if err != nil {
+			p.closeLanes()
+			return nil, err
+		}
+		defer theirs.Close()
+		p.conns[l], command.ExtraFiles = ours, append(command.ExtraFiles, theirs)
+	}
+	started := make(chan error)
+	go func() {
+		// The kernel sends Pdeathsig when the thread that forked exits.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		err := command.Start()
+		p.os = command.Process
+		if started <- err; err != nil {
+			return
+		}
+		err = command.Wait()
+		const goCrashStatus = 2
+		p.end(fate{reason: cmp.Or(lastWords.String(), fmt.Sprint(err)), crashed: command.ProcessState.ExitCode() == goCrashStatus})
+		close(p.reaped)
+	}()
+	if err := <-started; err != nil {
+		p.closeLanes()
+		return nil, err
+	}
+	return p, nil
+}
+
+func socketPair() (ours net.Conn, theirs *os.File, err error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	file, theirs := os.NewFile(uintptr(pair[0]), "lane"), os.NewFile(uintptr(pair[1]), "lane")
+	defer file.Close()
+	if ours, err = net.FileConn(file); err != nil {
+		theirs.Close()
+		return nil, nil, err
+	}
+	return ours, theirs, nil
+}
+
+func (p *process) closeLanes() {
+	for _, conn := range p.conns {
+		if conn != nil {
+			conn.Close()
+		}
+	}
+}
+
+// end kills the process without waiting for it. The first fate stands.
+func (p *process) end(f fate) {
+	if p.fate.CompareAndSwap(nil, &f) {
+		_ = p.os.Kill() // It may be dead already.
+		p.closeLanes()
+		close(p.ended)
+	}
+}
+
+// exchange sends a request and waits for its answer. If it fails, the process has ended.
+func (p *process) exchange(l lane, request message, replaceAfter time.Duration) (answer message, err error) {
+	answered := make(chan struct{})
+	defer close(answered)
+	defer time.AfterFunc(firstLook, func() { p.watch(answered, replaceAfter) }).Stop()
+	if err = send(p.conns[l], request); err == nil {
+		answer, err = receive(p.conns[l])
+	}
+	if errors.Is(err, errGarbled) {
+		p.end(fate{reason: err.Error(), crashed: true})
+	}
+	if err != nil {
+		<-p.ended
+	}
+	return answer, err
+}
+
+const firstLook = 50 * time.Millisecond
+
+// watch ends a helper that takes too much memory, or that is silent although it
+// does not wait for the disk. One that does wait is left alone: another would do
+// no better, and a slow disk must get to finish its work.
+func (p *process) watch(answered <-chan struct{}, replaceAfter time.Duration) {
+	began := time.Now()
+	for excused := began; ; {
+		switch memory, inKernel := p.look(); {
+		case memory > memoryLimit:
+			p.end(fate{reason: fmt.Sprintf("it took more than %d MiB of memory", memoryLimit>>20), crashed: true})
+		case inKernel:
+			excused = time.Now()
+		case time.Since(excused) > replaceAfter:
+			p.end(fate{reason: fmt.Sprintf("it did not answer for %v", replaceAfter), hung: true})
+		}
+		select {
+		case <-answered:
+			return
+		case <-time.After(min(max(time.Since(began)/20, firstLook), time.Second)):
+		}
+	}
+}
+
+// look returns the helper's own memory, and whether a thread of it waits for I/O.
+func (p *process) look() (memory uint64, inKernel bool) {
+	if self, err := procfs.NewProc(p.os.Pid); err == nil {
+		status, _ := self.NewStatus()
+		memory = status.RssAnon + status.VmSwap
+	}
+	threads, _ := procfs.AllThreads(p.os.Pid)
+	return memory, slices.ContainsFunc(threads, func(thread procfs.Proc) bool {
+		stat, _ := thread.Stat()
+		return stat.State == "D"
+	})
+}

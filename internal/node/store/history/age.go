@@ -1,0 +1,30 @@
+package history
+
+import "time"
+
+// A Moment is a reading of the node's clocks.
+type Moment struct {
+	BootID string        `json:"boot_id"`
+	Uptime time.Duration `json:"uptime"`
+	Wall   time.Time     `json:"wall"`
+}
+
+// An ageClock adds up the node's uptime over its boots. Records age by it, because
+// nobody can set it. It stands still while the node is off, so it can make a record
+// stay for longer than asked, but never for less.
+type ageClock struct {
+	BootID string        `json:"boot_id"`
+	Uptime time.Duration `json:"uptime"`
+	Total  time.Duration `json:"total"`
+}
+
+// saveClockEvery bounds the time that a reboot can hide from the clock of an idle node.
+const saveClockEvery = time.Hour
+
+func (c ageClock) at(now Moment) ageClock {
+	passed := now.Uptime
+	if now.BootID == c.BootID {
+		passed = max(now.Uptime-c.Uptime, 0)
+	}
+	return ageClock{BootID: now.BootID, Uptime: now.Uptime, Total: c.Total + passed}
+}

@@ -1,0 +1,116 @@
+// Package history is the database of finished steps, and of a copy of each live one.
+//
+// The file is mapped into memory, so a hung disk can stop the whole process and a
+// damaged page can crash it. Only the helper process of package disk opens it.
+package history
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strconv"
+	"syscall"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+)
+
+// FileName is the database's name in the state directory.
+const FileName = "history.db"
+
+const formatVersion = 1
+
+// The buckets that every release keeps up to date. A serial is a record's place
+// in the order of ending. index.go has the buckets that are derived from these.
+var (
+	metaBucket    = []byte("meta")    // "version" → formatVersion, "totals" → totals
+	liveBucket    = []byte("live")    // step key → the step's saved state
+	recordsBucket = []byte("records") // serial → Past
+	keysBucket    = []byte("keys")    // step key → serial
+	stepsBucket   = []byte("steps")   // job key, "/", serial → step name
+	jobsBucket    = []byte("jobs")    // job id → key of the latest job with that id
+)
+
+var (
+	// ErrDamaged means that the file cannot be opened until Rebuild has replaced it.
+	ErrDamaged = errors.New("is damaged")
+	// ErrNewer marks a file that a later release wrote, and that must be left alone.
+	ErrNewer = errors.New("was written by a newer stepmgr; install that release again")
+)
+
+// A DB is an open history. It is safe for concurrent use.
+type DB struct{ bolt *bolt.DB }
+
+// Open opens the history, or creates it.
+func Open(path string) (*DB, error) {
+	info, statErr := os.Stat(path)
+	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: time.Second, OpenFile: openOrCreate})
+	truncated := statErr == nil && info.Mode().IsRegular() && !errors.As(err, new(syscall.Errno)) && !errors.Is(err, bolterrors.ErrTimeout) &&
+		info.Size() > 0 && info.Size() < int64(4*os.Getpagesize())
+	switch {
+	case errors.Is(err, bolterrors.ErrInvalid), errors.Is(err, bolterrors.ErrChecksum), errors.Is(err, bolterrors.ErrVersionMismatch), err != nil && truncated:
+		return nil, fmt.Errorf("%w (%w)", ErrDamaged, err)
+	case err != nil && errors.Is(statErr, fs.ErrNotExist):
+		_ = os.Remove(path) // Half of a new file would look like damage next time.
+		return nil, err
+	case err != nil:
+		return nil, err
+	}
+	if err := prepare(db); err != nil {
+		db.Close()
+		return nil, fmt.Errorf("%s %w", path, err)
+	}
+	return &DB{db}, nil
+}
+
+// openOrCreate can open a file on a frozen filesystem, where O_CREAT would wait.
+func openOrCreate(path string, flags int, mode os.FileMode) (*os.File, error) {
+	file, err := os.OpenFile(path, flags&^os.O_CREATE, mode)
+	if errors.Is(err, fs.ErrNotExist) {
+		return os.OpenFile(path, flags, mode)
+	}
+	return file, err
+}
+
+func prepare(db *bolt.DB) error {
+	version := 0
+	err := db.View(func(tx *bolt.Tx) error {
+		if meta := tx.Bucket(metaBucket); meta != nil {
+			version, _ = strconv.Atoi(string(meta.Get([]byte("version"))))
+		}
+		return nil
+	})
+	if version > formatVersion {
+		return ErrNewer
+	} else if err != nil || version == formatVersion {
+		return err
+	}
+	return db.Update(func(tx *bolt.Tx) error {
+		if err := createBuckets(tx, metaBucket, liveBucket, recordsBucket, keysBucket, stepsBucket, jobsBucket); err != nil {
+			return fmt.Errorf("cannot be set up: %w", err)
+		}
+		return tx.Bucket(metaBucket).Put([]byte("version"), []byte(strconv.Itoa(formatVersion)))
+	})
+}
+
+func createBuckets(tx *bolt.Tx, names ...[]byte) error {
+	for _, name := range names {
+		if _, err := tx.CreateBucketIfNotExists(name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Close releases the file.
+func (db *DB) Close() error { return db.bolt.Close() }
+
+func serialKey(serial uint64) []byte { return binary.BigEndian.AppendUint64(nil, serial) }
+
+// serialOf reads the serial that a key ends in.
+func serialOf(key []byte) uint64 { return binary.BigEndian.Uint64(key[len(key)-8:]) }
+
+func stepKey(jobKey string, serial []byte) []byte { return append([]byte(jobKey+"/"), serial...) }
