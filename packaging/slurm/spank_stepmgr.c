@@ -152,6 +152,17 @@ static bool read_reply(pid_t child, int fd, int64_t deadline, char *reply)
 	return false;
 }
 
+/*
+ * Any thread of slurmstepd may take on the job owner's effective ids for a moment, and
+ * that changes them for all threads. One does so just as the extern step exits. A child
+ * that was forked in that moment would keep them, and the manager would refuse its call.
+ * In a task the real ids are the owner's too, so nothing is gained there.
+ */
+static bool use_real_ids(void)
+{
+	return seteuid(getuid()) == 0 && setegid(getgid()) == 0;
+}
+
 /* Returns stepmgr's wait status, or -1 if there is none. */
 static int run_once(const struct words *words, char *const environment[], int64_t deadline, char *reply)
 {
@@ -163,7 +174,7 @@ static int run_once(const struct words *words, char *const environment[], int64_
 	/* Not posix_spawn, which would wait for an exec from a hung file system. */
 	pid_t child = fork();
 	if (child == 0) {
-		if (dup2(ends[1], STDOUT_FILENO) >= 0 && dup2(ends[1], STDERR_FILENO) >= 0)
+		if (use_real_ids() && dup2(ends[1], STDOUT_FILENO) >= 0 && dup2(ends[1], STDERR_FILENO) >= 0)
 			execve(program, words->word, environment);
 		_exit(127);
 	}

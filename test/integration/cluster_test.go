@@ -42,6 +42,7 @@ func TestCluster(t *testing.T) {
 	part("suspend-and-requeue", cluster.suspendAndRequeue)
 	part("stuck", cluster.stuck)
 	part("manager-down", cluster.managerDown)
+	part("dropped-privileges", cluster.droppedPrivileges)
 	part("hundred-jobs", cluster.hundredJobs)
 	part("cpu-bind", cluster.cpuBind)
 	part("going-back", cluster.goingBack) // Last, since it undoes the setup.
@@ -269,6 +270,28 @@ func (c cluster) managerDown() {
 	c.run("mv " + plugstack + ".good " + plugstack)
 }
 
+// droppedPrivileges forces what one job in a hundred meets by chance: the extern step's
+// slurmstepd calls the plugin while another of its threads acts as the job's owner.
+func (c cluster) droppedPrivileges() {
+	const library, plugstack = "/usr/local/lib/hold_drop.so", "/etc/slurm/plugstack.conf.d/hold_drop.conf" // It sorts before stepmgr.conf.
+	c.run("gcc -Wall -Werror -fPIC -shared -o " + library + " /usr/local/bin/hold_drop.c; echo required " + library + " >" + plugstack)
+	c.run("echo LD_PRELOAD=" + library + " >>/etc/default/slurmd; systemctl restart slurmd")
+	defer c.run("rm " + plugstack + "; sed -i /^LD_PRELOAD=/d /etc/default/slurmd; systemctl restart slurmd")
+
+	job := c.submit("", "true")
+	c.finish(job, "COMPLETED")
+	c.equal("the user of slurmstepd when the plugin forked", c.run("stat -c %U /tmp/forked-"+job), "alice")
+	if extern := c.record(0, job+".extern"); extern.State != api.Completed || extern.Ending.Cause != api.EndExit {
+		c.t.Errorf("%s is %s", extern.ID, describeEnd(extern))
+	}
+}
+
+func describeEnd(record api.Record) string {
+	ending, _ := json.Marshal(record.Ending)
+	oom, _ := json.Marshal(record.OOM)
+	return fmt.Sprintf("%s, with the status %d, the ending %s and the verdict %s", record.State, record.ExitStatus(), ending, oom)
+}
+
 func (c cluster) hundredJobs() {
 	since := c.run("date -u +%FT%TZ")
 	array := c.run(asAlice + "sbatch --parsable --array 1-100 -o /dev/null --wrap 'setsid sleep 1000 & [ $((SLURM_ARRAY_TASK_ID % 4)) != 0 ] || srun true'")
@@ -284,7 +307,8 @@ func (c cluster) hundredJobs() {
 		}
 		for _, record := range records {
 			if counts[record.Step]++; record.State != api.Completed || record.OOM == nil || record.OOM.Kills > 0 {
-				c.t.Errorf("%s is %s, with the verdict %+v", record.ID, record.State, record.OOM)
+				c.t.Errorf("%s is %s", record.ID, describeEnd(record))
+				c.t.Log(c.on(node, "journalctl --no-pager -o cat -u slurmd -u stepmgr | grep -wF "+strings.TrimPrefix(record.Job, "slurm-")+" | tail -n 30"))
 			}
 		}
 	}
