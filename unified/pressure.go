@@ -13,14 +13,14 @@ import (
 // HasStalled reports whether any task has ever waited for memory. It is false
 // on a kernel without PSI.
 func (g *Group) HasStalled() bool {
-	total := g.stallTotal("memory.pressure")
+	total := g.memoryStall()
 	return total != nil && *total > 0
 }
 
 // Pressure reads the counters of memory shortage. Limit hits are those of levels
 // cgroups, from the group upwards. The error wraps cgroup.ErrUnsupported without PSI.
 func (g *Group) Pressure(levels int) (cgroup.Pressure, error) {
-	total := g.stallTotal("memory.pressure")
+	total := g.memoryStall()
 	if total == nil {
 		return cgroup.Pressure{}, fmt.Errorf("%s is %w", g.dir.File("memory.pressure"), cgroup.ErrUnsupported)
 	}

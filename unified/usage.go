@@ -4,57 +4,90 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/containerd/cgroups/v3/cgroup2"
+	"github.com/containerd/cgroups/v3/cgroup2/stats"
+
 	"github.com/stepmgr/stepmgr/cgroup"
 )
 
 // Usage implements cgroup.Controller.
+//
+// containerd/cgroups reads the counters. It reports a file that is missing or
+// cannot be opened as 0, so a 0 counts only once the file has confirmed it.
 func (g *Group) Usage() cgroup.Usage {
-	cpu, _ := g.dir.Counters("cpu.stat")
-	usage := cgroup.Usage{
-		CPUUSec:          cpu.Sum("usage_usec"),
-		CPUUserUSec:      cpu.Sum("user_usec"),
-		CPUSystemUSec:    cpu.Sum("system_usec"),
-		CPUThrottledUSec: cpu.Sum("throttled_usec"),
-		MemoryBytes:      g.dir.Number("memory.current"),
-		MemoryPeakBytes:  g.dir.Number("memory.peak"),
-		SwapBytes:        g.dir.Number("memory.swap.current"),
-		SwapPeakBytes:    g.dir.Number("memory.swap.peak"),
-		Pids:             g.dir.Number("pids.current"),
-		PidsPeak:         g.dir.Number("pids.peak"),
-		CPUStallUSec:     g.stallTotal("cpu.pressure"),
-		MemoryStallUSec:  g.stallTotal("memory.pressure"),
-		IOStallUSec:      g.stallTotal("io.pressure"),
+	// The library does not know pids.peak. It also skips memory.pressure without
+	// the memory controller, although a hybrid node has that file.
+	usage := cgroup.Usage{PidsPeak: g.dir.Number("pids.peak"), MemoryStallUSec: g.memoryStall()}
+	if cpu := g.stat(cgroup2.StatCPU).GetCPU(); cpu != nil && g.dir.Has("cpu.stat") {
+		usage.CPUUSec, usage.CPUUserUSec, usage.CPUSystemUSec = new(cpu.UsageUsec), new(cpu.UserUsec), new(cpu.SystemUsec)
+		usage.CPUStallUSec = stallTotal(cpu.PSI)
+		if g.dir.Has("cpu.max") {
+			usage.CPUThrottledUSec = new(cpu.ThrottledUsec)
+		}
 	}
-	if devices, err := g.dir.Read("io.stat"); err == nil {
-		usage.IOReadBytes = new(sumField(devices, "rbytes"))
-		usage.IOWriteBytes = new(sumField(devices, "wbytes"))
+	memory := g.stat(cgroup2.StatMemory).GetMemory()
+	usage.MemoryBytes = g.confirmZero(memory.GetUsage(), "memory.current")
+	usage.MemoryPeakBytes = g.confirmZero(memory.GetMaxUsage(), "memory.peak")
+	usage.SwapBytes = g.confirmZero(memory.GetSwapUsage(), "memory.swap.current")
+	usage.SwapPeakBytes = g.confirmZero(memory.GetSwapMaxUsage(), "memory.swap.peak")
+	usage.Pids = g.confirmZero(g.stat(cgroup2.StatPids).GetPids().GetCurrent(), "pids.current")
+
+	io := g.stat(cgroup2.StatIO).GetIo()
+	usage.IOStallUSec = stallTotal(io.GetPSI())
+	if disks := io.GetUsage(); len(disks) > 0 || g.countsNoIO() {
+		var read, written uint64
+		for _, disk := range disks {
+			read, written = read+disk.Rbytes, written+disk.Wbytes
+		}
+		usage.IOReadBytes, usage.IOWriteBytes = &read, &written
 	}
 	return usage
 }
 
-// HeldMemory implements cgroup.Controller.
+// stat reads one controller, so that its failure costs no other. It is nil on an error.
+func (g *Group) stat(controller cgroup2.StatMask) *stats.Metrics {
+	group, err := cgroup2.Load("/", cgroup2.WithMountpoint(string(g.dir)))
+	if err != nil {
+		return nil
+	}
+	metrics, _ := group.StatFiltered(controller)
+	return metrics
+}
+
+func (g *Group) confirmZero(value uint64, file string) *uint64 {
+	if value == 0 {
+		return g.dir.Number(file)
+	}
+	return &value
+}
+
+// countsNoIO tells a group that has used no disk from one whose use is not known.
+func (g *Group) countsNoIO() bool {
+	disks, err := g.dir.Read("io.stat")
+	return err == nil && !strings.Contains(disks, "bytes=")
+}
+
+func stallTotal(pressure *stats.PSIStats) *uint64 {
+	if some := pressure.GetSome(); some != nil {
+		return new(some.Total)
+	}
+	return nil
+}
+
+// HeldMemory implements cgroup.Controller. It is sampled often, so it reads one
+// file where the library would read eight.
 func (g *Group) HeldMemory() *uint64 {
 	memory, _ := g.dir.Counters("memory.stat")
 	return memory.Sum("anon", "shmem")
 }
 
-func (g *Group) stallTotal(file string) *uint64 {
-	text, err := g.dir.Read(file)
-	if err != nil {
-		return nil
-	}
+// memoryStall reads the end of the line "some avg10=… total=N".
+func (g *Group) memoryStall() *uint64 {
+	text, _ := g.dir.Read("memory.pressure")
 	some, _, _ := strings.Cut(text, "\n")
-	return new(sumField(some, "total"))
-}
-
-// sumField adds up every "key=number" in text.
-func sumField(text, key string) uint64 {
-	var sum uint64
-	for field := range strings.FieldsSeq(text) {
-		if value, ok := strings.CutPrefix(field, key+"="); ok {
-			n, _ := strconv.ParseUint(value, 10, 64)
-			sum += n
-		}
+	_, number, _ := strings.Cut(some, "total=")
+	if total, err := strconv.ParseUint(number, 10, 64); err == nil {
+		return &total
 	}
-	return sum
+	return nil
 }

@@ -4,28 +4,36 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/containerd/cgroups/v3/cgroup1"
+	"github.com/containerd/cgroups/v3/cgroup1/stats"
+
 	"github.com/stepmgr/stepmgr/cgroup"
 )
 
 // Usage implements cgroup.Controller.
+//
+// containerd/cgroups reads the counters, apart from three: it does not know
+// total_swap or pids.peak, and its figures for disks leave out child groups.
 func (g *Group) Usage() cgroup.Usage {
 	var usage cgroup.Usage
-	if m, ok := g.member("cpuacct"); ok {
-		usage.CPUUSec = microseconds(m.Dir.Number("cpuacct.usage"))
-		usage.CPUUserUSec, usage.CPUSystemUSec = splitCPUTime(m.Dir, usage.CPUUSec)
+	if metrics, ok := g.stat("cpuacct", cgroup1.NewCpuacct("/")); ok {
+		usage.CPUUSec, usage.CPUUserUSec, usage.CPUSystemUSec = splitCPUTime(metrics.CPU.Usage)
 	}
-	if m, ok := g.member("cpu"); ok {
-		stat, _ := m.Dir.Counters("cpu.stat")
-		usage.CPUThrottledUSec = microseconds(stat.Sum("throttled_time"))
+	if metrics, ok := g.stat("cpu", cgroup1.NewCpu("/")); ok {
+		usage.CPUThrottledUSec = new(metrics.CPU.Throttling.ThrottledTime / 1000)
+	}
+	// A missing file of any module would fail the whole reading.
+	if metrics, ok := g.stat("memory", cgroup1.NewMemory("/", cgroup1.IgnoreModules("memsw", "kmem", "kmem.tcp"))); ok {
+		usage.MemoryBytes, usage.MemoryPeakBytes = new(metrics.Memory.Usage.Usage), new(metrics.Memory.Usage.Max)
+	}
+	if metrics, ok := g.stat("pids", cgroup1.NewPids("/")); ok {
+		usage.Pids = new(metrics.Pids.Current)
 	}
 	if m, ok := g.member("memory"); ok {
 		stat, _ := m.Dir.Counters("memory.stat")
-		usage.MemoryBytes = m.Dir.Number("memory.usage_in_bytes")
-		usage.MemoryPeakBytes = m.Dir.Number("memory.max_usage_in_bytes")
 		usage.SwapBytes = stat.Sum("total_swap")
 	}
 	if m, ok := g.member("pids"); ok {
-		usage.Pids = m.Dir.Number("pids.current")
 		usage.PidsPeak = m.Dir.Number("pids.peak")
 	}
 	if m, ok := g.member("blkio"); ok {
@@ -38,6 +46,23 @@ func (g *Group) Usage() cgroup.Usage {
 	return usage
 }
 
+// A statReader is a controller of containerd/cgroups whose root is "/".
+type statReader interface {
+	Stat(path string, metrics *stats.Metrics) error
+}
+
+// stat is false unless the group has the controller and all its files were read.
+func (g *Group) stat(controller string, reader statReader) (*stats.Metrics, bool) {
+	m, ok := g.member(controller)
+	if !ok {
+		return nil, false
+	}
+	metrics := &stats.Metrics{CPU: &stats.CPUStat{Usage: &stats.CPUUsage{}, Throttling: &stats.Throttle{}}}
+	// The library joins ROOT/CONTROLLER/PATH, but a hierarchy can be mounted under
+	// any name. The ".." cancels the controller's name before a file is opened.
+	return metrics, reader.Stat(".."+string(m.Dir), metrics) == nil
+}
+
 // HeldMemory implements cgroup.Controller.
 func (g *Group) HeldMemory() *uint64 {
 	memory, ok := g.member("memory")
@@ -48,24 +73,15 @@ func (g *Group) HeldMemory() *uint64 {
 	return stat.Sum("total_rss", "total_shmem")
 }
 
-func microseconds(nanoseconds *uint64) *uint64 {
-	if nanoseconds == nil {
-		return nil
-	}
-	return new(*nanoseconds / 1000)
-}
-
-// splitCPUTime shares the exact total out by the sampled ticks, as v2 does.
-func splitCPUTime(dir cgroup.Dir, total *uint64) (user, system *uint64) {
-	ticks, err := dir.Counters("cpuacct.stat")
-	if err != nil || total == nil {
-		return nil, nil
-	}
+// splitCPUTime shares the exact total out by the sampled ticks, as v2 does. It
+// turns nanoseconds into microseconds.
+func splitCPUTime(cpu *stats.CPUUsage) (total, user, system *uint64) {
+	exact := cpu.Total / 1000
 	var inSystem uint64
-	if all := ticks["user"] + ticks["system"]; all > 0 {
-		inSystem = min(*total, uint64(float64(*total)*float64(ticks["system"])/float64(all)))
+	if sampled := cpu.User + cpu.Kernel; sampled > 0 {
+		inSystem = min(exact, uint64(float64(exact)*float64(cpu.Kernel)/float64(sampled)))
 	}
-	return new(*total - inSystem), &inSystem
+	return &exact, new(exact - inSystem), &inSystem
 }
 
 // sumOperation adds up the lines "MAJOR:MINOR operation bytes".
