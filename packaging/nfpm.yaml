@@ -25,6 +25,8 @@ contents:
     type: config|noreplace
   - dst: /etc/stepmgr
     type: dir
+  - dst: /etc/stepmgr/stepmgr.d
+    type: dir
   - dst: /usr/share/doc/stepmgr
     type: dir
 

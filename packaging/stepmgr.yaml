@@ -2,6 +2,8 @@
 ## one, remove the "#" from its line and from its section's. Then:
 ##
 ##     stepmgr daemon --check && systemctl reload stepmgr
+##
+## The files stepmgr.d/*.yaml beside this one are read after it, and override it.
 
 ## Where new jobs go: "systemd" for slices and scopes, "direct" for plain cgroups
 ## beneath the caller's own, "auto" for systemd wherever it runs.

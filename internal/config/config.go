@@ -1,12 +1,10 @@
-// Package config reads stepmgr.yaml.
+// Package config reads stepmgr.yaml, its drop-ins, and overrides from the environment.
 package config
 
 import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -39,9 +37,13 @@ const LeastStallPercent = 5
 
 // Config is the manager's settings. docs/configuration.md explains each.
 type Config struct {
-	// Source is the text that the settings were read from.
+	// Source is one text from which Parse gives these settings. It is nil if Load found nothing to read.
 	Source []byte
-	// Warnings name the files of the pool that were missing when Load looked.
+	// Sources are the files and variables that Load read, in order.
+	Sources []string
+	// Origins has the source of each key that Load found.
+	Origins map[string]string
+	// Warnings name what Load left out, and the files of the pool that were missing.
 	Warnings []string
 
 	Placement     string
@@ -144,26 +146,19 @@ func (c *Config) settings() keys {
 // Keys lists the keys that a file may have.
 func Keys() []string { return new(Config).settings().below("") }
 
-// Load reads a file. One that does not exist gives the defaults, unless required.
-func Load(path string, required bool) (Config, error) {
-	text, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) && !required {
-		return Default(), nil
-	} else if err != nil {
-		return Config{}, fmt.Errorf("read the configuration: %w", err)
-	}
-	c, err := Parse(text)
-	if err == nil {
-		err = c.surveyPool()
-	}
-	if err != nil {
-		return Config{}, fmt.Errorf("%s: %w", path, err)
-	}
-	return c, nil
-}
-
 // Parse reads the text of a file.
 func Parse(text []byte) (Config, error) {
+	values, err := decode(text)
+	if err != nil {
+		return Config{}, err
+	}
+	c, err := fromValues(values)
+	c.Source = text
+	return c, err
+}
+
+// decode returns a file's values by dotted key.
+func decode(text []byte) (map[string]any, error) {
 	// Text that was pasted from a web page has no-break spaces, which YAML takes for letters.
 	spaced := bytes.ReplaceAll(text, []byte("\u00a0"), []byte(" "))
 	if !utf8.Valid(text) {
@@ -175,15 +170,22 @@ func Parse(text []byte) (Config, error) {
 		if parse, ok := errors.AsType[viper.ConfigParseError](err); ok {
 			err = parse.Unwrap()
 		}
-		return Config{}, fmt.Errorf("not a YAML mapping of settings (%s); write \"key: value\" lines, indented with spaces",
+		return nil, fmt.Errorf("not a YAML mapping of settings (%s); write \"key: value\" lines, indented with spaces",
 			strings.Join(strings.Fields(err.Error()), " "))
 	}
-	c := Default()
-	c.Source = text
+	return valuesOf(v), nil
+}
+
+func valuesOf(v *viper.Viper) map[string]any {
 	values := map[string]any{}
 	for _, key := range v.AllKeys() {
 		values[key] = v.Get(key)
 	}
+	return values
+}
+
+func fromValues(values map[string]any) (Config, error) {
+	c := Default()
 	if err := c.settings().read(values); err != nil {
 		return Config{}, err
 	}

@@ -23,18 +23,31 @@ func checkConfig(context.Context, subject) outcome { return judgeConfig(paths.Ow
 
 func judgeConfig(p paths.Paths) (o outcome) {
 	settings, err := config.Load(p.Config, false)
-	edit := "${EDITOR:-vi} " + shell(p.Config)
+	bad, hasSource := errors.AsType[*config.SourceError](err)
 	switch {
+	case hasSource:
+		o.add(BadConfig, err.Error(), changeSetting(bad.Source))
 	case err != nil:
-		o.add(BadConfig, err.Error(), edit)
+		o.add(BadConfig, err.Error(), changeSetting(p.Config))
 	case settings.Placement == config.PlacementSystemd && !p.HasSystemd():
-		o.add(BadConfig, p.Config+` says "placement: systemd", but no systemd is running; set it to auto`, edit)
-	case settings.Source == nil:
+		source := settings.Origins["placement"]
+		o.add(BadConfig, source+` says "placement: systemd", but no systemd is running; set it to auto`, changeSetting(source))
+	case len(settings.Sources) == 0:
 		o.summary = "no file; the defaults apply"
+	case len(settings.Sources) == 1:
+		o.summary = settings.Sources[0] + " is valid"
 	default:
-		o.summary = p.Config + " is valid"
+		o.summary = strings.Join(settings.Sources, ", ") + " are valid"
 	}
 	return o
+}
+
+// changeSetting returns the command that mends a file or variable of the configuration.
+func changeSetting(source string) string {
+	if strings.HasPrefix(source, config.EnvironmentPrefix) {
+		return "unset " + shell(source)
+	}
+	return "${EDITOR:-vi} " + shell(source)
 }
 
 // minFree is room for the history to grow by a batch of records.

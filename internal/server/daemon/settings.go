@@ -18,7 +18,11 @@ func retention(settings config.Config) store.Retention {
 func (d *daemon) lastGoodPath() string { return filepath.Join(d.paths.Runtime, "last-good.yaml") }
 
 func (d *daemon) readSettings() (config.Config, error) {
-	settings, err := config.Load(cmp.Or(d.options.Config, d.paths.Config), d.options.Config != "")
+	load := config.Load
+	if d.options.OnDemand {
+		load = config.LoadFiles
+	}
+	settings, err := load(cmp.Or(d.options.Config, d.paths.Config), d.options.Config != "")
 	for _, warning := range settings.Warnings {
 		d.log.Warn(warning)
 	}
@@ -26,7 +30,10 @@ func (d *daemon) readSettings() (config.Config, error) {
 }
 
 func (d *daemon) keepAsLastGood(settings config.Config) {
-	_ = os.WriteFile(d.lastGoodPath(), settings.Source, 0o600) // The copy is only a safety net.
+	// The copy is only a safety net, but half of one would read as fewer ceilings.
+	if draft := d.lastGoodPath() + ".new"; os.WriteFile(draft, settings.Source, 0o600) == nil {
+		_ = os.Rename(draft, d.lastGoodPath())
+	}
 }
 
 // firstSettings refuses a bad file, unless that would leave live steps without a manager.

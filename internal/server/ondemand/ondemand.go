@@ -49,7 +49,7 @@ func Start(ctx context.Context, p paths.Paths) error {
 	}
 	// A manager that fails under systemd could tell only the journal why. With
 	// steps to look after, it starts on its last good settings.
-	settings, err := config.Load(p.Config, false)
+	settings, err := config.LoadFiles(p.Config, false)
 	if err != nil && !store.HasLiveSteps(p) {
 		return err
 	} else if err != nil {

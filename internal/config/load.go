@@ -1,0 +1,135 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/viper"
+	"go.yaml.in/yaml/v3"
+)
+
+// dropInDir lies beside the configuration's file.
+const dropInDir = "stepmgr.d"
+
+// A SourceError is a fault in one file or variable.
+type SourceError struct {
+	// Source is the path of the file, or the name of the variable.
+	Source string
+	Err    error
+}
+
+func (e *SourceError) Error() string { return e.Source + ": " + e.Err.Error() }
+func (e *SourceError) Unwrap() error { return e.Err }
+
+// Load reads a file, then its drop-ins, then the overrides in the environment.
+// The last value of a key counts. The file need not exist, unless required.
+func Load(path string, required bool) (Config, error) {
+	m := newMerger()
+	if err := m.addFiles(path, required); err != nil {
+		return Config{}, err
+	} else if err := m.addEnvironment(); err != nil {
+		return Config{}, err
+	}
+	return m.result()
+}
+
+// LoadFiles is Load without the environment. It serves a manager that is started
+// on demand, whose settings must not depend on which client came first.
+func LoadFiles(path string, required bool) (Config, error) {
+	m := newMerger()
+	if err := m.addFiles(path, required); err != nil {
+		return Config{}, err
+	}
+	return m.result()
+}
+
+// A merger lays one source of settings over another.
+type merger struct {
+	merged   *viper.Viper
+	sources  []string
+	origins  map[string]string
+	warnings []string
+}
+
+func newMerger() *merger { return &merger{merged: viper.New(), origins: map[string]string{}} }
+
+func (m *merger) addFiles(path string, required bool) error {
+	if path == "" { // A user without a home has no place for files.
+		return nil
+	}
+	if err := m.addFile(path); err != nil && (required || !errors.Is(err, fs.ErrNotExist)) {
+		return err
+	}
+	dir := filepath.Join(filepath.Dir(path), dropInDir)
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("read the configuration: %w", err)
+	}
+	for _, entry := range entries {
+		file := filepath.Join(dir, entry.Name())
+		switch extension := filepath.Ext(file); {
+		case strings.HasPrefix(entry.Name(), "."): // Editors keep their locks and copies under such names.
+		case extension == ".yaml":
+			if err := m.addFile(file); err != nil {
+				return err
+			}
+		case strings.EqualFold(extension, ".yaml"), strings.EqualFold(extension, ".yml"), extension == ".conf":
+			m.warnings = append(m.warnings, file+" is not read; rename it so that it ends in .yaml")
+		}
+	}
+	return nil
+}
+
+func (m *merger) addFile(path string) error {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return fmt.Errorf("read the configuration: %w", err)
+	}
+	values, err := decode(text)
+	if err != nil {
+		return &SourceError{path, err}
+	}
+	return m.add(path, values)
+}
+
+// add reads each source by itself first. A bad value is then blamed on its own
+// source, and is refused even if a later one overrides it.
+func (m *merger) add(source string, values map[string]any) error {
+	if err := new(Config).settings().read(values); err != nil {
+		return &SourceError{source, err}
+	}
+	// What is still without a value is an empty section, which overrides nothing.
+	maps.DeleteFunc(values, func(_ string, value any) bool { return value == nil })
+	if users, _ := m.merged.Get("users").([]any); len(users) > 0 && values["users"] != nil {
+		m.warnings = append(m.warnings, fmt.Sprintf("%s replaces the whole list of users in %s, with its ceilings; keep all users in one list", source, m.origins["users"]))
+	}
+	for key := range values {
+		m.origins[key] = source
+	}
+	m.sources = append(m.sources, source)
+	return m.merged.MergeConfigMap(values)
+}
+
+func (m *merger) result() (Config, error) {
+	if len(m.sources) == 0 {
+		c := Default()
+		c.Warnings = m.warnings
+		return c, nil
+	}
+	values := valuesOf(m.merged)
+	c, err := fromValues(values)
+	if err != nil { // Each source is good by itself, so they contradict each other.
+		return Config{}, fmt.Errorf("%s: %w", strings.Join(m.sources, ", "), err)
+	}
+	c.Sources, c.Origins, c.Warnings = m.sources, m.origins, m.warnings
+	if err := c.surveyPool(); err != nil {
+		return Config{}, &SourceError{m.origins["gres"], err}
+	}
+	c.Source, err = yaml.Marshal(values)
+	return c, err
+}
