@@ -22,8 +22,8 @@ import (
 // startAttempts bounds the new sets of tasks after interrupted starts.
 const startAttempts = 50
 
-// reportDelay spares the usual step a second connection.
-const reportDelay = 100 * time.Millisecond
+// reportPause separates the attempts to report the tasks' exit.
+const reportPause = 100 * time.Millisecond
 
 // A Run is one attached step.
 type Run struct {
@@ -138,6 +138,22 @@ func (r *Run) forward(sig syscall.Signal) {
 	}
 }
 
+// reportExit tells the manager what waitid said, which only the tasks' parent can
+// know for sure. It tries until a manager has answered or ctx ends.
+func reportExit(ctx context.Context, manager *client.Client, key string, statuses []syscall.WaitStatus) {
+	for {
+		err := manager.ReportExit(ctx, key, statuses)
+		if code := api.CodeOf(err); err == nil || code == api.AccessDenied || code == api.InvalidArgument {
+			return
+		}
+		select {
+		case <-time.After(reportPause):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
 // follow waits for the verdict. It outlasts a manager's absence for as long as the tasks run.
 func (r *Run) follow(ctx context.Context, manager *client.Client, target api.Target) (api.Record, error) {
 	ctx, cancel := context.WithCancel(ctx)
@@ -146,13 +162,8 @@ func (r *Run) follow(ctx context.Context, manager *client.Client, target api.Tar
 	go func() {
 		statuses, err := awaitExit(r.tasks.PIDs)
 		close(exited)
-		// The manager can nearly always read them from the zombies itself.
-		select {
-		case <-time.After(reportDelay):
-		case <-ctx.Done():
-		}
-		if err == nil && ctx.Err() == nil {
-			_ = manager.ReportExit(ctx, target.Key, statuses)
+		if err == nil {
+			reportExit(ctx, manager, target.Key, statuses)
 		}
 	}()
 

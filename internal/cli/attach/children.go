@@ -7,24 +7,12 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
 )
 
-// The values of si_code for SIGCHLD.
-const (
-	childExited  = 1
-	childDumped  = 3
-	childStopped = 5
-)
-
-// childInfo is siginfo_t as waitid fills it on a 64-bit machine.
-type childInfo struct {
-	_, _, code, _ int32
-	_, _, status  int32
-	_             [100]byte
-}
-
-func waitid(pid, options int) (childInfo, error) {
-	var info childInfo
+func waitid(pid, options int) (hold.ChildInfo, error) {
+	var info hold.ChildInfo
 	for {
 		if err := unix.Waitid(unix.P_PID, pid, (*unix.Siginfo)(unsafe.Pointer(&info)), options, nil); !errors.Is(err, unix.EINTR) {
 			return info, err
@@ -32,8 +20,8 @@ func waitid(pid, options int) (childInfo, error) {
 	}
 }
 
-// awaitExit waits for the tasks but leaves them zombies, from which the manager
-// reads their statuses even while this process is stopped.
+// awaitExit returns the tasks' statuses. It leaves the tasks zombies, so that the
+// manager can still look at them if this process is stopped before it has reported.
 func awaitExit(pids []int) ([]syscall.WaitStatus, error) {
 	var statuses []syscall.WaitStatus
 	for len(statuses) < len(pids) {
@@ -42,12 +30,10 @@ func awaitExit(pids []int) ([]syscall.WaitStatus, error) {
 		switch {
 		case err != nil:
 			return nil, err
-		case info.code == childExited:
-			statuses = append(statuses, syscall.WaitStatus(info.status<<8))
-		case info.code <= childDumped:
-			statuses = append(statuses, syscall.WaitStatus(info.status))
+		case info.Ended():
+			statuses = append(statuses, info.WaitStatus())
 		default:
-			if info, _ = waitid(pid, unix.WSTOPPED|unix.WNOHANG); info.code == childStopped {
+			if info, _ = waitid(pid, unix.WSTOPPED|unix.WNOHANG); info.Stopped() {
 				stopAlongWith(pid)
 			}
 		}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -73,21 +72,33 @@ func (h *Handle) withPidfd(use func(fd int)) bool {
 	return err == nil && raw.Control(func(fd uintptr) { use(int(fd)) }) == nil
 }
 
-func readable(fd int) bool {
+// readable asks a pidfd whether its process has exited.
+func readable(fd int) (bool, error) {
 	for {
 		if n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0); !errors.Is(err, unix.EINTR) {
-			return n > 0
+			return n > 0, err
 		}
 	}
 }
 
-// Exited reports whether the process is a zombie or gone.
+// Exited reports whether the process is a zombie or gone. It is false while a
+// shortage hides the answer.
 func (h *Handle) Exited() (exited bool) {
-	if h.withPidfd(func(fd int) { exited = readable(fd) }) {
+	var err error
+	if h.withPidfd(func(fd int) { exited, err = readable(fd) }) && err == nil {
 		return exited
 	}
-	stat, err := h.Stat()
-	return errors.Is(err, ErrGone) || (err == nil && stat.Dead())
+	if stat, err := h.Stat(); err == nil || errors.Is(err, ErrGone) {
+		return err != nil || stat.Dead()
+	}
+	// /proc does not tell. If whoever has the pid now has exited, so has this process.
+	fd, err := unix.PidfdOpen(h.id.PID, 0)
+	if err != nil {
+		return errors.Is(err, unix.ESRCH)
+	}
+	defer unix.Close(fd)
+	exited, _ = readable(fd)
+	return exited
 }
 
 // Dying reports whether the process has exited, or has begun to.
@@ -101,7 +112,8 @@ func (h *Handle) Dying() bool {
 func (h *Handle) AfterExit(ctx context.Context, then func()) {
 	go func() {
 		if !h.awaitPidfd() {
-			h.pollExit(ctx)
+			// Without a pidfd, the kernel tells only a parent.
+			pollUntil(ctx, h.Exited)
 		}
 		if ctx.Err() == nil {
 			then()
@@ -124,26 +136,20 @@ func (h *Handle) Wait(ctx context.Context) error {
 	}
 }
 
-// awaitPidfd is true once the process has exited, and false once there is no open pidfd.
-func (h *Handle) awaitPidfd() bool {
+// awaitPidfd is true once the process has exited, and false once no pidfd can tell.
+func (h *Handle) awaitPidfd() (exited bool) {
 	if h.pidfd == nil {
 		return false
 	}
 	raw, err := h.pidfd.SyscallConn()
-	return err == nil && raw.Read(func(fd uintptr) bool { return readable(int(fd)) }) == nil
+	return err == nil && raw.Read(func(fd uintptr) bool {
+		// The exit wakes us only once, so we must not sleep again after an error.
+		exited, err = readable(int(fd))
+		return exited || err != nil
+	}) == nil && exited
 }
 
-// pollExit is for want of a pidfd, without which the kernel tells only a parent.
-func (h *Handle) pollExit(ctx context.Context) {
-	for pause := time.Millisecond; ctx.Err() == nil && !h.Exited(); pause = min(2*pause, 200*time.Millisecond) {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
-	}
-}
-
-// Signal sends sig. A process that is gone is no error.
+// Signal sends sig. A process that is gone is no error. Without a pidfd, a shortage is one.
 func (h *Handle) Signal(sig unix.Signal) error {
 	var err error
 	if !h.withPidfd(func(fd int) { err = unix.PidfdSendSignal(fd, sig, nil, 0) }) {
@@ -157,27 +163,17 @@ func (h *Handle) Signal(sig unix.Signal) error {
 	return fmt.Errorf("signal process %d: %w", h.id.PID, err)
 }
 
-// ExitStatus reads the wait status of a process that its parent has not yet reaped.
-func (h *Handle) ExitStatus() (unix.WaitStatus, bool) {
-	identity, errIdentity := ReadIdentity(h.id.PID)
-	stat, err := h.Stat()
-	if err != nil || errIdentity != nil || !stat.Dead() {
-		return 0, false
-	}
-	gid := uint32(os.Getegid())
-	same := identity.OwnedBy(uint32(os.Geteuid())) && identity.GIDs == [3]uint32{gid, gid, gid}
-	return stat.Status, stat.Status != 0 || (same && identity.Capabilities == 0) || mayTraceAll()
-}
-
-// Reap collects the process if it is our own child and has exited.
+// Reap collects the process if it is our own child and has exited. During a
+// shortage it returns at once, and does so later.
 func (h *Handle) Reap() {
-	if stat, err := h.Stat(); err == nil && stat.Parent == os.Getpid() {
-		_, _ = unix.Wait4(h.id.PID, nil, unix.WNOHANG, nil) // Still running is fine.
+	reap := func() error {
+		stat, err := h.Stat()
+		if err == nil && stat.Parent == os.Getpid() {
+			_, _ = unix.Wait4(h.id.PID, nil, unix.WNOHANG, nil) // Still running is fine.
+		}
+		return err
 	}
-}
-
-func mayTraceAll() bool {
-	var data [2]unix.CapUserData
-	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &data[0])
-	return err == nil && data[0].Effective&(1<<unix.CAP_SYS_PTRACE) != 0
+	if IsShortage(reap()) {
+		go RetryShortage(context.Background(), reap) //nolint:errcheck // Any other error means that it has gone.
+	}
 }

@@ -30,13 +30,14 @@ type Stat struct {
 	Comm         string
 	State        string
 	Parent       int
+	Session      int
 	KernelThread bool
 	// Exiting says that every thread is on its way out, or gone.
 	Exiting bool
 	// LeaderExiting says so of the first thread.
 	LeaderExiting bool
 	Threads       int
-	// Status is a zombie's wait status. It reads as 0 to whoever may not trace it.
+	// Status is a zombie's wait status. A 0 may be false: see Handle.ExitStatus.
 	Status unix.WaitStatus
 }
 
@@ -73,9 +74,15 @@ func readFile(path string) ([]byte, error) {
 	}
 }
 
-// ReadStat reads /proc/PID/stat.
+// ReadStat reads /proc/PID/stat. Only ErrGone means that there is no such process.
 func ReadStat(pid int) (Stat, error) {
 	text, err := Read(pid, "stat")
+	// /proc also denies having a process when it has no memory for the inode, or hides it.
+	if errors.Is(err, ErrGone) && pid > 0 && unix.Kill(pid, 0) == nil {
+		if text, err = Read(pid, "stat"); errors.Is(err, ErrGone) && unix.Kill(pid, 0) == nil {
+			err = fmt.Errorf("/proc does not show process %d: %w", pid, unix.EAGAIN)
+		}
+	}
 	if err != nil {
 		return Stat{}, err
 	}
@@ -100,6 +107,7 @@ func parseStat(pid int, text string) (Stat, error) {
 		Comm:          text[open+1 : shut],
 		State:         fields[0],
 		Parent:        int(field(4)),
+		Session:       int(field(6)),
 		KernelThread:  field(9)&kernelThreadFlag != 0,
 		Exiting:       field(9)&exitingFlag != 0 && field(20) <= 1,
 		LeaderExiting: field(9)&exitingFlag != 0,
@@ -112,8 +120,6 @@ func parseStat(pid int, text string) (Stat, error) {
 type Identity struct {
 	// UIDs and GIDs are the real, effective and saved ids.
 	UIDs, GIDs [3]uint32
-	// Capabilities is the permitted set.
-	Capabilities uint64
 	// Leader is the process that the id belongs to, if it names a thread.
 	Leader int
 }
@@ -131,8 +137,6 @@ func ReadIdentity(pid int) (Identity, error) {
 		switch name, values, _ := strings.Cut(line, ":"); name {
 		case "Tgid":
 			n, _ = fmt.Sscan(values, &id.Leader)
-		case "CapPrm":
-			n, _ = fmt.Sscanf(strings.TrimSpace(values), "%x", &id.Capabilities)
 		case "Uid":
 			n, _ = fmt.Sscan(values, &id.UIDs[0], &id.UIDs[1], &id.UIDs[2])
 		case "Gid":
@@ -140,7 +144,7 @@ func ReadIdentity(pid int) (Identity, error) {
 		}
 		found += n
 	}
-	if found != 8 {
+	if found != 7 {
 		return Identity{}, fmt.Errorf("cannot parse /proc/%d/status", pid)
 	}
 	return id, nil

@@ -29,7 +29,7 @@ func TestParseStat(t *testing.T) {
 		// A leader that has exited shows as a zombie while its other threads run.
 		{statLine("a", "Z", 0x4, 2, 0), Stat{State: "Z", Threads: 2, LeaderExiting: true}, false},
 	} {
-		c.want.ID, c.want.Comm, c.want.Parent = ID{PID: 77, Start: 9000}, "a", 5
+		c.want.ID, c.want.Comm, c.want.Parent, c.want.Session = ID{PID: 77, Start: 9000}, "a", 5, 77
 		if got, err := parseStat(77, c.line); got != c.want || got.Dead() != c.dead || err != nil {
 			t.Errorf("want %+v, have %+v, %v", c.want, got, err)
 		}

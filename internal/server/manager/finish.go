@@ -10,6 +10,7 @@ import (
 	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/base/failpoint"
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/node/spawn/anchor"
 )
 
 // finish carries out a step's end, whatever its cause: thaw, SIGTERM, grace,
@@ -123,6 +124,11 @@ func (m *Manager) collectStatuses(s *step) {
 	for _, task := range s.tasks {
 		if task.Wait(ctx) != nil {
 			return
+		}
+	}
+	if s.client == nil {
+		if statuses, err := anchor.Statuses(ctx, s.anchor, len(s.tasks)); err == nil {
+			m.change(s, func() { s.Statuses = statuses })
 		}
 	}
 	if !m.readStatuses(s) && s.client != nil && !s.client.Exited() {

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/base/failpoint"
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
@@ -66,7 +64,7 @@ func (m *Manager) place(ctx context.Context, s *step, o order, a *anchor.Anchor)
 		return err
 	}
 	failpoint.Reach("start-intent")
-	m.guardAnchor(s, o)
+	spared := proc.SetOOMScoreAdj(s.anchor.PID(), proc.OOMNever) == nil
 	if s.spareKey != "" {
 		m.forgetSpare(s)
 	} else if err := m.openSite(ctx, s, a); err != nil {
@@ -75,6 +73,12 @@ func (m *Manager) place(ctx context.Context, s *step, o order, a *anchor.Anchor)
 	if err := m.enforceAtStart(ctx, s, o); err != nil {
 		return err
 	}
+	if o.detached() {
+		if err := m.forkTasks(ctx, s, a); err != nil {
+			return err
+		}
+	}
+	m.guardAnchor(s, o, spared)
 	m.watch(s)
 	if report, err := s.payload.OOM(); err == nil {
 		m.mu.Lock()
@@ -89,6 +93,34 @@ func (m *Manager) place(ctx context.Context, s *step, o order, a *anchor.Anchor)
 	}
 	failpoint.Reach("start-placed")
 	return nil
+}
+
+// forkTasks has the anchor fork a detached step's tasks, and saves their pids.
+func (m *Manager) forkTasks(ctx context.Context, s *step, a *anchor.Anchor) error {
+	tasks, err := a.Fork(ctx)
+	failpoint.Reach("start-forked")
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err != nil {
+		return forkRefusal(s.Record.Job, s.job.main.Own.Pids, err)
+	}
+	s.tasks = tasks
+	for _, task := range tasks {
+		s.Tasks, s.Record.Pids = append(s.Tasks, task.ID()), append(s.Record.Pids, task.PID())
+	}
+	return m.store.Save(&s.Step)
+}
+
+func forkRefusal(job string, pids *uint64, err error) error {
+	switch {
+	case errors.Is(err, anchor.ErrNoPids) && pids != nil:
+		return api.Errorf(api.TooMany, "job %s has no room within its --pids %d; wait for some of its processes to end, or have it raised with \"stepmgr update\"", job, *pids)
+	case errors.Is(err, anchor.ErrNoPids):
+		return api.Errorf(api.TooMany, "%v; start fewer, or raise TasksMax of the units above the job, or ulimit -u", err)
+	case errors.Is(err, anchor.ErrNoMemory):
+		return api.Errorf(api.NoMemory, "job %s has no memory left for the step's tasks; start fewer, remove its files in /dev/shm and other tmpfs, or give it more with --mem", job)
+	}
+	return err
 }
 
 // openSite makes the step's scope around its anchor, whose pid must be saved.
@@ -128,7 +160,7 @@ func (m *Manager) openSite(ctx context.Context, s *step, a *anchor.Anchor) error
 
 // saveIntent records every process that a later manager may have to end.
 func (m *Manager) saveIntent(s *step, o order, a *anchor.Anchor) error {
-	tasks, client, err := a.Tasks, (*proc.Handle)(nil), error(nil)
+	tasks, client, err := []*proc.Handle(nil), (*proc.Handle)(nil), error(nil)
 	if len(o.spec.Held) > 0 {
 		tasks, client, err = m.pinHeld(s, o)
 	}
@@ -158,8 +190,7 @@ func taskLost(err error) error {
 
 // guardAnchor steers the OOM killer away from the anchor, whose loss would take
 // the step's counters along. It is an aid only: without it records stay true.
-func (m *Manager) guardAnchor(s *step, o order) {
-	spared := proc.SetOOMScoreAdj(s.anchor.PID(), proc.OOMNever) == nil
+func (m *Manager) guardAnchor(s *step, o order, spared bool) {
 	m.mu.Lock()
 	limited := s.effective().MemoryBytes != nil
 	m.mu.Unlock()
@@ -247,10 +278,7 @@ func (m *Manager) undo(s *step, cause error) {
 					return err
 				}
 			}
-			if err := s.anchor.Signal(unix.SIGKILL); err != nil {
-				return err
-			}
-			if err := s.anchor.Wait(ctx); err != nil {
+			if err := anchor.Discard(ctx, s.anchor); err != nil {
 				return err
 			}
 			return m.placer.For(m.snapshot(s).Site).Abandon(ctx, m.snapshot(s).Site)

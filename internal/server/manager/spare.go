@@ -79,7 +79,6 @@ func (m *Manager) openSpare(j *job) (*step, error) {
 	}
 	defer a.Close()
 	if err = m.saveIntent(s, order{}, a); err == nil {
-		m.guardAnchor(s, order{})
 		err = m.openSite(ctx, s, a)
 	}
 	m.mu.Lock()

@@ -2,7 +2,8 @@
 //
 // systemd deletes an empty scope's cgroups, counters included, so each scope has
 // an anchor until its counters are read. The anchor of a detached step is also
-// the tasks' parent. What runs inside it is in package hold.
+// the tasks' parent, and keeps their exit statuses. What runs inside it is in
+// package hold.
 package anchor
 
 import (
@@ -12,7 +13,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -26,15 +26,16 @@ var launches = make(chan struct{}, 8)
 
 var errSilent = errors.New("it did not answer")
 
-// An Anchor is a newly started anchor. It exits by itself, and takes its held
-// tasks along, if it is closed or the manager dies before Stay.
+// An Anchor is a newly started anchor. It exits by itself if it is closed, or the
+// manager dies, before Stay.
 type Anchor struct {
 	Process *proc.Handle
-	Tasks   []*proc.Handle
+	// spec is kept until Fork.
+	spec    hold.Spec
 	control *os.File
 }
 
-// Start starts an anchor with the tasks of spec, if any, held as its children.
+// Start starts an anchor. If spec has tasks, it has a Detach too, and Fork forks them.
 func (l *Launcher) Start(ctx context.Context, spec hold.Spec) (*Anchor, error) {
 	select {
 	case launches <- struct{}{}:
@@ -45,11 +46,11 @@ func (l *Launcher) Start(ctx context.Context, spec hold.Spec) (*Anchor, error) {
 	for again := true; ; again = false {
 		control, helper, err := l.order()
 		if err == nil {
-			a := &Anchor{control: control}
-			if err = a.handshake(ctx, spec); err == nil {
+			a := &Anchor{spec: spec, control: control}
+			if err = a.handshake(ctx); err == nil {
 				return a, nil
 			}
-			a.discard()
+			a.Close()
 		}
 		if errors.Is(err, errSilent) {
 			if l.dismiss(helper); again && ctx.Err() == nil {
@@ -60,48 +61,39 @@ func (l *Launcher) Start(ctx context.Context, spec hold.Spec) (*Anchor, error) {
 	}
 }
 
-func (a *Anchor) handshake(ctx context.Context, spec hold.Spec) error {
+func (a *Anchor) handshake(ctx context.Context) error {
 	// An anchor that is already forked gets the time to say so, or nobody would reap it.
 	defer context.AfterFunc(ctx, func() { _ = a.control.SetDeadline(time.Now().Add(time.Second)) })()
-	pids := make([]int32, 1+spec.Tasks)
-	_, err := a.control.Write(hold.EncodeSpec(spec))
-	if err == nil {
-		err = binary.Read(a.control, binary.NativeEndian, pids)
+	pid, err := a.answer()
+	if errors.Is(err, errSilent) {
+		return err
+	} else if err != nil {
+		return fmt.Errorf("fork: %w", err)
 	}
-	if err != nil {
-		return fmt.Errorf("%w: %w", errSilent, err)
+	if a.Process, _, err = proc.Pin(int(pid)); err != nil {
+		killChild(int(pid))
 	}
-	for _, pid := range pids {
-		if pid <= 0 {
-			return fmt.Errorf("fork: %w", unix.Errno(-pids[len(pids)-1]))
-		}
-		handle, _, err := proc.Pin(int(pid))
-		if err != nil {
-			return err
-		}
-		if a.Process == nil {
-			a.Process = handle
-		} else {
-			a.Tasks = append(a.Tasks, handle)
-		}
-	}
-	return nil
+	return err
 }
 
-func (a *Anchor) discard() {
-	a.control.Close()
-	for _, task := range a.Tasks {
-		task.Close()
+// answer reads the anchor's next answer. The error is errSilent, or the anchor's errno.
+func (a *Anchor) answer() (int64, error) {
+	var answer int64
+	if err := binary.Read(a.control, binary.NativeEndian, &answer); err != nil {
+		return 0, fmt.Errorf("%w: %w", errSilent, err)
+	} else if answer < 0 {
+		return 0, unix.Errno(-answer)
 	}
-	if a.Process != nil {
-		_ = Stop(context.Background(), a.Process) // It is not yet in any job, so it cannot hang.
-		a.Process.Close()
-	}
+	return answer, nil
 }
 
 // Stay makes the anchor outlive the manager. Call it once its pid is saved.
 func (a *Anchor) Stay() error {
-	if _, err := a.control.Write([]byte{1}); err != nil {
+	var planSize uint64
+	if a.spec.Tasks > 0 {
+		planSize = uint64(len(hold.EncodePlan(a.spec, 0)))
+	}
+	if err := binary.Write(a.control, binary.NativeEndian, planSize); err != nil {
 		return fmt.Errorf("the anchor has gone: %w", err)
 	}
 	return nil
@@ -118,40 +110,6 @@ func (a *Anchor) Failure(ctx context.Context) (hold.Failure, bool) {
 
 // Close drops the connection to the anchor.
 func (a *Anchor) Close() { a.control.Close() }
-
-// Release lets an anchor's tasks run. It can be repeated, and by another manager.
-func Release(anchor *proc.Handle) error {
-	// O_PATH opens nothing yet, in case the pid has become somebody else's.
-	link, err := unix.Open(fmt.Sprintf("/proc/%d/fd/%d", anchor.PID(), hold.GateFD), unix.O_PATH|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return fmt.Errorf("reach the anchor's gate: %w", err)
-	}
-	defer unix.Close(link)
-	if anchor.Exited() {
-		return errors.New("the anchor has gone")
-	}
-	gate, err := unix.Open("/proc/self/fd/"+strconv.Itoa(link), unix.O_WRONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return fmt.Errorf("open the anchor's gate: %w", err)
-	}
-	defer unix.Close(gate)
-	if _, err := unix.Write(gate, []byte{1}); err != nil && !errors.Is(err, unix.EAGAIN) {
-		return fmt.Errorf("open the anchor's gate: %w", err)
-	}
-	return nil
-}
-
-// Stop ends an anchor and waits for it.
-func Stop(ctx context.Context, anchor *proc.Handle) error {
-	if err := anchor.Signal(unix.SIGKILL); err != nil {
-		return err
-	}
-	if err := anchor.Wait(ctx); err != nil {
-		return fmt.Errorf("wait for the anchor to exit: %w", err)
-	}
-	anchor.Reap()
-	return nil
-}
 
 // Explain says why tasks did not run their command.
 func Explain(failure hold.Failure, spec hold.Spec) string {

@@ -84,10 +84,15 @@ func (l *Launcher) dismiss(h *helper) {
 	}
 	l.helper = nil
 	unix.Close(h.socket)
-	_ = unix.Kill(h.pid, unix.SIGKILL) // It is our unreaped child, so the pid is still its own.
+	killChild(h.pid)
+}
+
+// killChild ends and reaps a child of ours. As it is unreaped, the pid is still its own.
+func killChild(pid int) {
+	_ = unix.Kill(pid, unix.SIGKILL)
 	go func() {
 		for {
-			if _, err := unix.Wait4(h.pid, nil, 0, nil); !errors.Is(err, unix.EINTR) {
+			if _, err := unix.Wait4(pid, nil, 0, nil); !errors.Is(err, unix.EINTR) {
 				return
 			}
 		}

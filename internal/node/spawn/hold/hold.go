@@ -59,7 +59,7 @@ const FailureSize = int(unsafe.Sizeof(Failure{}))
 
 // ParseFailure reads what a task wrote to its report channel.
 func ParseFailure(report [FailureSize]byte) (failure Failure) {
-	copy(unsafe.Slice((*byte)(unsafe.Pointer(&failure)), FailureSize), report[:])
+	copy(bytesOf(&failure), report[:])
 	return failure
 }
 
@@ -67,46 +67,72 @@ func ParseFailure(report [FailureSize]byte) (failure Failure) {
 type Tasks struct {
 	// PIDs are in order of rank.
 	PIDs []int
-	plan *plan
+
+	env []string
+	// sharedEnv is mapped into every task, so that it can be written after the fork.
+	sharedEnv    []byte
+	gate, report int
 }
 
-// Start forks the tasks.
+// Start forks the tasks of a spec without Detach.
 func Start(spec Spec) (*Tasks, error) {
+	t := &Tasks{env: spec.Env, gate: -1, report: -1}
+	if err := t.fork(spec); err != nil {
+		t.Abandon()
+		return nil, err
+	}
+	return t, nil
+}
+
+func (t *Tasks) fork(spec Spec) error {
+	const readWrite = syscall.PROT_READ | syscall.PROT_WRITE
+	memory, err := syscall.Mmap(-1, 0, len(EncodePlan(spec, 0)), readWrite, syscall.MAP_PRIVATE|syscall.MAP_ANON)
+	if err != nil {
+		return err
+	}
+	defer syscall.Munmap(memory) //nolint:errcheck // It was just mapped.
+	copy(memory, EncodePlan(spec, uintptr(unsafe.Pointer(&memory[0]))))
+
+	envSize := extraEnvBytes
+	for _, entry := range spec.Env {
+		envSize += len(entry) + 1
+	}
+	if t.sharedEnv, err = syscall.Mmap(-1, 0, envSize, readWrite, syscall.MAP_SHARED|syscall.MAP_ANON); err != nil {
+		return err
+	}
 	var report [2]int
 	if err := syscall.Pipe2(report[:], syscall.O_CLOEXEC); err != nil {
-		return nil, err
+		return err
 	}
 	defer syscall.Close(report[1])
-	p, err := newPlan(spec, report[1])
-	if err != nil {
-		p.close()
-		syscall.Close(report[0])
-		return nil, err
-	}
-	p.reportReader = report[0]
-	errno := p.fork(false)
-	syscall.Close(p.gate[0])
-	syscall.Close(p.chain[0])
-	tasks := &Tasks{plan: p}
-	for _, pid := range p.pids[1:] {
+	t.report = report[0]
+
+	p := (*plan)(unsafe.Pointer(&memory[0]))
+	p.env, p.report = uintptr(unsafe.Pointer(&t.sharedEnv[0])), uintptr(report[1])
+	restoreFileLimit()
+	errno := p.forkAttached(uintptr(t.report))
+	syscall.Close(int(p.gate[0]))
+	t.gate = int(p.gate[1])
+	for _, pid := range unsafe.Slice((*int32)(at(p.pids)), spec.Tasks) {
 		if pid > 0 {
-			tasks.PIDs = append(tasks.PIDs, int(pid))
+			t.PIDs = append(t.PIDs, int(pid))
 		}
 	}
 	if errno != 0 {
-		tasks.Abandon()
-		return nil, errno
+		return errno
 	}
-	return tasks, nil
+	return nil
 }
 
 // Release lets the tasks run, with extra variables in their environment.
 func (t *Tasks) Release(extraEnv []string) error {
-	if err := t.plan.setEnv(extraEnv); err != nil {
-		return err
+	env := appendEnv(nil, t.env, extraEnv)
+	if len(extraEnv) > extraEnvEntries || len(env) > len(t.sharedEnv) {
+		return syscall.E2BIG
 	}
+	copy(t.sharedEnv, env)
 	// Tasks that died while held are the manager's to report.
-	if _, err := syscall.Write(t.plan.gate[1], []byte{1}); err != nil && err != syscall.EPIPE { //nolint:errorlint // A bare errno.
+	if _, err := syscall.Write(t.gate, []byte{1}); err != nil && err != syscall.EPIPE { //nolint:errorlint // A bare errno.
 		return err
 	}
 	return nil
@@ -116,7 +142,7 @@ func (t *Tasks) Release(extraEnv []string) error {
 // and returns the first failure.
 func (t *Tasks) Failure() (failure Failure, failed bool) {
 	var report [FailureSize]byte
-	for readFull(t.plan.reportReader, report[:]) {
+	for readFull(t.report, report[:]) {
 		if !failed {
 			failure, failed = ParseFailure(report), true
 		}
@@ -126,8 +152,8 @@ func (t *Tasks) Failure() (failure Failure, failed bool) {
 
 // Abandon ends and reaps tasks that were never released.
 func (t *Tasks) Abandon() {
-	syscall.Close(t.plan.gate[1])
-	syscall.Close(t.plan.reportReader)
+	syscall.Close(t.gate)
+	syscall.Close(t.report)
 	for _, pid := range t.PIDs {
 		// They are unreaped children, so the pids are still theirs.
 		_ = syscall.Kill(pid, syscall.SIGKILL)
@@ -139,7 +165,7 @@ func (t *Tasks) Abandon() {
 			}
 		}
 	}
-	_ = syscall.Munmap(t.plan.sharedEnv)
+	_ = syscall.Munmap(t.sharedEnv) // A start that failed early has none.
 }
 
 func readFull(fd int, buffer []byte) bool {

@@ -9,20 +9,41 @@ import (
 // The launcher is the manager's own binary, executed once with LauncherVariable
 // set and a socket as ControlFD. It forks an anchor for each socket that it is
 // sent there, which takes a tenth of the time of starting a Go program, and exits
-// when the manager does.
+// when the manager does. An anchor has a single thread and no runtime: Go's own
+// threads would count against the job's pids, and wake up inside its memory limit.
 //
-// On each such socket the manager sends EncodeSpec. It gets back an int32 for the
-// anchor's pid and one for each task's, the last of which is a negative errno if
-// a fork failed. One more byte then tells the anchor to stay; the end of the file
-// tells it to exit. Tasks report on the same socket.
+// Each such socket then leads to the anchor, whose answers are int64s, with a
+// negative errno for a failure:
+//
+//  1. The anchor answers with its pid.
+//  2. The manager sends the length of the plan, as a uint64 that is 0 for no tasks.
+//     That tells the anchor to stay; the end of the file tells it to exit.
+//  3. If there is a plan, the anchor answers with the address for it.
+//  4. Once the anchor is in the job, the manager sends EncodePlan.
+//  5. The anchor forks, and answers with the number of tasks and an int32 for each pid.
+//  6. A released task that cannot run its command sends a Failure.
 const (
 	AnchorName       = "stepmgr-anchor"
 	LauncherName     = "stepmgr-launch"
 	LauncherVariable = "_STEPMGR_ANCHOR"
 	ControlFD        = 3
-	// GateFD is the anchor's descriptor that releases its tasks when written to.
-	// Any later manager can reach it through /proc.
+	AnswerSize       = 8
+)
+
+// An anchor with tasks keeps these descriptors, which any later manager can reach
+// through /proc. Anchors outlive an upgrade, so the numbers must not change.
+const (
+	// GateFD is a pipe that releases the tasks when written to.
 	GateFD = 16
+	// StatusFD is a memfd named StatusFileName, with an int32 for each task: its
+	// wait status, or a negative number until it has one.
+	StatusFD       = 17
+	StatusFileName = "stepmgr-statuses"
+	// DoneFD is a pipe that comes to its end once the anchor writes no more statuses.
+	DoneFD = 18
+
+	doneWriterFD = 19
+	gateReaderFD = 20
 )
 
 func init() {
@@ -35,7 +56,9 @@ func launchAnchors() int {
 	syscall.CloseOnExec(ControlFD)
 	name := []byte(LauncherName + "\x00")
 	_, _, _ = syscall.RawSyscall(syscall.SYS_PRCTL, syscall.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0) // Only ps cares.
-	stack := mainStack()
+	closeInheritedFiles()
+	restoreFileLimit()
+	stack, pageMask := mainStack(), uintptr(syscall.Getpagesize()-1)
 	rights := make([]byte, syscall.CmsgSpace(4))
 	for {
 		n, length, _, _, err := syscall.Recvmsg(ControlFD, make([]byte, 1), rights, syscall.MSG_CMSG_CLOEXEC)
@@ -48,37 +71,33 @@ func launchAnchors() int {
 		for _, message := range messages {
 			sockets, _ := syscall.ParseUnixRights(&message)
 			for _, socket := range sockets {
-				forkAnchor(socket, stack)
+				if errno := forkAnchor(uintptr(socket), stack, pageMask); errno != 0 {
+					_, _ = syscall.Write(socket, bytesOf(new(-int64(errno)))) // The manager may have given up.
+				}
 				syscall.Close(socket)
 			}
 		}
 	}
 }
 
-// forkAnchor leaves a process with a single thread and no runtime: Go's own
-// threads would count against the job's pids, and wake up inside its memory limit.
-func forkAnchor(socket int, stack uintptr) {
-	var length uint32
-	if !readFull(socket, unsafe.Slice((*byte)(unsafe.Pointer(&length)), 4)) {
+// closeInheritedFiles closes what the manager's own parent left open. Tasks must not
+// get it, and it may have the numbers that an anchor uses. The runtime's own files
+// are those that close on exec.
+func closeInheritedFiles() {
+	dir, err := syscall.Open("/proc/self/fd", syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	if err != nil {
 		return
 	}
-	encoded := make([]byte, length)
-	if !readFull(socket, encoded) {
-		return
-	}
-	p, err := newPlan(decodeSpec(string(encoded)), socket)
-	defer p.close()
-	if err == nil && len(p.ranks) > 0 {
-		err = p.setEnv(nil)
-	}
-	errno, _ := err.(syscall.Errno) //nolint:errorlint // Both return a bare errno.
-	if err == nil {
-		p.mainStack, p.pageMask = stack, uintptr(syscall.Getpagesize()-1)
-		errno = p.fork(true)
-	}
-	if errno != 0 {
-		p.pids[len(p.pids)-1] = -int32(errno)
-		_, _ = syscall.Write(socket, unsafe.Slice((*byte)(unsafe.Pointer(&p.pids[0])), 4*len(p.pids))) // The manager may have given up.
+	defer syscall.Close(dir)
+	chunk := make([]byte, 4096)
+	for n, _ := syscall.ReadDirent(dir, chunk); n > 0; n, _ = syscall.ReadDirent(dir, chunk) {
+		_, _, names := syscall.ParseDirent(chunk[:n], -1, nil)
+		for _, name := range names {
+			fd, _ := strconv.Atoi(name)
+			if flags, _ := sys(syscall.SYS_FCNTL, uintptr(fd), syscall.F_GETFD, 0, 0); fd > ControlFD && flags&syscall.FD_CLOEXEC == 0 {
+				syscall.Close(fd)
+			}
+		}
 	}
 }
 

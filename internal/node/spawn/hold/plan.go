@@ -13,100 +13,144 @@ const (
 	// The room for what is added to the environment on release.
 	extraEnvBytes   = 64 << 10
 	extraEnvEntries = 64
+
+	wordSize = unsafe.Sizeof(uintptr(0))
 )
 
-// A plan is everything that a forked child needs, prepared in advance because
-// the child cannot allocate. Addresses are kept as integers, since writing a
-// pointer would call into the runtime; keep holds on to their targets.
+// A plan is everything that a forked task needs, prepared in advance because the
+// task cannot allocate. It is the head of one block of memory outside Go's heap,
+// and its addresses point into that block. So an anchor can read a plan from a
+// socket once it is in the job, which then pays for the pages.
 type plan struct {
-	detach *Detach
-	env    []string
+	tasks uintptr
 
-	candidates []uintptr // the files to try, in order
-	argv       []uintptr
-	scriptArgv []uintptr // for a file without "#!": the shell, the file, the arguments
-	ranks      []uintptr
-	envp       []uintptr
-	// sharedEnv is mapped into every child, so that it can be written after the
-	// fork. It holds NUL-terminated entries, and then an empty one.
-	sharedEnv           []byte
+	// shellArgv is the address of a table: "/bin/sh", the arguments, and 0.
+	shellArgv uintptr
+	// prefixes is the address of prefixCount strings in a row. Each is put before
+	// the command, in the space at file, to name a file to try.
+	prefixes, prefixCount, file uintptr
+	// ranks is the address of a table with each task's rankVariable.
+	ranks uintptr
+	// env is the address of strings in a row, which end with an empty one. A task
+	// lists them in the table at envp.
+	env, envp uintptr
+	// pids is the address of an int32 for each task.
+	pids uintptr
+
+	// These come from Detach. stderr is 0 for the same file as stdout.
+	detached, setIDs    bool
+	uid, gid, umask     uintptr
+	groups, groupCount  uintptr
 	dir, stdout, stderr uintptr
-	comm                uintptr
-	keep                [][]byte
+
+	// The process that forks the tasks fills in the rest.
 
 	// The first task waits at gate, and lets the others through chain once it has
 	// truncated the output files. So opening the gate twice does no harm.
-	gate, chain          [2]int
-	report, reportReader int
-	// pids are the anchor's, if there is one, and then the tasks'.
-	pids []int32
-
-	// mainStack and pageMask tell an anchor which memory to keep.
-	mainStack, pageMask uintptr
+	gate, chain [2]int32
+	// Tasks write a Failure to report.
+	report uintptr
 
 	// Space for the arguments of system calls.
-	buffer           []byte
-	failure          Failure
-	blockAll, oldSet uint64
-	action           [4]uint64
+	failure         Failure
+	signals, oldSet uint64
+	action          [4]uint64
 }
 
-// newPlan returns a plan to close even with an error.
-func newPlan(spec Spec, report int) (*plan, error) {
-	p := &plan{
-		detach:       spec.Detach,
-		env:          spec.Env,
-		report:       report,
-		reportReader: -1,
-		pids:         make([]int32, 1+spec.Tasks),
-		buffer:       make([]byte, 1+spec.Tasks),
-		blockAll:     ^uint64(0),
-		gate:         [2]int{-1, -1},
-		chain:        [2]int{-1, -1},
+// A block is a plan under construction, for use at the address base.
+type block struct {
+	base  uintptr
+	bytes []byte
+}
+
+// end returns the address of whatever is added next.
+func (b *block) end() uintptr { return b.base + uintptr(len(b.bytes)) }
+
+// addSpace adds zeros at an aligned address.
+func (b *block) addSpace(size uintptr) uintptr {
+	b.bytes = append(b.bytes, make([]byte, -b.end()%wordSize+size)...)
+	return b.end() - size
+}
+
+func (b *block) addString(text string) uintptr {
+	address := b.end()
+	b.bytes = append(append(b.bytes, text...), 0)
+	return address
+}
+
+// addTable adds strings, and a table of their addresses that ends with 0.
+func (b *block) addTable(texts []string) uintptr {
+	table := b.addSpace(uintptr(len(texts)+1) * wordSize)
+	for i, text := range texts {
+		address := b.addString(text)
+		copy(b.bytes[table-b.base+uintptr(i)*wordSize:], bytesOf(&address))
 	}
-	p.comm = p.cString(AnchorName)
-	if spec.Tasks == 0 {
-		return p, nil
+	return table
+}
+
+func bytesOf[T plan | uintptr | uint32 | int64 | Failure](value *T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(value)), unsafe.Sizeof(*value))
+}
+
+// EncodePlan lays out the plan for the tasks of spec, for use at the address
+// base. Its length does not depend on base.
+func EncodePlan(spec Spec, base uintptr) []byte {
+	p := plan{tasks: uintptr(spec.Tasks)}
+	b := block{base: base}
+	b.addSpace(unsafe.Sizeof(p))
+	p.pids = b.addSpace(4 * p.tasks)
+	p.shellArgv = b.addTable(append([]string{"/bin/sh"}, spec.Argv...))
+
+	longest := 0
+	p.prefixes = b.end()
+	for _, prefix := range searchPrefixes(spec.Argv[0], spec.Env) {
+		b.addString(prefix)
+		p.prefixCount++
+		longest = max(longest, len(prefix))
 	}
-	for _, arg := range spec.Argv {
-		p.argv = append(p.argv, p.cString(arg))
+	p.file = b.addSpace(uintptr(longest + len(spec.Argv[0]) + 1))
+
+	ranks := make([]string, spec.Tasks)
+	for rank := range ranks {
+		ranks[rank] = rankVariable + "=" + strconv.Itoa(rank)
 	}
-	p.argv = append(p.argv, 0)
-	p.scriptArgv = append([]uintptr{p.cString("/bin/sh"), 0}, p.argv[1:]...)
-	for _, file := range searchPath(spec.Argv[0], spec.Env) {
-		p.candidates = append(p.candidates, p.cString(file))
-	}
-	for rank := range spec.Tasks {
-		p.ranks = append(p.ranks, p.cString(rankVariable+"="+strconv.Itoa(rank)))
-	}
+	p.ranks = b.addTable(ranks)
+	p.envp = b.addSpace(uintptr(len(spec.Env)+extraEnvEntries+2) * wordSize)
+
 	if d := spec.Detach; d != nil {
-		p.dir, p.stdout = p.cString(d.Dir), p.cString(d.Stdout)
+		p.env = b.end()
+		b.bytes = appendEnv(b.bytes, spec.Env, nil)
+		p.detached, p.setIDs = true, d.SetIDs
+		p.uid, p.gid, p.umask = uintptr(d.UID), uintptr(d.GID), uintptr(d.Umask)
+		p.groups, p.groupCount = b.addSpace(0), uintptr(len(d.Groups))
+		for _, group := range d.Groups {
+			b.bytes = append(b.bytes, bytesOf(&group)...)
+		}
+		p.dir, p.stdout = b.addString(d.Dir), b.addString(d.Stdout)
 		if d.Stderr != "" {
-			p.stderr = p.cString(d.Stderr)
+			p.stderr = b.addString(d.Stderr)
 		}
 	}
-	size := extraEnvBytes
-	for _, entry := range spec.Env {
-		size += len(entry) + 1
-	}
-	p.envp = make([]uintptr, len(spec.Env)+extraEnvEntries+2)
-	var err error
-	if p.sharedEnv, err = syscall.Mmap(-1, 0, size, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_SHARED|syscall.MAP_ANON); err != nil {
-		return p, err
-	}
-	if err := syscall.Pipe2(p.gate[:], syscall.O_CLOEXEC); err != nil {
-		return p, err
-	}
-	restoreFileLimit()
-	return p, syscall.Pipe2(p.chain[:], syscall.O_CLOEXEC)
+	copy(b.bytes, bytesOf(&p))
+	return b.bytes
 }
 
-// close releases the forking process's own share of a plan.
-func (p *plan) close() {
-	for _, fd := range []int{p.gate[0], p.gate[1], p.chain[0], p.chain[1]} {
-		syscall.Close(fd)
+// appendEnv appends an environment as plan.env has it. An extra variable replaces
+// one of the same name.
+func appendEnv(encoded []byte, env, extra []string) []byte {
+	replaced := map[string]bool{rankVariable: true}
+	for _, entry := range extra {
+		replaced[variableName(entry)] = true
 	}
-	_ = syscall.Munmap(p.sharedEnv) // A plan without tasks has none.
+	for _, entry := range env {
+		if entry != "" && !replaced[variableName(entry)] {
+			encoded = append(append(encoded, entry...), 0)
+		}
+	}
+	for _, entry := range extra {
+		encoded = append(append(encoded, entry...), 0)
+	}
+	return append(encoded, 0)
 }
 
 // restoreFileLimit undoes Go's raising of the soft limit on open files, which
@@ -114,40 +158,20 @@ func (p *plan) close() {
 // that back before any exec, also one that fails.
 func restoreFileLimit() { _ = syscall.Exec("", nil, nil) }
 
-func (p *plan) cString(text string) uintptr {
-	bytes := append([]byte(text), 0)
-	p.keep = append(p.keep, bytes)
-	return uintptr(unsafe.Pointer(&bytes[0]))
-}
-
-// setEnv publishes the environment. An extra variable replaces one of its name.
-func (p *plan) setEnv(extra []string) error {
-	replaced := map[string]bool{rankVariable: true}
-	for _, entry := range extra {
-		replaced[variableName(entry)] = true
-	}
-	block := p.sharedEnv[:0]
-	for _, entry := range p.env {
-		if entry != "" && !replaced[variableName(entry)] {
-			block = append(append(block, entry...), 0)
+func variableName(entry string) string {
+	for i := range len(entry) {
+		if entry[i] == '=' {
+			return entry[:i]
 		}
 	}
-	for _, entry := range extra {
-		block = append(append(block, entry...), 0)
-	}
-	if len(extra) > extraEnvEntries || len(block) >= len(p.sharedEnv) {
-		return syscall.E2BIG
-	}
-	return nil
+	return entry
 }
 
-func variableName(entry string) string { return split(entry, '=')[0] }
-
-// searchPath lists the files that execvp would try. It looks at none of them:
-// that is for the task, with its own identity and under its limits.
-func searchPath(command string, env []string) []string {
+// searchPrefixes lists what execvp would put before the command. It looks at no
+// file: that is for the task, with its own identity and under its limits.
+func searchPrefixes(command string, env []string) []string {
 	if command == "" || len(split(command, '/')) > 1 {
-		return []string{command}
+		return []string{""}
 	}
 	path := defaultPath
 	for _, entry := range env {
@@ -156,17 +180,17 @@ func searchPath(command string, env []string) []string {
 			break
 		}
 	}
-	var files []string
-	for _, dir := range split(path, ':') {
+	prefixes := split(path, ':')
+	for i, dir := range prefixes {
 		if dir == "" {
 			dir = "."
 		}
-		files = append(files, dir+"/"+command)
+		prefixes[i] = dir + "/"
 	}
-	return files
+	return prefixes
 }
 
-// split is strings.Split, whose package would delay the anchor's init.
+// split is strings.Split, whose package would delay the launcher's init.
 func split(text string, separator byte) []string {
 	var parts []string
 	start := 0

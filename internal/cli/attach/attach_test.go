@@ -1,0 +1,61 @@
+package attach
+
+import (
+	"context"
+	"encoding/json"
+	"net"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/client"
+	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestAwaitExitGivesWaitStatusesAndReapsNothing(t *testing.T) {
+	tasks, err := hold.Start(hold.Spec{Tasks: 3, Argv: []string{"sh", "-c", "case $STEPMGR_TASK_ID in 1) exit 3;; 2) kill -KILL $$;; esac"}})
+	must(t, err)
+	defer tasks.Abandon()
+	must(t, tasks.Release(nil))
+	for range 2 {
+		if statuses, err := awaitExit(tasks.PIDs); !slices.Equal(statuses, []syscall.WaitStatus{0, 3 << 8, 9}) || err != nil {
+			t.Errorf("have %#x, %v", statuses, err)
+		}
+	}
+}
+
+func TestExitIsReportedUntilAManagerTakesIt(t *testing.T) {
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: filepath.Join(t.TempDir(), "socket")})
+	must(t, err)
+	defer listener.Close()
+	must(t, listener.SetDeadline(time.Now().Add(time.Minute)))
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	ended := make(chan error, 1)
+	go func() {
+		reportExit(ctx, &client.Client{Socket: listener.Addr().String()}, "key", []syscall.WaitStatus{0, 3 << 8})
+		ended <- ctx.Err()
+	}()
+	for _, response := range []api.Response{{Error: &api.Error{Code: api.Unavailable}}, {Error: &api.Error{Code: api.TooMany}}, {Done: true}} {
+		conn, err := listener.Accept()
+		must(t, err)
+		var request api.Request
+		must(t, json.NewDecoder(conn).Decode(&request))
+		if request.Op != api.OpExited || request.Target.Key != "key" || !slices.Equal(request.Statuses, []uint32{0, 3 << 8}) {
+			t.Errorf("the request is %+v", request)
+		}
+		must(t, json.NewEncoder(conn).Encode(response))
+		conn.Close()
+	}
+	must(t, <-ended)
+}

@@ -1,0 +1,53 @@
+package proc
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// ExitStatus reads from /proc the wait status of a process that its parent has not
+// yet reaped. It is for when the parent cannot be asked, because /proc also shows
+// 0 for some processes that failed. A 0 is known only if waitid must give it too.
+// Nothing is known during a shortage of descriptors.
+func (h *Handle) ExitStatus() (status unix.WaitStatus, known bool) {
+	stat, err := h.Stat()
+	if err != nil || !stat.Dead() {
+		return 0, false
+	}
+	if stat.Status != 0 {
+		return stat.Status, true
+	}
+	if !showsGroupStatus() || !mayInspectZombie(h.id.PID) {
+		return 0, false
+	}
+	// If it is still there, the answer was about this process.
+	_, err = h.Stat()
+	return 0, err == nil
+}
+
+// mayInspectZombie asks the kernel whether we may see a zombie's status. The same
+// check guards the link to its executable, and only there does a refusal show.
+func mayInspectZombie(pid int) bool {
+	link := "/proc/" + strconv.Itoa(pid) + "/exe"
+	_, err := unix.Readlink(link, make([]byte, 1))
+	// ENOENT must come from following the link, and not from looking it up.
+	return errors.Is(err, unix.ENOENT) && unix.Lstat(link, new(unix.Stat_t)) == nil
+}
+
+// showsGroupStatus reports whether /proc shows the status of a whole process. Before
+// Linux 5.17 it shows the main thread's, which is 0 after pthread_exit whatever the
+// others do. No file reveals the change, and a backport only makes this cautious.
+var showsGroupStatus = sync.OnceValue(func() bool {
+	var name unix.Utsname
+	return unix.Uname(&name) == nil && releaseAtLeast(unix.ByteSliceToString(name.Release[:]), 5, 17)
+})
+
+func releaseAtLeast(release string, wantMajor, wantMinor int) bool {
+	var major, minor int
+	_, err := fmt.Sscanf(release, "%d.%d", &major, &minor)
+	return err == nil && (major > wantMajor || (major == wantMajor && minor >= wantMinor))
+}

@@ -1,0 +1,4 @@
+package hold
+
+// Package syscall lacks this number on amd64.
+const sysMemfdCreate = 319
