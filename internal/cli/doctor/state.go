@@ -16,6 +16,7 @@ import (
 
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 	"github.com/stepmgr/stepmgr/internal/base/paths"
+	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/internal/node/store"
 	"github.com/stepmgr/stepmgr/internal/server/ondemand"
 )
@@ -73,7 +74,7 @@ func judgeState(p paths.Paths) (o outcome) {
 	reportKept(&o, stepsDir(p))
 	live := 0
 	for _, step := range state.steps {
-		if step.Phase != store.Finished {
+		if step.Phase != job.StageFinished {
 			live++
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/base/paths"
+	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/internal/node/placement"
 	"github.com/stepmgr/stepmgr/internal/node/store"
 )
@@ -29,8 +30,8 @@ func storeWithOneStep(t *testing.T) paths.Paths {
 	_, err = s.NextJobNumber(t.Context())
 	must(t, err)
 	must(t, s.Save(&store.Step{
-		Phase: store.Running, JobKey: "key", Record: api.Record{Key: "key"},
-		Site: placement.Site{Slice: "stepmgr-1.slice", Scope: "stepmgr-1.scope"},
+		SavedStep: job.SavedStep{Phase: job.StageRunning, JobKey: "key", Record: api.Record{Key: "key"}},
+		Site:      placement.Site{Slice: "stepmgr-1.slice", Scope: "stepmgr-1.scope"},
 	}))
 	must(t, s.Close())
 	return p

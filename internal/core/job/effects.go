@@ -149,6 +149,8 @@ type (
 		Job       *LimitChange
 		Steps     []LimitChange
 		Restoring bool
+		// SwapImplied says that no limit on swap was asked for, so a kernel may lack one.
+		SwapImplied bool
 	}
 	// LimitsChanged has a LimitError if one limit is to blame.
 	LimitsChanged struct {

@@ -89,7 +89,7 @@ func (j *Job) underUpdate(s *step, ofHead api.Limits) api.Limits {
 
 func (j *Job) changeLimits(from, to api.Limits) {
 	c := j.change
-	effect := ChangeLimits{Restoring: c.update.restoring}
+	effect := ChangeLimits{Restoring: c.update.restoring, SwapImplied: to.SwapBytes == nil}
 	if c.head == j.main {
 		effect.Job = &LimitChange{Before: j.withAnchors(j.underUpdate(c.head, from)), After: j.withAnchors(j.underUpdate(c.head, to))}
 	}

@@ -12,17 +12,15 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/internal/core/job"
 )
 
 // ErrGone means that a process has exited and been reaped.
 var ErrGone = errors.New("no such process")
 
 // An ID names one process for as long as the machine is up.
-type ID struct {
-	PID int `json:"pid"`
-	// Start is when it began, in clock ticks since boot.
-	Start uint64 `json:"start"`
-}
+type ID = job.ProcessID
 
 // Stat is the part of /proc/PID/stat that we use.
 type Stat struct {

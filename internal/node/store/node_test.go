@@ -12,6 +12,7 @@ import (
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/base/paths"
+	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/internal/node/store/history"
 )
 
@@ -180,13 +181,13 @@ func (n *node) stepsOf(jobKey string) (keys []string) {
 // running is the main step of a job with the id 42.
 func running(key string) *Step {
 	var s Step
-	s.Phase, s.JobKey, s.Site.Scope = Running, key, "stepmgr-42.scope"
+	s.Phase, s.JobKey, s.Site.Scope = job.StageRunning, key, "stepmgr-42.scope"
 	s.Record = api.Record{Key: key, Job: "42", Step: api.MainStep, Started: time.Now()}
 	return &s
 }
 
 func ended(key string, ago time.Duration) Step {
 	s := running(key)
-	s.Phase, s.Record.State, s.Record.Ended = Finished, api.Completed, new(time.Now().Add(-ago))
+	s.Phase, s.Record.State, s.Record.Ended = job.StageFinished, api.Completed, new(time.Now().Add(-ago))
 	return *s
 }

@@ -23,6 +23,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stepmgr/stepmgr/internal/base/paths"
+	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/internal/node/store/disk"
 	"github.com/stepmgr/stepmgr/internal/node/store/history"
 )
@@ -202,7 +203,7 @@ func (s *Store) Save(step *Step) error {
 	if err != nil {
 		return err
 	}
-	if step.Phase != Starting {
+	if step.Phase != job.StageStarting {
 		s.mu.Lock()
 		if _, archived := s.unreleased[step.Record.Key]; !archived {
 			s.copies[step.Record.Key] = &stateCopy{data}

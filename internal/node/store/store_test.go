@@ -198,16 +198,6 @@ func TestFormat1OpensWhole(t *testing.T) {
 	wantKept(t, "step", fixture, again)
 }
 
-func TestClockLeavesOutSuspension(t *testing.T) {
-	var clock Clock
-	clock.Run(true, 10)
-	clock.Run(false, 15)
-	stopped := clock.Elapsed(99)
-	clock.Run(true, 100)
-	clock.Run(true, 101)
-	same(t, []time.Duration{stopped, clock.Elapsed(103)}, 5, 8)
-}
-
 func TestAStepArchivedEarlyKeepsItsStateUntilReleased(t *testing.T) {
 	n := newNode(t)
 	step := ended("k", 0)

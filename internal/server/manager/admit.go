@@ -3,88 +3,168 @@ package manager
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
-	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
-	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
+	"github.com/stepmgr/stepmgr/internal/core/job"
+	"github.com/stepmgr/stepmgr/internal/core/resources"
 	"github.com/stepmgr/stepmgr/internal/node/store"
+	"github.com/stepmgr/stepmgr/internal/node/users"
 )
 
-// An order is a checked request for a job or a step.
-type order struct {
+// A startRequest is a checked request for a job or a step.
+type startRequest struct {
+	ctx    context.Context
 	caller Caller
-	where  whereabouts
-	// spec has no command for a job without one, and for the extern step.
-	spec  api.StepSpec
-	owner uint32
-	// terms replace spec.Limits once the owner is known.
-	terms terms
+	from   callerCgroup
+	// spec has no command for a job without one, and for an enclosed step.
+	spec       api.StepSpec
+	supervisor *job.ProcessID
 }
 
-func (o order) tasks() int {
-	if len(o.spec.Command) == 0 {
-		return 0
+// CreateJob makes a job without a command. It lives until it is finished, cancelled or out of time.
+func (m *Manager) CreateJob(c Caller, spec api.JobSpec) (api.Result, error) {
+	ctx, cancel := m.changeContext()
+	defer cancel()
+	request, err := checkStart(ctx, c, api.StepSpec{Key: spec.Key, NewJobID: spec.ID, Limits: spec.Limits, BestEffort: spec.BestEffort})
+	if err != nil {
+		return api.Result{}, err
 	}
-	return cmp.Or(len(o.spec.Held), o.spec.Tasks, 1)
+	owner := c.UID
+	if spec.Owner != "" {
+		account, err := users.Lookup(ctx, spec.Owner)
+		if err != nil {
+			return api.Result{}, api.Errorf(api.InvalidArgument, "--owner: %v; check it with \"getent passwd\"", err)
+		} else if !c.ActsAs(account.UID) {
+			return api.Result{}, api.Errorf(api.AccessDenied, "only root may create a job for another user; leave out --owner")
+		}
+		owner = account.UID
+	}
+	return m.startJob(request, owner)
 }
 
-func (o order) detached() bool { return o.tasks() > 0 && len(o.spec.Held) == 0 }
-
-// A clash says that another step has the key or the id that an order wants.
-type clash struct {
-	holder *step
-	// same means that the holder comes from the same request, sent before.
-	same bool
+// Start runs a command as a step. For held tasks it returns once they may be released.
+func (m *Manager) Start(c Caller, spec api.StepSpec) (api.Result, error) {
+	ctx, cancel := m.changeContext()
+	defer cancel()
+	request, err := checkStart(ctx, c, spec)
+	if err = cmp.Or(checkCommand(spec), err); err != nil {
+		return api.Result{}, err
+	}
+	jobID := spec.Job
+	if around := m.stepAround(request.from); jobID == "" && spec.NewJobID == "" && around != nil {
+		jobID = around.runner.id
+	}
+	if jobID == "" && spec.Name != "" {
+		return api.Result{}, api.Errorf(api.InvalidArgument, "--step names a step of an existing job; give --job too, or name the new job with --id")
+	} else if jobID == "" {
+		return m.startJob(request, c.UID)
+	}
+	return m.startOnce(request, func(s *step) (api.Result, error) {
+		main, err := m.liveTarget(ctx, c, api.Target{ID: jobID})
+		if err != nil {
+			return api.Result{}, err
+		}
+		return main.step.runner.addStep(request, s)
+	})
 }
 
-func (c clash) Error() string { return c.holder.Record.ID + " is in the way" }
+var errForeignKey = api.Errorf(api.Exists, "another user's step has this key; choose keys at random")
 
-// admitJob reserves a job's id. The error may be a clash.
-func (m *Manager) admitJob(o order) (*step, error) {
-	id := o.spec.NewJobID
-	if id == "" {
-		var err error
-		if id, err = m.numberJob(); err != nil {
-			return nil, err
+// startOnce starts a step, unless the same request has made one already, which is then the answer.
+func (m *Manager) startOnce(request startRequest, start func(*step) (api.Result, error)) (api.Result, error) {
+	request.spec.Key = cmp.Or(request.spec.Key, rand.Text())
+	repeated := func(record api.Record, requester uint32) (api.Result, error) {
+		if requester != request.caller.UID {
+			return api.Result{}, errForeignKey
+		}
+		return job.Result(record), nil
+	}
+	s := m.newStep(request.spec.Key)
+	s.starting = &starting{startRequest: request}
+	earlier, err := claim(request.ctx, m, m.steps, s.key, s, func(holder *step) *step { return holder }, false)
+	if err != nil || earlier != nil {
+		if s.end(); err != nil {
+			return api.Result{}, err
+		}
+		return repeated(earlier.At(monotonic()), earlier.Requester)
+	}
+	defer func() {
+		if s.view().JobKey == "" { // No job has taken it.
+			s.unregister()
+			s.replace(job.View{Phase: job.Done, Answered: true})
+		}
+	}()
+	// Looking after the key is claimed leaves no gap, since a step is archived before
+	// its key is freed. A history that cannot be read must not keep jobs from starting.
+	if past, err := m.store.ByKey(request.ctx, s.key); past != nil {
+		return repeated(past.Record, past.Requester)
+	} else if errors.Is(err, store.ErrKeyUsed) {
+		return api.Result{}, err
+	}
+	return start(s)
+}
+
+// claim enters a value in one of the manager's tables. If the name is taken, it
+// waits until the holder has started or gone, and returns the view of one that has
+// started. With liveOnly it also waits out a holder whose record is final.
+func claim[T any](ctx context.Context, m *Manager, table map[string]*T, name string, value *T, stepOf func(*T) *step, liveOnly bool) (*job.View, error) {
+	inTheWay := func(v *job.View) bool { return v.Started && v.Answered && (!liveOnly || !v.Announced) }
+	for {
+		m.mu.Lock()
+		holder := table[name]
+		if holder == nil {
+			table[name] = value
+		}
+		m.mu.Unlock()
+		if holder == nil {
+			return nil, nil
+		}
+		v, err := stepOf(holder).await(ctx, func(v *job.View) bool { return inTheWay(v) || v.Phase == job.Done })
+		if err != nil {
+			return nil, api.Errorf(api.TimedOut, "the last %s is still being removed, and systemd does not answer; choose another id", stepOf(holder).view().Record.ID)
+		} else if inTheWay(v) {
+			return v, nil
 		}
 	}
-	settings := m.Settings()
-	site, err := m.placer.PlanJob(id, o.where.at, settings.Placement)
-	if err != nil {
-		return nil, err
-	}
-	if m.placer.For(site).Traits(site).OutsideCreator {
-		err = o.where.mayEnter(nil)
-	}
-	own := limits.Merge(api.Limits{
-		GraceUSec:      quantity.USec(settings.Grace),
-		StuckAfterUSec: quantity.USec(settings.StuckAfter),
-		OOMKillStep:    new(false),
-	}, o.terms.request)
-	own = o.terms.capped(own, site)
-	if err = cmp.Or(err, limits.Consistent(limits.Effective(own, own), o.tasks())); err != nil {
-		return nil, err
-	}
+}
 
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	var holder *step
-	if j := m.jobs[id]; j != nil {
-		holder = j.main
+func (m *Manager) startJob(request startRequest, owner uint32) (api.Result, error) {
+	if around := m.stepAround(request.from); around != nil {
+		return api.Result{}, api.Errorf(api.AccessDenied, "this process is inside job %s, and a new job would escape its limits; leave out --id to add a step, or start the job from outside", around.runner.id)
+	} else if err := m.mayCreate(request.ctx, request.caller); err != nil {
+		return api.Result{}, err
 	}
-	saved := m.draft(o, id, api.MainStep)
-	saved.JobKey, saved.Own, saved.Site = saved.Record.Key, own, site
-	return m.enrol(saved, o, nil, holder)
+	return m.startOnce(request, func(s *step) (api.Result, error) {
+		start, err := m.resolveStart(request, s.key, owner, resources.NewJob)
+		if start.JobID = request.spec.NewJobID; err == nil && start.JobID == "" {
+			start.JobID, err = m.numberJob(request.ctx)
+		}
+		if err != nil {
+			return api.Result{}, err
+		}
+		site, err := m.placer.PlanJob(start.JobID, request.from.at, m.settings.Load().Placement)
+		if err == nil && m.placer.For(site).Traits(site).OutsideCreator {
+			err = request.from.mayEnter(nil)
+		}
+		if err != nil {
+			return api.Result{}, err
+		}
+		r := m.newRunner(start.JobID, s, site)
+		if live, err := claim(request.ctx, m, m.jobs, r.id, r, func(holder *runner) *step { return holder.main }, true); err != nil || live != nil {
+			return api.Result{}, cmp.Or(err, job.StillLive(r.id))
+		}
+		go r.run()
+		return r.start(request, s, start)
+	})
 }
 
 // numberJob skips the numbers that callers have chosen as ids.
-func (m *Manager) numberJob() (string, error) {
+func (m *Manager) numberJob(ctx context.Context) (string, error) {
 	for {
-		number, err := m.store.NextJobNumber(m.life)
+		number, err := m.store.NextJobNumber(ctx)
 		if err != nil {
 			return "", err
 		}
@@ -95,133 +175,35 @@ func (m *Manager) numberJob() (string, error) {
 		m.mu.Lock()
 		_, live := m.jobs[id]
 		m.mu.Unlock()
-		// An unreadable history must not keep jobs from starting.
-		if past, _ := m.store.Job(m.life, id); !live && past == nil {
+		if past, _ := m.store.Job(ctx, id); !live && past == nil {
 			return id, nil
 		}
 	}
 }
 
-// admitStep reserves a step's name in a job. The error may be a clash.
-func (m *Manager) admitStep(o order, j *job) (*step, error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	main := j.main
-	if holder := m.steps[o.spec.Key]; holder != nil {
-		return nil, clash{holder, true}
+func (r *runner) addStep(request startRequest, s *step) (api.Result, error) {
+	start, err := r.m.resolveStart(request, s.key, r.main.view().Record.UID, resources.NewStep)
+	if err = cmp.Or(err, request.from.mayEnter(r.main.site().Job)); err != nil {
+		return api.Result{}, err
 	}
-	own := limits.Merge(api.Limits{}, o.terms.request)
-	err := cmp.Or(
-		main.takesProcesses(),
-		o.where.mayEnter(main.Site.Job),
-		limits.Within(o.terms.asked, main.Own),
-		limits.Consistent(limits.Effective(own, main.Own), o.tasks()))
-	if err != nil {
-		return nil, err
-	}
-	name := cmp.Or(o.spec.Name, j.nextStepName())
-	o.owner = main.Record.UID
-	saved := m.draft(o, main.Record.Job, name)
-	saved.JobKey, saved.Own, saved.Site = main.JobKey, own, main.Site.ForStep(main.Record.Job, name)
-	if slices.Contains(main.Record.Unenforced, gresFlag) {
-		saved.Record.Unenforced = []string{gresFlag}
-	}
-	s, err := m.enrol(saved, o, j, j.steps[name])
-	if err == nil && o.spec.Name == "" {
-		s.brisk = j.notePace(o) && m.permanent && s.Site.Systemd
-		main.NextStep++
-	}
-	return s, err
+	return r.start(request, s, start)
 }
 
-// takesProcesses refuses a step, or a job, that is suspended or ending. m.mu must be held.
-func (s *step) takesProcesses() error {
-	switch name := s.name(); {
-	case !s.active():
-		return api.Errorf(api.WrongState, "%s is ending and takes nothing new; start another job", name)
-	case s.Record.State == api.Suspended || s.SuspendedBy != nil:
-		return api.Errorf(api.WrongState, "%s is suspended and takes nothing new; run \"stepmgr resume %s\" first", name, name)
-	}
-	return nil
+func (r *runner) start(request startRequest, s *step, start job.Start) (api.Result, error) {
+	r.m.mu.Lock()
+	s.join(r)
+	r.m.mu.Unlock()
+	return r.ask(request.ctx, request.caller, "", func(header job.Request) job.Event { start.Request = header; return start })
 }
 
-// draft makes the state of a new step.
-func (m *Manager) draft(o order, jobID, name string) store.Step {
-	return store.Step{
-		BootID:     m.bootID,
-		Phase:      store.Starting,
-		Requester:  o.caller.UID,
-		Controller: o.caller.UID,
-		Record: api.Record{
-			ID:         jobID + "." + name,
-			Job:        jobID,
-			Step:       name,
-			Key:        o.spec.Key,
-			UID:        o.owner,
-			Command:    recordedCommand(o.spec.Command),
-			Detached:   o.detached(),
-			Pids:       []int{},
-			State:      api.Running,
-			Started:    wallClock(),
-			Gres:       []api.Resource{},
-			Unenforced: []string{},
-			Mode:       m.Mode(),
-		},
+// resolveStart reads all that the job needs to decide on a start.
+func (m *Manager) resolveStart(request startRequest, key string, owner uint32, purpose resources.Purpose) (job.Start, error) {
+	spec := request.spec
+	start := job.Start{Owner: owner, Key: key, Name: spec.Name, Command: spec.Command, BestEffort: spec.BestEffort, Supervisor: request.supervisor}
+	if len(spec.Command) > 0 {
+		start.Tasks, start.Detached = cmp.Or(len(spec.Held), spec.Tasks, 1), len(spec.Held) == 0
 	}
-}
-
-// enrol registers a new step unless holder has its id and is no spare. m.mu must be held.
-func (m *Manager) enrol(saved store.Step, o order, j *job, holder *step) (*step, error) {
-	inherits := m.claimSpare(holder, o, saved.Own)
-	switch owner := saved.Record.UID; {
-	case m.steps[saved.Record.Key] != nil:
-		return nil, clash{m.steps[saved.Record.Key], true}
-	case holder != nil && !inherits:
-		return nil, clash{holder, false}
-	case m.stepsOf[owner] >= m.config.StepsPerUser:
-		return nil, api.Errorf(api.TooMany, "user %d already has %d live steps; wait for some to end, or raise per_user.steps in the configuration", owner, m.stepsOf[owner])
-	}
-	if err := m.allocate(o.terms, &saved, j); err != nil {
-		return nil, err
-	}
-	saved.Record.Placement = saved.Site.Placement()
-	saved.Record.Unit = m.placer.For(saved.Site).Traits(saved.Site).Unit
-	var s *step
-	if inherits {
-		s = m.inherit(saved, holder)
-	} else {
-		s = m.newStep(saved)
-	}
-	m.register(s, j)
-	return s, nil
-}
-
-// outwait waits for the holder of a clash to start or to go. It returns the
-// holder if that is live, and nil once the way is clear.
-func (m *Manager) outwait(ctx context.Context, c clash) (*step, error) {
-	holder, live := c.holder, false
-	err := m.await(ctx, holder, func() bool {
-		live = holder.settled && holder.startError == nil && (c.same || !holder.Announced)
-		return live || holder.gone || holder.claimable()
-	})
-	if errors.Is(err, context.DeadlineExceeded) {
-		return nil, api.Errorf(api.TimedOut, "the last %s is still being removed, and systemd does not answer; choose another id", holder.Record.ID)
-	} else if !live {
-		return nil, err
-	}
-	return holder, nil
-}
-
-// recordedCommand bounds what one step adds to the state and the history.
-func recordedCommand(command []api.Text) []string {
-	room := 32 << 10
-	var recorded []string
-	for _, arg := range command {
-		if len(arg) >= room {
-			return append(recorded, strings.ToValidUTF8(string(arg[:room]), "\uFFFD")+"…")
-		}
-		recorded = append(recorded, strings.ToValidUTF8(string(arg), "\uFFFD"))
-		room -= len(arg) + 1
-	}
-	return recorded
+	var err error
+	start.Limits, err = m.resolveLimits(request.ctx, request.caller, owner, spec.Limits, purpose)
+	return start, cmp.Or(err, m.store.CheckBacklog(owner))
 }

@@ -2,24 +2,29 @@ package manager
 
 import (
 	"cmp"
-	"context"
-	"crypto/rand"
 	"fmt"
 	"maps"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/core/job"
+	"github.com/stepmgr/stepmgr/internal/node/proc"
 )
 
 // Adopt moves a running process into a step, or into a job's extern step. The
 // process keeps its parent, and leaves its existing children behind.
 func (m *Manager) Adopt(c Caller, target api.Target, pid int) (api.Record, error) {
-	ctx, cancel := m.startContext()
+	ctx, cancel := m.changeContext()
 	defer cancel()
-	s, wholeJob, err := m.liveTarget(ctx, c, externAsJob(target))
+	// "JOB.extern" means the step that is made on first use.
+	if jobID, name, err := api.SplitID(target.ID); err == nil && name == api.ExternStep {
+		target.ID = jobID
+	}
+	found, err := m.liveTarget(ctx, c, target)
 	if err != nil {
 		return api.Record{}, err
 	}
-	process, _, err := m.claim(c, s.job, pid)
+	s := found.step
+	process, _, err := s.runner.pin(c, pid)
 	if err != nil {
 		return api.Record{}, err
 	}
@@ -28,54 +33,100 @@ func (m *Manager) Adopt(c Caller, target api.Target, pid int) (api.Record, error
 	if err != nil {
 		return api.Record{}, err
 	}
-	m.mu.Lock()
-	around := m.stepAround(origin)
-	m.mu.Unlock()
-	if around != nil {
-		// A repeated request, or a login's child; moving it would free it from its step's limits.
-		if around == s || wholeJob {
-			return m.result(around).Record, nil
-		}
-		return api.Record{}, api.Errorf(api.WrongState, "process %d is already in step %s, and stays there", pid, around.Record.ID)
+	// This is a repeated request, or a login's child. Moving it would free it from its step's limits.
+	if around := m.stepAround(origin); around == s || (around != nil && found.wholeJob) {
+		return around.view().At(monotonic()), nil
+	} else if around != nil {
+		return api.Record{}, alreadyInStep(pid, around.view().Record.ID)
 	}
-	if wholeJob {
-		if s, err = m.externStep(ctx, c, s.job); err != nil {
+	if found.wholeJob {
+		if s, err = s.runner.stepWithoutCommand(startRequest{ctx: ctx, caller: c, spec: api.StepSpec{Name: api.ExternStep}}); err != nil {
 			return api.Record{}, err
 		}
 	}
-
-	done, err := m.openForMoves(s)
-	if err != nil {
-		return api.Record{}, err
-	}
-	defer done()
-	if err := m.move(ctx, s, process); err != nil {
+	result, err := s.ask(ctx, c, func(r job.Request) job.Event { return job.MoveIn{Request: r, Processes: []job.ProcessID{process.ID()}} })
+	if err == nil {
+		s.log().Info(fmt.Sprintf("adopted process %d", pid))
+	} else if !process.Exited() {
 		// With several hierarchies it may have got halfway.
-		maps.DeleteFunc(origin.at, func(key, _ string) bool { return s.payload.Location()[key] == "" })
-		if !process.Exited() {
-			_ = m.placer.Node.Group(origin.at).Add(pid)
+		maps.DeleteFunc(origin.at, func(key, _ string) bool { return s.payload().Location()[key] == "" })
+		_ = m.placer.Node.Group(origin.at).Add(pid)
+	}
+	return result.Record, err
+}
+
+func alreadyInStep(pid int, id string) error {
+	return api.Errorf(api.WrongState, "process %d is already in step %s, and stays there", pid, id)
+}
+
+// Enclose makes a step for the processes that a supervisor has forked and will reap,
+// or adds them to the one that it has. If it fails, some of them may have been moved.
+func (m *Manager) Enclose(c Caller, spec api.Enclosure) (api.Result, error) {
+	ctx, cancel := m.changeContext()
+	defer cancel()
+	if err := checkEnclosure(spec); err != nil {
+		return api.Result{}, err
+	}
+	found, err := m.liveTarget(ctx, c, spec.Job)
+	if err != nil {
+		return api.Result{}, err
+	}
+	r := found.step.runner
+	if found.step != r.main || !c.ActsAs(r.main.view().Requester) {
+		return api.Result{}, api.Errorf(api.AccessDenied, "only the creator of job %s, and root, may enclose processes in it; use \"stepmgr adopt\"", r.id)
+	}
+	supervisor, err := proc.ReadStat(cmp.Or(spec.Supervisor, c.PID))
+	if err != nil || supervisor.Dead() {
+		return api.Result{}, noSuchProcess(cmp.Or(spec.Supervisor, c.PID))
+	}
+	var processes []*proc.Handle
+	defer func() { closeAll(processes) }()
+	for _, pid := range spec.PIDs {
+		process, _, err := r.pin(c, pid)
+		if err != nil {
+			return api.Result{}, err
 		}
-		return api.Record{}, err
+		processes = append(processes, process)
+		if id, err := m.StepOf(pid); err == nil && id != r.id+"."+spec.Name {
+			return api.Result{}, alreadyInStep(pid, id)
+		}
 	}
-	s.log.Info(fmt.Sprintf("adopted process %d", pid))
-	return m.result(s).Record, nil
+	s, err := r.stepWithoutCommand(startRequest{
+		ctx: ctx, caller: c, supervisor: &supervisor.ID,
+		spec: api.StepSpec{Key: spec.Key, Name: spec.Name, Limits: spec.Limits, BestEffort: spec.BestEffort},
+	})
+	if err != nil {
+		return api.Result{}, err
+	}
+	for _, process := range processes {
+		// A daemon's children inherit its immunity, and would then hang at the limit.
+		if proc.OOMImmune(process.PID()) {
+			_ = proc.SetOOMScoreAdj(process.PID(), 0)
+		}
+	}
+	return s.ask(ctx, c, func(r job.Request) job.Event {
+		return job.MoveIn{Request: r, Processes: idsOf(processes), Enclose: true}
+	})
 }
 
-// externAsJob lets "JOB.extern" mean the step that is made on first use.
-func externAsJob(target api.Target) api.Target {
-	if job, name, err := api.SplitID(target.ID); err == nil && name == api.ExternStep {
-		target.ID = job
+// stepWithoutCommand starts a step to move processes into, or finds the one that the request may share.
+func (r *runner) stepWithoutCommand(request startRequest) (*step, error) {
+	result, err := r.m.startOnce(request, func(s *step) (api.Result, error) { return r.addStep(request, s) })
+	r.m.mu.Lock()
+	s := r.byName[request.spec.Name]
+	r.m.mu.Unlock()
+	switch {
+	case err == nil && (s == nil || s.key != result.Record.Key):
+		return nil, api.Errorf(api.WrongState, "%s has ended, or the key is another step's; try again with a new key", result.Record.ID)
+	case err == nil:
+		return s, nil
+	case api.CodeOf(err) != api.Exists || s == nil || !s.view().Started:
+		return nil, err
 	}
-	return target
-}
-
-func (m *Manager) externStep(ctx context.Context, c Caller, j *job) (*step, error) {
-	o := order{caller: c, spec: api.StepSpec{Key: rand.Text(), Name: api.ExternStep}}
-	_, err := m.startStep(ctx, o, j)
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if s := j.steps[api.ExternStep]; s != nil && s.visible() {
+	// Logins share the extern step with any supervisor, whichever comes first.
+	ours, theirs := request.supervisor, s.view().Supervisor
+	if ours == nil || (theirs == nil && request.spec.Name == api.ExternStep) || (theirs != nil && *theirs == *ours) {
 		return s, nil
 	}
-	return nil, cmp.Or(err, j.main.takesProcesses(), api.Errorf(api.WrongState, "the extern step was ended as it started; try again"))
+	return nil, err
 }

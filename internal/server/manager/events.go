@@ -2,64 +2,123 @@ package manager
 
 import (
 	"context"
+	"log/slog"
+	"sync"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/explain"
 )
 
-// eventBacklog is how far a subscriber may fall behind. The manager waits for none.
-const eventBacklog = 8192
+// A subscriber may fall this far behind. The manager waits for none.
+const (
+	backlogEvents = 8192
+	backlogBytes  = 32 << 20
+)
+
+// A broadcaster keeps one chain of events for all subscribers. Each holds only its
+// place in it, so the chain is as long as the slowest is behind.
+type broadcaster struct {
+	mu          sync.Mutex
+	last        *link
+	subscribers map[*Subscription]struct{}
+}
+
+type link struct {
+	// events and bytes count what came before. The rest is set when ready is closed.
+	events, bytes int
+	ready         chan struct{}
+	event         api.Event
+	next          *link
+}
 
 // A Subscription receives events in order.
 type Subscription struct {
-	manager *Manager
-	caller  Caller
-	events  chan *api.Event
+	from   *broadcaster
+	caller Caller
+	// at is nil once events were dropped. It is guarded by from.mu.
+	at *link
 }
 
-// Subscribe begins to queue events for a caller.
+// Subscribe begins to keep events for a caller.
 func (m *Manager) Subscribe(c Caller) *Subscription {
-	sub := &Subscription{manager: m, caller: c, events: make(chan *api.Event, eventBacklog)}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.subscribers[sub] = struct{}{}
+	b := &m.events
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.last == nil {
+		b.last, b.subscribers = &link{ready: make(chan struct{})}, map[*Subscription]struct{}{}
+	}
+	sub := &Subscription{b, c, b.last}
+	b.subscribers[sub] = struct{}{}
 	return sub
 }
 
 // Next waits for an event. The error is TooMany once the subscriber has fallen
 // so far behind that events were dropped.
 func (sub *Subscription) Next(ctx context.Context) (api.Event, error) {
+	sub.from.mu.Lock()
+	at := sub.at
+	sub.from.mu.Unlock()
+	if at == nil {
+		return api.Event{}, api.Errorf(api.TooMany, "events were dropped, as more than %d, or %d MiB, went unread; subscribe again, and list the steps to catch up", backlogEvents, backlogBytes>>20)
+	}
 	select {
-	case shared, open := <-sub.events:
-		if !open {
-			return api.Event{}, api.Errorf(api.TooMany, "events were dropped, as more than %d went unread; subscribe again, and list the steps to catch up", eventBacklog)
-		}
-		event := *shared
-		event.Record = sub.caller.redact(event.Record)
-		return event, nil
+	case <-at.ready:
 	case <-ctx.Done():
 		return api.Event{}, ctx.Err()
 	}
+	sub.from.mu.Lock()
+	defer sub.from.mu.Unlock()
+	if sub.at != nil {
+		sub.at = at.next
+	}
+	event := at.event
+	event.Record = sub.caller.Redact(event.Record)
+	return event, nil
 }
 
 // Close ends the subscription.
 func (sub *Subscription) Close() {
-	sub.manager.mu.Lock()
-	defer sub.manager.mu.Unlock()
-	delete(sub.manager.subscribers, sub)
+	sub.from.mu.Lock()
+	defer sub.from.mu.Unlock()
+	sub.at = nil
+	delete(sub.from.subscribers, sub)
 }
 
-// publish queues an event for every subscriber. m.mu must be held.
-func (m *Manager) publish(kind api.EventType, s *step) {
-	event := &api.Event{Type: kind, Time: wallClock(), ID: s.Record.ID, Record: s.view()}
-	if kind == api.EventJobNew || kind == api.EventJobFinished {
-		event.ID = s.Record.Job
+func (b *broadcaster) publish(event api.Event) {
+	size := 1<<10 + 8*len(event.Record.Pids)
+	for _, arg := range event.Record.Command {
+		size += 16 + len(arg)
 	}
-	for sub := range m.subscribers {
-		select {
-		case sub.events <- event:
-		default:
-			close(sub.events)
-			delete(m.subscribers, sub)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	filled := b.last
+	if filled == nil {
+		return
+	}
+	b.last = &link{events: filled.events + 1, bytes: filled.bytes + size, ready: make(chan struct{})}
+	filled.event, filled.next = event, b.last
+	close(filled.ready)
+	for sub := range b.subscribers {
+		if b.last.events-sub.at.events > backlogEvents || b.last.bytes-sub.at.bytes > backlogBytes {
+			sub.at = nil
+			delete(b.subscribers, sub)
 		}
+	}
+}
+
+func logEvent(log *slog.Logger, event api.Event) {
+	switch r := event.Record; {
+	case event.Type == api.EventStepNew:
+		log.Info("started")
+	case event.Type == api.EventStepFinished:
+		log.Info(explain.Outcome(r), "state", string(r.State))
+	case event.Type == api.EventStepStuck:
+		log.Error(explain.Stuck(r), "state", string(api.Stuck))
+	case event.Type == api.EventMemoryPressure:
+		log.Warn(explain.Pressure(r))
+	case event.Type == api.EventOutOfMemory && r.Ending != nil && r.Ending.Cause == api.EndPressure:
+		log.Warn(explain.Pressure(r) + "; killed, as pressure.action is kill")
+	case event.Type == api.EventOutOfMemory:
+		log.Warn(explain.OOM(r))
 	}
 }

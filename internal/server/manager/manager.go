@@ -1,99 +1,89 @@
-// Package manager supervises all jobs and steps of one node, or of one user.
+// Package manager is the shell around package job. It supervises all jobs of one
+// node, or of one user.
 //
-// It may be killed at any instruction. It saves each decision before acting on
-// it, and every action can be repeated, so the next manager simply carries on.
-// It never blocks on a step: whatever can hang has a deadline, and runs without
-// the manager's lock.
+// Each job has one goroutine, a runner, which applies the job's events and hands
+// slow effects to workers. Queries read the views that runners publish. The
+// manager may be killed at any instruction, and the next one carries on.
 package manager
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/config"
+	"github.com/stepmgr/stepmgr/internal/core/access"
+	"github.com/stepmgr/stepmgr/internal/core/job"
+	"github.com/stepmgr/stepmgr/internal/core/resources"
+	"github.com/stepmgr/stepmgr/internal/node/evidence"
 	"github.com/stepmgr/stepmgr/internal/node/placement"
 	"github.com/stepmgr/stepmgr/internal/node/spawn/anchor"
 	"github.com/stepmgr/stepmgr/internal/node/store"
 	"github.com/stepmgr/stepmgr/internal/node/users"
+	"github.com/stepmgr/stepmgr/oomd"
 )
 
-// briefly bounds the waits that only improve a record or a reply.
-const briefly = 2 * time.Second
+// A Caller is who asks.
+type Caller = access.Caller
 
 // A Manager is safe for concurrent use.
 type Manager struct {
-	placer   *placement.Placer
-	store    *store.Store
-	log      *slog.Logger
-	bootID   string
-	logins   users.Logins
-	launcher anchor.Launcher
-	// permanent says that the manager will be there for the next step, and for the
-	// last one's units: it makes scopes in advance, and releases them after it has answered.
+	placer    *placement.Placer
+	store     *store.Store
+	log       *slog.Logger
+	bootID    string
+	kernelLog *evidence.KernelLog
+	logins    users.Logins
+	launcher  anchor.Launcher
+	settings  atomic.Pointer[config.Config]
+	events    broadcaster
+	// permanent says that the manager will still be there after it has answered.
 	permanent bool
-	// life ends when the manager is closed.
-	life      context.Context
-	close     context.CancelFunc
-	activity  chan struct{}
-	diagnosis diagnosis
+	// life ends when the manager is halted.
+	life     context.Context
+	halt     context.CancelFunc
+	activity chan struct{}
+	// hookTurn has a value while a hook runs.
+	hookTurn chan struct{}
 
-	// mu guards the fields below, and those of every job and step.
-	mu          sync.Mutex
-	config      config.Config
-	jobs        map[string]*job  // by id
-	steps       map[string]*step // by key
-	scopes      map[string]*step // by the name of the scope
-	stepsOf     map[uint32]int   // how many live steps each owner has
-	subscribers map[*Subscription]struct{}
+	// mu guards the fields below and each runner's tables. It is never held across I/O.
+	mu     sync.Mutex
+	ledger resources.Ledger
+	picker oomd.Picker
+	jobs   map[string]*runner // by id
+	steps  map[string]*step   // by key
+	scopes map[string]*step   // by the name of the scope
 }
 
 // New returns a manager. Call Recover before anything but Subscribe.
 func New(placer *placement.Placer, st *store.Store, settings config.Config, permanent bool, log *slog.Logger) *Manager {
-	life, cancel := context.WithCancel(context.Background())
-	return &Manager{
-		placer:      placer,
-		store:       st,
-		log:         log,
-		permanent:   permanent,
-		life:        life,
-		close:       cancel,
-		activity:    make(chan struct{}, 1),
-		config:      settings,
-		jobs:        map[string]*job{},
-		steps:       map[string]*step{},
-		scopes:      map[string]*step{},
-		stepsOf:     map[uint32]int{},
-		subscribers: map[*Subscription]struct{}{},
+	m := &Manager{
+		placer: placer, store: st, log: log, permanent: permanent,
+		activity: make(chan struct{}, 1), hookTurn: make(chan struct{}, 1),
+		jobs: map[string]*runner{}, steps: map[string]*step{}, scopes: map[string]*step{},
 	}
+	m.life, m.halt = context.WithCancel(context.Background())
+	m.Configure(settings)
+	return m
 }
 
 // Halt stops the manager where it is, as a crash would, and touches no job.
-// Nothing is decided or saved afterwards, and no method returns: the process
-// must exit.
-func (m *Manager) Halt() {
-	m.mu.Lock()
-	m.close()
-}
+// Requests then go unanswered, so the process must exit.
+func (m *Manager) Halt() { m.halt() }
 
 // Configure applies new settings. Live steps keep the defaults that they started with.
-func (m *Manager) Configure(settings config.Config) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.config = settings
-}
+func (m *Manager) Configure(settings config.Config) { m.settings.Store(&settings) }
 
 // Settings returns the settings in force.
-func (m *Manager) Settings() config.Config {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.config
-}
+func (m *Manager) Settings() config.Config { return *m.settings.Load() }
 
 // Mode names the node's cgroup layout.
 func (m *Manager) Mode() string { return string(m.placer.Node.Layout.Mode) }
@@ -107,10 +97,8 @@ func (m *Manager) Counts() Counts {
 	defer m.mu.Unlock()
 	counts := Counts{Jobs: len(m.jobs), Steps: len(m.steps)}
 	for _, s := range m.steps {
-		if s.Record.State == api.Stuck {
+		if s.view().Record.State == api.Stuck {
 			counts.Stuck++
-		} else if s.spare != nil {
-			counts.Steps--
 		}
 	}
 	return counts
@@ -119,70 +107,23 @@ func (m *Manager) Counts() Counts {
 // Activity is signalled when Counts may have changed. It is for one receiver.
 func (m *Manager) Activity() <-chan struct{} { return m.activity }
 
-// save persists a step and wakes whoever waits on it. A failure is only logged,
-// since nothing may stop a kill or a cleanup. m.mu must be held.
-func (m *Manager) save(s *step) {
-	if err := m.store.Save(&s.Step); err != nil {
-		s.log.Error(err.Error())
-	}
-	m.touch(s)
-}
-
-// touch wakes whoever waits on a step. m.mu must be held.
-func (m *Manager) touch(s *step) {
-	close(s.changed)
-	s.changed = make(chan struct{})
-	cgroup.Notify(m.activity)
-}
-
-// change makes and saves a change to a step.
-func (m *Manager) change(s *step, edit func()) {
+// started lists the steps of a table that have been let run, in order of start.
+func (m *Manager) started(table map[string]*step) []*step {
 	m.mu.Lock()
-	defer m.mu.Unlock()
-	edit()
-	m.save(s)
+	steps := slices.Collect(maps.Values(table))
+	m.mu.Unlock()
+	steps = slices.DeleteFunc(steps, func(s *step) bool { return !s.view().Started })
+	slices.SortFunc(steps, func(a, b *step) int {
+		x, y := a.view(), b.view()
+		return cmp.Or(cmp.Compare(x.Began, y.Began), x.Record.Started.Compare(y.Record.Started), cmp.Compare(x.Record.ID, y.Record.ID))
+	})
+	return steps
 }
 
-// snapshot copies a step's saved state. Its slices and pointers are replaced on
-// change, never written through, so the copy can be read without the lock.
-func (m *Manager) snapshot(s *step) store.Step {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return s.Step
-}
-
-// await returns once reached, which is called with m.mu held, is true.
-func (m *Manager) await(ctx context.Context, s *step, reached func() bool) error {
-	for {
-		m.mu.Lock()
-		done, changed := reached(), s.changed
-		m.mu.Unlock()
-		if done {
-			return nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
-
-// persevere repeats an action that failed for an outside reason, such as a
-// systemd that is away, until it works or ctx ends.
-func (m *Manager) persevere(ctx context.Context, s *step, what string, action func(context.Context) error) error {
-	for pause := 100 * time.Millisecond; ; pause = min(2*pause, time.Minute) {
-		err := action(ctx)
-		if err == nil || ctx.Err() != nil {
-			return err
-		}
-		s.log.Warn("cannot "+what+" yet", "error", err)
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
+// changeContext bounds a start or a change. It does not end with the caller's
+// connection: what was begun is finished, and a start can be asked for again by its key.
+func (m *Manager) changeContext() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.Background(), m.settings.Load().StartTimeout)
 }
 
 // monotonic reads the clock that all managers of one boot share.
@@ -192,4 +133,6 @@ func monotonic() time.Duration {
 	return time.Duration(now.Nano())
 }
 
-func wallClock() time.Time { return time.Now().UTC().Truncate(time.Microsecond) }
+func now() job.Instant {
+	return job.Instant{Mono: monotonic(), Wall: time.Now().UTC().Truncate(time.Microsecond)}
+}

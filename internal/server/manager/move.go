@@ -5,8 +5,12 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/base/failpoint"
+	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/internal/node/proc"
 	"github.com/stepmgr/stepmgr/migrate"
 )
@@ -15,24 +19,27 @@ func noSuchProcess(pid int) error {
 	return api.Errorf(api.NoSuchProcess, "there is no live process %d; check the pid", pid)
 }
 
-// claim pins a process that a caller wants moved into a job, and refuses one
+func noRoomForPids(who string, limit uint64) error {
+	return api.Errorf(api.TooMany, "%s has no room within its --pids %d; wait for some of its processes to end, or have it raised with \"stepmgr update\"", who, limit)
+}
+
+// pin pins a process that a caller wants moved into the job, and refuses one
 // that is not the caller's to move.
-func (m *Manager) claim(c Caller, j *job, pid int) (*proc.Handle, proc.Stat, error) {
+func (r *runner) pin(c Caller, pid int) (*proc.Handle, proc.Stat, error) {
 	handle, stat, err := proc.Pin(pid)
-	if err != nil {
+	if cgroup.Shortage(err) {
+		return nil, stat, err
+	} else if err != nil {
 		return nil, stat, noSuchProcess(pid)
 	}
 	identity, errIdentity := proc.ReadIdentity(pid)
 	where, errWhere := locate(pid)
-	main := m.snapshot(j.main)
-	refuse := func(reason string) error {
-		return api.Errorf(api.AccessDenied, "process %d %s", pid, reason)
-	}
-	switch {
+	refuse := func(reason string) error { return api.Errorf(api.AccessDenied, "process %d %s", pid, reason) }
+	switch site := r.main.site(); {
 	// Checked last, this proves that all the above was read from the pinned process.
 	case errIdentity != nil || errWhere != nil || handle.Exited():
 		err = noSuchProcess(pid)
-	case !c.root() && !identity.OwnedBy(c.UID):
+	case !c.Root() && !identity.OwnedBy(c.UID):
 		err = refuse("is not yours; ask root to move it")
 	case pid == 1 || stat.KernelThread:
 		err = refuse("belongs to the system and cannot be part of a job")
@@ -40,10 +47,10 @@ func (m *Manager) claim(c Caller, j *job, pid int) (*proc.Handle, proc.Stat, err
 		err = refuse("is part of stepmgr and cannot be part of a step")
 	case identity.Leader != pid:
 		err = api.Errorf(api.InvalidArgument, "%d is a thread; name its process, %d", pid, identity.Leader)
-	case main.Site.Job != nil:
-		err = where.mayEnter(main.Site.Job)
+	case site.Job != nil:
+		err = where.mayEnter(site.Job)
 	default:
-		err = where.mayEnter(main.Site.Root)
+		err = where.mayEnter(site.Root)
 	}
 	if err != nil {
 		handle.Close()
@@ -52,76 +59,72 @@ func (m *Manager) claim(c Caller, j *job, pid int) (*proc.Handle, proc.Stat, err
 	return handle, stat, nil
 }
 
-// pinHeld claims the tasks of an attached step, and pins their parent.
-func (m *Manager) pinHeld(s *step, o order) (tasks []*proc.Handle, client *proc.Handle, err error) {
-	defer func() {
-		if err != nil {
-			for _, task := range tasks {
-				task.Close()
-			}
+// pinHeld pins the tasks of an attached step, and their parent.
+func (r *runner) pinHeld(c Caller, held []int) (tasks []*proc.Handle, client *proc.Handle, err error) {
+	for _, pid := range held {
+		task, stat, err := r.pin(c, pid)
+		if tasks = append(tasks, task); err == nil && stat.Parent != c.PID {
+			err = api.Errorf(api.InvalidArgument, "process %d is not a child of the caller; run stepmgr in its manager's PID namespace", pid)
 		}
-	}()
-	for _, pid := range o.spec.Held {
-		task, stat, err := m.claim(o.caller, s.job, pid)
 		if err != nil {
-			return tasks, nil, err
-		}
-		if tasks = append(tasks, task); stat.Parent != o.caller.PID {
-			return tasks, nil, api.Errorf(api.InvalidArgument, "process %d is not a child of the caller; run stepmgr in its manager's PID namespace", pid)
+			closeAll(tasks)
+			return nil, nil, err
 		}
 	}
-	if client, _, err = proc.Pin(o.caller.PID); err != nil {
-		return tasks, nil, noSuchProcess(o.caller.PID)
+	if client, _, err = proc.Pin(c.PID); err != nil {
+		closeAll(tasks)
+		return nil, nil, noSuchProcess(c.PID)
 	}
 	return tasks, client, nil
 }
 
-// move is the one way into a payload. It confirms that the process has arrived,
-// because the kernel accepts a dying one and moves nothing.
-func (m *Manager) move(ctx context.Context, s *step, process *proc.Handle) error {
-	if process.Exited() {
-		return noSuchProcess(process.PID())
+// move is the one way into a payload.
+func (s *step) move(start *starting, a job.Move) error {
+	if s.view().Phase != job.Moving {
+		ctx, cancel := s.m.changeContext()
+		defer cancel()
+		processes := openAll(a.Processes)
+		defer closeAll(processes)
+		return s.moveEach(ctx, processes, a)
 	}
-	err := m.placer.For(m.snapshot(s).Site).Add(ctx, m.snapshot(s).Site, process.PID())
-	where, errWhere := locate(process.PID())
-	stat, errStat := process.Stat()
-	switch {
-	case errWhere != nil || errStat != nil || stat.Exiting:
-		return noSuchProcess(process.PID())
-	case err != nil:
-		return fmt.Errorf("move process %d into the step: %w", process.PID(), err)
-	case !s.payload.Location().Contains(where.at):
-		return fmt.Errorf("process %d did not arrive in the step; it is in %v", process.PID(), where.at)
+	record := s.view().Record
+	for _, task := range s.tasks {
+		// Where the anchor cannot be spared, the OOM killer must prefer the tasks.
+		switch limited := record.Limits.MemoryBytes != nil; {
+		case limited && !s.anchorSpared:
+			_ = proc.SetOOMScoreAdj(task.PID(), proc.OOMFirst)
+		case record.Detached || (limited && proc.OOMImmune(task.PID())):
+			_ = proc.SetOOMScoreAdj(task.PID(), 0)
+		}
 	}
-	return m.checkPids(s)
+	defer failpoint.Reach("start-placed")
+	return s.moveEach(start.ctx, s.tasks, a)
 }
 
-// openForMoves keeps a running step from being frozen or ended until done is called.
-func (m *Manager) openForMoves(s *step) (done func(), err error) {
-	s.handling.Lock()
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if err := s.takesProcesses(); err != nil {
-		s.handling.Unlock()
-		return nil, err
-	}
-	return s.handling.Unlock, nil
-}
-
-// checkPids refuses a move that has gone above --pids, which the kernel checks only at a fork.
-func (m *Manager) checkPids(s *step) error {
-	m.mu.Lock()
-	ofStep, ofJob, withAnchors := s.Record.Limits.Pids, s.job.main.Record.Limits.Pids, s.job.kernelLimits().Pids
-	slice := m.placer.Node.Group(s.Site.Job)
-	m.mu.Unlock()
-	above := func(group *migrate.Group, most *uint64) bool {
-		return most != nil && *cmp.Or(group.Usage().Pids, most) > *most
-	}
-	const full = "%s has no room within its --pids %d; wait for some of its processes to end, or have it raised with \"stepmgr update\""
-	if ofJob != nil && above(slice, withAnchors) {
-		return api.Errorf(api.TooMany, full, "job "+s.Record.Job, *ofJob)
-	} else if above(s.payload, ofStep) {
-		return api.Errorf(api.TooMany, full, s.name(), *ofStep)
+// moveEach confirms each arrival, because the kernel accepts a dying process and
+// moves nothing. It checks --pids itself, which the kernel does only at a fork.
+func (s *step) moveEach(ctx context.Context, processes []*proc.Handle, a job.Move) error {
+	above := func(group *migrate.Group, most *uint64) bool { return *cmp.Or(group.Usage().Pids, most) > *most }
+	for _, process := range processes {
+		pid := process.PID()
+		if process.Exited() {
+			return noSuchProcess(pid)
+		}
+		err := s.runner.driver.Add(ctx, s.site(), pid)
+		where, errWhere := locate(pid)
+		stat, errStat := process.Stat()
+		switch {
+		case errWhere != nil || errStat != nil || stat.Exiting:
+			return noSuchProcess(pid)
+		case err != nil:
+			return fmt.Errorf("move process %d into the step: %w", pid, err)
+		case !s.payload().Location().Contains(where.at):
+			return fmt.Errorf("process %d did not arrive in the step; it is in %v", pid, where.at)
+		case a.JobPids != nil && above(s.slice(), a.SlicePids):
+			return noRoomForPids("job "+s.runner.id, *a.JobPids)
+		case a.StepPids != nil && above(s.payload(), a.StepPids):
+			return noRoomForPids(strings.TrimSuffix(s.view().Record.ID, "."+api.MainStep), *a.StepPids)
+		}
 	}
 	return nil
 }

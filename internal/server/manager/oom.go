@@ -2,81 +2,108 @@ package manager
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/cgroup"
-	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
-	"github.com/stepmgr/stepmgr/internal/explain"
+	"github.com/stepmgr/stepmgr/internal/config"
+	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/oomd"
 )
 
-// judgeOOM reads a step's counters and attributes any new kill. It is false if
-// they cannot be read.
-func (m *Manager) judgeOOM(s *step) bool {
-	s.judging.Lock()
-	defer s.judging.Unlock()
-	report, err := s.payload.OOM()
-	if err != nil {
-		return false
+// These bound what a record names.
+const (
+	maxVictims  = 8
+	maxSiblings = 8
+)
+
+func (s *step) observeOOM() {
+	if read, err := s.readOOM(); err == nil {
+		s.post(read)
+	} else if cgroup.Shortage(err) {
+		time.AfterFunc(shortagePause, func() { cgroup.Notify(s.monitor.oomChanged) })
 	}
-	m.watchPressure(s)
-	var victims []api.Process
-	var siblings []api.Sibling
-	if saved := m.snapshot(s); report.Kills+saved.Judge.Condemned > saved.Judge.Verdict.Kills {
-		if saved.Judge.Verdict.Kills == 0 {
-			siblings = m.siblingsOf(s)
+}
+
+// readOOM reads the counters, and if they show new kills, the kernel's log and the job's other steps.
+func (s *step) readOOM() (read job.OOMRead, err error) {
+	w := &s.monitor
+	if read.Report, err = s.payload().OOM(); err == nil && read.Report.Kills > w.kills {
+		if w.kills == 0 {
+			read.Siblings = s.siblings()
 		}
-		victims = m.victimsOf(s, saved.Record)
+		// The first release did not save when a step began on the monotonic clock.
+		began := cmp.Or(s.view().Began, monotonic()-time.Since(s.view().Record.Started))
+		for _, victim := range s.m.kernelLog.Victims(slices.Collect(maps.Values(s.payload().Location())), began) {
+			if len(w.victims) < maxVictims && !slices.Contains(w.victims, victim) {
+				w.victims = append(slices.Clip(w.victims), victim)
+			}
+		}
+		w.kills = read.Report.Kills
 	}
+	read.Victims = w.victims
+	return read, err
+}
+
+// siblings says what the job's other steps hold, the largest first. In a large
+// job the last samples choose which ones are worth a fresh reading.
+func (s *step) siblings() (siblings []api.Sibling) {
+	others := slices.DeleteFunc(s.m.started(s.runner.byKey), func(other *step) bool { return other == s })
+	slices.SortStableFunc(others, func(a, b *step) int { return cmp.Compare(b.view().HeldBytes, a.view().HeldBytes) })
+	for _, other := range others[:min(len(others), 4*maxSiblings)] {
+		if held := other.payload().HeldMemory(); held != nil && *held > 0 {
+			siblings = append(siblings, api.Sibling{ID: other.view().Record.ID, MemoryBytes: *held})
+		}
+	}
+	slices.SortStableFunc(siblings, func(a, b api.Sibling) int { return cmp.Compare(b.MemoryBytes, a.MemoryBytes) })
+	return siblings[:min(len(siblings), maxSiblings)]
+}
+
+func (r *runner) recheckOOM(wholeNode bool) {
+	r.m.mu.Lock()
+	defer r.m.mu.Unlock()
+	steps := r.byKey
+	if wholeNode {
+		steps = r.m.steps
+	}
+	for _, s := range steps {
+		cgroup.Notify(s.monitor.oomChanged)
+	}
+}
+
+func (s *step) mayThrash() bool {
+	v := s.view()
+	return v.Phase == job.Running && v.Record.Limits.MemoryBytes != nil && s.m.settings.Load().PressureAction != config.PressureOff
+}
+
+func (s *step) observePressure() {
+	if reading, err := s.payload().Pressure(limitLevels); err == nil && s.mayThrash() {
+		settings := s.m.settings.Load()
+		threshold := oomd.Threshold{Percent: settings.PressureStallPercent, For: settings.PressureDuration}
+		s.post(job.PressureRead{Pressure: reading, Threshold: threshold, Act: settings.PressureAction != config.PressureReport})
+	}
+}
+
+// relievePressure condemns one thrashing step of the node.
+func (m *Manager) relievePressure() {
+	settings, at := m.settings.Load(), now().Steady()
+	dryRun := settings.PressureAction == config.PressureDryRun
+	var candidates []oomd.Candidate
 	m.mu.Lock()
-	defer m.mu.Unlock()
-	if s.Counted || !s.Judge.Observe(time.Now(), report, s.limitOwners()) {
-		return true
+	for key, s := range m.steps {
+		// A dry run passes over what a real one would have killed by now.
+		v := s.view()
+		if _, thrashing := v.Detector.Thrashing(at); thrashing && v.Phase == job.Running && (!dryRun || !v.Record.Pressure.WouldKill) {
+			candidates = append(candidates, oomd.Candidate{Name: key, HeldBytes: v.HeldBytes})
+		}
 	}
-	s.showOOM()
-	if s.Record.OOM.Victims = victims; siblings != nil {
-		s.Record.OOM.Siblings = siblings
-	}
-	m.save(s)
-	m.publish(api.EventOutOfMemory, s)
-	s.log.Warn(explain.OOM(s.Record))
-	if limits.KillsStep(s.Record.Limits) {
-		m.endLocked(s, ending{cause: api.EndOOMKillStep, grace: new(time.Duration(0))})
-	}
-	m.shareHit(s)
-	return true
-}
-
-// limitOwners says whose limit is on the payload, the scope and the slice. m.mu must be held.
-func (s *step) limitOwners() []oomd.Cause {
-	payload := oomd.JobLimit
-	if !s.isMain() && limits.OwnsMemoryLimit(s.Own, s.job.main.Own) {
-		payload = oomd.StepLimit
-	}
-	return []oomd.Cause{payload, oomd.StepLimit, oomd.JobLimit}
-}
-
-// shareHit has the steps under the same limit note its hit now, or they would
-// blame it for a kill of their own much later. m.mu must be held.
-func (m *Manager) shareHit(s *step) {
-	var neighbours map[string]*step
-	switch s.Judge.Verdict.Cause {
-	case oomd.JobLimit:
-		neighbours = s.job.steps
-	case oomd.ParentLimit:
-		neighbours = m.steps
-	}
-	for _, other := range neighbours {
-		cgroup.Notify(other.oomChanged)
-	}
-}
-
-// showOOM gives the record a new OOM with the verdict. m.mu must be held.
-func (s *step) showOOM() {
-	verdict, earlier := s.Judge.Verdict, cmp.Or(s.Record.OOM, &api.OOM{})
-	s.Record.OOM = &api.OOM{Kills: verdict.Kills, LimitBytes: verdict.Limit, Victims: earlier.Victims, Siblings: earlier.Siblings}
-	if verdict.Kills > 0 {
-		s.Record.OOM.Cause = &verdict.Cause
+	key, picked := m.picker.Pick(at, settings.PressurePause, candidates)
+	victim := m.steps[key]
+	m.mu.Unlock()
+	if picked {
+		pids, _ := victim.payload().Procs() // The count only informs.
+		victim.post(job.Condemned{DryRun: dryRun, Processes: len(pids)})
 	}
 }

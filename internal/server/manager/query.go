@@ -3,12 +3,13 @@ package manager
 import (
 	"cmp"
 	"context"
-	"maps"
+	"math"
 	"slices"
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/internal/explain"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/internal/node/store"
 )
 
@@ -31,58 +32,50 @@ func (m *Manager) resolve(ctx context.Context, target api.Target) (match, error)
 	if err = cmp.Or(err, checkKey(target.Key)); err != nil {
 		return match{}, err
 	}
-	wholeJob := name == ""
+	wholeJob, jobKey := name == "", ""
 	name = cmp.Or(name, api.MainStep)
 	m.mu.Lock()
-	s, j := m.steps[target.Key], m.jobs[jobID]
-	if target.Key == "" && j != nil {
-		if s = j.steps[name]; s == nil || s.spare != nil {
-			s = j.main
-		}
+	s := m.steps[target.Key]
+	if r := m.jobs[jobID]; target.Key == "" && r != nil {
+		s = cmp.Or(r.byName[name], r.main)
 	}
 	m.mu.Unlock()
-	if s == nil {
-		return m.resolvePast(target, jobID, "", name, wholeJob)
-	}
-	var found match
-	started := false
-	err = m.await(ctx, s, func() bool {
-		started, found = s.visible(), match{s, s.view(), s.JobKey, wholeJob && s.isMain()}
-		return started || s.settled || s.gone
-	})
-	switch {
-	case err != nil:
-		return match{}, err
-	case started && (target.Key != "" || found.record.Step == name):
-		return found, nil
-	case started || !s.isMain():
-		return m.resolvePast(target, jobID, found.jobKey, name, wholeJob)
-	}
-	return m.resolvePast(target, jobID, "", name, wholeJob)
-}
-
-// resolvePast searches the history. jobKey is given if the job itself is live.
-func (m *Manager) resolvePast(target api.Target, jobID, jobKey, name string, wholeJob bool) (match, error) {
-	var past *store.Past
-	var err error
-	switch {
-	case target.Key != "":
-		past, err = m.store.ByKey(m.life, target.Key)
-	case jobKey == "":
-		if past, err = m.store.Job(m.life, jobID); past != nil && name != api.MainStep {
-			return m.resolvePast(target, jobID, past.JobKey, name, wholeJob)
-		}
-	default:
-		if past, err = m.store.Step(m.life, jobKey, name); past == nil && err == nil {
-			err = api.Errorf(api.NoSuchStep, "job %s has no step %s; \"stepmgr status %s\" lists its steps", jobID, name, jobID)
+	if s != nil {
+		v, err := s.await(ctx, func(v *job.View) bool { return v.Started || v.Answered })
+		if err != nil {
+			return match{}, err
+		} else if v.Started && (target.Key != "" || v.Record.Step == name) {
+			return match{s, v.At(monotonic()), v.JobKey, wholeJob && v.JobKey == s.key}, nil
+		} else if v.Started || v.JobKey != s.key {
+			jobKey = v.JobKey
 		}
 	}
+	past, err := m.findPast(ctx, target.Key, jobID, jobKey, name)
 	if err != nil {
 		return match{}, err
 	} else if past == nil {
 		return match{}, api.Errorf(api.NoSuchJob, "there is no job %s; \"stepmgr list --all\" shows the live and recent ones", jobID)
 	}
 	return match{nil, past.Record, past.JobKey, wholeJob && past.Record.Step == api.MainStep}, nil
+}
+
+// findPast searches the history. jobKey is given if the job itself is live.
+func (m *Manager) findPast(ctx context.Context, key, jobID, jobKey, name string) (*store.Past, error) {
+	if key != "" {
+		return m.store.ByKey(ctx, key)
+	}
+	if jobKey == "" {
+		main, err := m.store.Job(ctx, jobID)
+		if main == nil || name == api.MainStep {
+			return main, err
+		}
+		jobKey = main.JobKey
+	}
+	past, err := m.store.Step(ctx, jobKey, name)
+	if past == nil && err == nil {
+		err = api.Errorf(api.NoSuchStep, "job %s has no step %s; \"stepmgr status %s\" lists its steps", jobID, name, jobID)
+	}
+	return past, err
 }
 
 // Identify adds its key to a target, which then keeps its meaning when the id is reused.
@@ -92,157 +85,114 @@ func (m *Manager) Identify(ctx context.Context, target api.Target) (api.Target, 
 }
 
 // liveTarget finds a live step that the caller may use.
-func (m *Manager) liveTarget(ctx context.Context, c Caller, target api.Target) (s *step, wholeJob bool, err error) {
+func (m *Manager) liveTarget(ctx context.Context, c Caller, target api.Target) (match, error) {
 	found, err := m.resolve(ctx, target)
-	if err != nil {
-		return nil, false, err
+	if err = cmp.Or(err, c.MayUse(found.record)); err == nil && found.record.State.Final() {
+		err = api.Errorf(api.WrongState, "%s has ended as %s; \"stepmgr list\" shows what is live", target.ID, found.record.State)
 	}
-	if err := c.mayUse(found.record); err != nil {
-		return nil, false, err
-	}
-	if found.record.State.Final() {
-		return nil, false, api.Errorf(api.WrongState, "%s has ended as %s; \"stepmgr list\" shows what is live", target.ID, found.record.State)
-	}
-	return found.step, found.wholeJob, nil
+	return found, err
 }
 
-func (m *Manager) visibleMembers(j *job) []*step {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return slices.DeleteFunc(j.members(), func(s *step) bool { return !s.visible() })
+// current returns a step's record with its usage as of now.
+func (s *step) current() api.Record {
+	s.m.mu.Lock()
+	anchors := len(s.runner.byName)
+	s.m.mu.Unlock()
+	return s.view().WithUsage(s.payload().Usage, func() cgroup.Usage { return s.slice().Usage() }, anchors).At(monotonic())
 }
 
 // Status returns the record of a step or a whole job, live or finished.
-func (m *Manager) Status(ctx context.Context, c Caller, target api.Target) (api.Record, error) {
-	found, err := m.resolve(ctx, target)
-	if err != nil {
-		return api.Record{}, err
-	}
-	record := found.record
-	if found.step != nil {
-		record = m.current(found.step)
-	}
-	if record = c.redact(record); !found.wholeJob {
-		return record, nil
-	}
-
-	// Live steps come first, since one moves to the history and never back.
-	steps := map[string]api.Record{}
-	if found.step != nil {
-		for _, s := range m.visibleMembers(found.step.job) {
-			steps[s.Record.Key] = m.current(s)
-		}
-	}
-	var past []api.Record
-	err = m.store.Steps(ctx, found.jobKey, func(p store.Past) error {
-		past = append(past, p.Record)
-		return nil
-	})
-	if err != nil {
-		m.log.Error("a job's finished steps are missing from its record", "job_id", record.Job, "error", err)
-	}
-	for _, finished := range past {
-		steps[finished.Key] = finished
-	}
-	delete(steps, record.Key)
-	record.Steps = []api.Record{record}
-	for _, other := range slices.SortedFunc(maps.Values(steps), inOrderOfStart) {
-		record.Steps = append(record.Steps, c.redact(other))
-	}
-	record.ID = record.Job
-	return record, nil
+func (m *Manager) Status(ctx context.Context, c Caller, target api.Target) (record api.Record, err error) {
+	err = m.VisitJob(ctx, c, target,
+		func(head api.Record) error { record = head; return nil },
+		func(one api.Record) error { record.Steps = append(record.Steps, one); return nil })
+	return record, err
 }
 
 // VisitJob gives what Status would, in parts: the record without its steps, and
-// then each step in order. step is not called unless the target is a whole job.
-func (m *Manager) VisitJob(ctx context.Context, c Caller, target api.Target, head, step func(api.Record) error) error {
-	record, err := m.Status(ctx, c, target)
+// then each step in order. each is not called unless the target is a whole job.
+func (m *Manager) VisitJob(ctx context.Context, c Caller, target api.Target, head, each func(api.Record) error) error {
+	found, err := m.resolve(ctx, target)
 	if err != nil {
 		return err
 	}
-	steps := record.Steps
-	record.Steps = nil
-	err = head(record)
-	for i := 0; i < len(steps) && err == nil; i++ {
-		err = step(steps[i])
+	main := found.record
+	if found.step != nil {
+		main = found.step.current()
 	}
+	if main = c.Redact(main); !found.wholeJob {
+		return head(main)
+	}
+	// Live steps are listed first, since one moves to the history and never back.
+	var live []*step
+	if found.step != nil {
+		live = slices.DeleteFunc(m.started(found.step.runner.byKey), func(s *step) bool { return s == found.step })
+	}
+	listed := map[string]bool{main.Key: true}
+	for _, s := range live {
+		listed[s.key] = true
+	}
+	whole := main
+	whole.ID = main.Job
+	if err = head(whole); err == nil {
+		err = each(main)
+	}
+	liveUntil := func(began time.Duration) {
+		for ; err == nil && len(live) > 0 && live[0].view().Began < began; live = live[1:] {
+			err = each(c.Redact(live[0].current()))
+		}
+	}
+	missing := m.store.Steps(ctx, found.jobKey, func(past store.Past) error {
+		if liveUntil(past.Began); err == nil && !listed[past.Record.Key] {
+			err = each(c.Redact(past.Record))
+		}
+		return err
+	})
+	if missing != nil && err == nil {
+		m.log.Error("a job's finished steps are missing from its record", "job_id", main.Job, "error", missing)
+	}
+	liveUntil(math.MaxInt64)
 	return err
-}
-
-func inOrderOfStart(a, b api.Record) int {
-	return cmp.Or(a.Started.Compare(b.Started), cmp.Compare(a.ID, b.ID))
 }
 
 // Wait returns a target's record once it is final or stuck. Until then it calls
 // progress, if that is not nil, each time the step has suffered OOM kills.
 func (m *Manager) Wait(ctx context.Context, c Caller, target api.Target, progress func(api.Record) error) (api.Record, error) {
 	found, err := m.resolve(ctx, target)
-	if err != nil {
-		return api.Record{}, err
-	}
-	record, s := found.record, found.step
-	for told := uint64(0); s != nil; {
-		over := false
-		err := m.await(ctx, s, func() bool {
-			record = s.view()
-			over = record.State.Final() || record.State == api.Stuck
-			return over || (progress != nil && s.active() && s.Judge.Verdict.Kills > told)
-		})
-		if err != nil {
-			return api.Record{}, err
-		} else if over {
+	over := func(r api.Record) bool { return r.State.Final() || r.State == api.Stuck }
+	for told := uint64(0); err == nil && !over(found.record); {
+		var v *job.View
+		if v, err = found.step.await(ctx, func(v *job.View) bool {
+			return over(v.Record) || (progress != nil && v.Phase == job.Running && v.Record.OOM != nil && v.Record.OOM.Kills > told)
+		}); err != nil {
 			break
 		}
-		told = record.OOM.Kills
-		if err := progress(c.redact(record)); err != nil {
-			return api.Record{}, err
+		if found.record = v.At(monotonic()); !over(found.record) {
+			told, err = found.record.OOM.Kills, progress(c.Redact(found.record))
 		}
 	}
-	return c.redact(record), nil
+	return c.Redact(found.record), err
 }
 
-// CancelAndWait cancels a target and returns its record once it has gone. The
-// error is StepStuck if it will not go.
-func (m *Manager) CancelAndWait(ctx context.Context, c Caller, target api.Target, grace *time.Duration) (api.Record, error) {
-	target, err := m.Cancel(ctx, c, target, grace)
-	if err != nil {
-		return api.Record{}, err
-	}
-	record, err := m.Wait(ctx, c, target, nil)
-	if err == nil && record.State == api.Stuck {
-		err = api.Errorf(api.StepStuck, "%s: %s", record.ID, explain.Stuck(record))
-	}
-	return record, err
-}
-
-// Live lists the records of the live steps, in order of start, without reading
-// their usage.
-func (m *Manager) Live(c Caller) []api.Record {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	var records []api.Record
-	for _, s := range m.steps {
-		if s.visible() && !s.Announced {
-			records = append(records, c.redact(s.view()))
+// Live lists the records of the live steps, in order of start, without reading their usage.
+func (m *Manager) Live(c Caller) (records []api.Record) {
+	now := monotonic()
+	for _, s := range m.started(m.steps) {
+		if v := s.view(); !v.Announced {
+			records = append(records, c.Redact(v.At(now)))
 		}
 	}
-	slices.SortFunc(records, inOrderOfStart)
 	return records
 }
 
 // List visits the live steps that a filter selects, in order of start.
 func (m *Manager) List(_ context.Context, c Caller, filter api.Filter, visit func(api.Record) error) error {
-	for _, record := range m.Live(c) {
-		m.mu.Lock()
-		s := m.steps[record.Key]
-		m.mu.Unlock()
-		if s == nil || !filter.Matches(record) {
+	for _, s := range m.started(m.steps) {
+		if !filter.Matches(s.view().Record) {
 			continue
-		}
-		if record = m.current(s); record.State.Final() {
+		} else if record := s.current(); record.State.Final() {
 			continue
-		}
-		if err := visit(c.redact(record)); err != nil {
+		} else if err := visit(c.Redact(record)); err != nil {
 			return err
 		}
 	}
@@ -251,8 +201,8 @@ func (m *Manager) List(_ context.Context, c Caller, filter api.Filter, visit fun
 
 // History visits the finished steps that a filter selects, the latest first. If
 // new records cannot be written, it says so after the last.
-func (m *Manager) History(_ context.Context, c Caller, filter api.Filter, visit func(api.Record) error) error {
-	err := m.store.Scan(m.life, filter, func(record api.Record) error { return visit(c.redact(record)) })
+func (m *Manager) History(ctx context.Context, c Caller, filter api.Filter, visit func(api.Record) error) error {
+	err := m.store.Scan(ctx, filter, func(record api.Record) error { return visit(c.Redact(record)) })
 	return cmp.Or(err, m.store.Trouble())
 }
 
@@ -262,10 +212,8 @@ func (m *Manager) StepOf(pid int) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if s := m.stepAround(where); s != nil && s.visible() {
-		return s.Record.ID, nil
+	if s := m.stepAround(where); s != nil && s.view().Started {
+		return s.view().Record.ID, nil
 	}
 	return "", api.Errorf(api.NoSuchStep, "process %d is in no step of this manager", pid)
 }

@@ -3,87 +3,69 @@ package manager
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/core/job"
+	"github.com/stepmgr/stepmgr/internal/node/evidence"
 	"github.com/stepmgr/stepmgr/internal/node/proc"
 	"github.com/stepmgr/stepmgr/internal/node/store"
 )
 
-// Recover reconciles the saved steps with the kernel, and carries on with each
-// from where the last manager was.
+// Recover carries on with each saved job from where the last manager was.
 func (m *Manager) Recover() error {
 	bootID, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
 		return fmt.Errorf("read the boot id: %w", err)
 	}
-	m.bootID = strings.TrimSpace(string(bootID))
+	m.bootID, m.kernelLog = strings.TrimSpace(string(bootID)), evidence.OpenKernelLog(monotonic())
 	saved, err := m.store.Load()
 	if err != nil {
 		return err
 	}
-	m.beginDiagnosis(saved)
-	var live []*step
-	for _, state := range m.archiveTheOver(saved) {
-		s := m.newStep(state)
-		s.settled = state.Phase != store.Starting
-		s.payload = m.placer.Node.Group(state.Site.Payload())
-		s.anchor = proc.Open(state.Anchor)
-		for _, task := range state.Tasks {
-			s.tasks = append(s.tasks, proc.Open(task))
-		}
-		if state.Client != nil {
-			s.client = proc.Open(*state.Client)
-		}
-		if state.Phase == store.Running && s.tasksHaveExited() {
-			m.noteExit(s)
-		}
-		live = append(live, s)
-	}
-
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, s := range live {
-		if s.Record.Step == api.MainStep {
-			m.register(s, nil)
-		}
-	}
-	for _, s := range live {
-		if s.job != nil {
-			continue
-		}
-		if m.jobs[s.Record.Job] == nil {
-			m.register(m.standIn(s), nil)
-			live = append(live, m.jobs[s.Record.Job].main)
-		}
-		main := m.jobs[s.Record.Job].main
-		if main.standsIn {
-			main.Record.Gres = append(main.Record.Gres, s.Record.Gres...)
-		}
-		m.register(s, main.job)
-		if number, numbered := s.number(); numbered && s.Phase != store.Starting {
-			main.NextStep = max(main.NextStep, number+1)
-		}
-	}
-	for _, s := range live {
-		if s.Phase == store.Ending {
-			m.armEnd(s)
-		} else if s.Announced {
-			m.store.ArchiveEarly(s.Step)
-		}
-		go m.resume(s)
+	for _, steps := range m.archiveFinished(m.archiveEarlierBoots(saved)) {
+		m.recoverJob(steps)
 	}
 	m.placer.WatchStops(m.onScopeStop)
+	go func() {
+		for copies := range m.store.LateCopies() {
+			m.archiveEarlierBoots(copies)
+		}
+	}()
 	return nil
 }
 
-// archiveTheOver returns the steps that still need a manager. The others were
-// ended by a reboot, or were finished and released, and only wait for the history.
-func (m *Manager) archiveTheOver(saved []store.Step) (live []store.Step) {
-	latestJob, latestStep := map[string]string{}, map[string]string{}
+// archiveEarlierBoots returns the steps of this boot.
+func (m *Manager) archiveEarlierBoots(saved []store.Step) (current []store.Step) {
 	for _, state := range saved {
-		// An id is free for reuse only once its last holder has been released, or is a spare.
+		if state.BootID == m.bootID {
+			current = append(current, state)
+			continue
+		}
+		// A reboot is the commonest end of a stuck step.
+		if state.OwesRecoveredHook() {
+			go m.runHook(job.RunHook{Record: state.Record, Recovered: true}, nil)
+		}
+		switch state.Phase {
+		case job.StageStarting:
+			m.store.Forget(state.Record.Key)
+		case job.StageFinished:
+			m.store.Archive(state)
+		default:
+			state.Record = job.EndedByReboot(now(), state.SavedStep)
+			m.store.Archive(state)
+			m.logFor(state.Record).Warn("lost in a reboot")
+		}
+	}
+	return current
+}
+
+// archiveFinished returns the jobs that still need a manager, oldest first. A step
+// whose id has been used again was released, and only waits for the history.
+func (m *Manager) archiveFinished(saved []store.Step) (jobs [][]store.Step) {
+	latestJob, latestStep, place := map[string]string{}, map[string]string{}, map[string]int{}
+	for _, state := range saved {
 		if state.Record.Step == api.MainStep {
 			latestJob[state.Record.Job] = state.JobKey
 		}
@@ -91,78 +73,66 @@ func (m *Manager) archiveTheOver(saved []store.Step) (live []store.Step) {
 	}
 	for _, state := range saved {
 		replaced := latestStep[state.JobKey+state.Record.Step] != state.Record.Key
-		superseded := replaced || latestJob[state.Record.Job] != state.JobKey
-		switch rebooted := state.BootID != m.bootID; {
-		case state.Phase == store.Starting && (rebooted || replaced):
+		at, known := place[state.JobKey]
+		switch {
+		case state.Phase == job.StageStarting && replaced:
 			m.store.Forget(state.Record.Key)
-		case state.Phase == store.Finished && (rebooted || superseded):
+		case state.Phase == job.StageFinished && (replaced || latestJob[state.Record.Job] != state.JobKey):
 			m.store.Archive(state)
-		case rebooted:
-			m.store.Archive(endedByReboot(state))
-			m.log.Warn("lost in a reboot", "job_id", state.Record.Job, "step_id", state.Record.ID)
+		case !known:
+			place[state.JobKey], jobs = len(jobs), append(jobs, []store.Step{state})
+		case state.Record.Step == api.MainStep:
+			jobs[at] = slices.Insert(jobs[at], 0, state)
 		default:
-			live = append(live, state)
+			jobs[at] = append(jobs[at], state)
 		}
 	}
-	return live
+	return jobs
 }
 
-// endedByReboot keeps what was known. When the step ended is not among that, so
-// its end is the moment at which the loss is noticed.
-func endedByReboot(state store.Step) store.Step {
-	record := &state.Record
-	if record.Ending == nil {
-		record.Ending = &api.Ending{Cause: api.EndReboot, At: wallClock()}
+func (m *Manager) recoverJob(saved []store.Step) {
+	if saved[0].Record.Step != api.MainStep {
+		saved = slices.Insert(saved, 0, m.standIn(saved))
 	}
-	if !state.Counted && state.Judge.Verdict.Kills == 0 {
-		record.OOM = nil
+	var r *runner
+	var recovered job.Recovered
+	for _, state := range saved {
+		s := m.newStep(state.Record.Key)
+		s.setSite(state.Site)
+		s.revision, s.anchor, s.tasks = state.Revision, proc.Open(state.Anchor), openAll(state.Tasks)
+		if state.Client != nil {
+			s.client = proc.Open(*state.Client)
+		}
+		if r == nil {
+			r = m.newRunner(state.Record.Job, s, state.Site)
+		}
+		m.mu.Lock()
+		m.jobs[r.id], m.steps[s.key] = r, s
+		s.join(r)
+		m.mu.Unlock()
+		found := job.Found{Saved: state.SavedStep, Frozen: state.SuspendedBy != nil}
+		if frozen, err := s.payload().ReadFrozen(); err == nil {
+			found.Frozen = frozen
+		}
+		if len(s.tasks) > 0 && !slices.ContainsFunc(s.tasks, func(task *proc.Handle) bool { return !task.Exited() }) {
+			found.Exit = new(s.exit(zombieStatuses(s.tasks)))
+		}
+		recovered.Steps = append(recovered.Steps, found)
 	}
-	record.ExitCode, record.Signal = outcome(state.Statuses)
-	record.State, record.Ended = verdict(*record), new(wallClock())
-	return state
+	// The ledger has the job's holdings before the manager takes any request.
+	r.apply("", recovered)
+	go r.run()
 }
 
-// standIn makes up a main step for a job whose own state was lost. Its limits
-// and clock are unknown, so the job ends, and is cleaned up in the usual way.
-// m.mu must be held.
-func (m *Manager) standIn(orphan *step) *step {
-	state := m.draft(order{owner: orphan.Record.UID, spec: api.StepSpec{Key: orphan.JobKey}}, orphan.Record.Job, api.MainStep)
-	state.JobKey, state.Site = orphan.JobKey, orphan.Site.Main()
-	state.Own, state.Record.Limits = orphan.Record.Limits, orphan.Record.Limits
-	state.Record.Placement, state.Record.Cgroup = state.Site.Placement(), state.Site.Payload().Path()
-	state.Phase, state.Record.State, state.KillAt = store.Ending, api.Completing, monotonic()+briefly
-	state.Record.Ending = &api.Ending{Cause: api.EndAnchorLost, At: wallClock()}
-	s := m.newStep(state)
-	s.standsIn, s.settled, s.payload = true, true, m.placer.Node.Group(state.Site.Payload())
-	s.anchor = m.placer.FindAnchor(state.Site)
-	s.Anchor = s.anchor.ID()
-	s.log.Error("the job's saved state is lost, so the job is ended")
-	return s
-}
-
-func (m *Manager) resume(s *step) {
-	saved := m.snapshot(s)
-	switch saved.Phase {
-	case store.Starting:
-		m.undo(s, nil)
-		return
-	case store.Finished:
-		m.release(s)
-		return
-	case store.Running:
-		if saved.Record.Detached {
-			m.releaseTasks(s)
-		}
-		// A suspension that was never confirmed is rolled back. Its caller asks again.
-		if saved.SuspendedBy != nil && !s.payload.Frozen() {
-			m.thaw(s)
-		}
-		if saved.Attempted != nil {
-			go m.reapply(s)
-		}
+func (m *Manager) standIn(orphans []store.Step) store.Step {
+	var saved []job.SavedStep
+	for _, orphan := range orphans {
+		saved = append(saved, orphan.SavedStep)
 	}
-	m.watch(s)
-	m.observeFreeze(s)
-	cgroup.Notify(s.oomChanged)
-	m.supervise(s)
+	main := store.Step{SavedStep: job.StandIn(now(), saved), Site: orphans[0].Site.Main()}
+	anchor := m.placer.FindAnchor(main.Site)
+	defer anchor.Close()
+	main.Anchor, main.Record.Cgroup = anchor.ID(), main.Site.Payload().Path()
+	m.logFor(main.Record).Error("the job's saved state is lost, so the job is ended")
+	return main
 }

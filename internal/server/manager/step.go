@@ -3,191 +3,192 @@ package manager
 import (
 	"context"
 	"log/slog"
-	"maps"
-	"slices"
-	"strconv"
-	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/core/job"
+	"github.com/stepmgr/stepmgr/internal/node/placement"
 	"github.com/stepmgr/stepmgr/internal/node/proc"
 	"github.com/stepmgr/stepmgr/internal/node/store"
 	"github.com/stepmgr/stepmgr/migrate"
-	"github.com/stepmgr/stepmgr/oomd"
 )
 
-// A job is a main step and the steps that were added to it. Its limits, clock
-// and state are those of its main step.
-type job struct {
-	main  *step
-	steps map[string]*step // by name, the main step included
-
-	// shape is held for reading while a step starts, and for writing while the
-	// whole job is suspended, updated or released. Take it before any other lock.
-	shape sync.RWMutex
-	// resizing orders the writes of the job's limits.
-	resizing sync.Mutex
-	// lastNumbered is when the last step that could use a spare was admitted.
-	lastNumbered time.Time
-}
-
-// A step is a live step: from its admission until its site has been released.
+// A step is the shell's side of a live step: its descriptors, and its latest view.
 type step struct {
-	store.Step
-	job *job
-	log *slog.Logger
+	m   *Manager
+	key string
+	// runner is set before the step's first view is published.
+	runner *runner
+	// life ends when nothing is left of the step.
+	life context.Context
+	end  context.CancelFunc
 
-	// These are set before the step runs, and never change afterwards.
-	payload        *migrate.Group
+	published atomic.Pointer[snapshot]
+	placed    atomic.Pointer[place]
+
+	// These belong to the runner's goroutine.
+	starting    *starting
+	revision    uint64
+	timer       *time.Timer
+	abortFreeze context.CancelFunc
+
+	// These are set by the workers of the start, and the job never has two of those at once.
 	anchor, client *proc.Handle
 	tasks          []*proc.Handle
+	anchorSpared   bool
 
-	// handling is held while the payload's members, freezer or limits are changed.
-	handling sync.Mutex
-	// judging is held from reading the OOM counters until their news is in the record.
-	judging sync.Mutex
-
-	// changed is closed and replaced on every change.
-	changed chan struct{}
-	// settled says that the start is over, with startError if it failed.
-	settled    bool
-	startError error
-	warnings   []string
-	// exit is set once all tasks are known to have exited, which may be before the end begins.
-	exit *ending
-	// savedPeak is the sampled memory peak as last saved.
-	savedPeak uint64
-	// held is the memory without page cache at the last sample.
-	held uint64
-	// pressureWatched says that a trigger feeds the detector, or has been tried.
-	pressureWatched bool
-	detector        oomd.Detector
-	// spare is nil for a real step, and spareKey is the key of the one that it replaced.
-	spare    *spare
-	spareKey string
-	// brisk says that another step is likely to follow soon.
-	brisk bool
-	// stopTimeout is what the scope was made with.
-	stopTimeout time.Duration
-	// standsIn marks a main step that was made up for a job whose own state is lost.
-	standsIn bool
-	// tallied says that it counts against its owner's steps, and gone that nothing is left.
-	tallied, gone bool
-
-	// ending ends when the step's end begins, and grace when it is time for SIGKILL.
-	ending, grace         context.Context
-	beginEnding, endGrace context.CancelFunc
-	graceTimer            *time.Timer
-
-	// The monitor's inputs, and what stops it.
-	oomChanged, freezeChanged, clockChanged chan struct{}
-	unwatch                                 []func()
+	monitor monitor
+	// warned are the processes that have had their SIGTERM.
+	warned []int
 }
 
-func (m *Manager) newStep(saved store.Step) *step {
-	s := &step{
-		Step:          saved,
-		log:           m.log.With("job_id", saved.Record.Job, "step_id", saved.Record.ID, "uid", saved.Record.UID),
-		changed:       make(chan struct{}),
-		oomChanged:    make(chan struct{}, 1),
-		freezeChanged: make(chan struct{}, 1),
-		clockChanged:  make(chan struct{}, 1),
-	}
-	s.ending, s.beginEnding = context.WithCancel(context.Background())
-	s.grace, s.endGrace = context.WithCancel(context.Background())
+// A snapshot is a view, and a channel that is closed when it is replaced.
+type snapshot struct {
+	job.View
+	replaced chan struct{}
+}
+
+type place struct {
+	site    placement.Site
+	payload *migrate.Group
+}
+
+func (m *Manager) newStep(key string) *step {
+	s := &step{m: m, key: key, abortFreeze: func() {}}
+	s.life, s.end = context.WithCancel(m.life)
+	s.monitor.oomChanged, s.monitor.freezerChanged = make(chan struct{}, 1), make(chan struct{}, 1)
+	s.published.Store(&snapshot{replaced: make(chan struct{})})
 	return s
 }
 
-// register enters a step in the manager's tables; a nil job makes a new one.
-// m.mu must be held.
-func (m *Manager) register(s *step, j *job) {
-	if j == nil {
-		j = &job{main: s, steps: map[string]*step{}}
-		m.jobs[s.Record.Job] = j
-	}
-	s.job = j
-	j.steps[s.Record.Step] = s
-	m.steps[s.Record.Key] = s
-	m.scopes[s.Site.Scope] = s
-	if s.tallied = s.spare == nil && !s.Announced; s.tallied {
-		m.stepsOf[s.Record.UID]++
-	}
+func (s *step) view() *job.View         { return &s.published.Load().View }
+func (s *step) site() placement.Site    { return s.placed.Load().site }
+func (s *step) payload() *migrate.Group { return s.placed.Load().payload }
+func (s *step) slice() *migrate.Group   { return s.m.placer.Node.Group(s.site().Job) }
+
+func (s *step) setSite(site placement.Site) {
+	s.placed.Store(&place{site, s.m.placer.Node.Group(site.Payload())})
 }
 
-// untally stops counting a step against its owner. m.mu must be held.
-func (m *Manager) untally(s *step) {
-	if !s.tallied {
-		return
-	}
-	s.tallied = false
-	if m.stepsOf[s.Record.UID]--; m.stepsOf[s.Record.UID] == 0 {
-		delete(m.stepsOf, s.Record.UID)
-	}
+func (s *step) log() *slog.Logger { return s.m.logFor(s.view().Record) }
+
+func (m *Manager) logFor(record api.Record) *slog.Logger {
+	return m.log.With("job_id", record.Job, "step_id", record.ID, "uid", record.UID)
 }
 
-// unregister frees a step's id. m.mu must be held.
-func (m *Manager) unregister(s *step) {
-	s.gone = true
-	delete(s.job.steps, s.Record.Step)
-	delete(m.steps, s.Record.Key)
-	delete(m.scopes, s.Site.Scope)
-	m.untally(s)
-	if s.isMain() {
-		delete(m.jobs, s.Record.Job)
-	}
-	for _, handle := range append([]*proc.Handle{s.anchor, s.client}, s.tasks...) {
-		if handle != nil {
-			handle.Close()
+// join makes the step one of a runner's. m.mu must be held.
+func (s *step) join(r *runner) { s.runner, r.byKey[s.key] = r, s }
+
+// post passes an event about the step to its job.
+func (s *step) post(e job.Event) { s.runner.call(func() { s.runner.apply(s.key, e) }) }
+
+// await returns the first view for which reached is true.
+func (s *step) await(ctx context.Context, reached func(*job.View) bool) (*job.View, error) {
+	for {
+		latest := s.published.Load()
+		if reached(&latest.View) {
+			return &latest.View, nil
+		}
+		select {
+		case <-latest.replaced:
+		case <-ctx.Done():
+			return nil, ctx.Err()
 		}
 	}
-	s.beginEnding()
-	s.endGrace()
-	if s.graceTimer != nil {
-		s.graceTimer.Stop()
-	}
-	m.touch(s)
-	m.touch(s.job.main)
 }
 
-func (s *step) isMain() bool { return s.job.main == s }
-
-// visible reports whether the step has started. m.mu must be held.
-func (s *step) visible() bool { return s.Phase != store.Starting }
-
-// active reports whether the step has started and not begun to end. m.mu must be held.
-func (s *step) active() bool { return s.Phase == store.Running }
-
-// view returns the record that callers see. m.mu must be held.
-func (s *step) view() api.Record {
-	record := s.Record
-	if s.Phase != store.Finished {
-		record.Usage.WallUSec = quantity.USec(s.Clock.Elapsed(monotonic()))
-	} else if !s.Announced {
-		record.State, record.Ended = api.Completing, nil
+func (s *step) publish(v job.View) {
+	old := s.published.Load()
+	if old.JobKey == "" {
+		s.register(v.Record.Step)
 	}
-	return record
+	if v.Answered && s.starting != nil {
+		s.starting.close()
+		s.starting = nil
+	}
+	if v.Phase == job.Done {
+		s.unregister()
+	}
+	s.replace(v)
+	if v.Phase == job.Running && old.Phase == job.Running && v.Record.State != old.Record.State {
+		s.log().Info(string(v.Record.State))
+	}
 }
 
-// members lists the job's live steps in order of start. m.mu must be held.
-func (j *job) members() []*step { return slices.SortedFunc(maps.Values(j.steps), byStart) }
-
-func byStart(a, b *step) int { return inOrderOfStart(a.Record, b.Record) }
-
-// numberPrefix leaves the bare numbers to a scheduler that gives them out. m.mu must be held.
-func (j *job) numberPrefix() string {
-	if j.main.Scheduled {
-		return "run"
-	}
-	return ""
+func (s *step) replace(v job.View) {
+	close(s.published.Swap(&snapshot{v, make(chan struct{})}).replaced)
+	cgroup.Notify(s.m.activity)
 }
 
-// nextStepName names the job's next unnamed step. m.mu must be held.
-func (j *job) nextStepName() string { return j.numberPrefix() + strconv.Itoa(j.main.NextStep) }
+// register makes the step known by the name that its job has given it.
+func (s *step) register(name string) {
+	r := s.runner
+	if s.placed.Load() == nil {
+		s.setSite(r.main.site().ForStep(r.id, name))
+	}
+	s.m.mu.Lock()
+	defer s.m.mu.Unlock()
+	r.byName[name], s.m.scopes[s.site().Scope] = s, s
+}
 
-// number returns the number that the manager gave an unnamed step. m.mu must be held.
-func (s *step) number() (number int, numbered bool) {
-	number, err := strconv.Atoi(strings.TrimPrefix(s.Record.Step, s.job.numberPrefix()))
-	return number, err == nil
+// unregister frees the step's key and name, and for a main step the job's id.
+func (s *step) unregister() {
+	s.end()
+	s.setTimer(0)
+	closeAll(append([]*proc.Handle{s.anchor, s.client}, s.tasks...))
+	s.m.mu.Lock()
+	defer s.m.mu.Unlock()
+	delete(s.m.steps, s.key)
+	if r := s.runner; r != nil {
+		delete(r.byKey, s.key)
+		deleteIf(r.byName, s.view().Record.Step, s)
+		if s == r.main {
+			deleteIf(s.m.jobs, r.id, r)
+		}
+	}
+	if placed := s.placed.Load(); placed != nil {
+		deleteIf(s.m.scopes, placed.site.Scope, s)
+	}
+}
+
+// deleteIf spares a successor that has the name already.
+func deleteIf[T comparable](table map[string]T, name string, value T) {
+	if table[name] == value {
+		delete(table, name)
+	}
+}
+
+func closeAll(processes []*proc.Handle) {
+	for _, process := range processes {
+		if process != nil {
+			process.Close()
+		}
+	}
+}
+
+func (s *step) stored(state job.SavedStep) store.Step {
+	return store.Step{SavedStep: state, Revision: s.revision, BootID: s.m.bootID, Site: s.site()}
+}
+
+// save only logs a failure that the job has not asked to hear of, since nothing may stop a kill.
+func (s *step) save(a job.Save) job.Event {
+	stored := s.stored(a.State)
+	err := s.m.store.Save(&stored)
+	if s.revision = stored.Revision; a.Confirm {
+		return job.Saved{Err: err}
+	} else if err != nil {
+		s.log().Error(err.Error())
+	}
+	return nil
+}
+
+func (s *step) setTimer(at time.Duration) {
+	if s.timer != nil {
+		s.timer.Stop()
+	}
+	if s.timer = nil; at != 0 {
+		s.timer = time.AfterFunc(at-monotonic(), func() { s.post(job.TimerFired{}) })
+	}
 }

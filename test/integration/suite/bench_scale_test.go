@@ -17,6 +17,7 @@ import (
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/base/paths"
+	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
 	"github.com/stepmgr/stepmgr/internal/node/store"
 	"github.com/stepmgr/stepmgr/internal/node/store/disk"
@@ -123,7 +124,7 @@ func makeHistory(b *testing.B, dir string, model api.Record, records int) {
 			r := model
 			r.Job, r.Key = "past"+strconv.Itoa(i), rand.Text()
 			r.ID = r.Job + "." + r.Step
-			s.Archive(store.Step{JobKey: r.Key, Record: r})
+			s.Archive(store.Step{SavedStep: job.SavedStep{JobKey: r.Key, Record: r}})
 		}
 		must(b, s.Close())
 	}

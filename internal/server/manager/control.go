@@ -1,0 +1,149 @@
+package manager
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/core/job"
+	"github.com/stepmgr/stepmgr/internal/core/resources"
+	"github.com/stepmgr/stepmgr/internal/explain"
+)
+
+func (s *step) ask(ctx context.Context, c Caller, request func(job.Request) job.Event) (api.Result, error) {
+	return s.runner.ask(ctx, c, s.key, request)
+}
+
+// tell is ask for a request that is no error once the step has finished. s is nil if it is history.
+func (s *step) tell(ctx context.Context, c Caller, request func(job.Request) job.Event) error {
+	if s == nil {
+		return nil
+	}
+	if _, err := s.ask(ctx, c, request); !errors.Is(err, job.ErrGone) {
+		return err
+	}
+	return nil
+}
+
+// Cancel ends a step, or with a job's id or main step the whole job. It does not
+// wait, and a target that has already finished is no error.
+func (m *Manager) Cancel(ctx context.Context, c Caller, target api.Target, grace *time.Duration) (api.Target, error) {
+	found, err := m.resolve(ctx, target)
+	if err = cmp.Or(err, c.MayUse(found.record)); err != nil {
+		return target, err
+	}
+	err = found.step.tell(ctx, c, func(r job.Request) job.Event { return job.Cancel{Request: r, Grace: grace} })
+	return api.Target{ID: target.ID, Key: found.record.Key}, err
+}
+
+// CancelAndWait cancels a target and returns its record once it has gone. The
+// error is StepStuck if it will not go.
+func (m *Manager) CancelAndWait(ctx context.Context, c Caller, target api.Target, grace *time.Duration) (api.Record, error) {
+	target, err := m.Cancel(ctx, c, target, grace)
+	if err != nil {
+		return api.Record{}, err
+	}
+	record, err := m.Wait(ctx, c, target, nil)
+	if err == nil && record.State == api.Stuck {
+		err = api.Errorf(api.StepStuck, "%s: %s", record.ID, explain.Stuck(record))
+	}
+	return record, err
+}
+
+// End takes the word that the tasks of an enclosed step have exited, or that the
+// work of a job without a command is done, and ends what is left. It does not
+// wait, and a target that has already finished is no error.
+func (m *Manager) End(ctx context.Context, c Caller, target api.Target, statuses []uint32, grace *time.Duration) (api.Target, error) {
+	found, err := m.resolve(ctx, target)
+	if err == nil && found.step != nil {
+		exit := found.step.exit(statuses)
+		err = found.step.tell(ctx, c, func(r job.Request) job.Event { return job.Finish{Request: r, Exit: exit, Grace: grace} })
+	}
+	return api.Target{ID: target.ID, Key: found.record.Key}, err
+}
+
+// Exited takes the exit statuses of an attached step from its tasks' parent.
+func (m *Manager) Exited(c Caller, key string, statuses []uint32) error {
+	m.mu.Lock()
+	s := m.steps[key]
+	m.mu.Unlock()
+	if s == nil || !s.view().Started {
+		return nil
+	}
+	return s.tell(context.Background(), c, func(r job.Request) job.Event { return job.ReportExit{Request: r, Statuses: statuses} })
+}
+
+// Suspend freezes a step or a whole job, and stops its clock. It returns once
+// the kernel confirms it; at the deadline it rolls everything back.
+func (m *Manager) Suspend(ctx context.Context, c Caller, target api.Target) error {
+	found, err := m.liveTarget(ctx, c, target)
+	if err == nil {
+		_, err = found.step.ask(ctx, c, func(r job.Request) job.Event { return job.Suspend{Request: r} })
+	}
+	return err
+}
+
+// Resume thaws a step or a whole job, also after "systemctl freeze".
+func (m *Manager) Resume(ctx context.Context, c Caller, target api.Target) error {
+	found, err := m.liveTarget(ctx, c, target)
+	if err == nil {
+		_, err = found.step.ask(ctx, c, func(r job.Request) job.Event { return job.Resume{Request: r} })
+	}
+	return err
+}
+
+// Update changes the limits of a live step or job: all that are asked for, or none.
+func (m *Manager) Update(ctx context.Context, c Caller, target api.Target, asked api.Limits, bestEffort bool) (api.Result, error) {
+	if asked == (api.Limits{}) {
+		return api.Result{}, api.Errorf(api.InvalidArgument, "there is nothing to update; give a limit, such as --mem 2G")
+	} else if asked.Gres != nil {
+		return api.Result{}, api.Errorf(api.InvalidArgument, "--gres cannot be updated, since a device that is open cannot be taken back; start a new job or step")
+	}
+	found, err := m.liveTarget(ctx, c, target)
+	if err != nil {
+		return api.Result{}, err
+	}
+	ctx, cancel := m.changeContext()
+	defer cancel()
+	head, update, purpose := found.step, job.Update{BestEffort: bestEffort}, resources.StepUpdate
+	group := head.payload()
+	if head == head.runner.main {
+		group, purpose = head.slice(), resources.JobUpdate
+	}
+	if update.Limits, err = m.resolveLimits(ctx, c, found.record.UID, asked, purpose); err != nil {
+		return api.Result{}, err
+	}
+	update.HeldBytes = *cmp.Or(group.HeldMemory(), new(uint64))
+	result, err := head.ask(ctx, c, func(r job.Request) job.Event { update.Request = r; return update })
+	if err == nil {
+		head.log().Info("limits updated")
+	}
+	return result, err
+}
+
+// Signal sends a signal to every process of a step or a whole job.
+func (m *Manager) Signal(ctx context.Context, c Caller, target api.Target, signal int) error {
+	const lastSignal = 64
+	if signal < 1 || signal > lastSignal {
+		return api.Errorf(api.InvalidArgument, "there is no signal %d; give a number from 1 to %d", signal, lastSignal)
+	}
+	found, err := m.liveTarget(ctx, c, target)
+	if err != nil {
+		return err
+	}
+	steps := []*step{found.step}
+	if found.wholeJob {
+		steps = m.started(found.step.runner.byKey)
+	}
+	for _, s := range steps {
+		// The payload's path may be another step's once this one is empty.
+		if !s.view().Counted {
+			err = errors.Join(err, s.payload().Signal(unix.Signal(signal)))
+		}
+	}
+	return err
+}

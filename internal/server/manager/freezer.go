@@ -1,0 +1,69 @@
+package manager
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/core/job"
+)
+
+// observeFreezer reads the freezer on the runner's goroutine, so that no reading
+// can overtake a later one. The file never blocks.
+func (s *step) observeFreezer() {
+	s.runner.call(func() {
+		if frozen, err := s.payload().ReadFrozen(); err == nil {
+			s.runner.apply(s.key, job.FreezerRead{Frozen: frozen})
+		} else if cgroup.Shortage(err) {
+			time.AfterFunc(shortagePause, func() { cgroup.Notify(s.monitor.freezerChanged) })
+		}
+	})
+}
+
+func (s *step) freeze(ctx context.Context) error {
+	timeout := s.m.settings.Load().SuspendTimeout
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	defer s.observeFreezer()
+	switch id, err := s.view().Record.ID, s.payload().Freeze(ctx); {
+	case err == nil:
+		return nil
+	case errors.Is(err, cgroup.ErrUnsupported):
+		return api.Errorf(api.Unenforceable, "cannot suspend %s: %v; \"stepmgr signal %s STOP\" comes closest", id, err, id)
+	case errors.Is(err, context.DeadlineExceeded):
+		return api.Errorf(api.TimedOut, "%s did not freeze within %s, so nothing was suspended; a task is probably blocked in the kernel, which \"stepmgr why %s\" shows", id, quantity.FormatDuration(timeout), id)
+	default:
+		return fmt.Errorf("cannot suspend %s: %w", id, err)
+	}
+}
+
+// thaw withdraws the manager's own freeze, and with unit also that of "systemctl freeze".
+func (s *step) thaw(ctx context.Context, unit bool) error {
+	defer s.observeFreezer()
+	if err := s.payload().Thaw(); err != nil {
+		return fmt.Errorf("cannot thaw %s: %w", s.view().Record.ID, err)
+	}
+	if unit && s.payload().Frozen() {
+		_ = s.runner.driver.Thaw(ctx, s.site()) // The freezer tells whether it has worked.
+	}
+	return nil
+}
+
+func (r *runner) thaw(a job.Thaw) (thawed job.Thawed) {
+	ctx, cancel := r.m.changeContext()
+	defer cancel()
+	for _, key := range a.Steps {
+		s := r.step(key)
+		if err := s.thaw(ctx, a.Units); err != nil {
+			return job.Thawed{Count: thawed.Count, Err: err}
+		}
+		if thawed.Count++; thawed.Err == nil && s.payload().Frozen() {
+			thawed.Err = api.Errorf(api.WrongState, "%s is still frozen by a cgroup above it; thaw that, with \"systemctl thaw\" if it is a unit", s.view().Record.ID)
+		}
+	}
+	return thawed
+}

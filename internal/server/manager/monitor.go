@@ -1,0 +1,169 @@
+package manager
+
+import (
+	"context"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/base/failpoint"
+	"github.com/stepmgr/stepmgr/internal/config"
+	"github.com/stepmgr/stepmgr/internal/core/job"
+	"github.com/stepmgr/stepmgr/oomd"
+)
+
+const (
+	// oomQuiet spaces out looks at a step that keeps reclaiming at its limit.
+	oomQuiet = 100 * time.Millisecond
+	// shortagePause spaces out attempts while descriptors or memory are short, whose return nothing announces.
+	shortagePause = time.Second
+	// limitLevels are the cgroups that can carry a step's limit: payload, scope and slice.
+	limitLevels = 3
+
+	firstSample = 200 * time.Millisecond
+	// A step is sampled ten times over its age so far, but at least every
+	// slowSample. On a crowded node each step adds sampleShare to that, so that
+	// sampling as a whole never costs more; restingShare is for a step whose memory
+	// has not moved since the last look.
+	slowSample   = 2 * time.Second
+	sampleShare  = 50 * time.Millisecond
+	restingShare = 10 * sampleShare
+	// slowestTick bounds how many samples come at once.
+	slowestTick = 8 * time.Second
+)
+
+// A monitor turns what happens in a payload into events. Its fields pass from the
+// Watch worker to its own goroutine, and from there to the workers of the end.
+type monitor struct {
+	oomChanged, freezerChanged chan struct{}
+	unwatch                    []func()
+	// watching says that the watches were tried, and polling that one of them failed.
+	watching, polling bool
+	// stop returns once the goroutine has.
+	stop func()
+	// kills and victims are what the readings of the OOM counters have shown so far.
+	kills   uint64
+	victims []api.Process
+}
+
+func (s *step) watch() {
+	w := &s.monitor
+	add := func(stop func(), err error) {
+		if w.polling = w.polling || cgroup.Shortage(err); err == nil {
+			w.unwatch = append(w.unwatch, stop)
+		}
+	}
+	w.watching = true
+	add(s.payload().WatchFrozen(w.freezerChanged))
+	add(s.payload().WatchOOM(w.oomChanged))
+}
+
+func (w *monitor) stopWatching() {
+	for _, stop := range w.unwatch {
+		stop()
+	}
+	w.unwatch = nil
+}
+
+func (s *step) watchFromStart() job.Watched {
+	s.watch()
+	baseline, err := s.payload().OOM()
+	if cgroup.Shortage(err) {
+		return job.Watched{Err: err}
+	} else if err != nil {
+		return job.Watched{}
+	}
+	return job.Watched{Baseline: &baseline}
+}
+
+func (s *step) supervise() {
+	failpoint.Reach("start-committed")
+	if oom := s.view().Record.OOM; oom != nil {
+		s.monitor.kills, s.monitor.victims = oom.Kills, oom.Victims
+	}
+	ctx, cancel := context.WithCancel(s.life)
+	stopped := make(chan struct{})
+	s.monitor.stop = func() { cancel(); <-stopped }
+	go func() {
+		defer close(stopped)
+		s.followProcesses()
+		if !s.monitor.watching {
+			// Look for what has happened while no manager watched.
+			s.watch()
+			cgroup.Notify(s.monitor.oomChanged)
+			cgroup.Notify(s.monitor.freezerChanged)
+		}
+		s.followPayload(ctx)
+	}()
+}
+
+func (s *step) followPayload(ctx context.Context) {
+	sampling := time.NewTimer(firstSample)
+	defer sampling.Stop()
+	oomChanged, oomReopens := s.monitor.oomChanged, (<-chan time.Time)(nil)
+	var stalled chan struct{}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-oomChanged:
+			s.observeOOM()
+			oomChanged, oomReopens = nil, time.After(oomQuiet)
+		case <-oomReopens:
+			oomChanged = s.monitor.oomChanged
+			continue
+		case <-s.monitor.freezerChanged:
+			s.observeFreezer()
+			continue
+		case <-stalled:
+			s.observePressure()
+		case <-sampling.C:
+			sampling.Reset(s.sample())
+		}
+		// The kernel runs a thread for each cgroup with a PSI trigger, so one is armed only
+		// after a first stall. Older kernels cannot remove the cgroup until it is closed.
+		if stalled == nil && s.mayThrash() && s.payload().HasStalled() {
+			stalled = make(chan struct{}, 1)
+			if stop, err := s.payload().WatchPressure(oomd.Window*config.LeastStallPercent/100, oomd.Window, stalled); err == nil {
+				defer stop()
+			}
+		}
+	}
+}
+
+// sample notes a step's memory without page cache, and returns when to sample next.
+func (s *step) sample() time.Duration {
+	// A kill by the node's own OOM killer sends no notification on cgroup v1.
+	if s.monitor.polling || !s.payload().AnnouncesEveryOOM() {
+		s.observeOOM()
+	}
+	if s.monitor.polling {
+		s.observeFreezer()
+	}
+	v, sampled, share := s.view(), job.Sampled{HeldBytes: s.payload().HeldMemory()}, restingShare
+	if s == s.runner.main && v.JobHadSteps {
+		sampled.JobHeldBytes = s.slice().HeldMemory()
+	}
+	if sampled.HeldBytes != nil && *sampled.HeldBytes != v.HeldBytes {
+		share = sampleShare
+	}
+	if share == sampleShare || sampled.JobHeldBytes != nil || v.Record.Usage.MemorySampledPeakBytes == nil {
+		s.post(sampled)
+	}
+	s.m.mu.Lock()
+	others := len(s.m.steps) - 1
+	s.m.mu.Unlock()
+	now := monotonic()
+	return untilSharedTick(now, max(min(max((now-v.Began)/10, firstSample), slowSample), share*time.Duration(others)))
+}
+
+// untilSharedTick shortens a long pause, by less than half, so that it ends
+// together with those of other steps. Waking costs the manager more than a sample.
+func untilSharedTick(now, pause time.Duration) time.Duration {
+	for tick := slowestTick; tick >= time.Second; tick /= 2 {
+		if pause >= 2*tick {
+			return pause - (now+pause)%tick
+		}
+	}
+	return pause
+}

@@ -1,0 +1,124 @@
+package manager
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/core/job"
+	"github.com/stepmgr/stepmgr/internal/node/proc"
+)
+
+const (
+	// killCheck spaces out the looks for a kill that has not worked, of which the kernel sends no word.
+	killCheck = 5 * time.Second
+	// maxStragglers bounds how many a record names.
+	maxStragglers = 8
+)
+
+// followProcesses reports the deaths that end a step.
+func (s *step) followProcesses() {
+	ends := func(cause api.EndCause) func() { return func() { s.post(job.EndedOutside{Cause: cause}) } }
+	if len(s.tasks) > 0 {
+		afterAllExit(s.life, s.tasks, func() { s.post(s.exit(zombieStatuses(s.tasks))) })
+	} else {
+		s.anchor.AfterExit(s.life, ends(api.EndAnchorLost))
+	}
+	if s.client != nil {
+		s.client.AfterExit(s.life, ends(api.EndClientGone))
+	}
+	if id := s.view().Supervisor; id != nil {
+		supervisor := proc.Open(*id)
+		context.AfterFunc(s.life, supervisor.Close)
+		supervisor.AfterExit(s.life, ends(api.EndClientGone))
+		go s.followEnclosed()
+		go s.noticeFailedKill(ends(api.EndKilled))
+	}
+}
+
+// afterAllExit waits for one task at a time, so that many cost no more than one.
+func afterAllExit(ctx context.Context, tasks []*proc.Handle, then func()) {
+	if len(tasks) == 0 {
+		then()
+		return
+	}
+	tasks[0].AfterExit(ctx, func() { afterAllExit(ctx, tasks[1:], then) })
+}
+
+// exit looks at what the tasks have left behind.
+func (s *step) exit(statuses []uint32) job.TasksExited {
+	pids, _ := s.payload().Procs() // Uncounted stragglers are ended all the same.
+	exit := job.TasksExited{Statuses: statuses, Stragglers: len(pids)}
+	for _, pid := range pids[:min(len(pids), maxStragglers)] {
+		if comm := proc.Comm(pid); comm != "" {
+			exit.Sample = append(exit.Sample, api.Process{PID: pid, Comm: comm})
+		}
+	}
+	return exit
+}
+
+// followEnclosed keeps a supervisor that is stopped or wedged from prolonging a
+// step whose tasks have exited. It has the step's --stuck-after to report that.
+func (s *step) followEnclosed() {
+	exited := 0
+	hasMore := func(v *job.View) bool { return len(v.Enclosed) > exited }
+	for v, err := s.await(s.life, hasMore); err == nil; {
+		all := v.Enclosed
+		for ; exited < len(all); exited++ {
+			task := proc.Open(all[exited])
+			_ = task.Wait(s.life) // It fails only once the step has gone.
+			task.Close()
+		}
+		patience, cancel := context.WithTimeout(s.life, quantity.Duration(v.Record.Limits.StuckAfterUSec))
+		v, err = s.await(patience, hasMore)
+		if cancel(); errors.Is(err, context.DeadlineExceeded) {
+			tasks := openAll(all)
+			s.post(job.SupervisorSilent{Exit: s.exit(zombieStatuses(tasks))})
+			closeAll(tasks)
+		}
+	}
+}
+
+// noticeFailedKill ends a step whose supervisor has killed its tasks and waits for
+// them in vain, so that it can become stuck and say why.
+func (s *step) noticeFailedKill(end func()) {
+	looks := time.NewTicker(killCheck)
+	defer looks.Stop()
+	for inARow := 0; inARow < 2; {
+		select {
+		case <-s.life.Done():
+			return
+		case <-looks.C:
+		}
+		if inARow++; !onlyUnkillableLeft(s.view().Enclosed) {
+			inARow = 0
+		}
+	}
+	end()
+}
+
+func onlyUnkillableLeft(tasks []proc.ID) (found bool) {
+	for _, id := range tasks {
+		task := proc.Open(id)
+		exited := task.Exited()
+		task.Close()
+		if !exited && !proc.DefiesKill(id.PID) {
+			return false
+		}
+		found = found || !exited
+	}
+	return found
+}
+
+// onScopeStop treats "systemctl stop" as a cancel. Otherwise it would hang on the anchor.
+func (m *Manager) onScopeStop(unit string) func() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s := m.scopes[unit]
+	if s == nil || s.runner.driver.Traits(s.site()).Unit == nil || s.view().Phase >= job.Finished {
+		return nil
+	}
+	return func() { s.post(job.EndedOutside{Cause: api.EndSystemdStop}) }
+}

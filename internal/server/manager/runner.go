@@ -1,0 +1,220 @@
+package manager
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/core/job"
+	"github.com/stepmgr/stepmgr/internal/node/placement"
+)
+
+// A runner owns one job. Only its goroutine touches the job's state.
+type runner struct {
+	m      *Manager
+	id     string
+	main   *step
+	driver placement.Driver
+	// byKey and byName are guarded by m.mu.
+	byKey, byName map[string]*step
+
+	mailbox chan func()
+	// done is closed once nothing is left of the job.
+	done chan struct{}
+
+	job         *job.Job
+	replies     map[uint64]chan<- job.Reply
+	lastRequest uint64
+}
+
+func (m *Manager) newRunner(id string, main *step, site placement.Site) *runner {
+	driver := m.placer.For(site)
+	traits := driver.Traits(site)
+	r := &runner{
+		m: m, id: id, main: main, driver: driver,
+		byKey: map[string]*step{}, byName: map[string]*step{},
+		mailbox: make(chan func()), done: make(chan struct{}), replies: map[uint64]chan<- job.Reply{},
+		job: job.New(job.Traits{
+			Mode: m.Mode(), Placement: site.Placement(), ManagerUID: uint32(os.Geteuid()),
+			AnswerFirst: m.permanent && traits.SlowRelease, SharedCap: traits.SharedCap,
+		}),
+	}
+	main.setSite(site)
+	return r
+}
+
+func (r *runner) run() {
+	for first := true; first || !r.job.Done(); first = false {
+		(<-r.mailbox)()
+	}
+	close(r.done)
+}
+
+// call has the runner's goroutine call do. It is false if the job is done.
+func (r *runner) call(do func()) bool {
+	select {
+	case r.mailbox <- do:
+		return true
+	case <-r.done:
+		return false
+	}
+}
+
+// apply applies an event, and then the answers to the immediate effects that follow from it.
+func (r *runner) apply(key string, e job.Event) {
+	type addressed struct {
+		key   string
+		event job.Event
+	}
+	for queue := []addressed{{key, e}}; len(queue) > 0; queue = queue[1:] {
+		if r.m.life.Err() != nil {
+			select {} // Errors that come from halting must not look like the job's.
+		}
+		effects := r.job.Apply(now(), queue[0].key, queue[0].event)
+		// Look the steps up first, since publishing a step's last view removes it.
+		steps := make([]*step, len(effects))
+		r.m.mu.Lock()
+		for i, effect := range effects {
+			steps[i] = r.byKey[effect.Step]
+		}
+		r.m.mu.Unlock()
+		for i, effect := range effects {
+			if answer := r.perform(steps[i], effect.Action); answer != nil {
+				queue = append(queue, addressed{effect.Step, answer})
+			}
+		}
+	}
+}
+
+// ask applies a request and waits for its reply. The job itself keeps to ctx's deadline.
+func (r *runner) ask(ctx context.Context, c Caller, key string, request func(job.Request) job.Event) (api.Result, error) {
+	patience := r.m.settings.Load().StartTimeout
+	if deadline, has := ctx.Deadline(); has {
+		patience = time.Until(deadline)
+	}
+	deadline, replied := monotonic()+patience, make(chan job.Reply, 1)
+	if !r.call(func() {
+		r.lastRequest++
+		r.replies[r.lastRequest] = replied
+		r.apply(key, request(job.Request{ID: r.lastRequest, Caller: c, Deadline: deadline}))
+	}) {
+		return api.Result{}, job.ErrGone
+	}
+	reply := <-replied
+	return reply.Result, reply.Err
+}
+
+// perform carries out an immediate action and returns its answer, if it has one.
+// It hands any other to a worker.
+func (r *runner) perform(s *step, action job.Action) job.Event {
+	m := r.m
+	switch a := action.(type) {
+	case job.Save:
+		return s.save(a)
+	case job.Archive:
+		if a.Released {
+			m.store.Archive(s.stored(a.State))
+		} else {
+			m.store.ArchiveEarly(s.stored(a.State))
+		}
+	case job.Forget:
+		m.store.Forget(s.key)
+	case job.Reserve:
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		grant, err := m.ledger.Reserve(a.Claim)
+		return job.Granted{Grant: grant, Err: err}
+	case job.Hold:
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if m.ledger.Set(a.Holding); a.Gone {
+			m.ledger.Remove(s.key)
+		}
+	case job.Publish:
+		s.publish(a.View)
+	case job.Announce:
+		m.events.publish(a.Event)
+		logEvent(s.log(), a.Event)
+	case job.Reply:
+		r.replies[a.To] <- a
+		delete(r.replies, a.To)
+	case job.SetTimer:
+		s.setTimer(a.At)
+	case job.Log:
+		s.log().Warn(a.Message, "error", a.Err)
+	case job.Supervise:
+		s.supervise()
+	case job.AbortFreeze:
+		s.abortFreeze()
+	case job.RecheckOOM:
+		r.recheckOOM(a.WholeNode)
+	case job.RelievePressure:
+		go m.relievePressure()
+	default:
+		work := s.worker(action)
+		go func() { s.post(work()) }()
+	}
+	return nil
+}
+
+// worker returns what carries out a slow action. It takes what that needs of the
+// runner's state now, since it will run on another goroutine.
+func (s *step) worker(action job.Action) func() job.Event {
+	start := s.starting
+	if _, isFreeze := action.(job.Freeze); isFreeze {
+		ctx, cancel := context.WithCancel(s.life)
+		s.abortFreeze = cancel
+		return func() job.Event { defer cancel(); return job.Froze{Err: s.freeze(ctx)} }
+	}
+	return func() job.Event {
+		switch a := action.(type) {
+		case job.Spawn:
+			return s.spawn(start, a.Record)
+		case job.ResizeJob:
+			return job.JobResized{Err: s.resizeJob(a.Limits)}
+		case job.OpenScope:
+			return s.openScope(start, a)
+		case job.SetLimits:
+			return job.LimitsSet{Err: s.setLimits(start.ctx, a)}
+		case job.Watch:
+			return s.watchFromStart()
+		case job.ForkTasks:
+			return s.forkTasks(start)
+		case job.Move:
+			return job.Moved{Err: s.move(start, a)}
+		case job.ReleaseTasks:
+			return job.TasksReleased{Problem: s.releaseTasks(start)}
+		case job.Undo:
+			return job.Undone{Err: s.undo()}
+		case job.Thaw:
+			return s.runner.thaw(a)
+		case job.ChangeLimits:
+			return s.changeLimits(a)
+		case job.CheckStopping:
+			return job.StopChecked{Stopping: s.stopping()}
+		case job.Warn:
+			return job.Warned{Err: s.warn(a)}
+		case job.AwaitEmpty:
+			return job.Emptied{Err: s.awaitEmpty()}
+		case job.Kill:
+			return job.Killed{Err: s.kill()}
+		case job.GatherEvidence:
+			return s.gatherEvidence()
+		case job.ReadCounters:
+			return s.readCounters()
+		case job.Remove:
+			return job.Removed{Err: s.remove()}
+		case job.AskAnchor:
+			return s.askAnchor()
+		case job.ReadJobUsage:
+			return job.JobUsageRead{Usage: s.slice().Usage()}
+		case job.RunHook:
+			s.m.runHook(a, s)
+			return job.HookRan{Recovered: a.Recovered}
+		case job.Release:
+			return job.Released{Err: s.release(a.AfterClient)}
+		}
+		panic("the shell does not know one of the job's actions")
+	}
+}

@@ -1,0 +1,216 @@
+package manager
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/base/failpoint"
+	"github.com/stepmgr/stepmgr/internal/core/job"
+	"github.com/stepmgr/stepmgr/internal/node/placement"
+	"github.com/stepmgr/stepmgr/internal/node/proc"
+	"github.com/stepmgr/stepmgr/internal/node/spawn/anchor"
+	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
+	"github.com/stepmgr/stepmgr/internal/node/users"
+)
+
+// execPatience bounds the wait for a detached command's exec, since opening its files can hang.
+const execPatience = 2 * time.Second
+
+// starting is what the workers of a start share, until it is answered.
+type starting struct {
+	startRequest
+	tasks  hold.Spec
+	anchor *anchor.Anchor
+}
+
+func (s *starting) close() {
+	if s.anchor != nil {
+		s.anchor.Close()
+	}
+}
+
+func (s *step) spawn(start *starting, record api.Record) (spawned job.Spawned) {
+	if record.Detached {
+		if start.tasks, spawned.Err = s.m.describeTasks(start.startRequest, record); spawned.Err != nil {
+			return spawned
+		}
+	}
+	if start.anchor, spawned.Err = s.m.launcher.Start(start.ctx, start.tasks); spawned.Err != nil {
+		return spawned
+	}
+	failpoint.Reach("start-anchor")
+	s.anchor, spawned.Anchor = start.anchor.Process, start.anchor.Process.ID()
+	// Losing the anchor would lose the step's counters. Without this aid records stay true.
+	s.anchorSpared = proc.SetOOMScoreAdj(s.anchor.PID(), proc.OOMNever) == nil
+	if len(start.spec.Held) > 0 {
+		if s.tasks, s.client, spawned.Err = s.runner.pinHeld(start.caller, start.spec.Held); spawned.Err == nil {
+			spawned.Tasks, spawned.Client = idsOf(s.tasks), new(s.client.ID())
+		}
+	}
+	return spawned
+}
+
+func idsOf(processes []*proc.Handle) (ids []job.ProcessID) {
+	for _, process := range processes {
+		ids = append(ids, process.ID())
+	}
+	return ids
+}
+
+func openAll(ids []job.ProcessID) (processes []*proc.Handle) {
+	for _, id := range ids {
+		processes = append(processes, proc.Open(id))
+	}
+	return processes
+}
+
+// describeTasks describes the tasks of a detached step, which run as the job's owner.
+func (m *Manager) describeTasks(request startRequest, record api.Record) (hold.Spec, error) {
+	spec := request.spec
+	detach := &hold.Detach{
+		UID:    record.UID,
+		Umask:  *cmp.Or(spec.Umask, new(uint32(0o022))),
+		Dir:    cmp.Or(string(spec.Directory), "/"),
+		Stdout: cmp.Or(string(spec.Stdout), os.DevNull),
+		Stderr: string(spec.Stderr),
+	}
+	if filepath.Clean(detach.Stderr) == filepath.Clean(detach.Stdout) {
+		detach.Stderr = ""
+	}
+	// One user's environment, secrets and all, is not for another's process.
+	env := texts(spec.CallerEnvironment)
+	if request.caller.UID != record.UID {
+		env = nil
+	}
+	if env == nil || m.placer.System {
+		account, err := m.logins.Lookup(request.ctx, record.UID)
+		if err != nil {
+			return hold.Spec{}, err
+		}
+		detach.SetIDs, detach.GID, detach.Groups = m.placer.System, account.GID, account.GIDs
+		if env == nil {
+			env = []string{"HOME=" + account.Home, "USER=" + account.Name, "LOGNAME=" + account.Name, "SHELL=" + account.Shell, "PATH=" + users.LoginPath}
+		}
+	}
+	env = lastOfEachName(slices.Concat(env, texts(spec.Environment), job.Result(record).Environment))
+	return hold.Spec{Tasks: max(spec.Tasks, 1), Argv: texts(spec.Command), Env: env, Detach: detach}, nil
+}
+
+func texts(raw []api.Text) []string {
+	var converted []string
+	for _, text := range raw {
+		converted = append(converted, string(text))
+	}
+	return converted
+}
+
+func lastOfEachName(env []string) []string {
+	place := map[string]int{}
+	var unique []string
+	for _, entry := range env {
+		name, _, _ := strings.Cut(entry, "=")
+		if at, seen := place[name]; seen {
+			unique[at] = entry
+		} else {
+			place[name], unique = len(unique), append(unique, entry)
+		}
+	}
+	return unique
+}
+
+func (s *step) openScope(start *starting, a job.OpenScope) job.ScopeOpened {
+	failpoint.Reach("start-intent")
+	if err := start.anchor.Stay(); err != nil {
+		return job.ScopeOpened{Err: err}
+	}
+	site, err := s.runner.driver.Open(start.ctx, s.site(), placement.Request{
+		JobID: s.runner.id, StepID: s.view().Record.ID, Anchor: s.anchor.PID(),
+		JobLimits: a.JobLimits, StopTimeout: a.StopTimeout, Vacate: s.m.settings.Load().MoveProcesses,
+	})
+	if err != nil {
+		return job.ScopeOpened{Err: err}
+	}
+	failpoint.Reach("start-scope")
+	s.setSite(site)
+	return job.ScopeOpened{Cgroup: site.Payload().Path(), Unit: s.runner.driver.Traits(site).Unit}
+}
+
+func (s *step) forkTasks(start *starting) (forked job.TasksForked) {
+	s.tasks, forked.Err = start.anchor.Fork(start.ctx)
+	failpoint.Reach("start-forked")
+	switch pids := s.runner.main.view().Record.Limits.Pids; {
+	case errors.Is(forked.Err, anchor.ErrNoPids) && pids != nil:
+		forked.Err = noRoomForPids("job "+s.runner.id, *pids)
+	case errors.Is(forked.Err, anchor.ErrNoPids):
+		forked.Err = api.Errorf(api.TooMany, "%v; start fewer, or raise TasksMax of the units above the job, or ulimit -u", forked.Err)
+	case errors.Is(forked.Err, anchor.ErrNoMemory):
+		forked.Err = api.Errorf(api.NoMemory, "job %s has no memory left for the step's tasks; start fewer, remove its files in /dev/shm and other tmpfs, or give it more with --mem", s.runner.id)
+	}
+	forked.Tasks = idsOf(s.tasks)
+	return forked
+}
+
+// releaseTasks returns why the command did not run, or "". start is nil after a restart.
+func (s *step) releaseTasks(start *starting) (problem string) {
+	err := anchor.Release(s.anchor)
+	for ; cgroup.Shortage(err) && s.life.Err() == nil; err = anchor.Release(s.anchor) {
+		<-time.After(shortagePause)
+	}
+	if err != nil && !s.anchor.Exited() {
+		_ = s.killTasks() // The step's end kills them otherwise.
+		return "cannot release the command: " + err.Error()
+	} else if start == nil {
+		return ""
+	}
+	failpoint.Reach("start-released")
+	ctx, cancel := context.WithTimeout(s.life, execPatience)
+	defer cancel()
+	if failure, failed := start.anchor.Failure(ctx); failed {
+		return anchor.Explain(failure, start.tasks)
+	}
+	return ""
+}
+
+// killTasks reaches the tasks wherever they are: before they are placed, or
+// after root has moved them out of the payload.
+func (s *step) killTasks() (err error) {
+	for _, task := range s.tasks {
+		err = cmp.Or(err, task.Signal(unix.SIGKILL))
+	}
+	return err
+}
+
+func (s *step) awaitTasks(ctx context.Context) (err error) {
+	for _, task := range s.tasks {
+		err = cmp.Or(err, task.Wait(ctx))
+	}
+	return err
+}
+
+// undo ends the processes of a failed start by pid, and never by cgroup, since
+// the scope's name may have been somebody else's.
+func (s *step) undo() error {
+	s.monitor.stopWatching()
+	err := s.killTasks()
+	if err == nil {
+		err = cmp.Or(s.awaitTasks(s.life), anchor.Discard(s.life, s.anchor))
+	}
+	if err == nil {
+		err = s.runner.driver.Abandon(s.life, s.site())
+	}
+	if err == nil {
+		// Only now may its pid be reused, which a slow systemd could still have attached.
+		s.anchor.Reap()
+	}
+	return err
+}
