@@ -43,13 +43,6 @@ func (t Tree) findShortage(at migrate.Location) (shortage, bool) {
 	return shortage{}, false
 }
 
-// ShortOfMemory reports whether another step's cgroups in an open site's job
-// could call the OOM killer.
-func (p *Placer) ShortOfMemory(site Site) bool {
-	_, short := Tree{Node: p.Node}.findShortage(site.Job)
-	return short
-}
-
 // RefuseIfFull returns a refusal if payer, the cgroup that is charged for a new
 // site, or one above it has no memory left for the site's cgroups.
 func (t Tree) RefuseIfFull(site Site, payer migrate.Location, job string) error {
