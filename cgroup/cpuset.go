@@ -18,7 +18,7 @@ func ParseCPUSet(list string) (CPUSet, error) {
 	if list == "" {
 		return nil, nil
 	}
-	var chosen [maxCPU + 1]bool
+	var chosen []bool
 	for part := range strings.SplitSeq(list, ",") {
 		from, to, isRange := strings.Cut(strings.TrimSpace(part), "-")
 		if !isRange {
@@ -34,6 +34,7 @@ func ParseCPUSet(list string) (CPUSet, error) {
 		case last > maxCPU:
 			return nil, fmt.Errorf("there is no CPU %d; lscpu lists this node's", last)
 		}
+		chosen = append(chosen, make([]bool, max(0, int(last)+1-len(chosen)))...)
 		for cpu := first; cpu <= last; cpu++ {
 			chosen[cpu] = true
 		}
