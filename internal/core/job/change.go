@@ -118,7 +118,7 @@ func (j *Job) suspend(c *change) {
 		return
 	}
 	for _, s := range c.steps {
-		suspender := j.suspender(s)
+		suspender, confirmed := j.suspender(s), s.suspendedBy != nil && s.frozen
 		if s.suspendedBy == nil {
 			c.thawing = append(c.thawing, s)
 		}
@@ -126,9 +126,14 @@ func (j *Job) suspend(c *change) {
 		if s.suspendedBy, s.thawFor = cmp.Or(suspender, &c.Caller.UID), nil; c.Caller.Root() {
 			s.suspendedBy = &c.Caller.UID
 		}
-		c.freezing++
-		j.save(s)
-		j.do(s, Freeze{})
+		// A Freeze that fails thaws, so one that has worked is not repeated.
+		if j.save(s); !confirmed {
+			c.freezing++
+			j.do(s, Freeze{})
+		}
+	}
+	if c.freezing == 0 {
+		j.finishChange(Reply{})
 	}
 }
 
