@@ -126,7 +126,8 @@ func (j *Job) noteExit(s *step, exit TasksExited) {
 // end begins a step's end. The first reason stands, and a later one can only
 // bring SIGKILL nearer.
 func (j *Job) end(s *step, why reason) {
-	if s.phase >= Finished {
+	// A step that is being saved as running can no longer be refused.
+	if s.phase >= Finished || s.phase == Committing {
 		return
 	}
 	first := s.report.Ending == nil
@@ -181,6 +182,9 @@ func (j *Job) noteCause(s *step, why reason) {
 
 // endOtherSteps passes a job's end on to its steps. None outlasts the job's grace.
 func (j *Job) endOtherSteps(by *uint32) {
+	if j.main.stage() != StageEnding {
+		return
+	}
 	grace := max(0, j.main.killAt-j.now.Mono)
 	why := reason{cause: api.EndJobEnded, by: by, within: &grace}
 	switch own := j.main.report.Ending; own.Cause {
@@ -249,7 +253,7 @@ func (e Warned) apply(j *Job, s *step) {
 		j.retryWithBackoff(s, Warning, "send SIGTERM", e.Err)
 	default:
 		// Tasks that exited and left nothing behind got no signal to remember.
-		if s.warned = true; s.exit == nil || s.exit.Stragglers > 0 || s.thawFor != nil {
+		if s.warned = true; s.exit == nil || s.exit.Stragglers > 0 || s.refilled || s.thawFor != nil {
 			j.save(s)
 		}
 		// If the phase is due again, a thaw was granted while this Warn was under way.

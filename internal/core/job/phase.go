@@ -76,7 +76,7 @@ func (j *Job) proceed(s *step) bool {
 	}
 	s.due = false
 	if s.phase < Undoing && s.report.Ending != nil {
-		j.failStart(s, s.endedEarly())
+		j.failStart(s, api.Errorf(api.WrongState, "%s was ended while it started (%s)", s.report.ID, s.report.Ending.Cause))
 		return true
 	}
 	switch s.phase {

@@ -37,9 +37,7 @@ func (e Recovered) apply(j *Job, _ *step) {
 		}
 	}
 	j.resize.wanted++
-	if j.main.stage() == StageEnding {
-		j.endOtherSteps(nil)
-	}
+	j.endOtherSteps(nil)
 }
 
 func (j *Job) recoverLive(s *step, found Found) {

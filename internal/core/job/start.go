@@ -185,16 +185,10 @@ func (e Saved) apply(j *Job, s *step) {
 		j.continueStart(s, e.Err, Opening)
 		return
 	}
-	if j.continueStart(s, cmp.Or(e.Err, s.endedEarly()), Running); s.phase == Running {
+	if j.continueStart(s, e.Err, Running); s.phase == Running {
 		j.run(s)
 	}
-}
-
-func (s *step) endedEarly() error {
-	if s.report.Ending == nil {
-		return nil
-	}
-	return api.Errorf(api.WrongState, "%s was ended while it started (%s)", s.report.ID, s.report.Ending.Cause)
+	j.endOtherSteps(nil) // The job may have run out of time during the save.
 }
 
 // resize keeps the job's limit on pids in line with its number of anchors. Each
