@@ -70,7 +70,6 @@ func BenchmarkThousandSteps(b *testing.B) {
 				return err
 			})
 		}
-		// A step with a name gets no scope in advance, which would hide systemd's share.
 		took := interleave(b, 9, whole(b, "stepmgr run --job "+job+" --step s --mem 64M -- true"), whole(b, scopeRun))
 		c.step, c.scope = took[0], took[1]
 		c.list = interleave(b, 3, whole(b, "stepmgr list"))[0]
