@@ -52,6 +52,9 @@ type Service struct {
 	Environment []string
 	// Before names the units that a shutdown must stop first.
 	Before []string
+	// EndsOwnHelpers leaves all but the main process to the service itself. systemd
+	// then neither waits for one that cannot die, nor minds the OOM kill of one.
+	EndsOwnHelpers bool
 }
 
 var collect = prop("CollectMode", "inactive-or-failed")
@@ -108,7 +111,7 @@ func (c *Conn) StartService(ctx context.Context, service Service) error {
 	for i, arg := range service.Command {
 		args[i] = strings.ReplaceAll(arg, "$", "$$")
 	}
-	return c.start(ctx, service.Name, []property{
+	properties := []property{
 		description(service.Description),
 		prop("Type", "notify"),
 		prop("ExecStart", []command{{service.Command[0], args, false}}),
@@ -118,7 +121,11 @@ func (c *Conn) StartService(ctx context.Context, service Service) error {
 		prop("StartLimitIntervalUSec", uint64(10*time.Second/time.Microsecond)),
 		prop("StartLimitBurst", uint32(30)),
 		collect,
-	}, nil)
+	}
+	if service.EndsOwnHelpers {
+		properties = append(properties, prop("KillMode", "process"), prop("OOMPolicy", "continue"))
+	}
+	return c.start(ctx, service.Name, properties, nil)
 }
 
 func (c *Conn) start(ctx context.Context, name string, properties []property, auxiliary *auxiliaryUnit) error {

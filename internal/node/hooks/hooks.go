@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os/exec"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -66,12 +67,15 @@ func Run(ctx context.Context, argv []string, timeout time.Duration, notice Notic
 	command := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	command.Dir, command.Env = "/", notice.environment()
 	command.Stdout, command.Stderr = &output, &output
-	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
 	command.WaitDelay = afterKill
 
 	done := make(chan error, 1)
 	go func() {
+		// The kernel sends Pdeathsig when the thread that forked exits.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
 		err := command.Run()
 		if command.ProcessState != nil && command.ProcessState.Success() {
 			err = nil // It may leave a child behind that still holds its output.

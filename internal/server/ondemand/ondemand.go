@@ -95,6 +95,8 @@ func startService(ctx context.Context, p paths.Paths) error {
 		Command:     []string{binary, "daemon", "--on-demand"},
 		Environment: environment(p),
 		Before:      []string{placement.TopSlice},
+		// A helper that hangs on the state disk must not hold up the next manager.
+		EndsOwnHelpers: true,
 	})
 	if err == nil || errors.Is(err, scope.ErrExists) {
 		return nil
