@@ -43,6 +43,7 @@ func (db *DB) Commit(batch Batch) (more bool, err error) {
 		if err := createBuckets(tx, summariesBucket, indexBucket, spansBucket); err != nil {
 			return err
 		}
+		checkEnds(tx)
 		before, firstNew := readTotals(tx), tx.Bucket(recordsBucket).Sequence()+1
 		if err := write(tx, batch); err != nil {
 			return err
@@ -64,10 +65,22 @@ func (db *DB) Commit(batch Batch) (more bool, err error) {
 	})
 	if errors.Is(err, errNothingToDo) {
 		return false, nil
-	} else if errors.Is(err, bolterrors.ErrIncompatibleValue) {
-		panic(err) // Only a damaged page has this effect, and a crash gets the file rebuilt.
 	}
+	mustHold(!errors.Is(err, bolterrors.ErrIncompatibleValue), "a bucket is a value, or a value a bucket")
 	return more, err
+}
+
+// checkEnds notices damage that hides records or miscounts them, before a write
+// reuses their pages or prunes them.
+func checkEnds(tx *bolt.Tx) {
+	records := tx.Bucket(recordsBucket)
+	last, _ := records.Cursor().Last()
+	mustHold(last == nil || serialOf(last) == records.Sequence(), "the latest records are missing")
+	// The first release may have pruned the oldest, but then with its key.
+	var oldest summary
+	if serial, data := tx.Bucket(summariesBucket).Cursor().First(); json.Unmarshal(data, &oldest) == nil {
+		mustHold(records.Get(serial) != nil || !bytes.Equal(tx.Bucket(keysBucket).Get([]byte(oldest.Key)), serial), "the oldest records are missing")
+	}
 }
 
 func write(tx *bolt.Tx, batch Batch) (err error) {
@@ -125,9 +138,7 @@ func indexSome(tx *bolt.Tx, t *totals, firstNew uint64, now time.Time) (more boo
 		if t.Bytes >= limit {
 			return true, nil
 		}
-		if serialOf(at) <= t.Indexed {
-			panic("the records are out of order")
-		}
+		mustHold(serialOf(at) > t.Indexed, "the records are out of order")
 		s, ended := summarize(record)
 		if s.Filed = t.Clock.Total; ended != nil && serialOf(at) < firstNew {
 			s.Filed -= max(now.Sub(*ended), 0)

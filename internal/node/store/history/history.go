@@ -5,9 +5,11 @@
 package history
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/fnv"
 	"io/fs"
 	"os"
 	"strconv"
@@ -24,7 +26,7 @@ const FileName = "history.db"
 const formatVersion = 1
 
 // The buckets that every release keeps up to date. A serial is a record's place
-// in the order of ending. index.go has the buckets that are derived from these.
+// in the order of ending, and they have no gaps. index.go has the derived buckets.
 var (
 	metaBucket    = []byte("meta")    // "version" → formatVersion, "totals" → totals
 	liveBucket    = []byte("live")    // step key → the step's saved state
@@ -61,9 +63,30 @@ func Open(path string) (*DB, error) {
 	}
 	if err := prepare(db); err != nil {
 		db.Close()
-		return nil, fmt.Errorf("%s %w", path, err)
+		return nil, err
 	}
 	return &DB{db}, nil
+}
+
+// checkHeaders reads both of bbolt's meta pages. With one of them damaged, bbolt
+// would silently go back to the transaction before the last.
+func checkHeaders(db *bolt.DB) error {
+	const offset, summed = 16, 56
+	file, err := os.Open(db.Path())
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	for page := range 2 {
+		header, sum := make([]byte, summed+8), fnv.New64a()
+		if _, err := file.ReadAt(header, int64(page*db.Info().PageSize+offset)); err != nil {
+			return err
+		}
+		if sum.Write(header[:summed]); sum.Sum64() != binary.NativeEndian.Uint64(header[summed:]) {
+			return fmt.Errorf("%w (one of its two headers is wrong)", ErrDamaged)
+		}
+	}
+	return nil
 }
 
 // openOrCreate can open a file on a frozen filesystem, where O_CREAT would wait.
@@ -84,13 +107,13 @@ func prepare(db *bolt.DB) error {
 		return nil
 	})
 	if version > formatVersion {
-		return ErrNewer
-	} else if err != nil || version == formatVersion {
+		return fmt.Errorf("%s %w", db.Path(), ErrNewer)
+	} else if err = cmp.Or(err, checkHeaders(db)); err != nil || version == formatVersion {
 		return err
 	}
 	return db.Update(func(tx *bolt.Tx) error {
 		if err := createBuckets(tx, metaBucket, liveBucket, recordsBucket, keysBucket, stepsBucket, jobsBucket); err != nil {
-			return fmt.Errorf("cannot be set up: %w", err)
+			return fmt.Errorf("%s cannot be set up: %w", db.Path(), err)
 		}
 		return tx.Bucket(metaBucket).Put([]byte("version"), []byte(strconv.Itoa(formatVersion)))
 	})
@@ -103,6 +126,13 @@ func createBuckets(tx *bolt.Tx, names ...[]byte) error {
 		}
 	}
 	return nil
+}
+
+// mustHold reacts to damage as bbolt itself does. The crash gets the file rebuilt.
+func mustHold(condition bool, otherwise string) {
+	if !condition {
+		panic(otherwise)
+	}
 }
 
 // Close releases the file.

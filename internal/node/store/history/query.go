@@ -144,9 +144,7 @@ func (db *DB) Scan(filter api.Filter, from []byte) (Page, error) {
 				return
 			}
 			serial := serialOf(at)
-			if serial > limit || serial == 0 {
-				panic("the records are out of order")
-			}
+			mustHold(serial > 0 && serial == min(limit, cursor.Bucket().Sequence()), "the records have a gap")
 			if limit = serial; serial <= indexed {
 				limit = nextCandidate(tx, filter, serial)
 			}
