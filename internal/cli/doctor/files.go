@@ -85,7 +85,7 @@ func judgeHistory(dir string) (o outcome) {
 			fmt.Sprintf("df -h %[1]s; df -i %[1]s  # then free some space", shell(existing)))
 	}
 	if !looksLikeDatabase(database) {
-		o.add(HistoryDamaged, database+" is damaged; the next manager sets it aside and begins a new history", shell("mv", database, database+".damaged"))
+		o.add(HistoryDamaged, database+" is damaged; the next manager sets it aside and keeps the records that it can read", restartManager(paths.Own(), managerRuns(paths.Own())))
 	}
 	if !validNumbers(numbers) {
 		o.add(JobNumberDamaged, numbers+" is damaged, so a job without --id is refused",
