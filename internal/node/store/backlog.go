@@ -46,7 +46,9 @@ type backlog struct {
 	// it holds no lock, so the elements are never overwritten.
 	records []*waitingRecord
 	added   uint64
-	bytes   map[uint32]int
+	// bytes is what each owner has waiting, and limit what each may have.
+	bytes map[uint32]int
+	limit int
 }
 
 func (b *backlog) add(record *waitingRecord) {
@@ -89,9 +91,9 @@ func (s *Store) latestWaiting(below uint64, match func(*waitingRecord) bool) *wa
 func (s *Store) CheckBacklog(owner uint32) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.backlog.bytes[owner] < backlogPerUser {
+	if s.backlog.bytes[owner] < s.backlog.limit {
 		return nil
 	}
 	return api.Errorf(api.TooMany, "%d MiB of this user's finished steps wait to be written to %s, which is the most that may; try again once its disk works, as \"stepmgr history --last 1\" tells",
-		backlogPerUser>>20, s.paths.State)
+		s.backlog.limit>>20, s.paths.State)
 }

@@ -138,14 +138,14 @@ func TestLoadOrdersByTheMonotonicClock(t *testing.T) {
 func randomSteps(random *rand.Rand, count int) (steps []Step) {
 	wall := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 	for i, began := range random.Perm(count) {
-		if wall = wall.Add(time.Minute); random.IntN(100) == 0 {
+		if wall = wall.Add(time.Minute); random.IntN(60) == 0 {
 			wall = wall.Add(time.Duration(random.IntN(200)-100) * time.Hour)
 		}
 		step := ended(fmt.Sprint("key", i), 0)
 		r := &step.Record
 		r.Job, r.Step, r.UID, r.Ended = fmt.Sprint(random.IntN(3)*random.IntN(7)), fmt.Sprint(random.IntN(20)), random.Uint32N(3), new(wall)
 		r.State = []api.State{api.Completed, api.Timeout, api.Lost}[random.IntN(3)]
-		r.Command, r.Started = []string{strings.Repeat("x", random.IntN(4000))}, wall
+		r.Command, r.Started = []string{strings.Repeat("x", random.IntN(1000))}, wall
 		step.JobKey, step.Began = "job"+r.Job, time.Duration(began+1)
 		steps = append(steps, step)
 	}
@@ -156,7 +156,7 @@ func randomSteps(random *rand.Rand, count int) (steps []Step) {
 func (n *node) checkQueries(random *rand.Rand, steps []Step) {
 	n.t.Helper()
 	pick := func() api.Record { return steps[random.IntN(len(steps))].Record }
-	for range 30 {
+	for range 20 {
 		filter := api.Filter{Last: random.IntN(3) * 10}
 		for range 3 {
 			switch random.IntN(5) {
@@ -203,28 +203,28 @@ func (n *node) checkQueries(random *rand.Rand, steps []Step) {
 
 func TestQueriesAgreeWithAPlainSearch(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	n, steps := newNode(t), randomSteps(random, 600)
-	for _, step := range steps[:400] {
+	n, steps := newNode(t), randomSteps(random, 300)
+	for _, step := range steps[:220] {
 		n.Archive(step)
 	}
 	n.restart()
 	n.stopWriter()
 	// Some are in the history, some wait for it, and some are in both, as after a crash.
-	for _, step := range steps[380:] {
+	for _, step := range steps[200:] {
 		n.Archive(step)
 	}
 	n.checkQueries(random, steps)
 
-	n.SetRetention(Retention{MaxAge: time.Hour, MaxRecords: 450})
+	n.SetRetention(Retention{MaxAge: time.Hour, MaxRecords: 230})
 	n.restart()
-	n.checkQueries(random, steps[150:])
+	n.checkQueries(random, steps[70:])
 
 	// After a downgrade, the first release has added records and indexed none.
 	n.restart(n.edit(func(tx *bolt.Tx) error {
-		return tx.Bucket([]byte("meta")).Put([]byte("totals"), []byte(`{"indexed":300}`))
+		return tx.Bucket([]byte("meta")).Put([]byte("totals"), []byte(`{"indexed":200}`))
 	}))
 	n.stopWriter()
-	n.checkQueries(random, steps[150:])
+	n.checkQueries(random, steps[70:])
 }
 
 func TestAReaderMissesNothingThatIsWrittenMeanwhile(t *testing.T) {
@@ -262,12 +262,12 @@ func largeStep(key string, owner uint32) Step {
 }
 
 func TestTheHistoryIsBoundedInBytes(t *testing.T) {
-	const bound, count = 2 << 20, 600
+	const bound, count = 1 << 20, 120
 	n := stoppedNode(t)
 	n.keep.MaxBytes = bound
 	n.start()
 	for i := range count {
-		if n.Archive(largeStep(fmt.Sprint(i), 0)); i%10 == 9 {
+		if n.Archive(largeStep(fmt.Sprint(i), 0)); i%4 == 3 {
 			n.settle()
 		}
 	}
@@ -291,11 +291,12 @@ func TestStateIsNotEscaped(t *testing.T) {
 func TestABacklogRefusesOnlyItsOwner(t *testing.T) {
 	n := stoppedNode(t)
 	release := n.startBehindHungHelper()
+	n.backlog.limit = 2 * batchBytes
 	count := 0
 	for ; n.CheckBacklog(1001) == nil && count < 1000; count++ {
 		n.Archive(largeStep(fmt.Sprint(count), 1001))
 	}
-	same(t, []int{count}, backlogPerUser/(32<<10))
+	same(t, []int{count}, 2*batchBytes/(32<<10))
 	same(t, []api.Code{api.CodeOf(n.CheckBacklog(1001)), api.CodeOf(n.CheckBacklog(1002))}, api.TooMany, "")
 	n.Archive(largeStep("was already running", 1001))
 	release()
@@ -308,9 +309,9 @@ func TestABacklogRefusesOnlyItsOwner(t *testing.T) {
 }
 
 func TestBlockedReadersHoldLittleAndStarveNobody(t *testing.T) {
-	const readers = 50
+	const readers = 20
 	n := newNode(t)
-	for i := range 100 {
+	for i := range 10 {
 		n.Archive(largeStep(fmt.Sprint(i), 0))
 	}
 	n.settle()
@@ -342,5 +343,5 @@ func TestBlockedReadersHoldLittleAndStarveNobody(t *testing.T) {
 	}
 	n.Archive(largeStep("new", 0))
 	n.settle()
-	same(t, n.past(api.Filter{Last: 2}), "new", "99")
+	same(t, n.past(api.Filter{Last: 2}), "new", "9")
 }

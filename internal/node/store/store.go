@@ -142,7 +142,7 @@ func open(p paths.Paths, retention Retention, log *slog.Logger, t timeouts, now 
 		retention:  retention,
 		copies:     map[string]*stateCopy{},
 		copied:     map[string]bool{},
-		backlog:    backlog{bytes: map[uint32]int{}},
+		backlog:    backlog{bytes: map[uint32]int{}, limit: backlogPerUser},
 		unreleased: map[string]bool{},
 		late:       lateCopies{steps: make(chan []Step, 1)},
 	}
@@ -273,7 +273,7 @@ func (s *Store) enqueue(step Step) {
 	delete(s.copied, record.key) // The record replaces the copy.
 	s.backlog.add(record)
 	signal(s.dirty)
-	if s.backlog.bytes[record.owner] > backlogPerUser/4 && s.trouble == nil {
+	if s.backlog.bytes[record.owner] > s.backlog.limit/4 && s.trouble == nil {
 		signal(s.urgent)
 	}
 }

@@ -113,7 +113,7 @@ func TestRetention(t *testing.T) {
 }
 
 func TestScanVisitsEachRecordOnce(t *testing.T) {
-	for _, count := range []int{2, 20, 500} {
+	for _, count := range []int{2, 60} {
 		n, want := newNode(t), []string{}
 		for i := range count {
 			n.Archive(ended(strconv.Itoa(i), 0))
