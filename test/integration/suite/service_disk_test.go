@@ -58,7 +58,7 @@ func superviseWithoutDisk(t *testing.T, takeAway, giveBack string) {
 
 	mustSh(t, takeAway)
 	ok(t, "run", "--id", "before", "true")
-	awaitSh(t, "ps -LC "+disk.HelperName+" -o stat= | grep -q D")
+	awaitSh(t, "ps -Lo stat= -p $(pgrep -x "+disk.HelperName+") | grep -q D")
 	for _, upset := range []string{"kill --kill-who=main -s KILL", "restart"} {
 		old := managerPID(t)
 		mustSh(t, "timeout 40 systemctl "+upset+" stepmgr")

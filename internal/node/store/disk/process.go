@@ -150,31 +150,39 @@ const firstLook = 50 * time.Millisecond
 // no better, and a slow disk must get to finish its work.
 func (p *process) watch(answered <-chan struct{}, replaceAfter time.Duration) {
 	began := time.Now()
-	for excused := began; ; {
-		switch memory, inKernel := p.look(); {
-		case memory > memoryLimit:
+	for excused, looked := began, began; ; {
+		if p.memory() > memoryLimit {
 			p.end(fate{reason: fmt.Sprintf("it took more than %d MiB of memory", memoryLimit>>20), crashed: true})
-		case inKernel:
-			excused = time.Now()
-		case time.Since(excused) > replaceAfter:
-			p.end(fate{reason: fmt.Sprintf("it did not answer for %v", replaceAfter), hung: true})
+		}
+		// Looking at each thread costs more, and is in no hurry.
+		if time.Since(looked) > replaceAfter/10 {
+			if looked = time.Now(); p.waitsForIO() {
+				excused = looked
+			} else if looked.Sub(excused) > replaceAfter {
+				p.end(fate{reason: fmt.Sprintf("it did not answer for %v", replaceAfter), hung: true})
+			}
 		}
 		select {
 		case <-answered:
 			return
-		case <-time.After(min(max(time.Since(began)/20, firstLook), time.Second)):
+		case <-time.After(min(max(time.Since(began)/10, firstLook), time.Second)):
 		}
 	}
 }
 
-// look returns the helper's own memory, and whether a thread of it waits for I/O.
-func (p *process) look() (memory uint64, inKernel bool) {
-	if self, err := procfs.NewProc(p.os.Pid); err == nil {
-		status, _ := self.NewStatus()
-		memory = status.RssAnon + status.VmSwap
+// memory leaves out the mapped files. It is 0 if /proc does not tell.
+func (p *process) memory() uint64 {
+	var size, resident, shared uint64
+	statm, _ := os.ReadFile(fmt.Sprintf("/proc/%d/statm", p.os.Pid))
+	if _, err := fmt.Sscan(string(statm), &size, &resident, &shared); err != nil || shared > resident {
+		return 0
 	}
+	return (resident - shared) * uint64(os.Getpagesize())
+}
+
+func (p *process) waitsForIO() bool {
 	threads, _ := procfs.AllThreads(p.os.Pid)
-	return memory, slices.ContainsFunc(threads, func(thread procfs.Proc) bool {
+	return slices.ContainsFunc(threads, func(thread procfs.Proc) bool {
 		stat, _ := thread.Stat()
 		return stat.State == "D"
 	})
