@@ -48,6 +48,8 @@ type Request struct {
 type Response struct {
 	Done  bool   `json:"done,omitempty"`
 	Error *Error `json:"error,omitempty"`
+	// Busy says that the Error is a passing lack of room, so the client may ask again.
+	Busy bool `json:"busy,omitempty"`
 	// Target names by key what a request named by id.
 	Target *Target `json:"target,omitempty"`
 	Record *Record `json:"record,omitempty"`

@@ -11,6 +11,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"time"
@@ -25,6 +26,9 @@ const SystemSocket = "/run/stepmgr/stepmgr.sock"
 
 // reconnectPatience is how long a call waits for a manager that it has lost.
 const reconnectPatience = 30 * time.Second
+
+// busyPatience is how long a call waits for room in a manager that has too many requests.
+const busyPatience = 30 * time.Second
 
 // errLost means that the connection ended before the answer did.
 var errLost = errors.New("the connection to the manager was lost")
@@ -118,6 +122,26 @@ func (c *Client) exchange(ctx context.Context, patience time.Duration, request *
 	}
 }
 
+// exchangeWhenThereIsRoom asks again for as long as the manager is busy, up to busyPatience.
+func (c *Client) exchangeWhenThereIsRoom(ctx context.Context, patience time.Duration, request *api.Request, progress func(api.Response) error, again func() bool) (api.Response, error) {
+	var waited time.Duration
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
+		response, err := c.exchange(ctx, patience, request, progress)
+		// A run that gave up its wait would take its step with it.
+		if !response.Busy || (waited > busyPatience && request.Op != api.OpWait) || (again != nil && !again()) {
+			return response, err
+		}
+		// Clients that were refused together must not all come back together.
+		spread := pause/2 + rand.N(pause)
+		select {
+		case <-time.After(spread):
+			waited += spread
+		case <-ctx.Done():
+			return api.Response{}, ctx.Err()
+		}
+	}
+}
+
 // call makes a request that is safe to repeat. again, if set, is called before
 // each repetition, and can forbid it.
 func (c *Client) call(ctx context.Context, request api.Request, progress func(api.Response) error, again func() bool) (api.Response, error) {
@@ -126,7 +150,7 @@ func (c *Client) call(ctx context.Context, request api.Request, progress func(ap
 	patience := c.Patience
 	for losses := 0; ; patience = reconnectPatience {
 		began := time.Now()
-		response, err := c.exchange(ctx, patience, &request, progress)
+		response, err := c.exchangeWhenThereIsRoom(ctx, patience, &request, progress, again)
 		if !errors.Is(err, errLost) {
 			return response, err
 		}

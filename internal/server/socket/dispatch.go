@@ -10,11 +10,28 @@ import (
 	"github.com/stepmgr/stepmgr/internal/server/manager"
 )
 
-// dispatch carries out a request and returns its last response. Earlier ones go to send.
-func (s *Server) dispatch(ctx context.Context, c manager.Caller, r api.Request, send func(api.Response) error) (api.Response, error) {
-	m := s.manager
-	sendRecord := func(record api.Record) error { return send(api.Response{Record: &record}) }
-	switch {
+const (
+	// queryCost is claimed before a query begins, for the record that it has in hand.
+	queryCost = 64 << 10
+	// listCostPerStep covers the order of the live steps, which a list keeps to its end.
+	listCostPerStep = 64
+)
+
+// dispatch carries out a request and returns its last response. Earlier ones go to out.
+func (s *Server) dispatch(ctx context.Context, c manager.Caller, r *api.Request, out *answer) (api.Response, error) {
+	switch r.Op {
+	case api.OpWait, api.OpCancel, api.OpEnd:
+		return s.awaitEnd(ctx, c, r, out)
+	case api.OpStatus, api.OpList, api.OpHistory, api.OpNode:
+		return s.query(ctx, c, r, out)
+	case api.OpEvents:
+		return api.Response{}, streamEvents(ctx, s.subscribe(c), r.Filter, out.send)
+	}
+	return s.act(ctx, c, r)
+}
+
+func (s *Server) act(ctx context.Context, c manager.Caller, r *api.Request) (api.Response, error) {
+	switch m := s.manager; {
 	case r.Op == api.OpCreateJob && r.Job != nil:
 		return result(m.CreateJob(c, *r.Job))
 	case r.Op == api.OpStart && r.Step != nil:
@@ -23,74 +40,76 @@ func (s *Server) dispatch(ctx context.Context, c manager.Caller, r api.Request, 
 		return result(m.Enclose(c, *r.Enclosure))
 	case r.Op == api.OpUpdate && r.Limits != nil:
 		return result(m.Update(ctx, c, r.Target, *r.Limits, r.BestEffort))
-	}
-	switch r.Op {
-	case api.OpStatus:
-		return record(m.Status(ctx, c, r.Target))
-	case api.OpAdopt:
+	case r.Op == api.OpAdopt:
 		return record(m.Adopt(c, r.Target, r.PID))
-	case api.OpWait, api.OpCancel, api.OpEnd:
-		// The key goes first, so that a client that reconnects does not meet the next holder of the id.
-		target, err := m.Identify(ctx, r.Target)
-		if err == nil && r.Target.Key == "" {
-			err = send(api.Response{Target: &target})
-		}
-		if err != nil {
-			return api.Response{}, err
-		} else if r.Op == api.OpWait {
-			return record(m.Wait(ctx, c, target, sendRecord))
-		}
-		var grace *time.Duration
-		if r.GraceUSec != nil {
-			grace = new(quantity.Duration(r.GraceUSec))
-		}
-		if r.Op == api.OpCancel {
-			return record(m.CancelAndWait(ctx, c, target, grace))
-		} else if _, err := m.End(ctx, c, target, r.Statuses, grace); err != nil {
-			return api.Response{}, err
-		}
-		return record(m.Wait(ctx, c, target, nil))
-	case api.OpExited:
+	case r.Op == api.OpExited:
 		return api.Response{}, m.Exited(c, r.Target.Key, r.Statuses)
-	case api.OpSignal:
+	case r.Op == api.OpSignal:
 		return api.Response{}, m.Signal(ctx, c, r.Target, r.Signal)
-	case api.OpSuspend:
+	case r.Op == api.OpSuspend:
 		return api.Response{}, m.Suspend(ctx, c, r.Target)
-	case api.OpResume:
+	case r.Op == api.OpResume:
 		return api.Response{}, m.Resume(ctx, c, r.Target)
-	case api.OpList:
-		return api.Response{}, m.List(ctx, c, r.Filter, sendRecord)
-	case api.OpNode:
-		node, err := m.Node()
-		return api.Response{Node: &node}, err
-	case api.OpHistory:
-		return api.Response{}, m.History(ctx, c, r.Filter, sendRecord)
-	case api.OpEvents:
-		return api.Response{}, streamEvents(ctx, m.Subscribe(c), r.Filter, send)
-	case api.OpReload:
-		if c.UID != uint32(os.Geteuid()) {
-			return api.Response{}, api.Errorf(api.AccessDenied, "only the manager's own user may reload it")
-		}
+	case r.Op == api.OpReload && c.UID != uint32(os.Geteuid()):
+		return api.Response{}, api.Errorf(api.AccessDenied, "only the manager's own user may reload it")
+	case r.Op == api.OpReload:
 		return api.Response{}, s.reload()
 	}
 	return api.Response{}, api.Errorf(api.InvalidArgument, "the request %.40q is unknown or incomplete; if stepmgr was upgraded, restart its manager", r.Op)
 }
 
-func result(r api.Result, err error) (api.Response, error) {
+func (s *Server) awaitEnd(ctx context.Context, c manager.Caller, r *api.Request, out *answer) (api.Response, error) {
+	// The key goes first, so that a client that reconnects does not meet the next holder of the id.
+	target, err := s.manager.Identify(ctx, r.Target)
+	if err == nil && r.Target.Key == "" {
+		err = out.send(api.Response{Target: &target})
+	}
 	if err != nil {
 		return api.Response{}, err
 	}
-	return api.Response{Result: &r}, nil
+	var grace *time.Duration
+	if r.GraceUSec != nil {
+		grace = new(quantity.Duration(r.GraceUSec))
+	}
+	var last api.Record
+	switch r.Op {
+	case api.OpWait:
+		last, err = s.manager.Wait(ctx, c, target, out.sendRecord)
+	case api.OpCancel:
+		last, err = s.manager.CancelAndWait(ctx, c, target, grace)
+	default:
+		if _, err = s.manager.End(ctx, c, target, r.Statuses, grace); err == nil {
+			last, err = s.manager.Wait(ctx, c, target, nil)
+		}
+	}
+	return api.Response{Record: &last}, err
 }
 
-func record(r api.Record, err error) (api.Response, error) {
-	if err != nil {
+func (s *Server) query(ctx context.Context, c manager.Caller, r *api.Request, out *answer) (api.Response, error) {
+	cost := queryCost
+	if r.Op == api.OpList || r.Op == api.OpNode {
+		cost += listCostPerStep * s.manager.Counts().Steps
+	}
+	if err := out.claim.Grow(cost); err != nil {
 		return api.Response{}, err
 	}
-	return api.Response{Record: &r}, nil
+	defer out.claim.Shrink(cost)
+	switch r.Op {
+	case api.OpStatus:
+		return api.Response{}, s.manager.VisitJob(ctx, c, r.Target, out.beginRecord, out.addStep)
+	case api.OpList:
+		return api.Response{}, s.manager.List(ctx, c, r.Filter, out.sendRecord)
+	case api.OpHistory:
+		return api.Response{}, s.manager.History(ctx, c, r.Filter, out.sendRecord)
+	}
+	node, err := s.manager.Node()
+	return api.Response{Node: &node}, err
 }
 
-func streamEvents(ctx context.Context, sub *manager.Subscription, filter api.Filter, send func(api.Response) error) error {
+func result(r api.Result, err error) (api.Response, error) { return api.Response{Result: &r}, err }
+func record(r api.Record, err error) (api.Response, error) { return api.Response{Record: &r}, err }
+
+func streamEvents(ctx context.Context, sub Subscription, filter api.Filter, send func(api.Response) error) error {
 	defer sub.Close()
 	// An empty response says that nothing will be missed from here on.
 	err := send(api.Response{})

@@ -3,6 +3,7 @@ package socket
 import (
 	"cmp"
 	"net"
+	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -23,7 +24,7 @@ func peer(conn *net.UnixConn) (caller manager.Caller, err error) {
 		}
 		caller = manager.Caller{UID: credentials.Uid, PID: int(credentials.Pid)}
 		if groups, known := peerGroups(fd); known {
-			caller.Groups = append(groups, credentials.Gid)
+			caller.Groups = slices.Concat(groups, []uint32{credentials.Gid})
 		}
 	})
 	return caller, cmp.Or(errControl, err)

@@ -1,0 +1,158 @@
+package socket
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"net"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/server/budget"
+)
+
+const (
+	// The kernel charges the manager for what a client has not read. It doubles
+	// sendBuffer, lets one more write in, and adds its own structures to each.
+	sendBuffer    = 32 << 10
+	mostQueued    = 3 * sendBuffer
+	writeOverhead = 1 << 10
+	// shortLine is what always goes through at the end, such as a refusal.
+	shortLine = 512
+)
+
+// An answer writes the responses to one request, and counts what a client that
+// does not read makes the manager hold.
+type answer struct {
+	conn  *net.UnixConn
+	claim *budget.Claim
+	// queued is the most that the kernel can be holding. It is part of the claim.
+	queued int
+	// closer is what a record that is being streamed still lacks, or "" if there is none.
+	closer string
+}
+
+// send writes a response that is not the last.
+func (a *answer) send(response api.Response) error {
+	line, err := json.Marshal(response)
+	if err != nil {
+		return err
+	}
+	return a.write(append(line, '\n'), recordIn(response))
+}
+
+func (a *answer) sendRecord(record api.Record) error { return a.send(api.Response{Record: &record}) }
+
+// beginRecord starts the last response, and leaves its record open for addStep.
+func (a *answer) beginRecord(record api.Record) error {
+	line, err := json.Marshal(api.Response{Done: true, Record: &record})
+	if err == nil {
+		err = a.write(bytes.TrimSuffix(line, []byte("}}")), &record)
+	}
+	if err == nil {
+		a.closer = "}"
+	}
+	return err
+}
+
+func (a *answer) addStep(step api.Record) error {
+	lead := ","
+	if a.closer == "}" {
+		lead = `,"steps":[`
+	}
+	document, err := json.Marshal(step)
+	if err == nil {
+		err = a.write(append([]byte(lead), document...), &step)
+	}
+	if err == nil {
+		a.closer = "]}"
+	}
+	return err
+}
+
+// finish writes the last response, or the rest of it. A client that has gone needs none.
+func (a *answer) finish(last api.Response, problem error) {
+	line := a.lastLine(last, problem)
+	if len(line) > shortLine {
+		refusal := a.write(line, recordIn(last))
+		if api.CodeOf(refusal) != api.TooMany {
+			return
+		}
+		line = a.lastLine(api.Response{}, refusal)
+	}
+	_, _ = a.conn.Write(line)
+}
+
+func (a *answer) lastLine(last api.Response, problem error) []byte {
+	if problem != nil {
+		last = api.Response{Error: &api.Error{Code: api.CodeOf(problem), Message: problem.Error()}, Busy: budget.IsBusy(problem)}
+	}
+	last.Done = a.closer == "" // beginRecord has said so already.
+	line, err := json.Marshal(last)
+	switch {
+	case err != nil:
+		return a.lastLine(api.Response{}, err)
+	case last.Done:
+		return append(line, '\n')
+	case problem == nil:
+		return []byte(a.closer + "}\n")
+	}
+	return slices.Concat([]byte(a.closer+","), line[1:], []byte("\n"))
+}
+
+// write blocks while the client does not read. Meanwhile both data and the
+// record that it was made from stay in memory.
+func (a *answer) write(data []byte, source *api.Record) error {
+	held := cap(data) + len(data)
+	if source != nil {
+		held += 16*len(source.Command) + 8*len(source.Pids)
+	}
+	queued := min(len(data)+writeOverhead, mostQueued-a.queued)
+	if err := a.claim.Grow(held + queued); err != nil {
+		return err
+	}
+	defer a.claim.Shrink(held)
+	if a.queued += queued; queued > 0 && a.queued == mostQueued {
+		if err := a.conn.SetWriteBuffer(sendBuffer); err != nil {
+			return err
+		}
+	}
+	_, err := a.conn.Write(data)
+	return err
+}
+
+func recordIn(response api.Response) *api.Record {
+	switch {
+	case response.Event != nil:
+		return &response.Event.Record
+	case response.Result != nil:
+		return &response.Result.Record
+	}
+	return response.Record
+}
+
+// waitUntilRead keeps the claim for as long as the kernel keeps the answer:
+// closing our end would free nothing. left says that the client may have gone.
+func (a *answer) waitUntilRead(left <-chan struct{}) {
+	_ = a.conn.CloseWrite() // A client may be reading up to the end of the file.
+	for pause := 10 * time.Millisecond; a.unread(); pause = min(2*pause, 5*time.Second) {
+		select {
+		case <-left:
+			left = nil
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (a *answer) unread() bool {
+	raw, err := a.conn.SyscallConn()
+	if err != nil {
+		return false
+	}
+	queued := 0
+	errControl := raw.Control(func(fd uintptr) { queued, err = unix.IoctlGetInt(int(fd), unix.SIOCOUTQ) })
+	return cmp.Or(errControl, err) == nil && queued > 0
+}

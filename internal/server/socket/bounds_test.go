@@ -1,0 +1,169 @@
+package socket
+
+import (
+	"bufio"
+	"io"
+	"net"
+	"runtime"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/api"
+)
+
+// fill repeats a request, and reads only the start of each answer, until one is refused.
+func (r *rig) fill(request string) (open []*net.UnixConn) {
+	r.t.Helper()
+	for len(open) <= spareBytes/connectionCost {
+		conn, beginning := r.send(request+"\n"), make([]byte, 16)
+		_, err := io.ReadFull(conn, beginning)
+		must(r.t, err)
+		if strings.HasPrefix(string(beginning), `{"done":true,"er`) {
+			conn.Close()
+			return open
+		}
+		open = append(open, conn)
+	}
+	r.t.Fatalf("%d of %s were admitted", len(open), request)
+	return nil
+}
+
+func closeAll(conns []*net.UnixConn) {
+	for _, conn := range conns {
+		conn.Close()
+	}
+}
+
+func needDescriptors(t *testing.T, count uint64) {
+	t.Helper()
+	var limit unix.Rlimit
+	must(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+	if limit.Cur < count {
+		t.Skipf("the test needs %d descriptors, and may have %d", count, limit.Cur)
+	}
+}
+
+func TestUnreadAnswersFillOnlyTheirUsersShare(t *testing.T) {
+	m := &scripted{job: jobOf(1000, 30_000)}
+	r := newRig(t, m)
+	stalled := r.fill(`{"op":"history"}`)
+	inKernel := 0
+	for _, conn := range stalled {
+		raw, err := conn.SyscallConn()
+		must(t, err)
+		must(t, raw.Control(func(fd uintptr) {
+			unread, _ := unix.IoctlGetInt(int(fd), unix.SIOCINQ)
+			inKernel += unread
+		}))
+	}
+	if held := r.memory.Held(); held > spareBytes || inKernel > len(stalled)*mostQueued || m.visited.Load() > int64(5*len(stalled)) {
+		t.Errorf("%d readers hold %d bytes, and %d in the kernel, after %d records", len(stalled), held, inKernel, m.visited.Load())
+	}
+	large := `{"op":"start","step":{"directory":"` + strings.Repeat("x", 4<<20) + `"}}`
+	for uid, refused := range map[uint32]bool{alice: true, bob: false, root: false} {
+		r.uid.Store(uid)
+		if response := r.ask(large); response.Busy != refused || (response.Error != nil) != refused {
+			t.Errorf("user %d: %+v", uid, response)
+		}
+	}
+
+	// A reader that comes back has lost nothing.
+	closeAll(stalled[1:])
+	lines, rest := 0, bufio.NewScanner(stalled[0])
+	for rest.Scan() {
+		lines++
+	}
+	if lines != 1001 {
+		t.Errorf("%d lines were left to read: %v", lines, rest.Err())
+	}
+	r.awaitNothingHeld()
+}
+
+func TestAnAnswerCountsUntilItIsRead(t *testing.T) {
+	m := &scripted{job: jobOf(1, 20_000)}
+	r := newRig(t, m)
+	conn := r.send(`{"op":"history"}`)
+	must(t, conn.CloseWrite())
+	<-r.Activity()
+	if held := r.memory.Held(); held < 20_000 || !r.CloseIfIdle() {
+		t.Errorf("with the whole answer in the kernel, %d bytes are counted and the server must be idle", held)
+	}
+	_, err := io.Copy(io.Discard, conn)
+	must(t, err)
+	r.awaitNothingHeld()
+}
+
+func TestTheClientWaitsForRoom(t *testing.T) {
+	r := newRig(t, &scripted{})
+	// Each of these is never completed, and takes 12 MiB.
+	var partial []*net.UnixConn
+	for range 2 {
+		partial = append(partial, r.send(`{"op":"`+strings.Repeat("x", 4<<20)))
+	}
+	done := make(chan error)
+	go func() {
+		_, err := r.client.Start(t.Context(), api.StepSpec{Directory: make(api.Text, 3<<20)})
+		done <- err
+	}()
+	<-r.Activity()
+	select {
+	case err := <-done:
+		t.Fatalf("the call returned without room: %v", err)
+	default:
+	}
+	closeAll(partial)
+	must(t, <-done)
+}
+
+func TestEveryStepOfAUserCanBeWaitedFor(t *testing.T) {
+	const steps = 4096
+	needDescriptors(t, 2*steps+100)
+	m := &scripted{stepsPerUser: steps}
+	r := newRig(t, m)
+	for range steps {
+		r.firstLine(r.send(`{"op":"wait","target":{"id":"7"}}` + "\n"))
+	}
+	eventually(t, "all wait", func() bool { return m.busy.Load() == steps })
+	if response := r.ask(start); response.Error != nil {
+		t.Error(response.Error)
+	}
+}
+
+func TestConnectionsAreBounded(t *testing.T) {
+	needDescriptors(t, 2*spareBytes/connectionCost+100)
+	r := newRig(t, &scripted{})
+	waiting := r.fill(`{"op":"wait"}`)
+	r.uid.Store(root)
+	if response := r.ask(start); response.Error != nil {
+		t.Errorf("root: %v", response.Error)
+	}
+	closeAll(waiting)
+	r.awaitNothingHeld()
+}
+
+// BenchmarkWaitingConnection compares a connection's memory, with that of its
+// client, to what it is charged.
+func BenchmarkWaitingConnection(b *testing.B) {
+	const waiters = 2000
+	inUse := func() float64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return float64(stats.HeapAlloc + stats.StackInuse)
+	}
+	m := &scripted{}
+	r := newRig(b, m)
+	for b.Loop() {
+		before := inUse()
+		var open []*net.UnixConn
+		for i := range int64(waiters) {
+			open = append(open, r.send(`{"op":"wait","target":{"key":"key"}}`+"\n"))
+			eventually(b, "it waits", func() bool { return m.busy.Load() > i })
+		}
+		b.ReportMetric((inUse()-before)/float64(r.memory.Held()), "used/charged")
+		closeAll(open)
+		r.awaitNothingHeld()
+	}
+}

@@ -1,0 +1,57 @@
+package socket
+
+import (
+	"bytes"
+	"encoding/json"
+	"io"
+	"net"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/server/budget"
+)
+
+const (
+	// maxRequest is api.MaxCommandBytes of the shortest arguments, as JSON.
+	maxRequest  = 8 << 20
+	readTimeout = 30 * time.Second
+	// A byte of a request is held by the decoder's buffer, which doubles, and by
+	// what is decoded from it. An element of an array takes a slice's header more.
+	costPerByte    = 3
+	costPerElement = 32
+)
+
+// readRequest adds the request to claim while it arrives, and so before it is decoded.
+func readRequest(conn *net.UnixConn, claim *budget.Claim) (*api.Request, error) {
+	if err := conn.SetReadDeadline(time.Now().Add(readTimeout)); err != nil {
+		return nil, err
+	}
+	var request api.Request
+	decoder := json.NewDecoder(&meter{from: conn, claim: claim})
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode(&request)
+	if err != nil && api.CodeOf(err) != api.TooMany {
+		err = api.Errorf(api.InvalidArgument, "cannot read the request (%.200s); if stepmgr was upgraded, restart its manager", err.Error())
+	}
+	_ = conn.SetReadDeadline(time.Time{}) // It fails only on a closed connection.
+	return &request, err
+}
+
+// A meter charges for the bytes that pass through it.
+type meter struct {
+	from  io.Reader
+	claim *budget.Claim
+	read  int
+}
+
+func (m *meter) Read(buffer []byte) (int, error) {
+	if m.read == maxRequest {
+		return 0, api.Errorf(api.TooMany, "the request is larger than %d bytes; pass the data in a file", maxRequest)
+	}
+	n, err := m.from.Read(buffer[:min(len(buffer), maxRequest-m.read)])
+	m.read += n
+	if refusal := m.claim.Grow(n*costPerByte + bytes.Count(buffer[:n], []byte(","))*costPerElement); refusal != nil {
+		return 0, refusal
+	}
+	return n, err
+}
