@@ -121,6 +121,14 @@ func (r Record) ExitStatus() int {
 	return ExitFailure
 }
 
+// UsageOfJob returns JobUsage, or Usage where the record has none.
+func (r Record) UsageOfJob() Usage {
+	if r.JobUsage != nil {
+		return *r.JobUsage
+	}
+	return r.Usage
+}
+
 // StuckItself reports whether the step's own tasks survived SIGKILL, now or
 // earlier. A main step also counts as stuck while it waits for another.
 func (r Record) StuckItself() bool { return r.Stuck != nil && r.Stuck.Step == r.Job+"."+r.Step }

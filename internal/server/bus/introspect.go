@@ -3,6 +3,7 @@ package bus
 import (
 	"encoding/xml"
 	"path"
+	"sync"
 
 	"github.com/godbus/dbus/v5"
 	"github.com/godbus/dbus/v5/introspect"
@@ -14,7 +15,7 @@ import (
 func introspectableInterface() *iface {
 	return &iface{
 		name:    "org.freedesktop.DBus.Introspectable",
-		methods: []method{{name: "Introspect", out: []arg{"s xml_data"}, run: introspectObject, anonymous: true}},
+		methods: []method{{name: "Introspect", out: []arg{"s xml_data"}, run: introspectObject}},
 	}
 }
 
@@ -32,7 +33,7 @@ func introspectObject(c *call) ([]any, error) {
 	return []any{introspect.IntrospectDeclarationString + string(document)}, err
 }
 
-func children(o object, m *manager.Manager) []string {
+func children(o object, m backend) []string {
 	switch o.path {
 	case "/":
 		return []string{"org"}
@@ -56,8 +57,13 @@ type entry struct {
 	Path dbus.ObjectPath
 }
 
+// listing makes calls take turns, since each copies every live record.
+var listing sync.Mutex
+
 // liveEntries lists the live jobs, or the live steps of one job or of all.
-func liveEntries(m *manager.Manager, jobs bool, ofJob string) []entry {
+func liveEntries(m backend, jobs bool, ofJob string) []entry {
+	listing.Lock()
+	defer listing.Unlock()
 	entries := []entry{}
 	for _, record := range m.Live(manager.Caller{}) {
 		if jobs && record.Step == api.MainStep {

@@ -1,12 +1,10 @@
 package bus
 
 import (
-	"encoding/json"
 	"slices"
 	"strings"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/internal/base/format/safetext"
 )
 
 const optionsArg arg = "a{sv} options"
@@ -30,12 +28,12 @@ func managerInterface() *iface {
 	return &iface{
 		name: Name + ".Manager",
 		methods: append(methods,
-			method{name: "ListJobs", out: []arg{"a(so) jobs"}, run: list(true), anonymous: true},
-			method{name: "ListSteps", out: []arg{"a(so) steps"}, run: list(false), anonymous: true},
-			method{name: "GetJob", in: []arg{"s id"}, out: []arg{"o path"}, run: get(true), anonymous: true},
-			method{name: "GetStep", in: []arg{"s id"}, out: []arg{"o path"}, run: get(false), anonymous: true},
-			method{name: "GetNode", out: []arg{"s json"}, run: getNode, anonymous: true},
-			method{name: "GetStepByPID", in: []arg{"u pid"}, out: []arg{"o path"}, run: getStepByPID, anonymous: true}),
+			method{name: "ListJobs", out: []arg{"a(so) jobs"}, run: list(true)},
+			method{name: "ListSteps", out: []arg{"a(so) steps"}, run: list(false)},
+			method{name: "GetJob", in: []arg{"s id"}, out: []arg{"o path"}, run: get(true)},
+			method{name: "GetStep", in: []arg{"s id"}, out: []arg{"o path"}, run: get(false)},
+			method{name: "GetNode", out: []arg{"s json"}, run: getNode},
+			method{name: "GetStepByPID", in: []arg{"u pid"}, out: []arg{"o path"}, run: getStepByPID}),
 		signals:    managerSignals(),
 		properties: managerProperties(),
 	}
@@ -122,34 +120,6 @@ func update(c *call) ([]any, error) {
 	}
 	_, err := c.manager.Update(c.ctx, c.caller, c.target(), limits, bestEffort)
 	return nil, err
-}
-
-func getRecord(c *call) ([]any, error) {
-	record, err := c.manager.Status(c.ctx, c.caller, c.target())
-	if err != nil {
-		return nil, err
-	}
-	return replyInJSON(record, `the record is too large for the bus; ask for each step, or use "stepmgr status --json"`)
-}
-
-func getNode(c *call) ([]any, error) {
-	node, err := c.manager.Node()
-	if err != nil {
-		return nil, err
-	}
-	return replyInJSON(node, `the node's description is too large for the bus; use "stepmgr node --json"`)
-}
-
-// maxReply is half of what dbus-daemon allows. It disconnects a sender of more.
-const maxReply = 16 << 20
-
-// replyInJSON measures a document after escaping, which can make it six times as long.
-func replyInJSON[T api.Record | api.Node](value T, tooLarge string) ([]any, error) {
-	document, err := json.Marshal(value)
-	if document = safetext.JSON(document); len(document) > maxReply {
-		return nil, api.Errorf(api.TooMany, "%s", tooLarge)
-	}
-	return []any{string(document)}, err
 }
 
 func list(jobs bool) func(*call) ([]any, error) {

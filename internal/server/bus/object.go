@@ -10,6 +10,7 @@ import (
 	"github.com/godbus/dbus/v5"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/server/budget"
 	"github.com/stepmgr/stepmgr/internal/server/manager"
 )
 
@@ -17,6 +18,8 @@ const (
 	managerPath dbus.ObjectPath = "/org/stepmgr1"
 	jobsPath                    = managerPath + "/job"
 	stepsPath                   = managerPath + "/step"
+	// maxLabel is longer than any id once it is escaped.
+	maxLabel = 512
 )
 
 // An iface describes one interface, for dispatch and for introspection alike.
@@ -34,8 +37,8 @@ type method struct {
 	name    string
 	in, out []arg
 	run     func(*call) ([]any, error)
-	// anonymous methods answer everyone alike; starts needs the caller's pid.
-	anonymous, starts bool
+	// starts says that the method needs the caller's pid.
+	starts bool
 }
 
 func (a arg) split() (signature, name string) {
@@ -54,8 +57,10 @@ func (m method) signature() (all string) {
 // A call has arguments that match its method's signature.
 type call struct {
 	ctx     context.Context
-	manager *manager.Manager
+	manager backend
+	bus     dbus.BusObject
 	caller  manager.Caller
+	claim   *budget.Claim
 	object  object
 	args    []any
 }
@@ -85,7 +90,8 @@ func objectAt(path dbus.ObjectPath) (object, error) {
 	case "/", "/org", jobsPath, stepsPath:
 		return object{path: path}, nil
 	}
-	id := unescape(string(path[strings.LastIndexByte(string(path), '/')+1:]))
+	label := string(path[strings.LastIndexByte(string(path), '/')+1:])
+	id := unescape(label[:min(len(label), maxLabel)])
 	if _, step, err := api.SplitID(id); err != nil || pathOf(id) != path {
 		return object{}, standardError("UnknownObject", "there is no object %.200q; GetJob and GetStep return the paths", path)
 	} else if step == "" {

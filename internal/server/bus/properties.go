@@ -11,7 +11,6 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/base/format/safetext"
 	"github.com/stepmgr/stepmgr/internal/base/version"
-	"github.com/stepmgr/stepmgr/internal/server/manager"
 )
 
 const propertiesName = "org.freedesktop.DBus.Properties"
@@ -28,18 +27,18 @@ const (
 type property struct {
 	name, signature string
 	emits           emission
-	get             func(*manager.Manager, api.Record) dbus.Variant
+	get             func(backend, api.Record) dbus.Variant
 }
 
-func ofManager[T any](name string, emits emission, get func(*manager.Manager, api.Record) T) property {
+func ofManager[T any](name string, emits emission, get func(backend, api.Record) T) property {
 	var zero T
-	return property{name, dbus.SignatureOf(zero).String(), emits, func(m *manager.Manager, r api.Record) dbus.Variant {
+	return property{name, dbus.SignatureOf(zero).String(), emits, func(m backend, r api.Record) dbus.Variant {
 		return dbus.MakeVariant(get(m, r))
 	}}
 }
 
 func ofRecord[T any](name string, emits emission, get func(api.Record) T) property {
-	return ofManager(name, emits, func(_ *manager.Manager, r api.Record) T { return get(r) })
+	return ofManager(name, emits, func(_ backend, r api.Record) T { return get(r) })
 }
 
 // counter spells "no limit" and "not known" as systemd does.
@@ -65,18 +64,22 @@ func usec(t *time.Time) uint64 {
 
 func managerProperties() []property {
 	return []property{
-		ofManager("Version", constant, func(*manager.Manager, api.Record) string { return version.Version }),
-		ofManager("Mode", constant, func(m *manager.Manager, _ api.Record) string { return m.Mode() }),
-		ofManager("NJobs", silent, func(m *manager.Manager, _ api.Record) uint32 { return uint32(m.Counts().Jobs) }),
-		ofManager("NSteps", silent, func(m *manager.Manager, _ api.Record) uint32 { return uint32(m.Counts().Steps) }),
-		ofManager("NStuckSteps", silent, func(m *manager.Manager, _ api.Record) uint32 { return uint32(m.Counts().Stuck) }),
+		ofManager("Version", constant, func(backend, api.Record) string { return version.Version }),
+		ofManager("Mode", constant, func(m backend, _ api.Record) string { return m.Mode() }),
+		ofManager("NJobs", silent, func(m backend, _ api.Record) uint32 { return uint32(m.Counts().Jobs) }),
+		ofManager("NSteps", silent, func(m backend, _ api.Record) uint32 { return uint32(m.Counts().Steps) }),
+		ofManager("NStuckSteps", silent, func(m backend, _ api.Record) uint32 { return uint32(m.Counts().Stuck) }),
 	}
 }
 
 func jobProperties() []property {
 	return append([]property{
 		ofRecord("Id", constant, func(r api.Record) string { return r.Job }),
-		ofManager("Steps", silent, func(m *manager.Manager, r api.Record) []entry { return liveEntries(m, false, r.Job) }),
+		ofManager("Steps", silent, func(m backend, r api.Record) []entry { return liveEntries(m, false, r.Job) }),
+		counter("JobWallUSec", silent, func(r api.Record) *uint64 { return r.UsageOfJob().WallUSec }),
+		counter("JobCPUUsageUSec", silent, func(r api.Record) *uint64 { return r.UsageOfJob().CPUUSec }),
+		counter("JobMemoryCurrent", silent, func(r api.Record) *uint64 { return r.UsageOfJob().MemoryBytes }),
+		counter("JobMemoryPeak", silent, func(r api.Record) *uint64 { return r.UsageOfJob().MemoryPeakBytes }),
 	}, recordProperties()...)
 }
 
@@ -128,7 +131,7 @@ func propertiesInterface() *iface {
 				values, err := readProperties(c)
 				return []any{values}, err
 			}},
-			{name: "Set", in: []arg{"s interface_name", "s property_name", "v value"}, anonymous: true, run: func(*call) ([]any, error) {
+			{name: "Set", in: []arg{"s interface_name", "s property_name", "v value"}, run: func(*call) ([]any, error) {
 				return nil, standardError("PropertyReadOnly", "all properties are read-only; use Update")
 			}},
 		},

@@ -4,37 +4,46 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/binary"
-	"fmt"
 	"io"
 	"net"
 	"sync/atomic"
 
 	"github.com/godbus/dbus/v5"
-
-	"github.com/stepmgr/stepmgr/api"
 )
 
 const (
 	fixedHeader = 16
 	// maxMessage leaves room for api.MaxCommandBytes in arguments of usual length.
 	maxMessage = 4 << 20
+	// busName is the sender of the bus's own messages, which nobody else can claim.
+	busName = "org.freedesktop.DBus"
 )
 
-// A screen stands between the bus and godbus, and holds back each message that
-// godbus cannot decode. Any user can send us one, and godbus would panic in its
-// reader, where nothing can recover, or drop the connection.
+// A header is what a message says about itself.
+type header struct {
+	order                                  binary.ByteOrder
+	serial                                 uint32
+	wantsReply                             bool
+	sender, path, iface, member, signature string
+	// size counts the header and the body.
+	size, bodySize int
+}
+
+// A screen stands between the bus and godbus, and lets only the bus's own
+// messages through. Any user can send us others, and godbus would decode them
+// and start a goroutine for each before anyone could count the cost.
 type screen struct {
 	net.Conn
 	in *bufio.Reader
-	// refuse answers a call that was held back.
-	refuse func(sender string, serial uint32, reason error)
+	// receive gets each method call. What it leaves of the body is skipped.
+	receive func(h header, body io.Reader)
 	// framed is set once authentication, which is in lines of text, is over.
 	framed atomic.Bool
 	passed bytes.Reader
 }
 
-func newScreen(conn net.Conn, refuse func(sender string, serial uint32, reason error)) *screen {
-	return &screen{Conn: conn, in: bufio.NewReader(conn), refuse: refuse}
+func newScreen(conn net.Conn, receive func(header, io.Reader)) *screen {
+	return &screen{Conn: conn, in: bufio.NewReader(conn), receive: receive}
 }
 
 func (s *screen) Write(data []byte) (int, error) {
@@ -62,69 +71,45 @@ func (s *screen) next() error {
 	if err != nil {
 		return err
 	}
-	var order binary.ByteOrder = binary.LittleEndian
+	h := header{order: binary.LittleEndian, wantsReply: dbus.Flags(fixed[2])&dbus.FlagNoReplyExpected == 0}
 	if fixed[0] == 'B' {
-		order = binary.BigEndian
+		h.order = binary.BigEndian
 	}
-	wantsReply := dbus.Type(fixed[1]) == dbus.TypeMethodCall && dbus.Flags(fixed[2])&dbus.FlagNoReplyExpected == 0
-	body, serial, header := int(order.Uint32(fixed[4:])), order.Uint32(fixed[8:]), align(fixedHeader+int(order.Uint32(fixed[12:])), 8)
-
-	size, problem := header+body, error(nil)
-	if size > maxMessage {
-		size, problem = header, api.Errorf(api.TooMany, "the message is larger than %d bytes; pass the data in a file", maxMessage)
-	}
-	message := make([]byte, size)
-	if _, err := io.ReadFull(s.in, message); err != nil {
+	isCall, headerSize := dbus.Type(fixed[1]) == dbus.TypeMethodCall, align(fixedHeader+int(h.order.Uint32(fixed[12:])), 8)
+	h.bodySize, h.serial = int(h.order.Uint32(fixed[4:])), h.order.Uint32(fixed[8:])
+	if h.size = headerSize + h.bodySize; headerSize > maxMessage {
+		_, err := s.in.Discard(h.size)
 		return err
 	}
-	if _, err := s.in.Discard(header + body - size); err != nil {
+	encoded := make([]byte, headerSize)
+	if _, err := io.ReadFull(s.in, encoded); err != nil {
 		return err
 	}
-	if problem == nil {
-		if err := tryDecode(message); err != nil {
-			problem = api.Errorf(api.InvalidArgument, "the arguments cannot be decoded (%v); \"busctl introspect\" shows the right types", err)
-		}
-	}
-	if problem == nil {
-		s.passed.Reset(message)
-	} else if wantsReply {
-		s.refuse(senderOf(message[:header], order), serial, problem)
-	}
-	return nil
-}
+	h.readFields(encoded)
 
-func tryDecode(message []byte) (err error) {
-	defer func() {
-		if problem := recover(); problem != nil {
-			err = fmt.Errorf("%v", problem)
-		}
-	}()
-	_, err = dbus.DecodeMessage(bytes.NewReader(message))
+	body := &io.LimitedReader{R: s.in, N: int64(h.bodySize)}
+	if h.sender == busName && !isCall {
+		rest, err := io.ReadAll(body)
+		s.passed.Reset(append(encoded, rest...))
+		return err
+	} else if h.sender != "" && isCall {
+		s.receive(h, body)
+	}
+	_, err = s.in.Discard(int(body.N))
 	return err
 }
 
-func align(offset, to int) int { return (offset + to - 1) / to * to }
-
-// senderOf walks a header's fields. It is empty if it meets one of an unusual type.
-func senderOf(header []byte, order binary.ByteOrder) string {
-	// Each field is a code, a signature of one character, and a value.
-	for at := fixedHeader; at+8 <= len(header) && header[at+1] == 1; at = align(at, 8) {
-		code, kind := dbus.HeaderField(header[at]), header[at+2]
-		at += 4
-		switch kind {
-		case 'u':
-			at += 4
-		case 'g':
-			at += 1 + int(header[at]) + 1
-		case 's', 'o':
-			end := at + 4 + int(order.Uint32(header[at:]))
-			if code == dbus.FieldSender && end <= len(header) {
-				return string(header[at+4 : end])
-			}
-			at = end + 1
-		default:
-			return ""
-		}
+// readFields stops at a field of an unusual type, which can leave the sender unknown.
+func (h *header) readFields(encoded []byte) {
+	fields := map[dbus.HeaderField]*string{
+		dbus.FieldSender: &h.sender, dbus.FieldPath: &h.path, dbus.FieldInterface: &h.iface,
+		dbus.FieldMember: &h.member, dbus.FieldSignature: &h.signature,
 	}
-	return ""
+	d := decoder{data: encoded, order: h.order, at: fixedHeader - 4}
+	d.each(8, func() {
+		field := fields[dbus.HeaderField(d.byte())]
+		if text, isText := d.simple(d.signature()).(string); isText && field != nil {
+			*field = text
+		}
+	})
 }

@@ -1,8 +1,9 @@
 // Package bus is the manager's D-Bus front end, org.stepmgr1.
 //
-// It dispatches calls itself instead of exporting objects through godbus, which
-// converts arguments rather than checking them, and whose introspection races
-// with changes to its objects. Objects here are only views of the manager.
+// It reads and dispatches calls itself instead of exporting objects through
+// godbus, which converts arguments rather than checking them, bounds nothing, and
+// whose introspection races with changes to its objects. Objects here are only
+// views of the manager.
 package bus
 
 import (
@@ -10,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"os"
@@ -20,7 +22,9 @@ import (
 
 	"github.com/godbus/dbus/v5"
 
+	"github.com/stepmgr/stepmgr/internal/server/budget"
 	"github.com/stepmgr/stepmgr/internal/server/manager"
+	"github.com/stepmgr/stepmgr/internal/server/socket"
 )
 
 // Name is the manager's name on the system bus.
@@ -33,18 +37,18 @@ const (
 
 // A Server keeps the manager on the system bus, through restarts of the bus.
 type Server struct {
-	manager *manager.Manager
-	log     *slog.Logger
-	events  *manager.Subscription
-
-	mu       sync.Mutex
-	inFlight map[uint32]int // by caller
-	unknown  int            // calls whose caller is still being looked up
+	manager   backend
+	log       *slog.Logger
+	address   string
+	subscribe func() socket.Subscription
+	events    socket.Subscription
+	memory    budget.Pool
 }
 
 // New returns a Server that has begun to collect events.
 func New(m *manager.Manager, log *slog.Logger) *Server {
-	return &Server{manager: m, log: log, events: m.Subscribe(manager.Caller{}), inFlight: map[uint32]int{}}
+	subscribe := func() socket.Subscription { return m.Subscribe(manager.Caller{}) }
+	return &Server{manager: m, log: log, address: busSocket(), subscribe: subscribe, events: subscribe()}
 }
 
 // Serve returns after the first attempt to take the name, so that the service is
@@ -84,33 +88,59 @@ func busSocket() string {
 	return "/run/dbus/system_bus_socket"
 }
 
-func (s *Server) connect() (*dbus.Conn, error) {
-	socket, err := net.DialTimeout("unix", busSocket(), connectTimeout)
+// dial returns a connection that has not yet read anything.
+func (s *Server) dial(receive func(header, io.Reader)) (*dbus.Conn, error) {
+	raw, err := net.DialTimeout("unix", s.address, connectTimeout)
 	if err != nil {
 		return nil, err
 	}
-	defer time.AfterFunc(connectTimeout, func() { socket.Close() }).Stop()
-	session := &session{server: s, lookups: make(chan struct{}, lookupsAtOnce)}
 	// On anything but a *net.UnixConn, godbus negotiates no descriptor passing.
-	screened := newScreen(socket, session.refuse)
-	if session.conn, err = dbus.NewConn(screened, dbus.WithHandler(route{session: session}), dbus.WithSignalHandler(session)); err != nil {
-		socket.Close()
+	conn, err := dbus.NewConn(newScreen(raw, receive))
+	if err != nil {
+		raw.Close()
+	}
+	return conn, err
+}
+
+func greet(conn *dbus.Conn) error {
+	if err := conn.Auth([]dbus.Auth{dbus.AuthExternal(strconv.Itoa(os.Geteuid()))}); err != nil {
+		return err
+	}
+	return conn.Hello()
+}
+
+// connect opens the connection that has our name, and one to ask who calls it.
+// Each ends with the other.
+func (s *Server) connect() (*dbus.Conn, error) {
+	lookups, err := s.dial(func(header, io.Reader) {})
+	if err != nil {
 		return nil, err
 	}
-	if err = session.conn.Auth([]dbus.Auth{dbus.AuthExternal(strconv.Itoa(os.Geteuid()))}); err == nil {
-		err = session.conn.Hello()
+	session := &session{server: s, callers: newCallers(lookups), refusals: make(chan *dbus.Message, queuedRefusals)}
+	conn, err := s.dial(session.receive)
+	if err != nil {
+		lookups.Close()
+		return nil, err
+	}
+	session.conn = conn
+	context.AfterFunc(conn.Context(), func() { lookups.Close() })
+	context.AfterFunc(lookups.Context(), func() { conn.Close() })
+	defer time.AfterFunc(connectTimeout, func() { conn.Close() }).Stop()
+	go session.sendRefusals()
+	if err = greet(lookups); err == nil {
+		err = greet(conn)
 	}
 	if err == nil {
 		var reply dbus.RequestNameReply
-		if reply, err = session.conn.RequestName(Name, dbus.NameFlagDoNotQueue); err != nil || reply != dbus.RequestNameReplyPrimaryOwner {
+		if reply, err = conn.RequestName(Name, dbus.NameFlagDoNotQueue); err != nil || reply != dbus.RequestNameReplyPrimaryOwner {
 			err = fmt.Errorf("take the name %s (is its bus policy installed?): %w", Name, cmp.Or(err, errors.New("it is taken")))
 		}
 	}
 	if err != nil {
-		session.conn.Close()
+		conn.Close()
 		return nil, err
 	}
-	return session.conn, nil
+	return conn, nil
 }
 
 // relay turns events into signals until the connection ends. Those that come
@@ -123,7 +153,8 @@ func (s *Server) relay(conn *dbus.Conn) {
 			return
 		case err != nil:
 			s.log.Warn("some signals were not sent", "error", err)
-			s.events = s.manager.Subscribe(manager.Caller{})
+			s.events.Close()
+			s.events = s.subscribe()
 		default:
 			if err := emit(conn, event); err != nil {
 				s.log.Warn("cannot send a signal", "error", err)

@@ -1,8 +1,8 @@
 package bus
 
 import (
-	"context"
 	"fmt"
+	"io"
 
 	"github.com/godbus/dbus/v5"
 
@@ -13,47 +13,152 @@ import (
 
 const (
 	errorPrefix = Name + ".Error."
-	// lookupsAtOnce stays below the bus's limit on our own outstanding calls.
-	lookupsAtOnce = 64
-	// maxInFlight is for each user but root, and maxUnknown for all the calls
-	// whose caller is still being looked up.
-	maxInFlight = 1024
-	maxUnknown  = 8192
+	// userShare is what the calls of one user may hold, until their replies are sent.
+	userShare = 64 << 20
+	// A call costs at least callCost, which covers its goroutine and a short reply.
+	callCost   = userShare / 1024
+	shortReply = callCost / 4
+	// costPerByte covers the worst case, an array of empty strings that is decoded and copied.
+	costPerByte = 10
+	// queuedRefusals bounds what waits while the bus takes no messages.
+	queuedRefusals = 4096
 )
 
 // A session is one connection to the bus.
 type session struct {
-	server  *Server
-	conn    *dbus.Conn
-	lookups chan struct{}
+	server   *Server
+	conn     *dbus.Conn
+	callers  *callers
+	refusals chan *dbus.Message
 }
 
-// DeliverSignal implements dbus.SignalHandler. Anyone may send us a signal, and
-// none is of interest.
-func (*session) DeliverSignal(string, string, *dbus.Signal) {}
-
-// A route is godbus's handler, object, interface and method in one: it accepts
-// every call, and leaves all checks to the session.
-type route struct{ session *session }
-
-func (r route) LookupObject(dbus.ObjectPath) (dbus.ServerObject, bool) { return r, true }
-func (r route) LookupInterface(string) (dbus.Interface, bool)          { return r, true }
-func (r route) LookupMethod(string) (dbus.Method, bool)                { return r, true }
-func (route) NumArguments() int                                        { return 0 }
-func (route) NumReturns() int                                          { return 0 }
-func (route) ArgumentValue(int) any                                    { return nil }
-func (route) ReturnValue(int) any                                      { return nil }
-
-func (route) DecodeArguments(_ *dbus.Conn, _ string, message *dbus.Message, _ []any) ([]any, error) {
-	return []any{message}, nil
-}
-
-func (r route) Call(args ...any) ([]any, error) {
-	results, err := r.session.handle(args[0].(*dbus.Message))
+// receive runs in the connection's reader. It counts a call against its user's
+// share before it reads the body.
+func (s *session) receive(h header, body io.Reader) {
+	if h.size > maxMessage {
+		s.refuse(h, api.Errorf(api.TooMany, "the message is larger than %d bytes; pass the data in a file", maxMessage))
+		return
+	}
+	uid, err := s.callers.uidOf(h.sender)
 	if err != nil {
-		return nil, named(err)
+		s.refuse(h, err)
+		return
+	}
+	c := &call{
+		ctx: s.conn.Context(), manager: s.server.manager, bus: s.callers.conn.BusObject(),
+		caller: manager.Caller{UID: uid}, claim: s.server.memory.NewClaim(uid, userShare),
+	}
+	if err := c.claim.Grow(max(callCost, 2*shortReply+h.size*costPerByte)); err != nil {
+		s.refuse(h, err)
+		return
+	}
+	data := make([]byte, h.bodySize)
+	if _, err := io.ReadFull(body, data); err != nil {
+		c.claim.Release() // The connection has ended.
+		return
+	}
+	go func() {
+		defer c.claim.Release()
+		if results, err := s.handle(c, h, data); h.wantsReply {
+			s.conn.Send(replyTo(h, results, err), nil) // It returns once the bus has the reply.
+		}
+	}()
+}
+
+func (s *session) handle(c *call, h header, body []byte) (results []any, err error) {
+	m := peerMethod(h.member)
+	if h.iface != peerName {
+		if c.object, err = objectAt(dbus.ObjectPath(h.path)); err != nil {
+			return nil, err
+		} else if m, err = c.object.method(h.iface, h.member); err != nil {
+			return nil, err
+		}
+	}
+	if h.signature != m.signature() {
+		return nil, api.Errorf(api.InvalidArgument, "%s takes the arguments %q, not %.80q", m.name, m.signature(), h.signature)
+	}
+	d := decoder{data: body, order: h.order}
+	if c.args = d.arguments(m.in); d.truncated {
+		return nil, api.Errorf(api.InvalidArgument, "the arguments cannot be decoded; \"busctl introspect\" shows the right types")
+	}
+	if m.starts {
+		if c.caller.PID, err = s.callers.pidOf(h.sender); err != nil {
+			return nil, err
+		}
+	}
+	if results, err = m.run(c); err != nil {
+		return nil, err
+	}
+	if size := sizeOf(results); size > shortReply {
+		if err := c.claim.Grow(size); err != nil {
+			return nil, err
+		}
 	}
 	return results, nil
+}
+
+// sizeOf adds up the parts of a reply that can be long.
+func sizeOf(value any) (size int) {
+	switch value := value.(type) {
+	case string:
+		return 16 + len(value)
+	case dbus.Variant:
+		return sizeOf(value.Value())
+	case []any:
+		for _, part := range value {
+			size += sizeOf(part)
+		}
+	case []string:
+		for _, text := range value {
+			size += 16 + len(text)
+		}
+	case []entry:
+		for _, e := range value {
+			size += 64 + len(e.ID) + len(e.Path)
+		}
+	case map[string]dbus.Variant:
+		for _, variant := range value {
+			size += sizeOf(variant)
+		}
+	}
+	return size
+}
+
+// refuse does not send, since the bus may be waiting for the reader that calls it.
+func (s *session) refuse(h header, reason error) {
+	if !h.wantsReply {
+		return
+	}
+	select {
+	case s.refusals <- replyTo(h, nil, reason):
+	default: // The caller's own timeout must tell it.
+	}
+}
+
+func (s *session) sendRefusals() {
+	for {
+		select {
+		case refusal := <-s.refusals:
+			s.conn.Send(refusal, nil)
+		case <-s.conn.Context().Done():
+			return
+		}
+	}
+}
+
+func replyTo(h header, results []any, err error) *dbus.Message {
+	reply := &dbus.Message{Type: dbus.TypeMethodReply, Body: results, Headers: map[dbus.HeaderField]dbus.Variant{
+		dbus.FieldDestination: dbus.MakeVariant(h.sender),
+		dbus.FieldReplySerial: dbus.MakeVariant(h.serial),
+	}}
+	if err != nil {
+		problem := named(err)
+		reply.Type, reply.Body, reply.Headers[dbus.FieldErrorName] = dbus.TypeError, problem.Body, dbus.MakeVariant(problem.Name)
+	}
+	if len(reply.Body) > 0 {
+		reply.Headers[dbus.FieldSignature] = dbus.MakeVariant(dbus.SignatureOf(reply.Body...))
+	}
+	return reply
 }
 
 // named gives an error its D-Bus name, and text that the bus will carry.
@@ -61,104 +166,9 @@ func named(err error) dbus.Error {
 	if standard, ok := err.(dbus.Error); ok { //nolint:errorlint // Only our own, unwrapped, keep their name.
 		return standard
 	}
-	return dbus.Error{Name: errorPrefix + string(api.CodeOf(err)), Body: []any{safetext.Line(err.Error())}}
+	return dbus.Error{Name: errorPrefix + string(api.CodeOf(err)), Body: []any{safetext.Line(fmt.Sprintf("%.4000s", err.Error()))}}
 }
 
 func standardError(name, format string, args ...any) error {
 	return dbus.Error{Name: "org.freedesktop.DBus.Error." + name, Body: []any{safetext.Line(fmt.Sprintf(format, args...))}}
-}
-
-// refuse answers a call that never reached godbus.
-func (s *session) refuse(sender string, serial uint32, reason error) {
-	if sender == "" {
-		return
-	}
-	reply := named(reason)
-	// Not on the reader's goroutine, which the bus may be waiting for.
-	go s.conn.Send(&dbus.Message{
-		Type: dbus.TypeError,
-		Headers: map[dbus.HeaderField]dbus.Variant{
-			dbus.FieldDestination: dbus.MakeVariant(sender),
-			dbus.FieldReplySerial: dbus.MakeVariant(serial),
-			dbus.FieldErrorName:   dbus.MakeVariant(reply.Name),
-			dbus.FieldSignature:   dbus.MakeVariant(dbus.SignatureOf(reply.Body...)),
-		},
-		Body: reply.Body,
-	}, nil)
-}
-
-func header[T any](message *dbus.Message, field dbus.HeaderField) T {
-	value, _ := message.Headers[field].Value().(T)
-	return value
-}
-
-func (s *session) handle(message *dbus.Message) ([]any, error) {
-	object, err := objectAt(header[dbus.ObjectPath](message, dbus.FieldPath))
-	if err != nil {
-		return nil, err
-	}
-	m, err := object.method(header[string](message, dbus.FieldInterface), header[string](message, dbus.FieldMember))
-	if err != nil {
-		return nil, err
-	}
-	if got := header[dbus.Signature](message, dbus.FieldSignature).String(); got != m.signature() {
-		return nil, api.Errorf(api.InvalidArgument, "%s takes the arguments %q, not %.80q", m.name, m.signature(), got)
-	}
-	c := &call{ctx: s.conn.Context(), manager: s.server.manager, object: object, args: message.Body}
-	if !m.anonymous {
-		if c.caller, err = s.identify(c.ctx, header[string](message, dbus.FieldSender), m.starts); err != nil {
-			return nil, err
-		}
-		leave, err := s.server.enter(c.caller.UID)
-		if err != nil {
-			return nil, err
-		}
-		defer leave()
-	}
-	return m.run(c)
-}
-
-// identify asks the bus who is calling. The pid only tells which job the caller
-// is inside; every permission goes by the uid.
-func (s *session) identify(ctx context.Context, sender string, withPID bool) (caller manager.Caller, err error) {
-	s.server.mu.Lock()
-	s.server.unknown++
-	crowded := s.server.unknown > maxUnknown
-	s.server.mu.Unlock()
-	defer func() {
-		s.server.mu.Lock()
-		defer s.server.mu.Unlock()
-		s.server.unknown--
-	}()
-	if crowded {
-		return caller, api.Errorf(api.TooMany, "more than %d calls are waiting; try again shortly", maxUnknown)
-	}
-	s.lookups <- struct{}{}
-	defer func() { <-s.lookups }()
-	var pid uint32
-	err = s.conn.BusObject().CallWithContext(ctx, "org.freedesktop.DBus.GetConnectionUnixUser", 0, sender).Store(&caller.UID)
-	if err == nil && withPID {
-		err = s.conn.BusObject().CallWithContext(ctx, "org.freedesktop.DBus.GetConnectionUnixProcessID", 0, sender).Store(&pid)
-	}
-	if err != nil {
-		return caller, api.Errorf(api.AccessDenied, "the bus does not say who is calling (%v); stay connected until the reply", err)
-	}
-	caller.PID = int(pid)
-	return caller, nil
-}
-
-func (s *Server) enter(uid uint32) (leave func(), err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if uid != 0 && s.inFlight[uid] >= maxInFlight {
-		return nil, api.Errorf(api.TooMany, "user %d already has %d calls in flight; wait for some to return", uid, maxInFlight)
-	}
-	s.inFlight[uid]++
-	return func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if s.inFlight[uid]--; s.inFlight[uid] == 0 {
-			delete(s.inFlight, uid)
-		}
-	}, nil
 }

@@ -1,0 +1,132 @@
+package bus
+
+import (
+	"encoding/binary"
+
+	"github.com/godbus/dbus/v5"
+)
+
+// A decoder reads the few types that our methods take. godbus would read any:
+// some of them make it panic, some take a hundred times their size, and each new
+// type of array or map stays in package reflect's cache for ever.
+type decoder struct {
+	data  []byte
+	order binary.ByteOrder
+	at    int
+	// truncated says that the data ended too early, and foreign that a value is
+	// of another type than those. Either stops the decoder.
+	truncated, foreign bool
+}
+
+func (d *decoder) stopped() bool { return d.truncated || d.foreign }
+
+func align(offset, to int) int { return (offset + to - 1) / to * to }
+
+// take returns the next bytes after some padding, or nil if there are too few.
+func (d *decoder) take(size, alignment int) []byte {
+	start := align(d.at, alignment)
+	if d.truncated = d.truncated || size < 0 || size > len(d.data)-start; d.truncated {
+		return nil
+	}
+	d.at = start + size
+	return d.data[start:d.at]
+}
+
+func (d *decoder) byte() byte {
+	if data := d.take(1, 1); data != nil {
+		return data[0]
+	}
+	return 0
+}
+
+func (d *decoder) uint32() uint32 {
+	if data := d.take(4, 4); data != nil {
+		return d.order.Uint32(data)
+	}
+	return 0
+}
+
+func (d *decoder) uint64() uint64 {
+	if data := d.take(8, 8); data != nil {
+		return d.order.Uint64(data)
+	}
+	return 0
+}
+
+// text reads a string of a known length, and the NUL that follows it.
+func (d *decoder) text(length int) string {
+	text := string(d.take(length, 1))
+	d.take(1, 1)
+	return text
+}
+
+func (d *decoder) string() string    { return d.text(int(d.uint32())) }
+func (d *decoder) signature() string { return d.text(int(d.byte())) }
+
+// each calls element until an array ends.
+func (d *decoder) each(alignment int, element func()) {
+	length := int(d.uint32())
+	d.take(0, alignment)
+	for start := d.at; d.at-start < length && !d.stopped(); {
+		d.take(0, alignment)
+		element()
+	}
+}
+
+func array[T any](d *decoder, element func() T) []T {
+	elements := []T{}
+	d.each(4, func() { elements = append(elements, element()) })
+	return elements
+}
+
+// variant gives a value of a foreign type its signature alone, which is enough to refuse it.
+func (d *decoder) variant() dbus.Variant {
+	text := d.signature()
+	signature, _ := dbus.ParseSignature(text) // The bus has checked it.
+	return dbus.MakeVariantWithSignature(d.simple(text), signature)
+}
+
+// simple reads a value that holds no variant.
+func (d *decoder) simple(signature string) any {
+	switch signature {
+	case "s", "o":
+		return d.string()
+	case "g":
+		return d.signature()
+	case "b":
+		return d.uint32() != 0
+	case "u":
+		return d.uint32()
+	case "i":
+		return int32(d.uint32())
+	case "t":
+		return d.uint64()
+	case "as":
+		return array(d, d.string)
+	case "au":
+		return array(d, d.uint32)
+	}
+	d.foreign = true
+	return nil
+}
+
+// arguments reads a body that has the signature of in. Only the last of a
+// method's arguments holds variants, so a foreign one hides no other argument.
+func (d *decoder) arguments(in []arg) (values []any) {
+	for _, a := range in {
+		switch signature, _ := a.split(); signature {
+		case "v":
+			values = append(values, d.variant())
+		case "a{sv}":
+			options := map[string]dbus.Variant{}
+			d.each(8, func() {
+				key := d.string()
+				options[key] = d.variant()
+			})
+			values = append(values, options)
+		default:
+			values = append(values, d.simple(signature))
+		}
+	}
+	return values
+}

@@ -1,0 +1,20 @@
+package bus
+
+import (
+	"context"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/server/manager"
+	"github.com/stepmgr/stepmgr/internal/server/socket"
+)
+
+// A backend is what the bus asks of package manager: what the socket does, and a little more.
+type backend interface {
+	socket.Manager
+	Mode() string
+	Live(manager.Caller) []api.Record
+	StepOf(pid int) (string, error)
+	Status(context.Context, manager.Caller, api.Target) (api.Record, error)
+	Cancel(ctx context.Context, c manager.Caller, target api.Target, grace *time.Duration) (api.Target, error)
+}

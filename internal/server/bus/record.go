@@ -1,0 +1,69 @@
+package bus
+
+import (
+	"bytes"
+	"encoding/json"
+	"strings"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/base/format/safetext"
+	"github.com/stepmgr/stepmgr/internal/server/budget"
+)
+
+// maxReply is half of what dbus-daemon allows. It disconnects a sender of more.
+const maxReply = 16 << 20
+
+// A document is a reply in JSON, counted against its caller's share as it grows.
+type document struct {
+	strings.Builder
+	claim    *budget.Claim
+	tooLarge string
+}
+
+// add measures text after escaping, which can make it six times as long.
+func (d *document) add(text []byte) error {
+	if text = safetext.JSON(text); d.Len()+len(text) > maxReply {
+		return api.Errorf(api.TooMany, "%s", d.tooLarge)
+	} else if err := d.claim.Grow(len(text)); err != nil {
+		return err
+	}
+	d.Write(text)
+	return nil
+}
+
+// getRecord stops reading a job's steps as soon as the reply is too large.
+func getRecord(c *call) ([]any, error) {
+	d := document{claim: c.claim, tooLarge: `the record is too large for the bus; ask for each step, or use "stepmgr status --json"`}
+	lead, closer := `,"steps":[`, "}"
+	err := c.manager.VisitJob(c.ctx, c.caller, c.target(), func(head api.Record) error {
+		text, err := json.Marshal(head)
+		if err != nil {
+			return err
+		}
+		return d.add(bytes.TrimSuffix(text, []byte("}")))
+	}, func(step api.Record) error {
+		text, err := json.Marshal(step)
+		if err != nil {
+			return err
+		}
+		text, lead, closer = append([]byte(lead), text...), ",", "]}"
+		return d.add(text)
+	})
+	if err == nil {
+		err = d.add([]byte(closer))
+	}
+	return []any{d.String()}, err
+}
+
+func getNode(c *call) ([]any, error) {
+	d := document{claim: c.claim, tooLarge: `the node's description is too large for the bus; use "stepmgr node --json"`}
+	node, err := c.manager.Node()
+	if err != nil {
+		return nil, err
+	}
+	text, err := json.Marshal(node)
+	if err == nil {
+		err = d.add(text)
+	}
+	return []any{d.String()}, err
+}
