@@ -17,7 +17,7 @@ import (
 type Exporter struct {
 	log    *slog.Logger
 	mode   string
-	live   func() []api.Record
+	live   func(context.Context) []api.Record
 	totals totals
 
 	// mu guards endpoint, which is nil while the exporter is off.
@@ -32,10 +32,11 @@ var reader = manager.Caller{}
 // until Listen is called. Call it before the manager's Recover, to count the
 // steps that ended while no manager ran.
 func New(m *manager.Manager, log *slog.Logger) *Exporter {
-	e := &Exporter{log: log, mode: m.Mode(), live: func() (records []api.Record) {
-		// List fails only if the visitor does.
-		_ = m.List(context.Background(), reader, api.Filter{}, func(r api.Record) error {
-			records = append(records, r)
+	e := &Exporter{log: log, mode: m.Mode(), live: func(ctx context.Context) (records []api.Record) {
+		// List fails only if the visitor does, or the scraper has left.
+		_ = m.List(ctx, reader, api.Filter{}, func(r api.Record) error {
+			// A slow scraper keeps these, so they hold no command and no evidence.
+			records = append(records, api.Record{ID: r.ID, Job: r.Job, Step: r.Step, UID: r.UID, State: r.State, Limits: r.Limits, Usage: r.Usage})
 			return nil
 		})
 		return records
@@ -53,6 +54,7 @@ func (e *Exporter) follow(m *manager.Manager, events *manager.Subscription) {
 			continue
 		}
 		e.log.Warn("the metrics' counters have missed events", "error", err)
+		events.Close()
 		events = m.Subscribe(reader)
 		e.totals.forgetAllBut(m.Live(reader))
 	}

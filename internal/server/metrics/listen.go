@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -86,14 +87,14 @@ func (e *Exporter) open(address string) (*endpoint, error) {
 	return &endpoint{address, listener, server}, nil
 }
 
-func (e *Exporter) scrape(w http.ResponseWriter, _ *http.Request) {
-	var p page
-	live := e.live()
+func (e *Exporter) scrape(w http.ResponseWriter, request *http.Request) {
+	w.Header().Set("Content-Type", contentType)
+	p := page{Writer: bufio.NewWriter(w)}
+	live := e.live(request.Context())
 	p.writeNode(e.mode, live, e.totals.read())
 	p.writeManager()
 	p.writeSteps(live)
-	w.Header().Set("Content-Type", contentType)
-	_, _ = p.WriteTo(w) // A scraper that has left needs no answer.
+	_ = p.Flush() // A scraper that has left needs no answer.
 }
 
 func (p *endpoint) holdsPortOf(address string) bool {

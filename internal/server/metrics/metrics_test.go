@@ -1,6 +1,8 @@
 package metrics
 
 import (
+	"bufio"
+	"context"
 	"log/slog"
 	"os"
 	"regexp"
@@ -30,7 +32,7 @@ func measured() api.Record {
 // serve starts an exporter of these records on a free port.
 func serve(t *testing.T, live ...api.Record) *Exporter {
 	t.Helper()
-	e := &Exporter{log: slog.New(slog.DiscardHandler), mode: "unified", live: func() []api.Record { return live }}
+	e := &Exporter{log: slog.New(slog.DiscardHandler), mode: "unified", live: func(context.Context) []api.Record { return live }}
 	listen(t, e, "127.0.0.1:0")
 	t.Cleanup(func() { listen(t, e, "") })
 	return e
@@ -112,8 +114,12 @@ func TestEachKillCountsOnce(t *testing.T) {
 }
 
 func TestLabelsAreEscaped(t *testing.T) {
-	var p page
+	var text strings.Builder
+	p := page{Writer: bufio.NewWriter(&text)}
 	p.family("x", gauge, "Help.")
 	p.sample(1, label{"version", "a\"b\\c\n"})
-	expectLines(t, p.String(), `stepmgr_x{version="a\"b\\c\n"} 1`)
+	if err := p.Flush(); err != nil {
+		t.Fatal(err)
+	}
+	expectLines(t, text.String(), `stepmgr_x{version="a\"b\\c\n"} 1`)
 }

@@ -71,7 +71,7 @@ func (p *page) writeSteps(live []api.Record) {
 // latestByID keeps one record of each id. An id can be reused while the list is
 // read, and Prometheus rejects a repeated series.
 func latestByID(live []api.Record) []api.Record {
-	var kept []api.Record
+	kept := make([]api.Record, 0, len(live))
 	position := map[string]int{}
 	for _, r := range live {
 		if at, seen := position[r.ID]; seen {

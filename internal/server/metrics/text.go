@@ -1,7 +1,7 @@
 package metrics
 
 import (
-	"bytes"
+	"bufio"
 	"fmt"
 	"strconv"
 	"strings"
@@ -18,9 +18,10 @@ const (
 
 type label struct{ name, value string }
 
-// A page is one answer in Prometheus's text format.
+// A page is one answer in Prometheus's text format. It is written as it is made,
+// and Flush reports the first error.
 type page struct {
-	bytes.Buffer
+	*bufio.Writer
 	// name is that of the family being written, and heading what must precede its first sample.
 	name, heading string
 }
@@ -32,17 +33,17 @@ func (p *page) family(name string, k kind, help string) {
 }
 
 func (p *page) sample(value float64, labels ...label) {
-	p.WriteString(p.heading + p.name)
+	line := p.heading + p.name
 	p.heading = ""
 	separator := "{"
 	for _, l := range labels {
-		p.WriteString(separator + l.name + `="` + escape(l.value) + `"`)
+		line += separator + l.name + `="` + escape(l.value) + `"`
 		separator = ","
 	}
 	if len(labels) > 0 {
-		p.WriteByte('}')
+		line += "}"
 	}
-	p.WriteString(" " + strconv.FormatFloat(value, 'f', -1, 64) + "\n")
+	_, _ = p.WriteString(line + " " + strconv.FormatFloat(value, 'f', -1, 64) + "\n")
 }
 
 func escape(value string) string {
