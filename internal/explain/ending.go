@@ -18,20 +18,27 @@ func (a *Account) finished(r api.Record, c Circumstances) {
 		api.Timeout:     "ran out of time",
 	}[r.State]
 	line := Subject(r) + " " + cmp.Or(verb, "was "+string(r.State))
-	if r.Usage.WallUSec != nil {
-		line += " after " + duration(r.Usage.WallUSec)
+	used := Usage(r)
+	if used.WallUSec != nil {
+		line += " after " + duration(used.WallUSec)
 	}
-	if exit := Exit(r); exit != "" {
+	if exit := Exit(r); exit != "" && hasNoCommand(r) {
+		line += "; it had no command, and was finished with " + exit
+	} else if exit != "" {
 		line += "; its command ended with " + exit
 	}
 	a.say("%s.", line)
 	a.ending(r, c)
+	totals := joinKnown([]string{figure("CPU time %s", duration, used.CPUUSec), figure("peak memory %s with page cache", size, used.MemoryPeakBytes)})
+	if hasTotals(r) && totals != "" {
+		a.say("All its steps together used: %s.", totals)
+	}
 	switch {
 	case r.Error != nil:
 		a.say("Its command could not be executed: %s.", safe(r.Error))
 	case r.State == api.StateFailed && r.Signal != nil:
 		a.say("No cancel, timeout or known OOM kill lies behind that signal.")
-	case r.State == api.StateFailed:
+	case r.State == api.StateFailed && !hasNoCommand(r):
 		a.advise("The command chose that exit code itself; look at its output.")
 	case r.State == api.Lost && Ending(r) == "":
 		a.say("Its exit status could not be learnt: the tasks' parent was gone before it told anyone.")

@@ -55,7 +55,9 @@ func (a *Account) oom(r api.Record) {
 	if len(siblings) > 0 {
 		a.say("Of the job's other steps at that moment, %s.", strings.Join(siblings, ", "))
 	}
-	if peak := r.Usage.MemoryPeakBytes; peak != nil {
+	if peak := r.Usage.MemoryPeakBytes; peak != nil && hasTotals(r) {
+		a.say("The peak of its main step was %s, page cache included.", quantity.FormatSize(*peak))
+	} else if peak != nil {
 		a.say("Its own peak was %s, page cache included.", quantity.FormatSize(*peak))
 	}
 }

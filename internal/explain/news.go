@@ -22,6 +22,15 @@ func Subject(r api.Record) string {
 	return "step " + r.ID
 }
 
+// Usage returns what a record's id stands for: the usage of all steps for JOB,
+// and the step's own for JOB.STEP.
+func Usage(r api.Record) api.Usage {
+	if r.ID == r.Job {
+		return r.UsageOfJob()
+	}
+	return r.Usage
+}
+
 // OOM says in one line that processes were killed, and by which limit. The
 // record must have kills.
 func OOM(r api.Record) string {

@@ -10,8 +10,9 @@ import (
 )
 
 // Summary sums up how a step ended and what it used, to size the next request.
-// It leaves out what the kernel does not count.
+// A main step stands for its whole job. It leaves out what the kernel does not count.
 func Summary(r api.Record) []string {
+	r.Usage = r.UsageOfJob()
 	lines := []string{Subject(r) + ": " + Outcome(r) + ", after " + duration(r.Usage.WallUSec)}
 	u := r.Usage
 	add := func(label string, parts ...string) {

@@ -108,7 +108,8 @@ func (a *Account) stuck(r api.Record, c Circumstances) {
 }
 
 func (a *Account) live(r api.Record, c Circumstances) {
-	wall := duration(r.Usage.WallUSec)
+	used := Usage(r)
+	wall := duration(used.WallUSec)
 	switch {
 	case r.State == api.Suspended:
 		a.say("%s is suspended, after running for %s.", Subject(r), wall)
@@ -123,13 +124,20 @@ func (a *Account) live(r api.Record, c Circumstances) {
 	default:
 		a.say("%s has been running for %s.", Subject(r), wall)
 	}
-	if r.Step == api.MainStep && len(r.Pids) == 0 && r.State == api.Running {
-		a.say("It has no command of its own, and lives until it is cancelled or out of time.")
-	} else if r.Usage.CPUUSec != nil && r.Usage.MemoryBytes != nil {
-		a.say("It has used %s of CPU time, and holds %s of memory with its page cache.", duration(r.Usage.CPUUSec), quantity.FormatSize(*r.Usage.MemoryBytes))
+	idle := hasNoCommand(r) && r.State == api.Running
+	if idle {
+		a.say("It has no command of its own, and lives until it is finished, cancelled or out of time.")
+	}
+	if used.CPUUSec != nil && used.MemoryBytes != nil && (!idle || hasTotals(r)) {
+		a.say("It has used %s of CPU time, and holds %s of memory with its page cache.", duration(used.CPUUSec), quantity.FormatSize(*used.MemoryBytes))
 	}
 	a.activity(r, c.Activity[r.Key])
 }
+
+func hasNoCommand(r api.Record) bool { return r.Step == api.MainStep && len(r.Pids) == 0 }
+
+// hasTotals reports whether r is a whole job whose usage is more than that of its main step.
+func hasTotals(r api.Record) bool { return r.JobUsage != nil && len(r.Steps) > 1 }
 
 func (a *Account) activity(r api.Record, now Activity) {
 	var parts []string

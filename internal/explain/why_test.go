@@ -38,6 +38,26 @@ func TestACancelNeedNotNameAUser(t *testing.T) {
 	}
 }
 
+func TestTheSummaryOfAMainStepIsItsJobs(t *testing.T) {
+	main := api.Record{ID: "1.main", Job: "1", Step: api.MainStep, Usage: api.Usage{MemoryPeakBytes: new(uint64(1 << 20))}}
+	for _, want := range []string{"peak 1M", "peak 100M"} {
+		if text := strings.Join(Summary(main), "\n"); !strings.Contains(text, want) {
+			t.Errorf("want %q in:\n%s", want, text)
+		}
+		main.JobUsage = &api.Usage{MemoryPeakBytes: new(uint64(100 << 20))}
+	}
+}
+
+func TestWhyOfALiveJobCoversAllItsSteps(t *testing.T) {
+	job := api.Record{
+		ID: "1", Job: "1", Step: api.MainStep, State: api.Running, Steps: make([]api.Record, 2),
+		JobUsage: &api.Usage{CPUUSec: new(uint64(30e6)), MemoryBytes: new(uint64(50 << 20))},
+	}
+	if text := why(job); !strings.Contains(text, "no command of its own") || !strings.Contains(text, "used 30s of CPU time, and holds 50M") {
+		t.Error(text)
+	}
+}
+
 func TestSummaryEfficiency(t *testing.T) {
 	n := func(v uint64) *uint64 { return &v }
 	lines := Summary(api.Record{

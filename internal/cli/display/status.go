@@ -40,7 +40,7 @@ func (s *Screen) Status(r api.Record) error {
 	if r.Ended != nil {
 		line("Ended", moment(*r.Ended))
 	}
-	u, l := r.Usage, r.Limits
+	u, l := explain.Usage(r), r.Limits
 	line("Time", details(duration(u.WallUSec), "limit", duration(l.TimeUSec)))
 	line("CPU", details(duration(u.CPUUSec), "user", duration(u.CPUUserUSec), "system", duration(u.CPUSystemUSec),
 		"quota", number(l.CPUQuotaPercent, "%"), "throttled", duration(nonZero(u.CPUThrottledUSec)), "CPUs", text(l.CPUSet)))

@@ -3,7 +3,6 @@ package top
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/base/format/safetext"
@@ -28,7 +27,8 @@ func (g gauge) nearLimit() bool { return g.limit != nil && g.value() >= *g.limit
 type row struct {
 	id, user, command string
 	state             api.State
-	started           time.Time
+	// place is the position in the list, which is in order of start whatever the clock did.
+	place int
 	// cpu is in percent of one CPU, and wall in microseconds.
 	cpu, memory, pids, wall gauge
 	// steps is empty for a step, and for a job that has only its main step.
@@ -38,23 +38,20 @@ type row struct {
 // buildTree groups steps by job. CPU rates are since the reading before.
 func buildTree(now, before reading) (jobs []row) {
 	// Keys, unlike ids, are not reused.
-	earlier := map[string]*uint64{}
-	for _, r := range before.records {
-		earlier[r.Key] = r.Usage.CPUUSec
+	earlier := map[string]*api.Record{}
+	for i, r := range before.records {
+		earlier[r.Key] = &before.records[i]
 	}
 	elapsed := uint64(max(now.at.Sub(before.at).Microseconds(), 1))
-	position := map[string]int{}
-	for _, r := range now.records {
+	position, totals := map[string]int{}, map[string]row{}
+	for place, r := range now.records {
+		was := cmp.Or(earlier[r.Key], &api.Record{})
 		step := row{
-			id: safetext.Line(r.ID), user: now.users[r.UID], command: safetext.Command(r.Command), state: r.State, started: r.Started,
-			cpu:    gauge{nil, limits.CPUPercent(r.Limits)},
-			memory: gauge{r.Usage.MemoryBytes, r.Limits.MemoryBytes},
-			pids:   gauge{r.Usage.Pids, r.Limits.Pids},
-			wall:   gauge{r.Usage.WallUSec, r.Limits.TimeUSec},
+			id: safetext.Line(r.ID), user: now.users[r.UID], command: safetext.Command(r.Command), state: r.State, place: place,
+			cpu: gauge{limit: limits.CPUPercent(r.Limits)}, memory: gauge{limit: r.Limits.MemoryBytes},
+			pids: gauge{limit: r.Limits.Pids}, wall: gauge{limit: r.Limits.TimeUSec},
 		}
-		if was, is := earlier[r.Key], r.Usage.CPUUSec; was != nil && is != nil && *is >= *was {
-			step.cpu.used = new(((*is-*was)*100 + elapsed/2) / elapsed)
-		}
+		step.measure(r.Usage, was.Usage, elapsed)
 		at, known := position[r.Job]
 		if !known {
 			at, position[r.Job], jobs = len(jobs), len(jobs), append(jobs, row{})
@@ -65,11 +62,31 @@ func buildTree(now, before reading) (jobs []row) {
 			jobs[at].id, jobs[at].steps = safetext.Line(r.Job), steps
 		}
 		jobs[at].steps = append(jobs[at].steps, step)
+		if r.JobUsage != nil {
+			var whole row
+			whole.measure(*r.JobUsage, was.UsageOfJob(), elapsed)
+			totals[r.Job] = whole
+		}
 	}
-	for i := range jobs {
-		jobs[i].sumSteps()
+	for job, at := range position {
+		jobs[at].sumSteps()
+		jobs[at].prefer(totals[job])
 	}
 	return jobs
+}
+
+func (r *row) measure(is, was api.Usage, elapsedUSec uint64) {
+	r.memory.used, r.pids.used, r.wall.used = is.MemoryBytes, is.Pids, is.WallUSec
+	if was.CPUUSec != nil && is.CPUUSec != nil && *is.CPUUSec >= *was.CPUUSec {
+		r.cpu.used = new(((*is.CPUUSec-*was.CPUUSec)*100 + elapsedUSec/2) / elapsedUSec)
+	}
+}
+
+// prefer takes the job's own figures where it has them. Unlike a sum, they
+// cover the steps that are not listed, or that ended between two readings.
+func (job *row) prefer(whole row) {
+	job.cpu.used, job.memory.used = cmp.Or(whole.cpu.used, job.cpu.used), cmp.Or(whole.memory.used, job.memory.used)
+	job.pids.used, job.wall.used = cmp.Or(whole.pids.used, job.pids.used), cmp.Or(whole.wall.used, job.wall.used)
 }
 
 func (job *row) sumSteps() {
@@ -99,7 +116,7 @@ func (o order) sort(rows []row) {
 		if o.reversed {
 			a, b = b, a
 		}
-		return cmp.Or(cmp.Compare(b.gauge(o.by).value(), a.gauge(o.by).value()), a.started.Compare(b.started), cmp.Compare(a.id, b.id))
+		return cmp.Or(cmp.Compare(b.gauge(o.by).value(), a.gauge(o.by).value()), cmp.Compare(a.place, b.place))
 	})
 	for _, r := range rows {
 		o.sort(r.steps)

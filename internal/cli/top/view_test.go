@@ -58,6 +58,24 @@ func TestJobsSumTheirSteps(t *testing.T) {
 	}
 }
 
+func TestAJobsRowPrefersTheJobsOwnUsage(t *testing.T) {
+	job := func(cpuUSec, mebibytes uint64) api.Record {
+		main := step("7.main", 0, 1)
+		main.JobUsage = new(step("7", cpuUSec, mebibytes).Usage)
+		return main
+	}
+	v := &view{width: 100, height: 7}
+	v.take(readingAt(0, job(1e6, 1)))
+	v.take(readingAt(1, job(3e6, 40)))
+	if got, want := screen(v)[2], "7 root running 200 40M - 2s work"; got != want {
+		t.Errorf("after steps that were never listed, want %q, have %q", want, got)
+	}
+	v.take(readingAt(2, job(3.5e6, 50), step("7.0", 0, 9)))
+	if got, want := screen(v)[2:4], []string{"7 root running 50 50M - 2s", "|-7.main root running 0 1M - 2s work"}; !slices.Equal(got, want) {
+		t.Errorf("want %q, have %q", want, got)
+	}
+}
+
 func TestKeysSortAndScroll(t *testing.T) {
 	v := &view{width: 80, height: 5}
 	v.take(readingAt(0, step("a.main", 0, 0), step("b.main", 0, 0), step("c.main", 0, 0), step("d.main", 0, 0)))
