@@ -36,7 +36,7 @@ func (c *Client) record(ctx context.Context, request api.Request, progress func(
 	return *response.Record, nil
 }
 
-// CreateJob makes a job without a command. It lives until cancelled or out of time.
+// CreateJob makes a job without a command. It lives until End or Cancel, or its time limit.
 func (c *Client) CreateJob(ctx context.Context, spec api.JobSpec) (api.Result, error) {
 	spec.Key = cmp.Or(spec.Key, rand.Text())
 	return c.result(ctx, api.Request{Op: api.OpCreateJob, Job: &spec})

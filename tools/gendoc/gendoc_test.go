@@ -57,6 +57,7 @@ func TestPages(t *testing.T) {
 		"stepmgr.1":            `"stepmgr 1.2.3"`,
 		"stepmgr-run.1":        `\fB\-n, \-\-ntasks\fR \fITASKS\fR`,
 		"stepmgr-job-create.1": `\fB\-\-owner\fR \fIUSER\fR`,
+		"stepmgr-job-finish.1": `\fB\-\-exit\fR \fIN\fR`,
 		"stepmgr.yaml.5":       "\\fBdefaults.grace\\fR\nTime from SIGTERM",
 		"completion.zsh":       "#compdef stepmgr",
 	} {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -54,22 +55,25 @@ type runningJob struct {
 
 // runningJobs lists a user's running jobs, the newest first. It is an error if there is none.
 func runningJobs(ctx context.Context, user string, uid uint32) ([]runningJob, error) {
-	var jobs []runningJob
+	var lists [][]runningJob
 	for _, manager := range managers(liveSteps) {
 		records, err := manager.List(ctx, api.Filter{UID: &uid, States: []api.State{api.Running}})
 		if err != nil {
 			return nil, err
 		}
+		var jobs []runningJob
 		for _, record := range records {
 			if record.Step == api.MainStep {
 				jobs = append(jobs, runningJob{record, manager})
 			}
 		}
+		lists = append(lists, jobs)
 	}
+	jobs := interleave(lists, func(job runningJob) time.Time { return job.Started })
 	if len(jobs) == 0 {
 		return nil, api.Errorf(api.NoSuchJob, "user %s has no running job on this node; start one first", user)
 	}
-	slices.SortFunc(jobs, func(a, b runningJob) int { return b.Started.Compare(a.Started) })
+	slices.Reverse(jobs)
 	return jobs, nil
 }
 

@@ -53,12 +53,12 @@ error and goes on.`,
 // eventSources includes the caller's own manager even if it has to be started,
 // since it may yet get jobs.
 func eventSources() []*client.Client {
-	if enclosing := enclosingManager(); enclosing != nil {
+	if enclosing := reachable.enclosing(); enclosing != nil {
 		return []*client.Client{enclosing}
-	} else if system := systemManager(); system != nil {
-		return []*client.Client{ownManager(), system}
+	} else if system := reachable.system(); system != nil {
+		return []*client.Client{reachable.own(), system}
 	}
-	return []*client.Client{ownManager()}
+	return []*client.Client{reachable.own()}
 }
 
 func followEvents(ctx context.Context, manager *client.Client, filter api.Filter, show func(api.Event) error) error {

@@ -76,15 +76,17 @@ func parseMoment(text string) (time.Time, error) {
 // listPast returns finished steps in order of ending. With an error it still
 // returns those that could be read.
 func listPast(ctx context.Context, filter api.Filter) (records []api.Record, err error) {
-	records = []api.Record{}
+	var lists [][]api.Record
 	for _, manager := range managers(pastSteps) {
+		var found []api.Record
 		err = errors.Join(err, manager.History(ctx, filter, func(record api.Record) error {
-			records = append(records, record)
+			found = append(found, record)
 			return nil
 		}))
+		slices.Reverse(found)
+		lists = append(lists, found)
 	}
-	slices.Reverse(records)
-	slices.SortStableFunc(records, func(a, b api.Record) int { return a.Ended.Compare(*b.Ended) })
+	records = interleave(lists, endOf)
 	if filter.Last > 0 && len(records) > filter.Last {
 		records = records[len(records)-filter.Last:]
 	}

@@ -16,7 +16,8 @@ func jobCommand() *cobra.Command {
 		Use:   "create [flags]",
 		Short: "Create a job without a command, and print its id",
 		Long: `create makes a job with the given limits and prints its id. Add steps to it with
-"stepmgr run --job". It lives until it is cancelled or out of time.`,
+"stepmgr run --job". It lives until "stepmgr job finish" ends it, or it is
+cancelled or out of time.`,
 		Example: `  job=$(stepmgr job create --mem 8G --time 2:00:00 --owner alice)`,
 		Args:    arguments(),
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -35,7 +36,7 @@ func jobCommand() *cobra.Command {
 	limits.register(creation.Flags())
 	nameFlag(creation.Flags(), &spec.ID, "id", api.CheckNewJobID, "name the job `JOB` (default: a number)")
 	nameFlag(creation.Flags(), &spec.Owner, "owner", checkNotEmpty, "make the job for `USER`; only root may")
-	job := &cobra.Command{Use: "job", Short: "Create a job to add steps to"}
-	job.AddCommand(creation)
+	job := &cobra.Command{Use: "job", Short: "Create a job to add steps to, or finish it"}
+	job.AddCommand(creation, finishCommand())
 	return asGroup(job)
 }

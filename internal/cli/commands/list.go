@@ -43,7 +43,7 @@ that ended within a day; "stepmgr history" goes further back.`,
 				filter.Since, filter.Last = time.Now().Add(-recentAge), recentSteps
 				var past []api.Record
 				past, err = listPast(ctx, filter)
-				records = mergeRecords(records, past)
+				records = inOrderOfStart(records, past, time.Now())
 			}
 			if asJSON {
 				return cmp.Or(writeJSON(os.Stdout, records, true), err)
@@ -58,26 +58,15 @@ that ended within a day; "stepmgr history" goes further back.`,
 	return command
 }
 
+// listLive returns the live steps of all managers, in order of start.
 func listLive(ctx context.Context, filter api.Filter) ([]api.Record, error) {
-	records := []api.Record{}
+	var lists [][]api.Record
 	for _, manager := range managers(liveSteps) {
 		found, err := manager.List(ctx, filter)
 		if err != nil {
 			return nil, err
 		}
-		records = append(records, found...)
+		lists = append(lists, found)
 	}
-	return records, nil
-}
-
-// mergeRecords puts all in order of start. A step that ended between the two
-// lists is in both, and its final record wins.
-func mergeRecords(live, past []api.Record) []api.Record {
-	ended := map[string]bool{}
-	for _, record := range past {
-		ended[record.Key] = true
-	}
-	merged := append(slices.DeleteFunc(live, func(r api.Record) bool { return ended[r.Key] }), past...)
-	slices.SortStableFunc(merged, func(a, b api.Record) int { return a.Started.Compare(b.Started) })
-	return merged
+	return interleave(lists, startOf), nil
 }

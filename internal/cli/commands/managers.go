@@ -21,8 +21,25 @@ import (
 // startPatience covers a manager that another client is starting, or that is just exiting.
 const startPatience = 45 * time.Second
 
-// ownManager returns the caller's own manager, which for root is the system's.
-func ownManager() *client.Client {
+// A directory knows where the managers are.
+type directory interface {
+	// own returns the caller's own manager, which for root is the system's.
+	own() *client.Client
+	// ownMayHave spares starting a manager that would have nothing to tell.
+	ownMayHave(need) bool
+	// system returns the system's manager to an ordinary user, who cannot start
+	// it. It is nil if there is none.
+	system() *client.Client
+	// enclosing returns the manager of the job that this process is in, or nil.
+	enclosing() *client.Client
+}
+
+// reachable is replaced by tests, which must never find a real manager.
+var reachable directory = thisNode{}
+
+type thisNode struct{}
+
+func (thisNode) own() *client.Client {
 	p := paths.Own()
 	if p.System && ondemand.ServiceInstalled() {
 		return client.System()
@@ -34,17 +51,14 @@ func ownManager() *client.Client {
 	}
 }
 
-// systemManager returns the system's manager to an ordinary user, who cannot
-// start it. It is nil if there is none.
-func systemManager() *client.Client {
+func (thisNode) system() *client.Client {
 	if _, err := os.Stat(client.SystemSocket); err != nil || os.Geteuid() == 0 {
 		return nil
 	}
 	return client.System()
 }
 
-// enclosingManager returns the manager of the job that this process is in, or nil.
-func enclosingManager() *client.Client {
+func (thisNode) enclosing() *client.Client {
 	if os.Geteuid() == 0 {
 		return nil // Root has only the one.
 	}
@@ -54,9 +68,15 @@ func enclosingManager() *client.Client {
 	case job.Slice == "":
 		return nil
 	case strings.Contains(job.Path, "/user@"), !paths.System().HasSystemd() && store.HasLiveSteps(paths.Own()):
-		return ownManager()
+		return reachable.own()
 	}
-	return systemManager()
+	return reachable.system()
+}
+
+func (thisNode) ownMayHave(wanted need) bool {
+	p := paths.Own()
+	_, errSocket := os.Stat(p.Socket())
+	return errSocket == nil || store.HasLiveSteps(p) || (wanted == pastSteps && store.HasHistory(p)) || (p.System && ondemand.ServiceInstalled())
 }
 
 // A need is what a command wants from the managers that it asks.
@@ -68,18 +88,16 @@ const (
 )
 
 // managers lists the managers that may have something to tell, in the order in
-// which an id is sought. It spares starting one that would have nothing.
+// which an id is sought.
 func managers(wanted need) []*client.Client {
-	if enclosing := enclosingManager(); enclosing != nil {
+	if enclosing := reachable.enclosing(); enclosing != nil {
 		return []*client.Client{enclosing}
 	}
 	var found []*client.Client
-	p := paths.Own()
-	_, errSocket := os.Stat(p.Socket())
-	if errSocket == nil || store.HasLiveSteps(p) || (wanted == pastSteps && store.HasHistory(p)) || (p.System && ondemand.ServiceInstalled()) {
-		found = append(found, ownManager())
+	if reachable.ownMayHave(wanted) {
+		found = append(found, reachable.own())
 	}
-	if system := systemManager(); system != nil {
+	if system := reachable.system(); system != nil {
 		found = append(found, system)
 	}
 	return found
@@ -116,14 +134,14 @@ func managerOf(ctx context.Context, id string) (*client.Client, error) {
 // create sends a request for a new job, or for a step of the job around us. A
 // user's job goes to the system's manager if that takes it, and else to their own.
 func create(request func(*client.Client) (api.Result, error)) (*client.Client, api.Result, error) {
-	manager := enclosingManager()
+	manager := reachable.enclosing()
 	if manager == nil {
-		if system := systemManager(); system != nil && listens(system) {
+		if system := reachable.system(); system != nil && listens(system) {
 			if result, err := request(system); api.CodeOf(err) != api.MayNotCreate {
 				return system, result, err
 			}
 		}
-		manager = ownManager()
+		manager = reachable.own()
 	}
 	result, err := request(manager)
 	return manager, result, err

@@ -17,9 +17,9 @@ func nodeCommand() *cobra.Command {
 from. It asks the system's manager, or your own where there is none.`,
 		Args: arguments(),
 		RunE: func(command *cobra.Command, _ []string) error {
-			manager := systemManager()
+			manager := reachable.system()
 			if manager == nil || !listens(manager) {
-				manager = ownManager()
+				manager = reachable.own()
 			}
 			node, err := manager.Node(command.Context())
 			if err != nil {
