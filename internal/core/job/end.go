@@ -117,7 +117,7 @@ func (j *Job) noteExit(s *step, exit TasksExited) {
 	s.exit = &exit
 	if len(s.statuses) == 0 && s.phase < Finished {
 		s.statuses = exit.Statuses
-		if s.phase != Running && len(s.tasks) == 0 {
+		if s.phase > Running && len(s.tasks) == 0 {
 			j.save(s) // Nobody will tell us again.
 		}
 	}
