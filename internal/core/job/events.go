@@ -110,7 +110,7 @@ type (
 	// its client or its anchor has died, systemd stops it, or it was killed in vain.
 	EndedOutside struct{ Cause api.EndCause }
 	// FreezerRead must be read right before it is applied, so that it is never stale.
-	// One comes before each answer to Freeze, Thaw and Warn.
+	// One comes before each answer to Freeze, Thaw and a Warn that thaws.
 	FreezerRead struct{ Frozen bool }
 	// OOMRead has the OOM counters and, if they show new kills, what else is known of those.
 	OOMRead struct {

@@ -42,6 +42,9 @@ func (e Recovered) apply(j *Job, _ *step) {
 
 func (j *Job) recoverLive(s *step, found Found) {
 	s.frozen = found.Saved.Record.State == api.Suspended
+	if j.main.report.Ending == nil && s.report.Ending == nil {
+		s.report.Limits = j.inForce(s) // An update of the job is saved before its steps' records are.
+	}
 	j.enter(s, Running)
 	j.do(s, Supervise{})
 	if s.report.Detached {
