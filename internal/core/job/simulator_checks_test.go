@@ -22,10 +22,10 @@ type jobHistory struct {
 	forgetful, stateLost bool
 	// limitsInDoubt says that the kernel refused to take old limits back.
 	limitsInDoubt bool
-	raisedByRoot  bool
-	announcedNew  bool
-	announcedEnd  bool
-	clock         workClock
+	// These exempt it from its owner's ceilings. The second takes --best-effort.
+	raisedByRoot, ranWithoutMemoryLimit bool
+	announcedNew, announcedEnd          bool
+	clock                               workClock
 }
 
 // history is what the checks remember of a step. It outlives every manager.
@@ -91,8 +91,7 @@ func (w *world) checkWork(s *step, action job.Action) {
 	case job.Undo:
 		w.require(!s.committed, "a step that was saved as running is never undone", s)
 	case job.Freeze:
-		s.everFrozen = true
-		s.endedByRoot = s.endedByRoot && (s.stopping || s.job.main.stopping)
+		s.everFrozen, s.endedByRoot = true, false
 	case job.Kill:
 		w.require(s.committed, "a failed start is undone by pid, never by cgroup", s)
 		w.checkGraceWasGiven(s)
@@ -149,7 +148,7 @@ func (w *world) checkCommandMayRun(s *step) {
 
 func (w *world) checkSupervised(s *step) {
 	w.require(s.committed, "a command is placed, and saved as running, before it runs", s)
-	if !s.job.crashed {
+	if w.checkHolders(s.job); !s.job.crashed {
 		w.checkLimitsAreEnforced(s, s.start.Limits.Limits, s.start.BestEffort)
 	}
 }
@@ -163,8 +162,12 @@ func (w *world) checkSIGTERM(s *step) {
 	}
 }
 
+func (s *step) rootLetsItThaw() bool {
+	return s.endedByRoot || s.stopping || s.job.main.stopping || s.job.owner == 0 || s.job.forgetful
+}
+
 func (w *world) checkThaw(s *step, unit bool) {
-	byRoot := s.endedByRoot || s.job.owner == 0 || s.job.forgetful
+	byRoot := s.rootLetsItThaw()
 	for _, r := range w.requests {
 		_, isResume := r.event.(job.Resume)
 		byRoot = byRoot || (isResume && r.caller.Root() && (r.about == s || r.about == s.job.main))
@@ -195,8 +198,10 @@ func (w *world) checkReply(r *request, reply *job.Reply) {
 		}
 		w.require(mayControl, control, s)
 		for _, s := range s.withDependents() {
-			if s.known && s.ending == nil && s.committed && s.hasPayload {
-				w.require(s.frozenByManager, "a suspension that succeeds has frozen every step", s)
+			// A freeze gives way to an end that may thaw the step.
+			givesWay := s.ending != nil && (!r.caller.Root() || s.rootLetsItThaw())
+			if s.occupied() && !s.killAsked && !givesWay {
+				w.require(s.frozenByManager || (s.job.crashed && s.toldFrozen), "a suspension that succeeds has frozen every step", s)
 			}
 			s.suspendedByRoot = s.suspendedByRoot || (r.caller.Root() && s.frozenByManager)
 		}
@@ -296,7 +301,7 @@ func (w *world) checkFinal(s *step, record *api.Record) {
 	w.seen["ended as "+string(record.State)]++
 	w.require(record.State.Final() && record.Ended != nil && record.Ending != nil, "the history has only final records", s)
 	w.require(!s.populated() && !s.hasPayload, "a finished step has no process and no payload", s)
-	w.require(!s.isMain() || !slices.ContainsFunc(s.job.members, func(s *step) bool { return s.committed && s.populated() }), "a finished job has no process", s)
+	w.require(!s.isMain() || !s.job.occupied(), "a finished job has no process", s)
 	if !s.isMain() || !s.job.stateLost {
 		w.checkStatus(s, record)
 		w.checkOOMVerdict(s, record)
@@ -400,7 +405,7 @@ func (w *world) checkAtRest() {
 		w.fail("a request gets exactly one reply", "%v has none for %s", r.about, describe(r.event))
 	}
 	for _, s := range w.live {
-		if w.checkRecordsMatchKernel(s.job); s.blocked || (s.isMain() && s.job.populated() && s.ending != nil) {
+		if w.checkRecordsMatchKernel(s.job); s.blocked || (s.isMain() && s.job.occupied() && s.ending != nil) {
 			continue
 		}
 		w.require(s.view.Phase == job.Running && s.tasks != dead && s.tasks != held && !s.clientDead && !s.stopping && s.anchorAlive,
@@ -412,7 +417,7 @@ func (w *world) checkAtRest() {
 
 func (w *world) checkOnlyStuckStepsAreLeft() {
 	for _, s := range w.live {
-		w.require(s.blocked || (s.isMain() && s.job.populated()), "a step that cannot be killed delays no other", s)
+		w.require(s.blocked || (s.isMain() && s.job.occupied()), "a step that cannot be killed delays no other", s)
 		stuck := s.view.Record.Stuck
 		w.require(s.view.Record.State == api.Stuck && len(stuck.Tasks) > 0, "a step that cannot be killed is shown as stuck, with evidence", s)
 	}

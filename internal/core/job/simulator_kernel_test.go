@@ -118,7 +118,9 @@ func (s *step) populated() bool {
 	return s.others || (s.placed && (s.tasks == held || s.tasks == running))
 }
 
-func (j *slice) populated() bool { return slices.ContainsFunc(j.members, (*step).populated) }
+// The held tasks of a start that is being undone use nothing.
+func (s *step) occupied() bool  { return s.committed && s.populated() }
+func (j *slice) occupied() bool { return slices.ContainsFunc(j.members, (*step).occupied) }
 
 func (w *world) liveSteps() []*step { return slices.Clone(w.live) }
 

@@ -63,7 +63,8 @@ func (w *world) passTime(to time.Duration) {
 				continue
 			}
 			alive := w.up && !s.killAsked && !s.doomed && !s.intruded && (s.tasks == running || s.others)
-			works, mayWork := alive && !s.frozen() && !s.toldFrozen, !s.toldFrozen || !s.frozen()
+			// The manager no longer follows the freezer of a step that it kills.
+			works, mayWork := alive && !s.frozen() && !s.toldFrozen, !s.toldFrozen || !s.frozen() || s.killAsked
 			anyWorks, anyMayWork = anyWorks || works, anyMayWork || mayWork
 			w.require(!s.clock.advance(by, works, mayWork) || j.forgetful, timeLimit, s)
 			if alive && !j.forgetful {
@@ -96,6 +97,7 @@ func (w *world) checkTerms(s *step, record *api.Record) {
 	if s.job.forgetful {
 		return
 	}
+	s.job.ranWithoutMemoryLimit = s.job.ranWithoutMemoryLimit || (s.isMain() && slices.Contains(record.Unenforced, "mem"))
 	if s.isMain() && s.job.owner == alice && !s.job.raisedByRoot {
 		w.require(limit != 0 && limit <= mostTime, "a user's jobs stay under the user's ceilings", s)
 	}
@@ -191,14 +193,14 @@ func (w *world) holders() (found []holder) {
 		switch {
 		case s.job.forgetful || s.job.limitsInDoubt:
 			continue
-		case s.isMain() && s.job.populated():
+		case s.isMain() && s.job.occupied():
 			h.cpus = s.job.limits.CPUs
 			for _, member := range s.job.members {
-				if member.populated() {
+				if member.occupied() {
 					h.gpus |= member.usableGPUs()
 				}
 			}
-		case !s.isMain() && s.populated():
+		case !s.isMain() && s.occupied():
 			if asked.CPUs != nil && !slices.Contains(s.view.Record.Unenforced, "cpus") {
 				h.cpus = s.limits.CPUs
 			}
@@ -229,7 +231,7 @@ func (w *world) checkHolders(changed *slice) {
 			}
 		}
 		if a.job.owner == alice && changed.owner == alice && !a.job.raisedByRoot && !a.start.Caller.Root() {
-			if cpus, devices = cpus.Union(a.cpus), devices|a.gpus; a.isMain() && a.job.limits.Memory != nil {
+			if cpus, devices = cpus.Union(a.cpus), devices|a.gpus; a.isMain() && a.job.limits.Memory != nil && !a.job.ranWithoutMemoryLimit {
 				memory += *a.job.limits.Memory
 			}
 		}

@@ -283,7 +283,9 @@ func (w *world) warn(s *step, a job.Warn, err error) {
 		w.sigterm(s)
 	}
 	w.inManager(w.delay(s), func() {
-		w.readFreezer(s)
+		if a.Thaw {
+			w.readFreezer(s)
+		}
 		w.tell(s, job.Warned{Err: err})
 		s.warnedForGood = s.warnedForGood || (w.up && err == nil && s.signalled)
 	})
