@@ -140,7 +140,7 @@ func (j *Job) suspend(c *change) {
 func (e Froze) apply(j *Job, s *step) {
 	c := j.change
 	// A freeze gives way to the step's end.
-	if s.phase == Running || s.phase == Grace {
+	if j.suspender(s) != nil {
 		c.err = cmp.Or(c.err, e.Err)
 	}
 	if c.freezing--; c.freezing == 0 && c.err != nil {
