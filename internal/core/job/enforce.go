@@ -77,7 +77,8 @@ func (j *Job) setLimits(s *step) {
 
 func (e LimitsSet) apply(j *Job, s *step) {
 	start := s.start
-	if failed, oneLimit := errors.AsType[LimitError](e.Err); oneLimit && !slices.Contains(start.dropped, failed.Limit) {
+	// A shortage will pass, whereas a dropped limit is gone for good.
+	if failed, oneLimit := errors.AsType[LimitError](e.Err); oneLimit && !cgroup.Shortage(e.Err) && !slices.Contains(start.dropped, failed.Limit) {
 		start.dropped = append(start.dropped, failed.Limit)
 		j.continueStart(s, j.dropLimit(s, failed), Limiting)
 		return
