@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"os"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -69,6 +70,32 @@ func TestSuspendingAJobReachesAStepInItsGrace(t *testing.T) {
 	c.on("solve", job.Cancel{Request: c.by(owner), Grace: new(time.Hour)}, "Reply{}", "solve Warn{Signal:true}")
 	c.on("main", job.Suspend{Request: c.by(root)})
 	c.on("solve", job.Warned{}, "main Freeze{}", "solve Freeze{}", "solve AwaitEmpty{}")
+}
+
+func TestASuspensionFailsIfAStepThatAwaitsItsSIGTERMDoesNotFreeze(t *testing.T) {
+	c := newScene(t)
+	c.start("main", 0, noLimits)
+	c.start("solve", 1, noLimits)
+	c.on("solve", job.Cancel{Request: c.by(owner), Grace: new(time.Hour)}, "Reply{}", "solve Warn{Signal:true}")
+	c.on("solve", job.Warned{Err: errShortage})
+	c.on("main", job.Suspend{Request: c.by(root)}, "main Freeze{}", "solve Freeze{}")
+	c.on("main", job.Froze{})
+	c.on("solve", job.Froze{Err: errShortage}, "main Thaw{Steps:[main solve]}")
+	c.on("main", job.Thawed{Count: 2}, "Reply{Failed}")
+}
+
+func TestBestEffortDropsALimitThatTheKernelLacksButNotForAShortage(t *testing.T) {
+	for cause, want := range map[error]job.Phase{cgroup.ErrUnsupported: job.Limiting, syscall.EMFILE: job.Undoing} {
+		c := newScene(t)
+		limited := c.limits(api.Limits{MemoryBytes: new(uint64(mebibyte))}, resources.NewJob)
+		c.send("", job.Start{Request: c.by(owner), JobID: "42", Owner: bob, Key: "main", Limits: limited, BestEffort: true})
+		c.send("main", job.Spawned{Anchor: job.ProcessID{PID: 60}})
+		c.send("main", job.ScopeOpened{})
+		c.send("main", job.LimitsSet{Err: job.LimitError{Limit: string(cgroup.Memory), Err: cause}})
+		if have := c.views["main"].Phase; have != want {
+			t.Errorf("%v: want phase %d, have %d", cause, want, have)
+		}
+	}
 }
 
 func suspendedByRoot(t *testing.T) *scene {

@@ -86,6 +86,10 @@ func (w *world) checkWork(s *step, action job.Action) {
 	case job.OpenScope:
 		saved := s.disk != nil && s.disk.Anchor == s.anchor && slices.Equal(s.disk.Tasks, s.taskIDs)
 		w.require(saved, "every pid is saved before the anchor is told to stay", s)
+	case job.Spawn:
+		w.require(s.anchor == job.ProcessID{}, "a command runs at most once", s)
+	case job.ForkTasks:
+		w.require(s.tasks == noTasks, "a command runs at most once", s)
 	case job.Move:
 		w.require(s.watched, "the OOM baseline is taken before tasks enter", s)
 	case job.Undo:
@@ -166,14 +170,19 @@ func (s *step) rootLetsItThaw() bool {
 	return s.endedByRoot || s.stopping || s.job.main.stopping || s.job.owner == 0 || s.job.forgetful
 }
 
-func (w *world) checkThaw(s *step, unit bool) {
-	byRoot := s.rootLetsItThaw()
+// rootIsAsking reports whether root waits for the reply to an R about a step or its job.
+func rootIsAsking[R job.Event](w *world, s *step) bool {
 	for _, r := range w.requests {
-		_, isResume := r.event.(job.Resume)
-		byRoot = byRoot || (isResume && r.caller.Root() && (r.about == s || r.about == s.job.main))
+		if _, is := r.event.(R); is && r.caller.Root() && (r.about == s || r.about == s.job.main) {
+			return true
+		}
 	}
+	return false
+}
+
+func (w *world) checkThaw(s *step, unit bool) {
 	if s.populated() && ((s.suspendedByRoot && s.frozenByManager) || (unit && s.frozenBySystemd)) {
-		w.require(byRoot, "only root thaws what root has frozen", s)
+		w.require(s.rootLetsItThaw() || rootIsAsking[job.Resume](w, s), "only root thaws what root has frozen", s)
 	}
 	s.suspendedByRoot = false
 }
@@ -190,6 +199,8 @@ func (w *world) checkReply(r *request, reply *job.Reply) {
 		}
 	case job.Cancel:
 		if reply.Err == nil && s.committed {
+			longer := e.Grace != nil && *e.Grace > quantity.Duration(s.view.Record.Limits.GraceUSec)
+			w.require(mayControl || !longer || s.endBegan != w.now, control, s)
 			w.expectKill(s, e.Grace)
 		}
 	case job.Suspend:

@@ -88,6 +88,8 @@ func (w *world) checkGraceWasGiven(s *step) {
 	outright := func(s *step) bool { return s.everFrozen || s.oomKills > 0 || s.condemned || s.killedOutside }
 	if s.populated() && !s.intruded && !s.job.crashed && !outright(s) && !outright(main) && s.start.Supervisor == nil && s.tasks == running {
 		w.require(w.now >= min(s.endBegan, main.endBegan)+min(s.shortestGrace, main.shortestGrace), "SIGKILL comes only after the grace", s)
+		// No delay in the model is this long.
+		w.require(s.signalled || s.stopping || w.now < s.endBegan+longGrace*3/4, "a passing shortage skips no SIGTERM", s)
 	}
 }
 
@@ -103,7 +105,7 @@ func (w *world) checkTerms(s *step, record *api.Record) {
 	}
 	if clock.limit != 0 && (limit == 0 || limit > clock.limit) {
 		clock.overtime = 0
-		w.require(!s.controlledByRoot || s.job.raisedByRoot, "only root loosens what root has set", s)
+		w.require(!s.controlledByRoot || s.job.crashed || rootIsAsking[job.Update](w, s), "only root loosens what root has set", s)
 	}
 	grace := quantity.Duration(record.Limits.GraceUSec)
 	if clock.limit = limit; clock.worked < limit && record.Ending == nil {

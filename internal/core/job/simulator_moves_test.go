@@ -83,7 +83,7 @@ var (
 	newJob    = &moveKind{"new job", 110, (*world).playNewJob}
 	moveKinds = []*moveKind{
 		newJob,
-		{"new step", 400, (*world).playNewStep},
+		{"new step", 440, (*world).playNewStep},
 		{"cancel", 45, func(w *world, s *step, _ move, d dice) { w.cancel(s, someone(s, d), someGrace(d)) }},
 		{"finish", 30, (*world).playFinish},
 		{"suspend", 45, func(w *world, s *step, _ move, d dice) {
@@ -92,7 +92,7 @@ var (
 		{"resume", 60, func(w *world, s *step, _ move, d dice) {
 			w.ask(s, someone(s, d), func(r job.Request) job.Event { return job.Resume{Request: r} })
 		}},
-		{"update", 50, (*world).playUpdate},
+		{"update", 70, (*world).playUpdate},
 		{"move in", 20, func(w *world, s *step, _ move, d dice) { w.moveIn(s, someone(s, d), s.start.Supervisor != nil) }},
 		{"false report of an exit", 5, (*world).playFalseReport},
 		{"supervisor falls silent", 10, (*world).playSilentSupervisor},
@@ -103,7 +103,7 @@ var (
 		{"systemctl stop", 8, (*world).playStop},
 		{"systemctl kill", 6, (*world).playScopeKill},
 		{"root writes to cgroup.procs", 6, (*world).playIntrusion},
-		{"OOM kill", 20, (*world).playOOM},
+		{"OOM kill", 45, (*world).playOOM},
 		{"thrashing", 8, (*world).playThrashing},
 		{"sample", 10, (*world).playSample},
 		{"blocked in the kernel", 15, (*world).playBlock},
@@ -253,6 +253,9 @@ func (w *world) playUpdate(s *step, _ move, d dice) {
 		if purpose = resources.StepUpdate; s.start.Limits.Limits.CPUs == nil {
 			asked.CPUs = nil
 		}
+	}
+	if s.isMain() && d.percent(30) {
+		asked = api.Limits{CPUs: new(pick[uint64](d, 1, 2, 3))}
 	}
 	request, err := resources.NewRequest(asked, purpose, caller.Root(), policyOf(s.job.owner), w.node())
 	if err != nil {

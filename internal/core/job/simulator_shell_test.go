@@ -388,6 +388,10 @@ func (w *world) find(s *step) job.Found {
 		w.fail("the saved state is JSON", "%v: %v", s, err)
 	}
 	if saved := &found.Saved; w.savedByFirstRelease {
+		if saved.Job != nil {
+			// That release had only the main step's clock, so the job is given the difference.
+			s.job.clock.worked -= saved.Job.Clock.Elapsed(w.now) - saved.Clock.Elapsed(w.now)
+		}
 		saved.Began, saved.Job, saved.StatusesReported, saved.ClientDied = 0, nil, false, false
 		s.job.fromFirstRelease = true
 	}
