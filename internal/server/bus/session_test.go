@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -169,7 +170,7 @@ func TestCallsInFlightAreCountedInBytes(t *testing.T) {
 }
 
 func recordOf(m *scripted) (string, error) {
-	reply, err := getRecord(&call{manager: m, claim: new(budget.Pool).NewClaim(1001, userShare)})
+	reply, err := getRecord(&call{manager: m, claim: new(budget.Pool).NewClaim(1001, 100_000)})
 	return reply[0].(string), err
 }
 
@@ -187,13 +188,13 @@ func TestARecordIsMeasuredAfterEscapingAndGivenUpEarly(t *testing.T) {
 	if got, err := recordOf(&scripted{job: api.Record{Command: []string{"\x7f"}}}); err != nil || !strings.Contains(got, `"command":["\u007f"]`) {
 		t.Errorf("have %q, %v", got, err)
 	}
-	// Each step is a little over 1 MiB, but only once it is escaped.
-	step := api.Record{Command: []string{strings.Repeat("\x7f", 10_000), strings.Repeat("x", 1_000_000)}}
-	m := &scripted{}
-	for range 100 {
-		m.job.Steps = append(m.job.Steps, step)
+	d := document{claim: new(budget.Pool).NewClaim(0, 0), tooLarge: "ask for less"}
+	d.Write(make([]byte, maxReply-5))
+	if err := d.add([]byte("\x7f")); api.CodeOf(err) != api.TooMany || err.Error() != "ask for less" {
+		t.Errorf("a record that outgrows the bus once escaped: %v", err)
 	}
-	if _, err := recordOf(m); api.CodeOf(err) != api.TooMany || !strings.Contains(err.Error(), "ask for each step") || m.visited != 16 {
+	m := &scripted{job: api.Record{Steps: slices.Repeat([]api.Record{{Command: []string{strings.Repeat("x", 30_000)}}}, 100)}}
+	if _, err := recordOf(m); api.CodeOf(err) != api.TooMany || m.visited != 4 {
 		t.Errorf("after %d steps: %v", m.visited, err)
 	}
 }

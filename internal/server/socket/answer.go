@@ -31,6 +31,8 @@ type answer struct {
 	claim *budget.Claim
 	// queued is the most that the kernel can be holding. It is part of the claim.
 	queued int
+	// reserved is a part of the claim that writes use before they ask for more.
+	reserved int
 	// closer is what a record that is being streamed still lacks, or "" if there is none.
 	closer string
 }
@@ -111,10 +113,13 @@ func (a *answer) write(data []byte, source *api.Record) error {
 		held += 16*len(source.Command) + 8*len(source.Pids)
 	}
 	queued := min(len(data)+writeOverhead, mostQueued-a.queued)
-	if err := a.claim.Grow(held + queued); err != nil {
+	left := max(0, a.reserved-queued)
+	borrowed := max(0, held-left)
+	if err := a.claim.Grow(max(0, queued-a.reserved) + borrowed); err != nil {
 		return err
 	}
-	defer a.claim.Shrink(held)
+	defer a.claim.Shrink(borrowed)
+	a.reserved = left
 	if a.queued += queued; queued > 0 && a.queued == mostQueued {
 		if err := a.conn.SetWriteBuffer(sendBuffer); err != nil {
 			return err

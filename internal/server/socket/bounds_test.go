@@ -16,7 +16,7 @@ import (
 // fill repeats a request, and reads only the start of each answer, until one is refused.
 func (r *rig) fill(request string) (open []*net.UnixConn) {
 	r.t.Helper()
-	for len(open) <= spareBytes/connectionCost {
+	for len(open) <= smallShare/connectionCost {
 		conn, beginning := r.send(request+"\n"), make([]byte, 16)
 		_, err := io.ReadFull(conn, beginning)
 		must(r.t, err)
@@ -46,7 +46,7 @@ func needDescriptors(t *testing.T, count uint64) {
 }
 
 func TestUnreadAnswersFillOnlyTheirUsersShare(t *testing.T) {
-	m := &scripted{job: jobOf(1000, 30_000)}
+	m := &scripted{job: jobOf(50, 30_000)}
 	r := newRig(t, m)
 	stalled := r.fill(`{"op":"history"}`)
 	inKernel := 0
@@ -58,10 +58,10 @@ func TestUnreadAnswersFillOnlyTheirUsersShare(t *testing.T) {
 			inKernel += unread
 		}))
 	}
-	if held := r.memory.Held(); held > spareBytes || inKernel > len(stalled)*mostQueued || m.visited.Load() > int64(5*len(stalled)) {
+	if held := r.memory.Held(); held > smallShare || inKernel > len(stalled)*mostQueued || m.visited.Load() > int64(5*len(stalled)) {
 		t.Errorf("%d readers hold %d bytes, and %d in the kernel, after %d records", len(stalled), held, inKernel, m.visited.Load())
 	}
-	large := `{"op":"start","step":{"directory":"` + strings.Repeat("x", 4<<20) + `"}}`
+	large := `{"op":"start","step":{"directory":"` + strings.Repeat("x", smallShare/4) + `"}}`
 	for uid, refused := range map[uint32]bool{alice: true, bob: false, root: false} {
 		r.uid.Store(uid)
 		if response := r.ask(large); response.Busy != refused || (response.Error != nil) != refused {
@@ -69,15 +69,15 @@ func TestUnreadAnswersFillOnlyTheirUsersShare(t *testing.T) {
 		}
 	}
 
-	// A reader that comes back has lost nothing.
-	closeAll(stalled[1:])
+	// A reader that comes back has lost nothing, although its user's share is full.
 	lines, rest := 0, bufio.NewScanner(stalled[0])
 	for rest.Scan() {
 		lines++
 	}
-	if lines != 1001 {
+	if lines != 51 {
 		t.Errorf("%d lines were left to read: %v", lines, rest.Err())
 	}
+	closeAll(stalled)
 	r.awaitNothingHeld()
 }
 
@@ -97,14 +97,12 @@ func TestAnAnswerCountsUntilItIsRead(t *testing.T) {
 
 func TestTheClientWaitsForRoom(t *testing.T) {
 	r := newRig(t, &scripted{})
-	// Each of these is never completed, and takes 12 MiB.
-	var partial []*net.UnixConn
-	for range 2 {
-		partial = append(partial, r.send(`{"op":"`+strings.Repeat("x", 4<<20)))
-	}
+	// This request is never completed, and takes three quarters of the share.
+	partial := r.send(`{"op":"` + strings.Repeat("x", smallShare/4))
+	eventually(t, "it was read", func() bool { return r.memory.Held() > smallShare/4*costPerByte })
 	done := make(chan error)
 	go func() {
-		_, err := r.client.Start(t.Context(), api.StepSpec{Directory: make(api.Text, 3<<20)})
+		_, err := r.client.Start(t.Context(), api.StepSpec{Directory: make(api.Text, smallShare/8)})
 		done <- err
 	}()
 	<-r.Activity()
@@ -113,7 +111,7 @@ func TestTheClientWaitsForRoom(t *testing.T) {
 		t.Fatalf("the call returned without room: %v", err)
 	default:
 	}
-	closeAll(partial)
+	partial.Close()
 	must(t, <-done)
 }
 
@@ -123,7 +121,7 @@ func TestEveryStepOfAUserCanBeWaitedFor(t *testing.T) {
 	m := &scripted{stepsPerUser: steps}
 	r := newRig(t, m)
 	for range steps {
-		r.firstLine(r.send(`{"op":"wait","target":{"id":"7"}}` + "\n"))
+		r.send(`{"op":"wait","target":{"id":"7.0","key":"ABCDEFGHIJKLMNOPQRSTUVWXYZ"}}` + "\n")
 	}
 	eventually(t, "all wait", func() bool { return m.busy.Load() == steps })
 	if response := r.ask(start); response.Error != nil {
@@ -132,7 +130,6 @@ func TestEveryStepOfAUserCanBeWaitedFor(t *testing.T) {
 }
 
 func TestConnectionsAreBounded(t *testing.T) {
-	needDescriptors(t, 2*spareBytes/connectionCost+100)
 	r := newRig(t, &scripted{})
 	waiting := r.fill(`{"op":"wait"}`)
 	r.uid.Store(root)
@@ -153,7 +150,7 @@ func BenchmarkWaitingConnection(b *testing.B) {
 		runtime.ReadMemStats(&stats)
 		return float64(stats.HeapAlloc + stats.StackInuse)
 	}
-	m := &scripted{}
+	m := &scripted{stepsPerUser: waiters}
 	r := newRig(b, m)
 	for b.Loop() {
 		before := inUse()

@@ -3,6 +3,7 @@ package socket
 import (
 	"context"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -11,8 +12,9 @@ import (
 )
 
 const (
-	// queryCost is claimed before a query begins, for the record that it has in hand.
-	queryCost = 64 << 10
+	// queryCost is reserved before a query begins. It covers what the kernel queues
+	// and one record of usual size, so that an answer is not refused halfway.
+	queryCost = mostQueued + 96<<10
 	// listCostPerStep covers the order of the live steps, which a list keeps to its end.
 	listCostPerStep = 64
 )
@@ -87,13 +89,18 @@ func (s *Server) awaitEnd(ctx context.Context, c manager.Caller, r *api.Request,
 
 func (s *Server) query(ctx context.Context, c manager.Caller, r *api.Request, out *answer) (api.Response, error) {
 	cost := queryCost
-	if r.Op == api.OpList || r.Op == api.OpNode {
+	ofJob := r.Op == api.OpStatus && !strings.Contains(r.Target.ID, ".")
+	if ofJob || r.Op == api.OpList || r.Op == api.OpNode {
 		cost += listCostPerStep * s.manager.Counts().Steps
 	}
 	if err := out.claim.Grow(cost); err != nil {
 		return api.Response{}, err
 	}
-	defer out.claim.Shrink(cost)
+	out.reserved = queryCost
+	defer func() {
+		out.claim.Shrink(cost - queryCost + out.reserved)
+		out.reserved = 0
+	}()
 	switch r.Op {
 	case api.OpStatus:
 		return api.Response{}, s.manager.VisitJob(ctx, c, r.Target, out.beginRecord, out.addStep)

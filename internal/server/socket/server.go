@@ -34,6 +34,7 @@ type Server struct {
 	listener  *net.UnixListener
 	activity  chan struct{}
 	memory    budget.Pool
+	spare     int
 
 	mu         sync.Mutex
 	closed     bool
@@ -50,7 +51,7 @@ func Serve[S Subscription](listener *net.UnixListener, m Publisher[S], reload fu
 func newServer[S Subscription](listener *net.UnixListener, m Publisher[S], reload func() error, log *slog.Logger) *Server {
 	return &Server{
 		manager: m, subscribe: func(c manager.Caller) Subscription { return m.Subscribe(c) },
-		identify: peer, reload: reload, log: log, listener: listener, activity: make(chan struct{}, 1),
+		identify: peer, spare: spareBytes, reload: reload, log: log, listener: listener, activity: make(chan struct{}, 1),
 	}
 }
 
@@ -90,7 +91,7 @@ func (s *Server) admit(conn *net.UnixConn) bool {
 	if err != nil {
 		return false
 	}
-	share := spareBytes + min(s.manager.Settings().StepsPerUser, 1<<20)*connectionCost
+	share := s.spare + min(s.manager.Settings().StepsPerUser, 1<<20)*connectionCost
 	out := &answer{conn: conn, claim: s.memory.NewClaim(caller.UID, share)}
 	if err := out.claim.Grow(connectionCost); err != nil {
 		out.finish(api.Response{}, err) // A new socket takes one line without blocking.

@@ -19,6 +19,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/client"
 	"github.com/stepmgr/stepmgr/internal/config"
+	"github.com/stepmgr/stepmgr/internal/server/budget"
 	"github.com/stepmgr/stepmgr/internal/server/manager"
 )
 
@@ -37,8 +38,8 @@ type scripted struct {
 func (m *scripted) Settings() config.Config { return config.Config{StepsPerUser: m.stepsPerUser} }
 func (m *scripted) Counts() manager.Counts  { return manager.Counts{} }
 
-func (m *scripted) Start(c manager.Caller, spec api.StepSpec) (api.Result, error) {
-	return api.Result{Record: api.Record{UID: c.UID, Pids: []int{c.PID}, Stragglers: len(spec.Command)}}, nil
+func (m *scripted) Start(c manager.Caller, _ api.StepSpec) (api.Result, error) {
+	return api.Result{Record: api.Record{UID: c.UID, Pids: []int{c.PID}}}, nil
 }
 
 func (m *scripted) Identify(_ context.Context, target api.Target) (api.Target, error) {
@@ -103,6 +104,9 @@ func jobOf(steps, commandBytes int) api.Record {
 
 const alice, bob, root = 1001, 1002, 0
 
+// smallShare is quick to fill.
+const smallShare = 2 << 20
+
 // A rig is a server in a temporary directory, which takes each caller for uid.
 type rig struct {
 	*Server
@@ -122,6 +126,7 @@ func newRig(t testing.TB, m *scripted) *rig {
 	must(t, err)
 	t.Cleanup(func() { listener.Close() })
 	r.Server = newServer(listener, m, func() error { return nil }, slog.New(slog.DiscardHandler))
+	r.spare = smallShare
 	r.uid.Store(alice)
 	r.identify = func(conn *net.UnixConn) (manager.Caller, error) {
 		caller, err := peer(conn)
@@ -215,9 +220,8 @@ func TestBadRequestsGetShortAndClearErrors(t *testing.T) {
 		{`{"op":"start"}`, api.InvalidArgument, `"start" is unknown or incomplete`},
 		{`{"op":"reload"}`, api.AccessDenied, "own user"},
 		{`{"op":"status","target":{"id":"8"}}`, api.NoSuchJob, "no such job"},
-		{`{"op":"` + strings.Repeat("x", maxRequest), api.TooMany, "larger than 8388608 bytes"},
-		// This one is small enough on the wire, but would be 24 MiB of slices and more.
-		{`{"op":"start","step":{"command":[` + strings.Repeat(`"",`, 1<<20) + `""]}}`, api.TooMany, "more than 32M"},
+		// This one is small enough on the wire, but not as slices. Its client is still writing when it is refused.
+		{`{"op":"start","step":{"command":[` + strings.Repeat(`"",`, 400_000) + `""]}}`, api.TooMany, "more than 2M"},
 	} {
 		response := r.ask(bad.request)
 		if e := response.Error; e == nil || e.Code != bad.code || !strings.Contains(e.Message, bad.phrase) || len(e.Message) > 400 || !response.Done || response.Busy {
@@ -227,15 +231,17 @@ func TestBadRequestsGetShortAndClearErrors(t *testing.T) {
 	}
 }
 
-func TestTheLargestCommandFitsTheSmallestShare(t *testing.T) {
-	// The kernel counts a pointer for each argument, so it takes no more than these.
-	command := make([]api.Text, api.MaxCommandBytes/10)
-	for i := range command {
-		command[i] = api.Text("x")
+func TestTheSizeOfARequest(t *testing.T) {
+	read := func(request string) error {
+		_, err := io.Copy(io.Discard, &meter{from: strings.NewReader(request), claim: new(budget.Pool).NewClaim(alice, spareBytes)})
+		return err
 	}
-	result, err := newRig(t, &scripted{}).client.Start(t.Context(), api.StepSpec{Command: command})
-	if err != nil || result.Record.Stragglers != len(command) {
-		t.Errorf("%d arguments arrived: %v", result.Record.Stragglers, err)
+	// The kernel counts a pointer for each argument, so it takes no more than these.
+	if err := read(strings.Repeat(`"eA==",`, api.MaxCommandBytes/10)); err != nil {
+		t.Errorf("the most arguments do not fit the smallest share: %v", err)
+	}
+	if err := read(strings.Repeat("x", maxRequest+1)); api.CodeOf(err) != api.TooMany || !strings.Contains(err.Error(), "larger than 8388608 bytes") {
+		t.Errorf("a request that is too large: %v", err)
 	}
 }
 
