@@ -58,7 +58,6 @@ func (m method) signature() (all string) {
 type call struct {
 	ctx     context.Context
 	manager backend
-	bus     dbus.BusObject
 	caller  manager.Caller
 	claim   *budget.Claim
 	object  object

@@ -45,7 +45,7 @@ func (s *session) receive(h header, body io.Reader) {
 		return
 	}
 	c := &call{
-		ctx: s.conn.Context(), manager: s.server.manager, bus: s.callers.conn.BusObject(),
+		ctx: s.conn.Context(), manager: s.server.manager,
 		caller: manager.Caller{UID: uid}, claim: s.server.memory.NewClaim(uid, userShare),
 	}
 	if err := c.claim.Grow(max(callCost, 2*shortReply+h.size*costPerByte)); err != nil {

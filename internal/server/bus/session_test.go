@@ -133,6 +133,11 @@ func TestCallsOverABus(t *testing.T) {
 		}
 	}
 	must(t, conn.Object(Name, "/anywhere").Call(peerName+".Ping", 0).Err)
+	if id, err := os.ReadFile("/etc/machine-id"); err == nil {
+		if call := object.Call(peerName+".GetMachineId", 0); call.Err != nil || call.Body[0] != strings.TrimSpace(string(id)) {
+			t.Errorf("the machine's id: %v, %v", call.Body, call.Err)
+		}
+	}
 	for name, want := range map[string]uint64{"MemoryPeak": 1, "JobMemoryPeak": 9} {
 		if value, err := conn.Object(Name, pathOf("7")).GetProperty(Name + ".Job." + name); err != nil || value.Value() != want {
 			t.Errorf("%s is %v, %v", name, value, err)
