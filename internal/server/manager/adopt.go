@@ -40,7 +40,7 @@ func (m *Manager) Adopt(c Caller, target api.Target, pid int) (api.Record, error
 		return api.Record{}, alreadyInStep(pid, around.view().Record.ID)
 	}
 	if found.wholeJob {
-		if s, err = s.runner.stepWithoutCommand(startRequest{ctx: ctx, caller: c, spec: api.StepSpec{Name: api.ExternStep}}); err != nil {
+		if s, _, err = s.runner.stepWithoutCommand(startRequest{ctx: ctx, caller: c, spec: api.StepSpec{Name: api.ExternStep}}); err != nil {
 			return api.Record{}, err
 		}
 	}
@@ -91,7 +91,7 @@ func (m *Manager) Enclose(c Caller, spec api.Enclosure) (api.Result, error) {
 			return api.Result{}, alreadyInStep(pid, id)
 		}
 	}
-	s, err := r.stepWithoutCommand(startRequest{
+	s, warnings, err := r.stepWithoutCommand(startRequest{
 		ctx: ctx, caller: c, supervisor: &supervisor.ID,
 		spec: api.StepSpec{Key: spec.Key, Name: spec.Name, Limits: spec.Limits, BestEffort: spec.BestEffort},
 	})
@@ -104,29 +104,31 @@ func (m *Manager) Enclose(c Caller, spec api.Enclosure) (api.Result, error) {
 			_ = proc.SetOOMScoreAdj(process.PID(), 0)
 		}
 	}
-	return s.ask(ctx, c, func(r job.Request) job.Event {
+	result, err := s.ask(ctx, c, func(r job.Request) job.Event {
 		return job.MoveIn{Request: r, Processes: idsOf(processes), Enclose: true}
 	})
+	result.Warnings = warnings
+	return result, err
 }
 
 // stepWithoutCommand starts a step to move processes into, or finds the one that the request may share.
-func (r *runner) stepWithoutCommand(request startRequest) (*step, error) {
+func (r *runner) stepWithoutCommand(request startRequest) (s *step, warnings []string, err error) {
 	result, err := r.m.startOnce(request, func(s *step) (api.Result, error) { return r.addStep(request, s) })
 	r.m.mu.Lock()
-	s := r.byName[request.spec.Name]
+	s = r.byName[request.spec.Name]
 	r.m.mu.Unlock()
 	switch {
 	case err == nil && (s == nil || s.key != result.Record.Key):
-		return nil, api.Errorf(api.WrongState, "%s has ended, or the key is another step's; try again with a new key", result.Record.ID)
+		return nil, nil, api.Errorf(api.WrongState, "%s has ended, or the key is another step's; try again with a new key", result.Record.ID)
 	case err == nil:
-		return s, nil
+		return s, result.Warnings, nil
 	case api.CodeOf(err) != api.Exists || s == nil || !s.view().Started:
-		return nil, err
+		return nil, nil, err
 	}
 	// Logins share the extern step with any supervisor, whichever comes first.
 	ours, theirs := request.supervisor, s.view().Supervisor
 	if ours == nil || (theirs == nil && request.spec.Name == api.ExternStep) || (theirs != nil && *theirs == *ours) {
-		return s, nil
+		return s, nil, nil
 	}
-	return nil, err
+	return nil, nil, err
 }
