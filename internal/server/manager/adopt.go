@@ -122,7 +122,7 @@ func (r *runner) stepWithoutCommand(request startRequest) (s *step, warnings []s
 		return nil, nil, api.Errorf(api.WrongState, "%s has ended, or the key is another step's; try again with a new key", result.Record.ID)
 	case err == nil:
 		return s, result.Warnings, nil
-	case api.CodeOf(err) != api.Exists || s == nil || !s.view().Started:
+	case s == nil || !s.view().Started || (request.supervisor != nil && api.CodeOf(err) != api.Exists):
 		return nil, nil, err
 	}
 	// Logins share the extern step with any supervisor, whichever comes first.
