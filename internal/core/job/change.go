@@ -51,7 +51,7 @@ func (j *Job) serveWaiting() (moved bool) {
 		}
 		if r := w.request.header(); !served && j.now.Mono >= r.Deadline {
 			served = true
-			j.reply(r, errBusy)
+			j.reply(r, ErrBusy)
 		}
 		moved = moved || served
 		return served

@@ -17,7 +17,8 @@ type Event interface{ apply(*Job, *step) }
 // ErrGone answers a request about a step or job of which nothing is left.
 var ErrGone = api.Errorf(api.WrongState, "it has just ended; \"stepmgr list\" shows what is live")
 
-var errBusy = api.Errorf(api.TimedOut, "the job is still busy with an earlier request, and systemd may not be answering; try again, or allow longer with timeouts.start")
+// ErrBusy answers a request that has not had its turn by its deadline.
+var ErrBusy = api.Errorf(api.TimedOut, "the job is still busy with an earlier request, and systemd may not be answering; try again, or allow longer with timeouts.start")
 
 // A ProcessID names one process for as long as the machine is up.
 type ProcessID struct {

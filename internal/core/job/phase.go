@@ -180,7 +180,7 @@ func (j *Job) checkDeadlines(s *step) {
 	}
 	switch {
 	case s.phase == Opening && s.due && now >= s.giveUpAt:
-		j.failStart(s, errBusy)
+		j.failStart(s, ErrBusy)
 	case s.phase == Undoing && now >= s.giveUpAt:
 		j.answerStart(s)
 	case (s.phase == Warning || s.phase == Grace) && now >= s.killAt:

@@ -2,6 +2,7 @@ package manager
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 
@@ -47,8 +48,9 @@ func (m *Manager) Adopt(c Caller, target api.Target, pid int) (api.Record, error
 	result, err := s.ask(ctx, c, func(r job.Request) job.Event { return job.MoveIn{Request: r, Processes: []job.ProcessID{process.ID()}} })
 	if err == nil {
 		s.log().Info(fmt.Sprintf("adopted process %d", pid))
-	} else if !process.Exited() {
-		// With several hierarchies it may have got halfway.
+	} else if refused := api.CodeOf(err) == api.WrongState || errors.Is(err, job.ErrBusy); !refused && !process.Exited() {
+		// With several hierarchies it may have got halfway. A refusal has moved nothing,
+		// and must not undo what another request has.
 		maps.DeleteFunc(origin.at, func(key, _ string) bool { return s.payload().Location()[key] == "" })
 		_ = m.placer.Node.Group(origin.at).Add(pid)
 	}
