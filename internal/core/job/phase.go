@@ -178,6 +178,10 @@ func (j *Job) checkDeadlines(s *step) {
 	if left, limited, _ := j.timeLeft(s); limited && left <= 0 {
 		j.end(s, reason{cause: api.EndTimeLimit})
 	}
+	// A shortage can hold up the release of detached tasks, and their caller must not wait for ever.
+	if s.start != nil && !s.phase.Starting() && now >= s.start.Deadline {
+		j.answerStart(s)
+	}
 	switch {
 	case s.phase == Opening && s.due && now >= s.giveUpAt:
 		j.failStart(s, ErrBusy)
@@ -209,6 +213,9 @@ func (j *Job) nextDeadline(s *step) (next time.Duration) {
 	consider(s.awaitsStuck(), s.stuckAt)
 	consider(s.phase == Opening && s.due, s.giveUpAt)
 	consider(slices.Contains([]Phase{Undoing, Collecting, Finished, Releasing}, s.phase) && !s.announced, s.giveUpAt)
+	if s.start != nil && !s.phase.Starting() {
+		consider(true, s.start.Deadline)
+	}
 	if s == j.main {
 		for _, w := range j.waiting {
 			consider(true, w.request.header().Deadline)

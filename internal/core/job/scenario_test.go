@@ -210,6 +210,18 @@ func TestAStepThatIsSavedAsRunningRunsEvenIfItsJobEndsDuringTheSave(t *testing.T
 	c.expectEnd("late", api.Completing, api.EndJobTimeLimit)
 }
 
+func TestADetachedStartIsAnsweredByItsDeadlineIfItsTasksCannotBeReleased(t *testing.T) {
+	c := newScene(t)
+	c.send("", job.Start{Request: c.by(owner), JobID: "42", Owner: bob, Key: "main", Tasks: 1, Detached: true, Limits: c.limits(noLimits, resources.NewJob)})
+	forked := job.TasksForked{Tasks: []job.ProcessID{{PID: 61}}}
+	for _, answer := range []job.Event{job.Spawned{Anchor: job.ProcessID{PID: 60}}, job.ScopeOpened{}, job.LimitsSet{}, job.Watched{}, forked} {
+		c.send("main", answer)
+	}
+	c.on("main", job.Moved{}, "main ReleaseTasks{}")
+	c.after(requestTimeout, "Reply{}")
+	c.on("main", job.TasksReleased{})
+}
+
 func TestAStepThatTheFirstReleaseSavedIsCarriedOn(t *testing.T) {
 	data, err := os.ReadFile("../../node/store/testdata/step-format-1.json")
 	var saved job.SavedStep
