@@ -93,7 +93,7 @@ func (m *Manager) startOnce(request startRequest, start func(*step) (api.Result,
 	}
 	defer func() {
 		if s.view().JobKey == "" { // No job has taken it.
-			s.unregister()
+			s.unregister("")
 			s.replace(job.View{Phase: job.Done, Answered: true})
 		}
 	}()

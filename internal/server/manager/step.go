@@ -109,7 +109,7 @@ func (s *step) publish(v job.View) {
 		s.starting = nil
 	}
 	if v.Phase == job.Done {
-		s.unregister()
+		s.unregister(v.Record.Step)
 	}
 	s.replace(v)
 	if v.Phase == job.Running && old.Phase == job.Running && v.Record.State != old.Record.State {
@@ -134,7 +134,7 @@ func (s *step) register(name string) {
 }
 
 // unregister frees the step's key and name, and for a main step the job's id.
-func (s *step) unregister() {
+func (s *step) unregister(name string) {
 	s.end()
 	s.setTimer(0)
 	closeAll(append([]*proc.Handle{s.anchor, s.client}, s.tasks...))
@@ -143,7 +143,7 @@ func (s *step) unregister() {
 	delete(s.m.steps, s.key)
 	if r := s.runner; r != nil {
 		delete(r.byKey, s.key)
-		deleteIf(r.byName, s.view().Record.Step, s)
+		deleteIf(r.byName, name, s)
 		if s == r.main {
 			deleteIf(s.m.jobs, r.id, r)
 		}
