@@ -40,6 +40,7 @@ type Run struct {
 
 	signals     chan os.Signal
 	tasks       *hold.Tasks
+	children    *children
 	interrupted bool
 }
 
@@ -80,7 +81,7 @@ func (r *Run) Do(ctx context.Context) (api.Record, error) {
 	record, err := r.follow(ctx, manager, api.Target{ID: result.Record.ID, Key: result.Record.Key})
 	if record.State.Final() && err == nil {
 		<-failed
-		reap(r.tasks.PIDs)
+		r.children.reapAll()
 	}
 	return record, err
 }
@@ -94,7 +95,7 @@ func (r *Run) start(ctx context.Context, spec hold.Spec) (manager *client.Client
 		if r.tasks, err = hold.Start(spec); err != nil {
 			return nil, api.Result{}, fmt.Errorf("cannot fork the command: %w; check the limit on processes (ulimit -u, or the job's --pids)", err)
 		}
-		request.Held = r.tasks.PIDs
+		request.Held, r.children = r.tasks.PIDs, newChildren(r.tasks.PIDs)
 		if manager, result, err = r.startOnce(ctx, request); err == nil {
 			return manager, result, nil
 		}
@@ -126,15 +127,8 @@ func (r *Run) startOnce(ctx context.Context, request api.StepSpec) (*client.Clie
 			if sig != syscall.SIGUSR1 && sig != syscall.SIGUSR2 {
 				return nil, api.Result{}, Aborted{sig}
 			}
-			r.forward(sig)
+			r.children.signal(sig)
 		}
-	}
-}
-
-// forward is safe from pid reuse, as the tasks are unreaped children.
-func (r *Run) forward(sig syscall.Signal) {
-	for _, pid := range r.tasks.PIDs {
-		_ = syscall.Kill(pid, sig) // A task that has changed its user is beyond us, as for a shell.
 	}
 }
 
@@ -160,7 +154,7 @@ func (r *Run) follow(ctx context.Context, manager *client.Client, target api.Tar
 	defer cancel()
 	exited := make(chan struct{})
 	go func() {
-		statuses, err := awaitExit(r.tasks.PIDs)
+		statuses, err := r.children.awaitExit()
 		close(exited)
 		if err == nil {
 			reportExit(ctx, manager, target.Key, statuses)
@@ -202,11 +196,11 @@ func (r *Run) follow(ctx context.Context, manager *client.Client, target api.Tar
 			case syscall.SIGTERM:
 				go func() {
 					if _, err := manager.Cancel(ctx, target, nil); api.CodeOf(err) == api.Unavailable {
-						r.forward(syscall.SIGTERM)
+						r.children.signal(syscall.SIGTERM)
 					}
 				}()
 			default:
-				r.forward(sig)
+				r.children.signal(sig)
 			}
 		}
 	}

@@ -22,15 +22,22 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func TestAwaitExitGivesWaitStatusesAndReapsNothing(t *testing.T) {
-	tasks, err := hold.Start(hold.Spec{Tasks: 3, Argv: []string{"sh", "-c", "case $STEPMGR_TASK_ID in 1) exit 3;; 2) kill -KILL $$;; esac"}})
-	must(t, err)
-	defer tasks.Abandon()
-	must(t, tasks.Release(nil))
-	for range 2 {
-		if statuses, err := awaitExit(tasks.PIDs); !slices.Equal(statuses, []syscall.WaitStatus{0, 3 << 8, 9}) || err != nil {
+func TestAwaitExitReapsOnlyToConfirmAZero(t *testing.T) {
+	for _, reapOnZero := range []bool{false, true} {
+		tasks, err := hold.Start(hold.Spec{Tasks: 3, Argv: []string{"sh", "-c", "case $STEPMGR_TASK_ID in 1) exit 3;; 2) kill -KILL $$;; esac"}})
+		must(t, err)
+		must(t, tasks.Release(nil))
+		c := newChildren(tasks.PIDs)
+		c.reapOnZero = reapOnZero
+		if statuses, err := c.awaitExit(); !slices.Equal(statuses, []syscall.WaitStatus{0, 3 << 8, 9}) || err != nil {
 			t.Errorf("have %#x, %v", statuses, err)
 		}
+		for rank, pid := range tasks.PIDs {
+			if gone := syscall.Kill(pid, 0) != nil; gone != (reapOnZero && rank == 0) || gone != c.reaped[pid] {
+				t.Errorf("with reapOnZero %v, task %d: gone is %v", reapOnZero, rank, gone)
+			}
+		}
+		c.reapAll()
 	}
 }
 

@@ -3,11 +3,13 @@ package attach
 import (
 	"errors"
 	"runtime"
+	"sync"
 	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/stepmgr/stepmgr/internal/node/proc"
 	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
 )
 
@@ -20,13 +22,32 @@ func waitid(pid, options int) (hold.ChildInfo, error) {
 	}
 }
 
-// awaitExit returns the tasks' statuses. It leaves the tasks zombies, so that the
-// manager can still look at them if this process is stopped before it has reported.
-func awaitExit(pids []int) ([]syscall.WaitStatus, error) {
+// children are the tasks, as their parent sees them.
+type children struct {
+	// pids are in order of rank.
+	pids []int
+	// reapOnZero says that a task's status of 0 may be false until it is reaped.
+	reapOnZero bool
+
+	// mu keeps a signal from going to a pid that has just been freed.
+	mu     sync.Mutex
+	reaped map[int]bool
+}
+
+func newChildren(pids []int) *children {
+	return &children{pids: pids, reapOnZero: !proc.ZombiesShowTrueStatus(), reaped: map[int]bool{}}
+}
+
+// awaitExit returns the tasks' statuses. Where it can, it leaves the tasks zombies, so
+// that the manager can still look at them if this process is stopped before it has reported.
+func (c *children) awaitExit() ([]syscall.WaitStatus, error) {
 	var statuses []syscall.WaitStatus
-	for len(statuses) < len(pids) {
-		pid := pids[len(statuses)]
+	for len(statuses) < len(c.pids) {
+		pid := c.pids[len(statuses)]
 		info, err := waitid(pid, unix.WEXITED|unix.WSTOPPED|unix.WNOWAIT)
+		if err == nil && info.Ended() && info.WaitStatus() == 0 && c.reapOnZero {
+			info, err = c.reap(pid)
+		}
 		switch {
 		case err != nil:
 			return nil, err
@@ -41,9 +62,32 @@ func awaitExit(pids []int) ([]syscall.WaitStatus, error) {
 	return statuses, nil
 }
 
-func reap(pids []int) {
-	for _, pid := range pids {
-		_, _ = unix.Wait4(pid, nil, unix.WNOHANG, nil) // Otherwise init does, once we exit.
+// reap collects a task if it has exited.
+func (c *children) reap(pid int) (hold.ChildInfo, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.reaped[pid] {
+		return hold.ChildInfo{}, unix.ECHILD
+	}
+	info, err := waitid(pid, unix.WEXITED|unix.WNOHANG)
+	c.reaped[pid] = info.Ended()
+	return info, err
+}
+
+func (c *children) reapAll() {
+	for _, pid := range c.pids {
+		_, _ = c.reap(pid) // Otherwise init does, once we exit.
+	}
+}
+
+// signal is safe from pid reuse, as it goes only to children that are unreaped.
+func (c *children) signal(sig syscall.Signal) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, pid := range c.pids {
+		if !c.reaped[pid] {
+			_ = syscall.Kill(pid, sig) // A task that has changed its user is beyond us, as for a shell.
+		}
 	}
 }
 

@@ -38,9 +38,12 @@ func mayInspectZombie(pid int) bool {
 	return errors.Is(err, unix.ENOENT) && unix.Lstat(link, new(unix.Stat_t)) == nil
 }
 
-// showsGroupStatus reports whether /proc shows the status of a whole process. Before
-// Linux 5.17 it shows the main thread's, which is 0 after pthread_exit whatever the
-// others do. No file reveals the change, and a backport only makes this cautious.
+// ZombiesShowTrueStatus reports whether /proc, and waitid with WNOWAIT, give the
+// status of a whole process. Before Linux 5.17 both give the main thread's, which
+// is 0 after pthread_exit whatever the others do, and only reaping tells the truth.
+func ZombiesShowTrueStatus() bool { return showsGroupStatus() }
+
+// No file reveals the change, and a kernel with a backport only makes us cautious.
 var showsGroupStatus = sync.OnceValue(func() bool {
 	var name unix.Utsname
 	return unix.Uname(&name) == nil && releaseAtLeast(unix.ByteSliceToString(name.Release[:]), 5, 17)

@@ -58,6 +58,8 @@ func (a *Anchor) sendPlan(ctx context.Context) ([]int32, error) {
 	defer context.AfterFunc(ctx, func() { _ = a.control.SetDeadline(time.Now()) })()
 	spec := a.spec
 	a.spec = hold.Spec{}
+	spec.Detach = new(*spec.Detach)
+	spec.Detach.ReapOnZero = spec.Detach.ReapOnZero || !proc.ZombiesShowTrueStatus()
 	address, err := a.answer()
 	if err != nil {
 		return nil, err

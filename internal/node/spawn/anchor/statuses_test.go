@@ -14,8 +14,15 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
 )
 
-func TestStatusesComeByRankAndNobodyIsReaped(t *testing.T) {
-	a, tasks := startHeld(t, script(t, 4, "case $STEPMGR_TASK_ID in 0) exec sleep 600;; 1) exit 0;; 2) exit 255;; 3) kill -USR1 $$;; esac"))
+func TestStatusesComeByRank(t *testing.T) {
+	t.Run("as this kernel needs", func(t *testing.T) { testStatuses(t, !proc.ZombiesShowTrueStatus()) })
+	t.Run("as an old kernel needs", func(t *testing.T) { testStatuses(t, true) })
+}
+
+func testStatuses(t *testing.T, reapOnZero bool) {
+	spec := script(t, 4, "case $STEPMGR_TASK_ID in 0) exec sleep 600;; 1) exit 0;; 2) exit 255;; 3) kill -USR1 $$;; esac")
+	spec.Detach.ReapOnZero = reapOnZero
+	a, tasks := startHeld(t, spec)
 	must(t, Release(a.Process))
 	for _, task := range tasks[1:] {
 		must(t, task.Wait(patient(t)))
@@ -30,7 +37,7 @@ func TestStatusesComeByRankAndNobodyIsReaped(t *testing.T) {
 			t.Errorf("want %#x, have %#x, %v", want, statuses, err)
 		}
 	}
-	if zombies := children(t, a.Process.PID()); len(zombies) != 4 {
+	if zombies := children(t, a.Process.PID()); len(zombies) < 3 || slices.Contains(zombies, tasks[1].PID()) == reapOnZero {
 		t.Errorf("the anchor has the children %v", zombies)
 	}
 }

@@ -34,6 +34,9 @@ type Detach struct {
 	// Dir, Stdout and Stderr are used only once released, and after the ids have
 	// changed. An empty Stderr means the same file as Stdout.
 	Dir, Stdout, Stderr string
+	// ReapOnZero has the anchor reap a task that seems to have succeeded, because on
+	// this kernel nothing else gives its true status. Package anchor sets it.
+	ReapOnZero bool
 }
 
 // A Stage is the part of its start at which a task failed.

@@ -39,6 +39,7 @@ type plan struct {
 
 	// These come from Detach. stderr is 0 for the same file as stdout.
 	detached, setIDs    bool
+	reapOnZero          bool
 	uid, gid, umask     uintptr
 	groups, groupCount  uintptr
 	dir, stdout, stderr uintptr
@@ -120,7 +121,7 @@ func EncodePlan(spec Spec, base uintptr) []byte {
 	if d := spec.Detach; d != nil {
 		p.env = b.end()
 		b.bytes = appendEnv(b.bytes, spec.Env, nil)
-		p.detached, p.setIDs = true, d.SetIDs
+		p.detached, p.setIDs, p.reapOnZero = true, d.SetIDs, d.ReapOnZero
 		p.uid, p.gid, p.umask = uintptr(d.UID), uintptr(d.GID), uintptr(d.Umask)
 		p.groups, p.groupCount = b.addSpace(0), uintptr(len(d.Groups))
 		for _, group := range d.Groups {

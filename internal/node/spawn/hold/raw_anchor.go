@@ -24,6 +24,7 @@ type anchor struct {
 	// plan and planSize describe the mapping that receives the plan.
 	plan, planSize uintptr
 	tasks          uintptr
+	reapOnZero     bool
 
 	// Space for the arguments of system calls.
 	signals uint64
@@ -34,7 +35,7 @@ type anchor struct {
 }
 
 // forkAnchor forks an anchor that talks on socket, and returns in the launcher
-// alone. The anchor handles no signal, and never reaps a task that was released.
+// alone. The anchor handles no signal.
 //
 //go:norace
 //go:nocheckptr
@@ -173,7 +174,7 @@ func (a *anchor) keepFiles(p *plan) syscall.Errno {
 //go:norace
 func (a *anchor) reportTasks(p *plan, failure syscall.Errno) {
 	if failure == 0 {
-		a.tasks = p.tasks
+		a.tasks, a.reapOnZero = p.tasks, p.reapOnZero
 		a.send(a.tasks, 0)
 		must(syscall.SYS_WRITE, a.socket, p.pids, 4*a.tasks, 0)
 		return
@@ -196,7 +197,8 @@ func closeSetupFiles() {
 }
 
 // recordStatuses replaces each pid in the status file by what waitid says of it,
-// and then closes the pipe that a manager waits on. The tasks stay zombies.
+// and then closes the pipe that a manager waits on. The tasks stay zombies, but
+// for reapOnZero.
 //
 //go:nosplit
 //go:norace
@@ -205,6 +207,9 @@ func (a *anchor) recordStatuses() {
 		_, errno := sys(syscall.SYS_PREAD64, StatusFD, uintptr(unsafe.Pointer(&a.slot)), 4, 4*rank)
 		for again := errno == 0; again; again = errno == syscall.EINTR {
 			_, errno = sys(syscall.SYS_WAITID, byPID, uintptr(-a.slot), uintptr(unsafe.Pointer(&a.child)), syscall.WEXITED|syscall.WNOWAIT)
+		}
+		if errno == 0 && a.reapOnZero && a.child.WaitStatus() == 0 {
+			_, errno = sys(syscall.SYS_WAITID, byPID, uintptr(-a.slot), uintptr(unsafe.Pointer(&a.child)), syscall.WEXITED)
 		}
 		if errno == 0 {
 			a.slot = int32(a.child.WaitStatus())
