@@ -8,7 +8,8 @@ SEED ?= 1
 
 LDFLAGS = -s -w -X github.com/stepmgr/stepmgr/internal/base/version.Version=$(VERSION)
 BUILD = CGO_ENABLED=0 go build -trimpath -ldflags "$(LDFLAGS)"
-VM_TEST = go test -tags integration -count=1 -v -run '$(value RUN)'
+# Tests wait for a seat, so all may start at once. Then no seat idles while any test is left.
+VM_TEST = go test -tags integration -count=1 -v -parallel 100 -run '$(value RUN)'
 
 .PHONY: build demo install package test test-unit test-matrix test-slurm test-deps bench soak lint shell clean help
 
@@ -28,11 +29,12 @@ package-%:
 	scripts/package bin/$*/stepmgr $(VERSION) $* deb dist
 	scripts/package bin/$*/stepmgr $(VERSION) $* rpm dist
 
-test: test-deps test-unit ## Run the unit tests, then the VM tests [RUN=pattern]
-	$(VM_TEST) -timeout 90m ./test/integration -skip 'TestSoak|TestSlurm'
+test: test-deps test-unit ## Run the unit tests, then the VM tests but TestSlow* [RUN=pattern]
+	$(VM_TEST) -timeout 90m ./test/integration -skip 'TestSoak|^TestSlow|TestGuests/./^TestSlow'
 
-test-unit: ## Run the tests that need no VM
-	go test ./...
+test-unit: ## Run the tests that need no VM, with the race detector
+	scripts/install-test-deps gcc libc6-dev git
+	CGO_ENABLED=1 go test -race ./...
 
 test-matrix: test-deps ## Check the guests, then run every VM test on each [RUN=pattern]
 	$(VM_TEST) -timeout 30m ./test/integration/vm

@@ -28,7 +28,29 @@ const (
 	answerTimeout = time.Minute
 )
 
-var matrix = flag.Bool("matrix", false, "run every test on every guest, not only TestCore* beyond trixie")
+var matrix = flag.Bool("matrix", false, "run every test on every guest")
+
+// spotChecks names, for each guest that repeats another's layout, the tests of what sets it apart.
+var spotChecks = map[string][]string{
+	// Linux 5.10 lacks cgroup.kill and memory.peak, and can show a wrong exit status in /proc.
+	vm.Bullseye.Name: {
+		"TestCoreRunNamesTheLimitAndLeavesNothing", "TestCoreForkBombIsCancelledInFull", "TestStatusIsNotTheMainThreads",
+	},
+	// Memory and the freezer share one directory here.
+	vm.BullseyeComount.Name: {
+		"TestCoreRunNamesTheLimitAndLeavesNothing", "TestCoreForkBombIsCancelledInFull", "TestCoreDirectPlacement",
+	},
+}
+
+// runsOn says whether a test of the suite runs on a guest.
+func runsOn(g vm.Guest, test string) bool {
+	if *matrix || g.Name == vm.Trixie.Name {
+		return true
+	} else if names, listed := spotChecks[g.Name]; listed {
+		return slices.Contains(names, test)
+	}
+	return strings.HasPrefix(test, "TestCore")
+}
 
 var (
 	build *payload.Payload
@@ -63,15 +85,21 @@ func buildAndRun(m *testing.M) error {
 
 // TestGuests runs each test of the suite as TestGuests/<guest>/<test>.
 func TestGuests(t *testing.T) {
+	t.Parallel()
 	tests, err := build.Tests(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
 	var work schedule
 	for _, g := range vm.Guests {
+		for _, name := range spotChecks[g.Name] {
+			if !slices.Contains(tests, name) {
+				t.Errorf("the suite has no %s; give spotChecks its new name", name)
+			}
+		}
 		q := &queue{guest: g}
 		for _, test := range tests {
-			if *matrix || g.Name == vm.Trixie.Name || strings.HasPrefix(test, "TestCore") {
+			if runsOn(g, test) {
 				q.tests = append(q.tests, test)
 			}
 		}

@@ -20,7 +20,7 @@ func readPlan(t *testing.T, m *vm.Machine) (p plan.Plan) {
 	return p
 }
 
-func TestFollowingThePlanReachesUnified(t *testing.T) {
+func TestSlowFollowingThePlanReachesUnified(t *testing.T) {
 	t.Parallel()
 	m := startGuest(t, vm.BookwormLegacy)
 	mustRun(t, m, `set -e

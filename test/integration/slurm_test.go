@@ -107,7 +107,7 @@ func (n slurmNode) why(id string) []inspect.Step {
 	return answer.Steps
 }
 
-func TestSlurm(t *testing.T) {
+func TestSlowSlurm(t *testing.T) {
 	for _, g := range []vm.Guest{vm.SlurmUnified, vm.SlurmLegacy} {
 		t.Run(string(g.Mode), func(t *testing.T) {
 			t.Parallel()

@@ -17,10 +17,10 @@ var (
 	soakRace  = flag.Bool("soak-race", false, "build the manager of TestSoak with the race detector")
 )
 
-// TestSoak is the suite's TestStorm at length, on unified and on legacy.
+// TestSoak is the suite's TestSlowStorm at length, on unified and on legacy.
 func TestSoak(t *testing.T) {
 	guests := []vm.Guest{vm.Trixie, vm.BookwormLegacy}
-	flags := fmt.Sprintf("-test.run='^TestStorm$' -storm=%d -storm-seed=%d", (*soakSteps+1)/len(guests), *soakSeed)
+	flags := fmt.Sprintf("-test.run='^TestSlowStorm$' -storm=%d -storm-seed=%d", (*soakSteps+1)/len(guests), *soakSeed)
 	if *soakRace {
 		if err := build.AddRace(t.Context()); err != nil {
 			t.Fatal(err)

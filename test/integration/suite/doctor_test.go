@@ -44,7 +44,7 @@ func doctorCodes(r doctor.Report, check string) (codes []doctor.Code) {
 	return codes
 }
 
-func TestCoreDoctor(t *testing.T) {
+func TestDoctor(t *testing.T) {
 	onDemand(t)
 	r := doctorReport(t, stepmgr("doctor", "--json"), 0)
 	equal(t, "mode", string(r.Mode), mode)
@@ -140,7 +140,7 @@ func TestDoctorFindsFaultsOfTheNode(t *testing.T) {
 	stepmgr("doctor", "--fix", "--mounts", "/proc/mounts").expect(t, 125, "only one")
 }
 
-func TestDoctorFixSparesStartingSteps(t *testing.T) {
+func TestSlowDoctorFixSparesStartingSteps(t *testing.T) {
 	onDemand(t)
 	// Reusing one id makes each job's cgroups look like the last one's leftovers.
 	jobs := spawn(exec.Command("sh", "-c", "trap 'touch done' EXIT; for i in $(seq 10); do stepmgr run --id again --mem 64M -- true || exit; done"))

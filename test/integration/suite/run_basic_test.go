@@ -44,7 +44,7 @@ func TestCoreRunNamesTheLimitAndLeavesNothing(t *testing.T) {
 	}
 }
 
-func TestCoreExitStatuses(t *testing.T) {
+func TestExitStatuses(t *testing.T) {
 	onDemand(t)
 	must(t, os.WriteFile("plain", []byte("exit 7\n"), 0o755))
 	must(t, os.WriteFile("data", nil, 0o644))
@@ -143,7 +143,7 @@ func TestBadRequestsAreRefusedAndRunNothing(t *testing.T) {
 	}
 }
 
-func TestRacingFirstClientsShareOneManager(t *testing.T) {
+func TestSlowRacingFirstClientsShareOneManager(t *testing.T) {
 	onDemand(t)
 	stopOnDemand(t)
 	inParallel(t, 6, 6, func(int) error {

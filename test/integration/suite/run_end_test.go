@@ -51,7 +51,7 @@ func TestCoreForkBombIsCancelledInFull(t *testing.T) {
 	ok(t, "cancel", "bomb")
 }
 
-func TestCoreCancelGivesNoticeFirst(t *testing.T) {
+func TestCancelGivesNoticeFirst(t *testing.T) {
 	onDemand(t)
 	const polite = `trap 'echo >>warned; exit 0' TERM; echo >$0; sleep 600 & wait`
 	run := background("run", "--id", "polite", "--grace", "10m", "sh", "-c", polite, "ready")
@@ -107,7 +107,7 @@ func TestStoppedRunDelaysNoCleanup(t *testing.T) {
 	run.wait().expect(t, 6)
 }
 
-func TestRunKilledAtRandomMomentsLeavesNothing(t *testing.T) {
+func TestSlowRunKilledAtRandomMomentsLeavesNothing(t *testing.T) {
 	onDemand(t)
 	keeper := newJob(t)
 	began := time.Now()

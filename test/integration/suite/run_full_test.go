@@ -63,7 +63,7 @@ func tryInFullJob(t *testing.T, job, script string) int {
 	return r.status
 }
 
-func TestJobFullOfTmpfsStillGetsTrueRecords(t *testing.T) {
+func TestSlowJobFullOfTmpfsStillGetsTrueRecords(t *testing.T) {
 	onDemand(t)
 	job := newJob(t, "--mem", "32M")
 	fillWithTmpfs(t, job, "job's memory limit of 32M")
@@ -79,7 +79,7 @@ func TestJobFullOfTmpfsStillGetsTrueRecords(t *testing.T) {
 	equal(t, "the job itself", oomVerdict(status(t, job)), "none")
 }
 
-func TestCoreJobWithNoRoomForACgroupSaysSo(t *testing.T) {
+func TestJobWithNoRoomForACgroupSaysSo(t *testing.T) {
 	onDemand(t)
 	// On v1 the limit cannot rise above that on memory and swap together.
 	job := newJob(t, "--mem", "32M", "--swap", "1M")
@@ -103,7 +103,7 @@ func TestCoreJobWithNoRoomForACgroupSaysSo(t *testing.T) {
 	equal(t, "the job itself", oomVerdict(status(t, job)), "none")
 }
 
-func TestFullLimitAboveTheJobsIsNamed(t *testing.T) {
+func TestSlowFullLimitAboveTheJobsIsNamed(t *testing.T) {
 	onDemand(t)
 	job := newJob(t)
 	mustSh(t, "systemctl set-property --runtime stepmgr.slice MemoryMax=40M")
@@ -127,7 +127,7 @@ func TestFullLimitAboveTheJobsIsNamed(t *testing.T) {
 	}
 }
 
-func TestFullJobSaysSoUnderDirectPlacement(t *testing.T) {
+func TestSlowFullJobSaysSoUnderDirectPlacement(t *testing.T) {
 	onDemand(t)
 	quietKernel(t)
 	t.Cleanup(func() { os.Remove(ballast) }) //nolint:errcheck // The leak check follows.

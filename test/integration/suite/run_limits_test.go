@@ -44,7 +44,7 @@ func kernelLimits(t *testing.T, cgroup string) string {
 
 func sliceOf(job string) string { return "/stepmgr.slice/stepmgr-" + job + ".slice" }
 
-func TestCoreLimitsHoldAcrossReloadAndReexec(t *testing.T) {
+func TestLimitsHoldAcrossReloadAndReexec(t *testing.T) {
 	onDemand(t)
 	job := newJob(t, "--mem", "96M", "--swap", "16M", "--cpuset", "1", "--cpu-quota", "80", "--pids", "30")
 	own := status(t, ok(t, "run", "--job", job, "--mem", "32M", "--cpu-quota", "50", "--pids", "10", "--detach",

@@ -20,7 +20,7 @@ func quietKernel(t *testing.T) {
 	mustSh(t, "dmesg -n 1; echo 0 >/proc/sys/vm/oom_dump_tasks")
 }
 
-func TestEveryOverrunIsOutOfMemoryWhenFirstSeen(t *testing.T) {
+func TestSlowEveryOverrunIsOutOfMemoryWhenFirstSeen(t *testing.T) {
 	onDemand(t)
 	quietKernel(t)
 	job := newJob(t)

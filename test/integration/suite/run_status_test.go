@@ -53,7 +53,7 @@ func everyKindOfStep(command string) string {
 	done`, command)
 }
 
-func TestCoreStatusIsNotTheMainThreads(t *testing.T) {
+func TestStatusIsNotTheMainThreads(t *testing.T) {
 	onDemand(t)
 	statuses := mustSh(t, everyKindOfStep(hideStatus(t, "main-thread-first")))
 	equal(t, "statuses", strings.Fields(statuses), []string{"3", "3", "0", "0"})

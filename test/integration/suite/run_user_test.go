@@ -9,7 +9,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 )
 
-func TestCoreWithoutRoot(t *testing.T) {
+func TestWithoutRoot(t *testing.T) {
 	onDemand(t)
 	r := alice.login(t, `
 		stepmgr run --grace 0 --report r.json -- sh -c '
@@ -55,7 +55,7 @@ func TestUserWithoutASessionIsToldWhatToDo(t *testing.T) {
 }
 
 // PID 1 cannot be stopped, but a user's systemd can, and takes the same calls.
-func TestSystemdThatNeverAnswers(t *testing.T) {
+func TestSlowSystemdThatNeverAnswers(t *testing.T) {
 	onDemand(t)
 	alice.login(t, `
 		mkdir -p config/stepmgr; echo 'timeouts: {start: 5s}' >config/stepmgr/stepmgr.yaml

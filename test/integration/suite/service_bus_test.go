@@ -36,7 +36,7 @@ func errorName(err error) string {
 	return reply.Name
 }
 
-func TestTwoHundredStartsAtOnceWhileTheTreeIsWalked(t *testing.T) {
+func TestSlowTwoHundredStartsAtOnceWhileTheTreeIsWalked(t *testing.T) {
 	withService(t)
 	// Emulation makes the last of 200 wait far longer than a real node would.
 	configure(t, "timeouts: {start: 5m}")
@@ -56,7 +56,7 @@ func TestTwoHundredStartsAtOnceWhileTheTreeIsWalked(t *testing.T) {
 	equal(t, "the manager", mustSh(t, "systemctl show -P MainPID stepmgr"), manager)
 }
 
-func TestCoreBusObjects(t *testing.T) {
+func TestBusObjects(t *testing.T) {
 	withService(t)
 	quietKernel(t)
 	conn := systemBus(t)
@@ -164,7 +164,7 @@ func connectAs(t *testing.T, u user, connect func()) {
 	connect()
 }
 
-func TestCallsInFlightAreCapped(t *testing.T) {
+func TestSlowCallsInFlightAreCapped(t *testing.T) {
 	withService(t)
 	job := newJob(t, "--owner", "alice")
 	deaf := startScript(t, job, api.Limits{GraceUSec: new(uint64(600e6))}, "trap '' TERM; echo >ready; exec sleep 600")

@@ -45,7 +45,7 @@ func TestLongGraceDoesNotOutlastTheTimeLimit(t *testing.T) {
 	equal(t, "signal", finalRecord(t, id).Signal, new(9))
 }
 
-func TestStepThatHasExitedIsNotBlamedOnItsJob(t *testing.T) {
+func TestSlowStepThatHasExitedIsNotBlamedOnItsJob(t *testing.T) {
 	withService(t)
 	mustSh(t, "mkfifo main")
 	job := startScript(t, "", api.Limits{}, "read x <main")

@@ -95,7 +95,7 @@ func TestManagerKilledAtEachStage(t *testing.T) {
 	}
 }
 
-func TestManagerKilledAtRandomUnderLoad(t *testing.T) {
+func TestSlowManagerKilledAtRandomUnderLoad(t *testing.T) {
 	withService(t)
 	quietKernel(t)
 	bystander(t)

@@ -24,7 +24,7 @@ func forkIdle(t *testing.T) int {
 	return child.Process.Pid
 }
 
-func TestCoreEncloseOverTheBus(t *testing.T) {
+func TestEncloseOverTheBus(t *testing.T) {
 	withService(t)
 	job, conn := newJob(t, "--owner", "alice"), systemBus(t)
 	first, second, other := forkIdle(t), forkIdle(t), forkIdle(t)

@@ -9,7 +9,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 )
 
-func TestCoreJobFinish(t *testing.T) {
+func TestJobFinish(t *testing.T) {
 	withService(t)
 	for code, state := range map[int]api.State{0: api.Completed, 3: api.StateFailed} {
 		job := newJob(t, "--owner", "alice")

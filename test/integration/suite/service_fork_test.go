@@ -40,7 +40,7 @@ func TestHeldTasksAreChargedToTheirJob(t *testing.T) {
 	t.Logf("%d bytes for each task", (held-argumentBytes)/tasks)
 }
 
-func TestCoreTasksThatDoNotFitAreRefused(t *testing.T) {
+func TestTasksThatDoNotFitAreRefused(t *testing.T) {
 	onDemand(t)
 	quietKernel(t)
 	job := newJob(t, "--mem", "8M", "--pids", "1000")

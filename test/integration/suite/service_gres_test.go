@@ -114,7 +114,7 @@ func keepOpening(stop string) error {
 	return nil
 }
 
-func TestDevicesHoldAcrossReloadsRestartsAndUpdates(t *testing.T) {
+func TestSlowDevicesHoldAcrossReloadsRestartsAndUpdates(t *testing.T) {
 	withService(t)
 	withGPUs(t, gpuPool)
 	newJob(t, "--gres", "gpu")
@@ -139,7 +139,7 @@ func TestDevicesHoldAcrossReloadsRestartsAndUpdates(t *testing.T) {
 	equal(t, "all that it ever saw", awaitFile(t, "opened"), "145")
 }
 
-func TestRacingRequestsShareNothing(t *testing.T) {
+func TestSlowRacingRequestsShareNothing(t *testing.T) {
 	withService(t)
 	withGPUs(t, gpuPool)
 	// race sends 50 requests at once, and returns what the winners were given.
@@ -187,7 +187,7 @@ func TestRacingRequestsShareNothing(t *testing.T) {
 	equal(t, "given to steps", len(race(newJob(t, "--cpus", "2", "--gres", "gpu:3"), mixed)), 2+3)
 }
 
-func TestStuckStepKeepsWhatItHolds(t *testing.T) {
+func TestCoreStuckStepKeepsWhatItHolds(t *testing.T) {
 	withService(t)
 	withGPUs(t, gpuPool)
 	mustSh(t, "truncate -s 8M disk && mke2fs -q -t ext4 disk && mkdir ice && mount -o loop disk ice && fsfreeze -f ice")

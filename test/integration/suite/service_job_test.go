@@ -43,7 +43,7 @@ func TestJobsClockRunsUntilItsLastStepIsEmpty(t *testing.T) {
 	}
 }
 
-func TestCoreWhatRootSuspendedStaysFrozen(t *testing.T) {
+func TestWhatRootSuspendedStaysFrozen(t *testing.T) {
 	withService(t)
 	job := newJob(t, "--owner", "alice")
 	start := func() string {

@@ -15,7 +15,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 )
 
-func TestCoreDetachedSteps(t *testing.T) {
+func TestDetachedSteps(t *testing.T) {
 	withService(t)
 	job := newJob(t)
 	must(t, os.WriteFile("out", []byte("from an earlier run\n"), 0o644))
@@ -130,7 +130,7 @@ func TestFailedUpdateChangesNothing(t *testing.T) {
 	equal(t, "the record", status(t, job).Limits.MemoryBytes, new(uint64(64<<20)))
 }
 
-func TestCoreOOMInAnAdoptedProcessMarksOnlyExtern(t *testing.T) {
+func TestOOMInAnAdoptedProcessMarksOnlyExtern(t *testing.T) {
 	withService(t)
 	quietKernel(t)
 	main := startScript(t, "", megabytes(24), "mkfifo end; echo >ready; read x <end")
@@ -155,7 +155,7 @@ func TestCoreOOMInAnAdoptedProcessMarksOnlyExtern(t *testing.T) {
 }
 
 // This is what gives Slurm its false verdicts on v1, where removal notifies too.
-func TestHundredCleanJobsWithAnAdoptedProcess(t *testing.T) {
+func TestSlowHundredCleanJobsWithAnAdoptedProcess(t *testing.T) {
 	withService(t)
 	inParallel(t, 100, 4, func(i int) error {
 		login := exec.Command("sleep", "600")
@@ -203,7 +203,7 @@ func expectNoBusyInJournal(t *testing.T) {
 	}
 }
 
-func TestTwentyCancelsOfTwoHundredProcesses(t *testing.T) {
+func TestSlowTwentyCancelsOfTwoHundredProcesses(t *testing.T) {
 	withService(t)
 	inParallel(t, 20, 2, func(i int) error {
 		id := fmt.Sprint("crowd", i)

@@ -76,7 +76,7 @@ func TestServicePackageContents(t *testing.T) {
 	}
 }
 
-func TestServicePackageRemovalSparesJobs(t *testing.T) {
+func TestSlowServicePackageRemovalSparesJobs(t *testing.T) {
 	withService(t)
 	id := ok(t, "run", "--detach", "--", "sleep", "600")
 	task := status(t, id).Pids[0]

@@ -68,7 +68,7 @@ func TestManagerStartsOnceAFailureHasPassed(t *testing.T) {
 	eventually(t, func() error { return exec.Command("systemctl", "is-active", "stepmgr.service").Run() })
 }
 
-func TestCoreAShortageIsNoAnswerAboutACgroup(t *testing.T) {
+func TestAShortageIsNoAnswerAboutACgroup(t *testing.T) {
 	withService(t)
 	step := startScript(t, "", megabytes(64), "exec sleep 600")
 	defer ok(t, "cancel", step.Job)

@@ -46,7 +46,7 @@ func TestHistory(t *testing.T) {
 	})
 }
 
-func TestFullDisksStopNoKillAndLoseNoRecord(t *testing.T) {
+func TestSlowFullDisksStopNoKillAndLoseNoRecord(t *testing.T) {
 	withService(t)
 	mustSh(t, stopManager+"; mount -t tmpfs -o size=1M none /var/lib/stepmgr; mount -t tmpfs -o size=1M none /run/stepmgr/steps; systemctl start stepmgr")
 	defer mustSh(t, stopManager+"; umount /var/lib/stepmgr /run/stepmgr/steps; systemctl start stepmgr")

@@ -10,7 +10,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 )
 
-func TestCoreSystemctlStopIsACancel(t *testing.T) {
+func TestSystemctlStopIsACancel(t *testing.T) {
 	withService(t)
 	// It exits 0 at once on SIGTERM, and must still not count as completed.
 	const polite = "trap 'exit 0' TERM; sleep 600 & echo >ready$STEPMGR_STEP_ID; wait"
@@ -135,7 +135,7 @@ func busAnswers(t *testing.T, about string) {
 }
 
 // The jobs start under an on-demand manager, before the package is there.
-func TestJobsOutliveInstallRestartsAndUpgrade(t *testing.T) {
+func TestSlowJobsOutliveInstallRestartsAndUpgrade(t *testing.T) {
 	onDemand(t)
 	run := background("run", "--id", "steady", "--mem", "64M", "sh", "-c", "mkfifo go; echo $$ >ready; read x <go; exit 3")
 	task := awaitPID(t, "ready")
@@ -174,7 +174,7 @@ func overrideService(t *testing.T, lines string) {
 	t.Cleanup(func() { mustSh(t, "rm -r /run/systemd/system/stepmgr.service.d; "+apply) })
 }
 
-func TestWatchdogReplacesAHungManager(t *testing.T) {
+func TestSlowWatchdogReplacesAHungManager(t *testing.T) {
 	withService(t)
 	overrideService(t, "WatchdogSec=4\nWatchdogSignal=SIGKILL")
 	step := startScript(t, "", api.Limits{}, "exec sleep 600")

@@ -15,7 +15,7 @@ func (u user) busctl(args string) result {
 	return spawn(u.command("busctl", append([]string{"call", "org.stepmgr1", "/org/stepmgr1", "org.stepmgr1.Manager"}, strings.Fields(args)...)...)).wait()
 }
 
-func TestCoreOneUserCannotTouchAnothersJob(t *testing.T) {
+func TestOneUserCannotTouchAnothersJob(t *testing.T) {
 	withService(t)
 	job := newJob(t, "--owner", "alice", "--mem", "64M", "--time", "1h")
 	step := alice.stepmgr("run", "--job", job, "--detach", "sh", "-c", "exec sleep 600 # secret").expect(t, 0).out()
@@ -83,7 +83,7 @@ func TestGroupMembersUseTheSystemManager(t *testing.T) {
 	member.stepmgr("cancel", job).expect(t, 0)
 }
 
-func TestCoreDetachedStepRunsAsItsOwner(t *testing.T) {
+func TestDetachedStepRunsAsItsOwner(t *testing.T) {
 	withService(t)
 	mustSh(t, "echo 'carol:x:5001:5001::/home/carol:/bin/sh' >/var/lib/extrausers/passwd; printf 'carol:x:5001:\nlab:x:5002:carol\n' >/var/lib/extrausers/group")
 	defer mustSh(t, ": >/var/lib/extrausers/passwd; : >/var/lib/extrausers/group")

@@ -60,7 +60,7 @@ func TestWhyOutOfMemory(t *testing.T) {
 	equal(t, "victims after another user's look", len(status(t, "fit.solve").OOM.Victims), 1)
 }
 
-func TestWhyUsageOfKnownWorkload(t *testing.T) {
+func TestSlowWhyUsageOfKnownWorkload(t *testing.T) {
 	withService(t)
 	r := stepmgr(append([]string{"run", "-v", "--mem", "256M", "--report", "report", "--"}, workload(t, "known", "written")...)...)
 	share := "2"

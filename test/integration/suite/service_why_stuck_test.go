@@ -106,7 +106,7 @@ func TestWhyFrozenFilesystem(t *testing.T) {
 	whySays(t, "ice.1", "was cancelled", "It was stuck for", mount)
 }
 
-func TestWhySuspendedDevice(t *testing.T) {
+func TestSlowWhySuspendedDevice(t *testing.T) {
 	withService(t)
 	expectHooks := recordHooks(t)
 	loop := mustSh(t, "truncate -s 8M disk && losetup --find --show disk")

@@ -17,9 +17,9 @@ import (
 )
 
 var (
-	stormSteps   = flag.Int("storm", 80, "how many `steps` TestStorm runs")
-	stormSeed    = flag.Uint64("storm-seed", 1, "the `seed` of TestStorm")
-	stormManager = flag.String("storm-manager", "", "the `program` that is TestStorm's manager, in place of the package's")
+	stormSteps   = flag.Int("storm", 80, "how many `steps` TestSlowStorm runs")
+	stormSeed    = flag.Uint64("storm-seed", 1, "the `seed` of TestSlowStorm")
+	stormManager = flag.String("storm-manager", "", "the `program` that is TestSlowStorm's manager, in place of the package's")
 )
 
 const managerKilled = "manager killed"
@@ -44,7 +44,7 @@ func (s *storm) count(what string) {
 	s.counts[what]++
 }
 
-func TestStorm(t *testing.T) {
+func TestSlowStorm(t *testing.T) {
 	withService(t)
 	quietKernel(t)
 	if *stormManager != "" {

@@ -12,13 +12,15 @@ import (
 
 // Tests returns the names of the suite's tests. It reads the source, because
 // asking the binary would run its TestMain, which is meant for a guest.
+// The tests that need the package absent come first, so that a machine does not
+// install and purge it by turns.
 func (p *Payload) Tests(ctx context.Context) ([]string, error) {
 	const format = `{{range .TestGoFiles}}{{$.Dir}}/{{println .}}{{end}}{{range .XTestGoFiles}}{{$.Dir}}/{{println .}}{{end}}`
 	paths, err := p.goTool(ctx, "list", "-tags=guest", "-f", format, suitePackage)
 	if err != nil {
 		return nil, err
 	}
-	var names []string
+	var withoutPackage, others []string
 	for path := range strings.Lines(paths) {
 		file, err := parser.ParseFile(token.NewFileSet(), strings.TrimSpace(path), nil, parser.SkipObjectResolution)
 		if err != nil {
@@ -26,11 +28,24 @@ func (p *Payload) Tests(ctx context.Context) ([]string, error) {
 		}
 		for _, decl := range file.Decls {
 			if fn, ok := decl.(*ast.FuncDecl); ok && fn.Recv == nil && isTest(fn.Name.Name) {
-				names = append(names, fn.Name.Name)
+				if mentions(fn, "onDemand") {
+					withoutPackage = append(withoutPackage, fn.Name.Name)
+				} else {
+					others = append(others, fn.Name.Name)
+				}
 			}
 		}
 	}
-	return names, nil
+	return append(withoutPackage, others...), nil
+}
+
+func mentions(fn *ast.FuncDecl, name string) bool {
+	for node := range ast.Preorder(fn) {
+		if ident, ok := node.(*ast.Ident); ok && ident.Name == name {
+			return true
+		}
+	}
+	return false
 }
 
 // isTest applies the naming rule of go test.
