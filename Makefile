@@ -49,7 +49,7 @@ soak: test-deps ## Run a seeded storm on unified and on legacy [STEPS=n SEED=n R
 test-slurm: test-deps ## Run Slurm on two guests with stepmgr as its containment [PART=pattern]
 	go test -tags integration,cluster -count=1 -v -timeout 60m ./test/integration -run 'TestCluster/($(value PART))'
 
-test-deps: ## Install the Debian packages that the VM tests need
+test-deps: ## Install the Debian packages that the tests need
 	scripts/install-test-deps
 
 lint: ## Check formatting and run the Go and shell linters
