@@ -73,10 +73,17 @@ func (thisNode) enclosing() *client.Client {
 	return reachable.system()
 }
 
-func (thisNode) ownMayHave(wanted need) bool {
+func (n thisNode) ownMayHave(wanted need) bool {
 	p := paths.Own()
 	_, errSocket := os.Stat(p.Socket())
-	return errSocket == nil || store.HasLiveSteps(p) || (wanted == pastSteps && store.HasHistory(p)) || (p.System && ondemand.ServiceInstalled())
+	if errSocket == nil || store.HasLiveSteps(p) || (p.System && ondemand.ServiceInstalled()) {
+		return true
+	} else if wanted == liveSteps {
+		return false
+	}
+	// A manager will say that its disk hangs, but a live job elsewhere must not wait for that.
+	has, known := store.HasHistory(p)
+	return has || (!known && (wanted == pastSteps || n.system() == nil))
 }
 
 // A need is what a command wants from the managers that it asks.
@@ -85,6 +92,8 @@ type need int
 const (
 	liveSteps need = iota
 	pastSteps
+	// oneJob is a job that may be live or finished.
+	oneJob
 )
 
 // managers lists the managers that may have something to tell, in the order in
@@ -109,7 +118,7 @@ func managerOf(ctx context.Context, id string) (*client.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	candidates := managers(pastSteps)
+	candidates := managers(oneJob)
 	if len(candidates) == 1 {
 		return candidates[0], nil
 	}

@@ -90,9 +90,9 @@ func HasLiveSteps(p paths.Paths) bool {
 	return slices.ContainsFunc(files, func(file fs.DirEntry) bool { return strings.HasSuffix(file.Name(), ".json") })
 }
 
-// HasHistory reports whether a manager may ever have run in these places. If the
-// disk does not tell within a second it says yes, and leaves the waiting to a manager.
-func HasHistory(p paths.Paths) bool {
+// HasHistory reports whether a manager has ever run in these places, and whether
+// the disk told that in time.
+func HasHistory(p paths.Paths) (has, known bool) {
 	found := make(chan bool, 1)
 	go func() {
 		_, err := os.Stat(filepath.Join(p.State, history.FileName))
@@ -100,9 +100,9 @@ func HasHistory(p paths.Paths) bool {
 	}()
 	select {
 	case has := <-found:
-		return has
-	case <-time.After(time.Second):
-		return true
+		return has, true
+	case <-time.After(usualTimeouts.start):
+		return false, false
 	}
 }
 
