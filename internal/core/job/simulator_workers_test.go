@@ -277,7 +277,7 @@ func (w *world) warn(s *step, a job.Warn, err error) {
 	if a.Thaw && (err == nil || s.dice.percent(50)) {
 		w.thaw(s, a.ThawUnit)
 	}
-	if err == nil && a.Signal && !s.signalled && s.populated() && !(a.UnlessStopping && s.stopping) {
+	if err == nil && a.Signal && !s.signalled && s.populated() && (!a.UnlessStopping || !s.stopping) {
 		w.checkSIGTERM(s)
 		s.signalled = true
 		w.sigterm(s)
