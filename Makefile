@@ -34,7 +34,8 @@ test: test-deps test-unit ## Run the unit tests, then the VM tests but TestSlow*
 
 test-unit: ## Run the tests that need no VM, with the race detector
 	scripts/install-test-deps gcc libc6-dev git
-	CGO_ENABLED=1 go test -race ./...
+	go test ./internal/core/job -run TestSimulator & simulator=$$!; \
+	CGO_ENABLED=1 go test -race ./...; others=$$?; wait $$simulator && exit $$others
 
 test-matrix: test-deps ## Check the guests, then run every VM test on each [RUN=pattern]
 	$(VM_TEST) -timeout 30m ./test/integration/vm
