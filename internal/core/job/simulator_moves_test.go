@@ -347,6 +347,7 @@ func (w *world) playIntrusion(s *step, _ move, _ dice) {
 	// A Kill that is under way would take it along.
 	if s.hasPayload && s.killAsked && !s.populated() {
 		s.others, s.intruded = true, true
+		s.signalled, s.warnedForGood = false, false // Those that had a SIGTERM are gone.
 	}
 }
 
