@@ -32,10 +32,11 @@ package-%:
 test: test-deps test-unit ## Run the unit tests, then the VM tests but TestSlow* [RUN=pattern]
 	$(VM_TEST) -timeout 90m ./test/integration -skip 'TestSoak|^TestSlow|TestGuests/./^TestSlow'
 
+# By default, each program that has the race detector sleeps for a second as it exits.
 test-unit: ## Run the tests that need no VM, with the race detector
 	scripts/install-test-deps gcc libc6-dev git
 	go test ./internal/core/job -run TestSimulator & simulator=$$!; \
-	CGO_ENABLED=1 go test -race ./...; others=$$?; wait $$simulator && exit $$others
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race ./...; others=$$?; wait $$simulator && exit $$others
 
 test-matrix: test-deps ## Check the guests, then run every VM test on each [RUN=pattern]
 	$(VM_TEST) -timeout 30m ./test/integration/vm
