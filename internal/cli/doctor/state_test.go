@@ -30,7 +30,7 @@ func storeWithOneStep(t *testing.T) paths.Paths {
 	_, err = s.NextJobNumber(t.Context())
 	must(t, err)
 	must(t, s.Save(&store.Step{
-		SavedStep: job.SavedStep{Phase: job.StageRunning, JobKey: "key", Record: api.Record{Key: "key"}},
+		SavedStep: job.SavedStep{Phase: job.StageRunning, StepState: job.StepState{JobKey: "key", Record: api.Record{Key: "key"}}},
 		Site:      placement.Site{Slice: "stepmgr-1.slice", Scope: "stepmgr-1.scope"},
 	}))
 	must(t, s.Close())

@@ -60,7 +60,7 @@ func (j *Job) serveWaiting() (moved bool) {
 }
 
 func (j *Job) tryChange(w waiter) (served bool) {
-	if name := j.nameOf(w.head); w.head.phase != Running {
+	if name := w.head.name(); w.head.phase != Running {
 		j.reply(w.request.header(), api.Errorf(api.WrongState, "%s is ending and takes nothing new; \"stepmgr wait %s\" waits for it", name, name))
 		return true
 	}
@@ -113,18 +113,18 @@ func (j *Job) finishChange(reply Reply) {
 
 // suspend freezes all of a change's steps, or none.
 func (j *Job) suspend(c *change) {
-	if err := c.Caller.MayControl(c.head.report.ID, j.termsOf(c.head).controller, "stop its clock"); err != nil {
+	if err := c.Caller.MayControl(c.head.Record.ID, c.head.Controller, "stop its clock"); err != nil {
 		j.finishChange(Reply{Err: err})
 		return
 	}
 	for _, s := range c.steps {
-		suspender, confirmed := j.suspender(s), s.suspendedBy != nil && s.frozen
-		if s.suspendedBy == nil {
+		suspender, confirmed := j.suspender(s), s.SuspendedBy != nil && s.frozen
+		if s.SuspendedBy == nil {
 			c.thawing = append(c.thawing, s)
 		}
 		// Root takes a suspension over, and nobody takes one from root.
-		if s.suspendedBy, s.thawFor = cmp.Or(suspender, &c.Caller.UID), nil; c.Caller.Root() {
-			s.suspendedBy = &c.Caller.UID
+		if s.SuspendedBy, s.thawFor = cmp.Or(suspender, &c.Caller.UID), nil; c.Caller.Root() {
+			s.SuspendedBy = &c.Caller.UID
 		}
 		// A Freeze that fails thaws, so one that has worked is not repeated.
 		if j.save(s); !confirmed {
@@ -152,10 +152,10 @@ func (e Froze) apply(j *Job, s *step) {
 
 func (j *Job) resume(c *change) {
 	for _, s := range c.steps {
-		c.err = cmp.Or(c.err, c.Caller.MayResume(s.report.ID, j.suspender(s)))
+		c.err = cmp.Or(c.err, c.Caller.MayResume(s.Record.ID, j.suspender(s)))
 	}
 	if c.err == nil && c.head != j.main && j.suspender(j.main) != nil {
-		c.err = api.Errorf(api.WrongState, "the whole job is suspended; run \"stepmgr resume %s\"", c.head.report.Job)
+		c.err = api.Errorf(api.WrongState, "the whole job is suspended; run \"stepmgr resume %s\"", c.head.Record.Job)
 	}
 	if c.err != nil {
 		j.finishChange(Reply{Err: c.err})
@@ -170,14 +170,14 @@ func (j *Job) thaw(c *change, units bool) {
 	// A step that is being killed outright is never thawed.
 	c.thawing = slices.DeleteFunc(slices.Clone(c.thawing), func(s *step) bool { return !s.phase.mayWork() })
 	for _, s := range c.thawing {
-		thaw.Steps = append(thaw.Steps, s.report.Key)
+		thaw.Steps = append(thaw.Steps, s.Record.Key)
 	}
 	j.do(c.head, thaw)
 }
 
 func (e Thawed) apply(j *Job, _ *step) {
 	for _, s := range j.change.thawing[:e.Count] {
-		s.suspendedBy = nil
+		s.SuspendedBy = nil
 		j.save(s)
 	}
 	j.finishChange(Reply{Err: cmp.Or(j.change.err, e.Err)})
@@ -186,7 +186,7 @@ func (e Thawed) apply(j *Job, _ *step) {
 func (j *Job) moveIn(c *change, e MoveIn) {
 	s, err := c.head, j.takesProcesses(c.head)
 	if e.Enclose {
-		c.enclosed = slices.Clone(s.enclosed)
+		c.enclosed = slices.Clone(s.Enclosed)
 		for _, process := range e.Processes {
 			if !slices.Contains(c.enclosed, process) {
 				c.enclosed = append(c.enclosed, process)
@@ -194,7 +194,7 @@ func (j *Job) moveIn(c *change, e MoveIn) {
 		}
 	}
 	if len(c.enclosed) > api.MaxTasks {
-		err = api.Errorf(api.TooMany, "%s would have more than %d tasks; use several steps", s.report.ID, api.MaxTasks)
+		err = api.Errorf(api.TooMany, "%s would have more than %d tasks; use several steps", s.Record.ID, api.MaxTasks)
 	}
 	if err != nil {
 		j.finishChange(Reply{Err: err})
@@ -205,7 +205,7 @@ func (j *Job) moveIn(c *change, e MoveIn) {
 
 func (j *Job) movedIn(s *step, err error) {
 	if enclosed := j.change.enclosed; err == nil && len(enclosed) > 0 {
-		s.enclosed, s.report.Pids = enclosed, pidsOf(enclosed)
+		s.Enclosed, s.Record.Pids = enclosed, pidsOf(enclosed)
 		j.save(s)
 	}
 	s.refilled = true

@@ -10,34 +10,6 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/access"
 )
 
-// ending is what a step knows about its end, besides the cause in its record.
-type ending struct {
-	// exit is set once all tasks have exited, which may be before the end begins.
-	exit *TasksExited
-	// statuses come from the zombies, until the tasks' parent has reported them.
-	statuses                     []uint32
-	statusesReported, parentGone bool
-	// clientDied says that the client was on its way out when the step was counted.
-	clientDied bool
-
-	// killAt is the end of the grace. stopGrace is the grace that the scope's stop
-	// timeout was made for, which no update changes.
-	killAt    time.Duration
-	stopGrace *time.Duration
-	// thawFor is who has ended a suspended step and may have it thawed for its SIGTERM.
-	thawFor *access.Caller
-	// warning says that a Warn is under way, and warned that SIGTERM was sent.
-	warning, warned bool
-	// refilled says that a process may have arrived after the kill.
-	refilled bool
-
-	// stuckAt is when a step that SIGKILL has not emptied is stuck.
-	stuckAt      time.Duration
-	stuckChecked bool
-	// counted says that the last counters were read, and undone that a failed start has left nothing.
-	counted, undone bool
-}
-
 // A reason is why a step is to end.
 type reason struct {
 	cause api.EndCause
@@ -58,19 +30,19 @@ func (e Cancel) apply(j *Job, s *step) {
 }
 
 func (j *Job) mayGiveGrace(c access.Caller, s *step, grace *time.Duration) error {
-	if s.phase != Running || grace == nil || *grace <= quantity.Duration(s.report.Limits.GraceUSec) {
+	if s.phase != Running || grace == nil || *grace <= quantity.Duration(s.Record.Limits.GraceUSec) {
 		return nil
 	}
-	return c.MayControl(s.report.ID, j.termsOf(s).controller, "give a longer --grace")
+	return c.MayControl(s.Record.ID, s.Controller, "give a longer --grace")
 }
 
 func (e Finish) apply(j *Job, s *step) {
 	err := j.mayGiveGrace(e.Caller, s, e.Grace)
 	switch {
-	case !e.Caller.ActsAs(s.requester):
-		err = api.Errorf(api.AccessDenied, "only the creator of %s, and root, may say how it ended; use \"stepmgr cancel\"", j.nameOf(s))
-	case len(s.tasks) > 0:
-		err = api.Errorf(api.InvalidArgument, "%s has a command of stepmgr's, and ends with that; use \"stepmgr cancel\"", j.nameOf(s))
+	case !e.Caller.ActsAs(s.Requester):
+		err = api.Errorf(api.AccessDenied, "only the creator of %s, and root, may say how it ended; use \"stepmgr cancel\"", s.name())
+	case len(s.Tasks) > 0:
+		err = api.Errorf(api.InvalidArgument, "%s has a command of stepmgr's, and ends with that; use \"stepmgr cancel\"", s.name())
 	case len(e.Exit.Statuses) > api.MaxTasks:
 		err = api.Errorf(api.TooMany, "a step has at most %d exit statuses; give the highest alone", api.MaxTasks)
 	case err == nil:
@@ -81,7 +53,7 @@ func (e Finish) apply(j *Job, s *step) {
 }
 
 func (e SupervisorSilent) apply(j *Job, s *step) {
-	if s.report.Step == api.ExternStep {
+	if s.Record.Step == api.ExternStep {
 		e.Exit.Statuses = []uint32{0} // It has no command, and how its placeholder died means nothing.
 	}
 	j.noteExit(s, e.Exit)
@@ -115,9 +87,9 @@ func (e StopChecked) apply(j *Job, s *step) {
 
 func (j *Job) noteExit(s *step, exit TasksExited) {
 	s.exit = &exit
-	if len(s.statuses) == 0 && s.phase < Finished {
-		s.statuses = exit.Statuses
-		if s.phase > Running && len(s.tasks) == 0 {
+	if len(s.Statuses) == 0 && s.phase < Finished {
+		s.Statuses = exit.Statuses
+		if s.phase > Running && len(s.Tasks) == 0 {
 			j.save(s) // Nobody will tell us again.
 		}
 	}
@@ -130,18 +102,18 @@ func (j *Job) end(s *step, why reason) {
 	if s.phase >= Finished || s.phase == Committing {
 		return
 	}
-	first := s.report.Ending == nil
+	first := s.Record.Ending == nil
 	if first {
 		j.noteCause(s, why)
 	}
 	if j.touch(s); s.phase.Starting() {
 		return // Its start will notice, and undo itself.
 	}
-	grace := *cmp.Or(why.grace, new(quantity.Duration(s.report.Limits.GraceUSec)))
+	grace := *cmp.Or(why.grace, new(quantity.Duration(s.Record.Limits.GraceUSec)))
 	grace = min(grace, *cmp.Or(why.within, &grace))
 	if why.cause == api.EndSystemdStop {
 		// After its timeout systemd would kill the anchor, and the counters with it.
-		grace = min(grace, *cmp.Or(s.stopGrace, &grace))
+		grace = min(grace, *cmp.Or(s.StopGrace, &grace))
 	}
 	// Tasks that exit during a long grace do not cut short what others were promised.
 	if !first && why.cause == api.EndExit {
@@ -150,10 +122,10 @@ func (j *Job) end(s *step, why reason) {
 	if !j.thawForNotice(s, j.actor(why)) {
 		grace = 0
 	}
-	if !first && j.now.Mono+grace >= s.killAt {
+	if !first && j.now.Mono+grace >= s.KillAt {
 		return
 	}
-	s.killAt = j.now.Mono + grace
+	s.KillAt = j.now.Mono + grace
 	j.save(s)
 	if first {
 		j.enter(s, Warning)
@@ -168,15 +140,15 @@ func (j *Job) end(s *step, why reason) {
 }
 
 func (j *Job) noteCause(s *step, why reason) {
-	s.report.Ending = &api.Ending{Cause: why.cause, At: j.now.Wall}
+	s.Record.Ending = &api.Ending{Cause: why.cause, At: j.now.Wall}
 	switch {
 	// If the tasks have already exited, record "exit" as the cause. But a stop by
 	// systemd, or the death of the client, may be what made them exit.
 	case s.exit != nil && why.cause != api.EndSystemdStop && why.cause != api.EndClientGone:
-		s.report.Ending.Cause = api.EndExit
-		s.report.Stragglers, s.report.StragglerSample = s.exit.Stragglers, s.exit.Sample
+		s.Record.Ending.Cause = api.EndExit
+		s.Record.Stragglers, s.Record.StragglerSample = s.exit.Stragglers, s.exit.Sample
 	case why.cause == api.EndCancel:
-		s.report.Ending.UID = why.by
+		s.Record.Ending.UID = why.by
 	}
 }
 
@@ -185,9 +157,9 @@ func (j *Job) endOtherSteps(by *uint32) {
 	if j.main.stage() != StageEnding {
 		return
 	}
-	grace := max(0, j.main.killAt-j.now.Mono)
+	grace := max(0, j.main.KillAt-j.now.Mono)
 	why := reason{cause: api.EndJobEnded, by: by, within: &grace}
-	switch own := j.main.report.Ending; own.Cause {
+	switch own := j.main.Record.Ending; own.Cause {
 	case api.EndTimeLimit:
 		why.cause = api.EndJobTimeLimit
 	case api.EndCancel:
@@ -205,7 +177,7 @@ func (j *Job) actor(why reason) access.Caller {
 	if why.cause == api.EndSystemdStop {
 		return access.Caller{UID: j.traits.ManagerUID}
 	}
-	return access.Caller{UID: *cmp.Or(why.by, &j.main.report.UID)}
+	return access.Caller{UID: *cmp.Or(why.by, &j.main.Record.UID)}
 }
 
 // suspender returns who keeps a step frozen, or nil.
@@ -213,10 +185,10 @@ func (j *Job) suspender(s *step) *uint32 {
 	switch {
 	case s.thawFor != nil || !s.phase.mayWork():
 		return nil
-	case s.suspendedBy == nil && s.frozen:
+	case s.SuspendedBy == nil && s.frozen:
 		return &j.traits.ManagerUID
 	}
-	return s.suspendedBy
+	return s.SuspendedBy
 }
 
 // thawForNotice has a suspended step thawed, so that it can act on its SIGTERM.
@@ -225,7 +197,7 @@ func (j *Job) thawForNotice(s *step, actor access.Caller) bool {
 	suspender := j.suspender(s)
 	if suspender == nil {
 		return true
-	} else if actor.MayResume(s.report.ID, suspender) != nil {
+	} else if actor.MayResume(s.Record.ID, suspender) != nil {
 		return false
 	}
 	if s.thawFor = &actor; s.phase != Running {
@@ -240,8 +212,8 @@ func (j *Job) warn(s *step) {
 		Thaw:     s.thawFor != nil,
 		ThawUnit: s.thawFor != nil && s.thawFor.ActsAs(j.traits.ManagerUID),
 		// A second SIGTERM tells many programs to skip their cleanup.
-		Signal:         !s.warned,
-		UnlessStopping: s.report.Ending.Cause == api.EndSystemdStop,
+		Signal:         !s.Warned,
+		UnlessStopping: s.Record.Ending.Cause == api.EndSystemdStop,
 	})
 }
 
@@ -253,13 +225,13 @@ func (e Warned) apply(j *Job, s *step) {
 		j.retryWithBackoff(s, Warning, "send SIGTERM", e.Err)
 	default:
 		// Tasks that exited and left nothing behind got no signal to remember.
-		if s.warned = true; s.exit == nil || s.exit.Stragglers > 0 || s.refilled || s.thawFor != nil {
+		if s.Warned = true; s.exit == nil || s.exit.Stragglers > 0 || s.refilled || s.thawFor != nil {
 			j.save(s)
 		}
 		// If the phase is due again, a thaw was granted while this Warn was under way.
 		if !s.due {
 			if s.thawFor != nil {
-				s.thawFor, s.suspendedBy = nil, nil
+				s.thawFor, s.SuspendedBy = nil, nil
 			}
 			j.enter(s, Grace)
 		}
@@ -276,7 +248,7 @@ func (e Emptied) apply(j *Job, s *step) {
 
 func (j *Job) kill(s *step) {
 	if s.stuckAt == 0 {
-		s.stuckAt = j.now.Mono + quantity.Duration(s.report.Limits.StuckAfterUSec)
+		s.stuckAt = j.now.Mono + quantity.Duration(s.Record.Limits.StuckAfterUSec)
 	}
 	s.refilled = false
 	j.do(s, Kill{})
@@ -294,7 +266,7 @@ func (j *Job) count(s *step) {
 	switch {
 	case s.refilled:
 		j.enter(s, Killing)
-	case s.counted:
+	case s.Counted:
 		j.enter(s, Removing)
 	default:
 		j.do(s, ReadCounters{})
@@ -309,14 +281,14 @@ func (e CountersRead) apply(j *Job, s *step) {
 	// What cannot be read becomes null, and never "no OOM".
 	if e.OOM != nil {
 		e.OOM.apply(j, s)
-	} else if s.judge.Verdict.Kills == 0 {
-		s.report.OOM = nil
+	} else if s.Judge.Verdict.Kills == 0 {
+		s.Record.OOM = nil
 	}
-	if len(s.statuses) == 0 {
-		s.statuses = e.Statuses
+	if len(s.Statuses) == 0 {
+		s.Statuses = e.Statuses
 	}
-	s.report.Usage = finalUsage(s.report.Usage, e.Usage)
-	s.counted, s.clientDied = true, e.ClientDying
+	s.Record.Usage = finalUsage(s.Record.Usage, e.Usage)
+	s.Counted, s.ClientDied = true, e.ClientDying
 	j.save(s)
 	j.enter(s, Removing)
 }
@@ -340,8 +312,8 @@ func (e EvidenceGathered) apply(j *Job, s *step) {
 	if s.phase > Removing {
 		return
 	}
-	if !s.report.StuckItself() {
-		s.report.Stuck = &api.StuckReport{Since: j.now.Wall, Step: s.report.ID, Tasks: e.Tasks}
+	if !s.Record.StuckItself() {
+		s.Record.Stuck = &api.StuckReport{Since: j.now.Wall, Step: s.Record.ID, Tasks: e.Tasks}
 		j.save(s)
 		j.announce(s, api.EventStepStuck)
 	}
@@ -350,11 +322,11 @@ func (e EvidenceGathered) apply(j *Job, s *step) {
 
 // shareStuck makes a job stuck that has only a stuck step left to wait for.
 func (j *Job) shareStuck() {
-	if j.main.report.Stuck != nil {
+	if j.main.Record.Stuck != nil {
 		return
 	}
 	if at := slices.IndexFunc(j.steps, func(s *step) bool { return s.state() == api.Stuck }); at >= 0 {
-		j.main.report.Stuck = j.steps[at].report.Stuck
+		j.main.Record.Stuck = j.steps[at].Record.Stuck
 		j.save(j.main)
 		j.announce(j.main, api.EventStepChanged)
 	}

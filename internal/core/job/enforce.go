@@ -69,8 +69,8 @@ func (j *Job) setLimits(s *step) {
 	if s == j.main {
 		set.Job, set.CapMemory, set.MemoryCap = new(j.withAnchors(own)), wanted(MemoryCapFlag), start.Limits.Node.MemoryCap()
 	}
-	if wanted(GresFlag) && !slices.Contains(s.report.Unenforced, GresFlag) {
-		set.Deny = start.Limits.Node.Pool.Denied(s.report.Gres)
+	if wanted(GresFlag) && !slices.Contains(s.Record.Unenforced, GresFlag) {
+		set.Deny = start.Limits.Node.Pool.Denied(s.Record.Gres)
 	}
 	j.do(s, set)
 }
@@ -83,7 +83,7 @@ func (e LimitsSet) apply(j *Job, s *step) {
 		j.continueStart(s, j.dropLimit(s, failed), Limiting)
 		return
 	}
-	own := &j.termsOf(s).limits
+	own := &s.Own
 	for _, flag := range start.unenforced {
 		if *own = limits.Without(*own, limits.ResourceOf(flag)); flag == OOMKillStepFlag {
 			own.OOMKillStep = new(false)
@@ -93,8 +93,8 @@ func (e LimitsSet) apply(j *Job, s *step) {
 		start.unenforced = append(start.unenforced, missingDevices)
 		start.warnings = append(start.warnings, fmt.Sprintf("%v; the step is not denied a device that appears there later", faults[0]))
 	}
-	s.report.Unenforced = append(slices.Clone(s.report.Unenforced), start.unenforced...)
-	s.report.Limits = j.inForce(s)
+	s.Record.Unenforced = append(slices.Clone(s.Record.Unenforced), start.unenforced...)
+	s.Record.Limits = j.inForce(s)
 	j.continueStart(s, e.Err, Watching)
 }
 
@@ -112,12 +112,12 @@ func (j *Job) dropLimit(s *step, failed LimitError) error {
 		return nil
 	case GresFlag:
 		// Detached tasks have their environment by now, numbered as if they were confined.
-		if s.report.Detached && !slices.Equal(gres.Environment(s.report.Gres, true), gres.Environment(s.report.Gres, false)) {
+		if s.Record.Detached && !slices.Equal(gres.Environment(s.Record.Gres, true), gres.Environment(s.Record.Gres, false)) {
 			return api.Errorf(api.Unenforceable, "--gres cannot be enforced here: %v; to run without that, use \"stepmgr job create --best-effort\" and add the step to it", failed.Err)
 		}
 		return start.refuseOrMarkUnenforced(GresFlag, start.Limits.Limits.Gres != nil || !lacking, failed)
 	}
-	r, own := cgroup.Resource(failed.Limit), j.termsOf(s).limits
+	r, own := cgroup.Resource(failed.Limit), s.Own
 	asked := limits.Kernel(own)
 	asked.CPUs, _ = limits.Held(own)
 	if r == cgroup.Swap && !asked.Has(r) && slices.Contains(start.dropped, string(cgroup.Memory)) {
@@ -125,6 +125,6 @@ func (j *Job) dropLimit(s *step, failed LimitError) error {
 	}
 	// Only a limit that this kernel lacks is dropped unasked. Any other failure
 	// would leave a step without a limit that its job has.
-	optional := lacking && (r == cgroup.Swap || (r == cgroup.CPUs && s == j.main) || slices.Contains(j.main.report.Unenforced, failed.Limit))
+	optional := lacking && (r == cgroup.Swap || (r == cgroup.CPUs && s == j.main) || slices.Contains(j.main.Record.Unenforced, failed.Limit))
 	return start.refuseOrMarkUnenforced(limits.Flag(j.inForce(s), r), asked.Has(r) || !optional, failed)
 }

@@ -19,17 +19,17 @@ const (
 // collect waits for the statuses that waitid gives the tasks' parent.
 func (j *Job) collect(s *step) {
 	s.giveUpAt = j.now.Mono + shortReport
-	if len(s.statuses) == 0 && s.report.Ending.Cause == api.EndExit {
-		s.giveUpAt = j.now.Mono + max(shortReport, min(longReport, quantity.Duration(s.report.Limits.StuckAfterUSec)))
+	if len(s.Statuses) == 0 && s.Record.Ending.Cause == api.EndExit {
+		s.giveUpAt = j.now.Mono + max(shortReport, min(longReport, quantity.Duration(s.Record.Limits.StuckAfterUSec)))
 	}
-	if j.enter(s, Collecting); s.report.Detached && !s.statusesReported {
+	if j.enter(s, Collecting); s.Record.Detached && !s.StatusesReported {
 		j.do(s, AskAnchor{})
 	}
 }
 
 func (e AnchorAnswered) apply(_ *Job, s *step) {
-	if s.parentGone = true; s.phase == Collecting && len(e.Statuses) == len(s.tasks) {
-		s.statuses, s.statusesReported = e.Statuses, true
+	if s.parentGone = true; s.phase == Collecting && len(e.Statuses) == len(s.Tasks) {
+		s.Statuses, s.StatusesReported = e.Statuses, true
 	}
 }
 
@@ -37,13 +37,13 @@ func (e AnchorAnswered) apply(_ *Job, s *step) {
 func (e ReportExit) apply(j *Job, s *step) {
 	var err error
 	switch {
-	case s.statusesReported || s.phase >= Finished:
-	case s.phase.Starting() || s.client == nil || s.client.PID != e.Caller.PID || s.requester != e.Caller.UID:
+	case s.StatusesReported || s.phase >= Finished:
+	case s.phase.Starting() || s.Client == nil || s.Client.PID != e.Caller.PID || s.Requester != e.Caller.UID:
 		err = api.Errorf(api.AccessDenied, "only the process that runs a step may report its exit")
-	case len(e.Statuses) != len(s.tasks):
-		err = api.Errorf(api.InvalidArgument, "%d statuses for %d tasks", len(e.Statuses), len(s.tasks))
+	case len(e.Statuses) != len(s.Tasks):
+		err = api.Errorf(api.InvalidArgument, "%d statuses for %d tasks", len(e.Statuses), len(s.Tasks))
 	default:
-		s.statuses, s.statusesReported = e.Statuses, true
+		s.Statuses, s.StatusesReported = e.Statuses, true
 		j.save(s)
 	}
 	j.reply(e.Request, err)
@@ -64,13 +64,13 @@ func (e JobUsageRead) apply(j *Job, s *step) {
 
 // conclude makes the record of an empty step final.
 func (j *Job) conclude(s *step) {
-	r := &s.report
+	r := &s.Record
 	*r = j.view(s).At(j.now.Mono)
-	r.ExitCode, r.Signal = outcome(s.statuses)
+	r.ExitCode, r.Signal = outcome(s.Statuses)
 	// Tasks can end an instant before their parent: by one signal to their process
 	// group, or unreleased, as it closes their gate on its way out.
-	withClient := s.clientDied && (r.Signal != nil || (r.ExitCode != nil && *r.ExitCode == api.ExitFailure))
-	if r.Ending.Cause == api.EndExit && s.client != nil && (withClient || (s.parentGone && len(s.statuses) == 0)) {
+	withClient := s.ClientDied && (r.Signal != nil || (r.ExitCode != nil && *r.ExitCode == api.ExitFailure))
+	if r.Ending.Cause == api.EndExit && s.Client != nil && (withClient || (s.parentGone && len(s.Statuses) == 0)) {
 		r.Ending = &api.Ending{Cause: api.EndClientGone, At: r.Ending.At}
 	}
 	r.State, r.Ended = verdict(*r), new(j.now.Wall)
@@ -78,7 +78,7 @@ func (j *Job) conclude(s *step) {
 	j.enter(s, Finished)
 	// Releasing the units takes systemd longer than the rest of a short step, so a
 	// "stepmgr run" need not wait for that. What was cut short is gone when reported.
-	if s.giveUpAt = j.now.Mono + releasePatience; j.traits.AnswerFirst && s.client != nil && r.Ending.Cause == api.EndExit && r.Stuck == nil {
+	if s.giveUpAt = j.now.Mono + releasePatience; j.traits.AnswerFirst && s.Client != nil && r.Ending.Cause == api.EndExit && r.Stuck == nil {
 		j.announceFinished(s)
 	}
 }
@@ -122,10 +122,10 @@ func verdict(record api.Record) api.State {
 
 // announceFinished makes the final state visible, and puts it in the history.
 func (j *Job) announceFinished(s *step) {
-	if s.announced {
+	if s.Announced {
 		return
 	}
-	s.announced = true
+	s.Announced = true
 	j.save(s)
 	j.announce(s, api.EventStepFinished)
 	if s == j.main {
@@ -139,35 +139,31 @@ func (e Released) apply(j *Job, s *step) {
 		return
 	}
 	j.announceFinished(s)
-	if _, numbered := j.number(s); numbered && !j.main.announced {
+	if _, numbered := j.number(s); numbered && !j.main.Announced {
 		j.save(j.main) // Until now, the step's own state was proof that its number is used.
 	}
 	j.remove(s)
 }
 
-// hookState keeps the stuck hook from running twice, and the recovered hook from
-// being lost: a node that stays drained is worse than one that is resumed twice.
-type hookState struct{ stuckBegun, stuckRunning, recoveredDone bool }
-
 func (j *Job) runStuckHook(s *step) {
-	if !s.hooks.stuckBegun {
-		s.hooks.stuckBegun, s.hooks.stuckRunning = true, true
+	if !s.StuckHookBegun {
+		s.StuckHookBegun, s.stuckHookRunning = true, true
 		j.save(s)
 		j.do(s, RunHook{Record: j.view(s).Record})
 	}
 }
 
 func (j *Job) runRecoveredHook(s *step) {
-	if s.report.StuckItself() && !s.hooks.recoveredDone {
-		j.do(s, RunHook{Record: s.report, Recovered: true})
+	if s.Record.StuckItself() && !s.RecoveredHookDone {
+		j.do(s, RunHook{Record: s.Record, Recovered: true})
 	} else {
 		j.enter(s, Releasing)
 	}
 }
 
 func (e HookRan) apply(j *Job, s *step) {
-	if s.hooks.stuckRunning = false; e.Recovered {
-		s.hooks.recoveredDone = true
+	if s.stuckHookRunning = false; e.Recovered {
+		s.RecoveredHookDone = true
 		j.save(s)
 		j.enter(s, Releasing)
 	}

@@ -18,10 +18,12 @@ package job
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/core/access"
 	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 	"github.com/stepmgr/stepmgr/oomd"
 )
@@ -49,11 +51,10 @@ type Traits struct {
 }
 
 // A Job is a set of limits and the steps under them. It begins and ends with its
-// main step, which has the job's record. Its terms and its clock are its own,
-// and hold until its last step is empty.
+// main step, which has the job's record and limits. Its clock is its own, and
+// the limits hold until its last step is empty.
 type Job struct {
 	traits Traits
-	terms  terms
 	// clock runs while any step has processes that are not frozen.
 	clock Clock
 	// usage is needed only once the job hadSteps besides main.
@@ -80,16 +81,9 @@ type Job struct {
 	effects []Effect
 }
 
-// terms are the limits that were asked for a job or a step, and who may raise them.
-type terms struct {
-	limits api.Limits
-	// attempted are the limits of an update that the kernel may have in part.
-	attempted  *api.Limits
-	controller uint32
-}
-
 // A step is live from its admission until its scope has been released.
 type step struct {
+	StepState
 	phase Phase
 	// due says that the phase's action has yet to be asked for, at retryAt or later.
 	due      bool
@@ -98,37 +92,30 @@ type step struct {
 	// giveUpAt bounds a wait for something that may never come.
 	giveUpAt time.Duration
 
-	// report collects what the record will say. Its state is derived from the phase.
-	report       api.Record
-	began        time.Duration
-	requester    uint32
-	commandBytes int
-	// terms are empty in the main step, which has its job's.
-	terms terms
-	clock Clock
 	// start is the request, until it has been answered.
-	start *starting
-
-	anchor          ProcessID
-	tasks, enclosed []ProcessID
-	// client is the parent of attached tasks, and supervisor that of enclosed ones.
-	client, supervisor *ProcessID
-
-	// frozen is what the kernel says, and suspendedBy who asked the manager for that.
-	frozen      bool
-	suspendedBy *uint32
+	start        *starting
+	commandBytes int
+	// frozen is what the kernel says.
+	frozen bool
 	// changing says that the change under way acts on this step.
 	changing bool
-
-	judge    oomd.Judge
 	detector oomd.Detector
 	// heldBytes is the last sample of memory, and savedPeak the highest that was saved.
 	heldBytes, savedPeak uint64
 
-	ending
-	// announced says that the final state is visible, and so must stay.
-	announced bool
-	hooks     hookState
+	// exit is set once all tasks have exited, which may be before the end begins.
+	exit *TasksExited
+	// parentGone says that the tasks' parent will report no statuses.
+	parentGone bool
+	// thawFor is who has ended a suspended step and may have it thawed for its SIGTERM.
+	thawFor *access.Caller
+	// These say that a Warn, or the stuck hook, is under way.
+	warning, stuckHookRunning bool
+	// refilled says that a process may have arrived after the kill.
+	refilled bool
+	// stuckAt is when a step that SIGKILL has not emptied is stuck.
+	stuckAt      time.Duration
+	stuckChecked bool
 
 	// timer is when the shell will send TimerFired, or 0.
 	timer time.Duration
@@ -171,7 +158,7 @@ func (j *Job) publish(s *step) { s.needsPublish = true; j.touch(s) }
 func (j *Job) save(s *step)    { s.needsSave = true; j.publish(s) }
 
 func (j *Job) do(s *step, action Action) {
-	j.effects = append(j.effects, Effect{s.report.Key, action})
+	j.effects = append(j.effects, Effect{s.Record.Key, action})
 }
 
 // answer replies to a request, unless it is one of the job's own, which have no ID.
@@ -184,9 +171,9 @@ func (j *Job) answer(r Request, reply Reply) {
 func (j *Job) reply(r Request, err error) { j.answer(r, Reply{Err: err}) }
 
 func (j *Job) announce(s *step, kind api.EventType) {
-	event := api.Event{Type: kind, Time: j.now.Wall, ID: s.report.ID, Record: j.view(s).At(j.now.Mono)}
+	event := api.Event{Type: kind, Time: j.now.Wall, ID: s.Record.ID, Record: j.view(s).At(j.now.Mono)}
 	if kind == api.EventJobNew || kind == api.EventJobFinished {
-		event.ID = s.report.Job
+		event.ID = s.Record.Job
 	}
 	j.do(s, Announce{event})
 }
@@ -211,74 +198,62 @@ func (j *Job) settle() {
 // saved before anyone sees it or acts on it.
 func (j *Job) flush() []Effect {
 	var saves, views []Effect
-	if j.main != nil {
-		// The job's file comes first, since recovery passes a job's end on to its steps.
-		saves = j.storage(j.main)
-	}
 	for _, s := range j.touched {
-		if s != j.main {
+		if s.needsPublish && s == j.main {
+			// The job's file comes first, since recovery passes a job's end on to its steps.
+			saves = append(j.storage(s), saves...)
+		} else if s.needsPublish {
 			saves = append(saves, j.storage(s)...)
 		}
 		// While a claim is being decided, the ledger knows better than we do.
 		if s.needsPublish && s.phase != Reserving && (!s.changing || !j.change.reserving) {
-			views = append(views, Effect{s.report.Key, Hold{j.holding(s), s.phase == Done}})
+			views = append(views, Effect{s.Record.Key, Hold{j.holding(s), s.phase == Done}})
 		}
 		if s.needsPublish {
-			views = append(views, Effect{s.report.Key, Publish{j.view(s)}})
+			views = append(views, Effect{s.Record.Key, Publish{j.view(s)}})
 		}
 		if at := j.nextDeadline(s); at != s.timer {
 			s.timer = at
 			j.do(s, SetTimer{at})
 		}
-		s.isTouched, s.needsPublish = false, false
+		s.isTouched, s.needsSave, s.needsPublish = false, false, false
 	}
 	effects := slices.Concat(saves, views, j.effects)
 	j.touched, j.effects = j.touched[:0], nil
 	return effects
 }
 
-func (j *Job) add(s *step) {
-	if s.report.Step == api.MainStep {
+func (j *Job) add(state StepState) *step {
+	s := &step{StepState: state}
+	if s.Record.Step == api.MainStep {
 		j.main = s
 	}
-	for _, arg := range s.report.Command {
+	for _, arg := range s.Record.Command {
 		s.commandBytes += sizeInJSON(arg) + len(`"",`)
 	}
 	j.steps = append(j.steps, s)
-	j.byKey[s.report.Key], j.byName[s.report.Step] = s, s
+	j.byKey[s.Record.Key], j.byName[s.Record.Step] = s, s
+	return s
 }
 
 // remove frees a step's name.
 func (j *Job) remove(s *step) {
 	j.enter(s, Done)
 	j.steps = slices.DeleteFunc(j.steps, func(other *step) bool { return other == s })
-	delete(j.byKey, s.report.Key)
-	if j.byName[s.report.Step] == s {
-		delete(j.byName, s.report.Step)
+	delete(j.byKey, s.Record.Key)
+	if j.byName[s.Record.Step] == s {
+		delete(j.byName, s.Record.Step)
 	}
 	j.resize.wanted++
 }
 
-// termsOf returns a step's own terms, or for the main step the job's.
-func (j *Job) termsOf(s *step) *terms {
-	if s == j.main {
-		return &j.terms
-	}
-	return &s.terms
-}
-
-// nameOf is a step's id, or for the main step the job's.
-func (j *Job) nameOf(s *step) string {
-	if s == j.main {
-		return s.report.Job
-	}
-	return s.report.ID
-}
+// name is a step's id, or for the main step the job's.
+func (s *step) name() string { return strings.TrimSuffix(s.Record.ID, "."+api.MainStep) }
 
 // inForce returns the lesser of a step's limits and its job's, less those that could not be set.
 func (j *Job) inForce(s *step) api.Limits {
-	effective := limits.Effective(j.termsOf(s).limits, j.terms.limits)
-	for _, flag := range s.report.Unenforced {
+	effective := limits.Effective(s.Own, j.main.Own)
+	for _, flag := range s.Record.Unenforced {
 		effective = limits.Without(effective, limits.ResourceOf(flag))
 	}
 	return effective

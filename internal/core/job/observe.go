@@ -25,45 +25,45 @@ func (e FreezerRead) apply(j *Job, s *step) {
 func (e OOMRead) apply(j *Job, s *step) {
 	// The limits of the payload, the scope and the slice belong to these.
 	owners := []oomd.Cause{oomd.JobLimit, oomd.StepLimit, oomd.JobLimit}
-	if limits.OwnsMemoryLimit(s.terms.limits, j.terms.limits) {
+	if s != j.main && limits.OwnsMemoryLimit(s.Own, j.main.Own) {
 		owners[0] = oomd.StepLimit
 	}
-	if s.counted || !s.judge.Observe(j.now.Steady(), e.Report, owners) {
+	if s.Counted || !s.Judge.Observe(j.now.Steady(), e.Report, owners) {
 		return
 	}
 	s.showOOM()
-	if s.report.OOM.Victims = e.Victims; s.report.OOM.Siblings == nil {
-		s.report.OOM.Siblings = e.Siblings
+	if s.Record.OOM.Victims = e.Victims; s.Record.OOM.Siblings == nil {
+		s.Record.OOM.Siblings = e.Siblings
 	}
 	j.save(s)
 	j.announce(s, api.EventOutOfMemory)
-	if limits.KillsStep(s.report.Limits) {
+	if limits.KillsStep(s.Record.Limits) {
 		j.end(s, reason{cause: api.EndOOMKillStep, grace: noGrace})
 	}
 	// The other steps under the same limit must note its hit now, or they would
 	// blame it for a kill of their own much later.
-	if cause := s.judge.Verdict.Cause; cause == oomd.JobLimit || cause == oomd.ParentLimit {
+	if cause := s.Judge.Verdict.Cause; cause == oomd.JobLimit || cause == oomd.ParentLimit {
 		j.do(s, RecheckOOM{WholeNode: cause == oomd.ParentLimit})
 	}
 }
 
 // showOOM copies the judge's verdict to the record. Views share the old value, so it makes a new one.
 func (s *step) showOOM() {
-	verdict, earlier := s.judge.Verdict, cmp.Or(s.report.OOM, &api.OOM{})
-	s.report.OOM = &api.OOM{Kills: verdict.Kills, LimitBytes: verdict.Limit, Victims: earlier.Victims, Siblings: earlier.Siblings}
+	verdict, earlier := s.Judge.Verdict, cmp.Or(s.Record.OOM, &api.OOM{})
+	s.Record.OOM = &api.OOM{Kills: verdict.Kills, LimitBytes: verdict.Limit, Victims: earlier.Victims, Siblings: earlier.Siblings}
 	if verdict.Kills > 0 {
-		s.report.OOM.Cause = &verdict.Cause
+		s.Record.OOM.Cause = &verdict.Cause
 	}
 }
 
 // The kernel keeps no peak of memory without page cache, so the samples make one.
 func (e Sampled) apply(j *Job, s *step) {
-	if s.counted {
+	if s.Counted {
 		return
 	}
 	s.heldBytes = *cmp.Or(e.HeldBytes, &s.heldBytes)
 	j.publish(s)
-	ofStep, ofJob := &s.report.Usage.MemorySampledPeakBytes, &j.usage.MemorySampledPeakBytes
+	ofStep, ofJob := &s.Record.Usage.MemorySampledPeakBytes, &j.usage.MemorySampledPeakBytes
 	*ofStep = higher(*ofStep, e.HeldBytes)
 	if peak := higher(*ofJob, higher(*ofStep, e.JobHeldBytes)); peak != *ofJob {
 		*ofJob = peak
@@ -99,11 +99,11 @@ func (e PressureRead) apply(j *Job, s *step) {
 	if !thrashing {
 		return
 	}
-	s.report.Pressure = &api.Pressure{
+	s.Record.Pressure = &api.Pressure{
 		Since:        j.now.Wall.Add(episode.Since.Sub(now)).Truncate(time.Microsecond),
 		LastSeen:     j.now.Wall,
 		StallPercent: episode.Percent,
-		WouldKill:    s.report.Pressure != nil && s.report.Pressure.WouldKill,
+		WouldKill:    s.Record.Pressure != nil && s.Record.Pressure.WouldKill,
 	}
 	if !already {
 		j.save(s)
@@ -115,17 +115,17 @@ func (e PressureRead) apply(j *Job, s *step) {
 }
 
 func (e Condemned) apply(j *Job, s *step) {
-	if s.phase != Running || s.report.Pressure == nil {
+	if s.phase != Running || s.Record.Pressure == nil {
 		return
 	}
 	if e.DryRun {
-		marked := *s.report.Pressure
-		marked.WouldKill, s.report.Pressure = true, &marked
+		marked := *s.Record.Pressure
+		marked.WouldKill, s.Record.Pressure = true, &marked
 		j.save(s)
 		j.announce(s, api.EventMemoryPressure)
 		return
 	}
-	s.judge.Condemn(uint64(max(1, e.Processes)), s.report.Limits.MemoryBytes)
+	s.Judge.Condemn(uint64(max(1, e.Processes)), s.Record.Limits.MemoryBytes)
 	s.showOOM()
 	j.end(s, reason{cause: api.EndPressure, grace: noGrace})
 	j.announce(s, api.EventOutOfMemory)

@@ -75,15 +75,15 @@ func (j *Job) proceed(s *step) bool {
 		return false
 	}
 	s.due = false
-	if s.phase < Undoing && s.report.Ending != nil {
-		j.failStart(s, api.Errorf(api.WrongState, "%s was ended while it started (%s)", s.report.ID, s.report.Ending.Cause))
+	if s.phase < Undoing && s.Record.Ending != nil {
+		j.failStart(s, api.Errorf(api.WrongState, "%s was ended while it started (%s)", s.Record.ID, s.Record.Ending.Cause))
 		return true
 	}
 	switch s.phase {
 	case Reserving:
 		j.reserve(s)
 	case Spawning:
-		j.do(s, Spawn{s.report})
+		j.do(s, Spawn{s.Record})
 	case SavingPids:
 		j.save(s)
 	case Opening:
@@ -95,7 +95,7 @@ func (j *Job) proceed(s *step) bool {
 	case Forking:
 		j.do(s, ForkTasks{})
 	case Moving:
-		j.move(s, s.tasks)
+		j.move(s, s.Tasks)
 	case Committing:
 		j.commit(s)
 	case Undoing:
@@ -119,7 +119,7 @@ func (j *Job) proceed(s *step) bool {
 	case Finished:
 		j.runRecoveredHook(s)
 	case Releasing:
-		j.do(s, Release{AfterClient: s.announced && s.client != nil})
+		j.do(s, Release{AfterClient: s.Announced && s.Client != nil})
 	}
 	return true
 }
@@ -129,7 +129,7 @@ func (j *Job) proceed(s *step) bool {
 func (j *Job) mustWait(s *step) bool {
 	switch s.phase {
 	case Opening:
-		return s.report.Ending == nil && s != j.main && j.resize.done < s.start.resize
+		return s.Record.Ending == nil && s != j.main && j.resize.done < s.start.resize
 	case Warning:
 		// A freeze or a move must not land after the thaw and the SIGTERM.
 		return s.warning || j.suspender(s) != nil || (s.changing && j.change.update == nil)
@@ -137,11 +137,11 @@ func (j *Job) mustWait(s *step) bool {
 		// Nothing may act on the payload once it is gone, since its name can be reused.
 		return s.warning || s.changing || s.start != nil
 	case Collecting:
-		return len(s.tasks) > 0 && !s.statusesReported && !s.parentGone && j.now.Mono < s.giveUpAt
+		return len(s.Tasks) > 0 && !s.StatusesReported && !s.parentGone && j.now.Mono < s.giveUpAt
 	case Draining:
-		return s == j.main && slices.ContainsFunc(j.steps[1:], func(other *step) bool { return other.phase != Undoing && !other.announced })
+		return s == j.main && slices.ContainsFunc(j.steps[1:], func(other *step) bool { return other.phase != Undoing && !other.Announced })
 	case Finished:
-		return s.hooks.stuckRunning
+		return s.stuckHookRunning
 	case Releasing:
 		// No limit may be set on a slice that has gone: the next job of that id would get it.
 		return s == j.main && (len(j.steps) > 1 || j.resize.asked != j.resize.done)
@@ -151,8 +151,8 @@ func (j *Job) mustWait(s *step) bool {
 
 // runClocks counts the time in which a step, and any step of the job, can work.
 func (j *Job) runClocks(s *step) {
-	works := func(s *step) bool { return s.stage() != StageStarting && !s.counted && !s.frozen }
-	if s.clock.set(works(s), j.now.Mono) {
+	works := func(s *step) bool { return s.stage() != StageStarting && !s.Counted && !s.frozen }
+	if s.Clock.set(works(s), j.now.Mono) {
 		j.save(s)
 	}
 	if j.clock.set(slices.ContainsFunc(j.steps, works), j.now.Mono) {
@@ -162,7 +162,7 @@ func (j *Job) runClocks(s *step) {
 
 // timeLeft returns how long a step, or for the main step the job, may still run.
 func (j *Job) timeLeft(s *step) (left time.Duration, limited, running bool) {
-	limit, clock := j.termsOf(s).limits.TimeUSec, s.clock
+	limit, clock := s.Own.TimeUSec, s.Clock
 	if s == j.main {
 		clock = j.clock
 	}
@@ -187,7 +187,7 @@ func (j *Job) checkDeadlines(s *step) {
 		j.failStart(s, ErrBusy)
 	case s.phase == Undoing && now >= s.giveUpAt:
 		j.answerStart(s)
-	case (s.phase == Warning || s.phase == Grace) && now >= s.killAt:
+	case (s.phase == Warning || s.phase == Grace) && now >= s.KillAt:
 		j.enter(s, Killing)
 	case s.awaitsStuck() && now >= s.stuckAt:
 		s.stuckChecked = true
@@ -209,10 +209,10 @@ func (j *Job) nextDeadline(s *step) (next time.Duration) {
 	left, limited, running := j.timeLeft(s)
 	consider(limited && running, j.now.Mono+left)
 	consider(s.due, s.retryAt)
-	consider(s.phase == Warning || s.phase == Grace, s.killAt)
+	consider(s.phase == Warning || s.phase == Grace, s.KillAt)
 	consider(s.awaitsStuck(), s.stuckAt)
 	consider(s.phase == Opening && s.due, s.giveUpAt)
-	consider(slices.Contains([]Phase{Undoing, Collecting, Finished, Releasing}, s.phase) && !s.announced, s.giveUpAt)
+	consider(slices.Contains([]Phase{Undoing, Collecting, Finished, Releasing}, s.phase) && !s.Announced, s.giveUpAt)
 	if s.start != nil && !s.phase.Starting() {
 		consider(true, s.start.Deadline)
 	}

@@ -27,7 +27,7 @@ func (e Recovered) apply(j *Job, _ *step) {
 			j.enter(s, Undoing)
 			continue
 		case StageFinished:
-			s.giveUpAt, s.needsSave = j.now.Mono+releasePatience, s.announced
+			s.giveUpAt, s.needsSave = j.now.Mono+releasePatience, s.Announced
 			j.enter(s, Finished)
 		default:
 			j.recoverLive(s, found)
@@ -42,17 +42,17 @@ func (e Recovered) apply(j *Job, _ *step) {
 
 func (j *Job) recoverLive(s *step, found Found) {
 	s.frozen = found.Saved.Record.State == api.Suspended
-	if j.main.report.Ending == nil && s.report.Ending == nil {
-		s.report.Limits = j.inForce(s) // An update of the job is saved before its steps' records are.
+	if j.main.Record.Ending == nil && s.Record.Ending == nil {
+		s.Record.Limits = j.inForce(s) // An update of the job is saved before its steps' records are.
 	}
 	j.enter(s, Running)
 	j.do(s, Supervise{})
-	if s.report.Detached {
+	if s.Record.Detached {
 		j.do(s, ReleaseTasks{})
 	}
-	if why := s.report.Ending; why != nil && s.counted {
+	if why := s.Record.Ending; why != nil && s.Counted {
 		j.enter(s, Killing)
-	} else if why != nil && s.warned {
+	} else if why != nil && s.Warned {
 		j.enter(s, Grace)
 	} else if why != nil {
 		j.enter(s, Warning)
@@ -63,16 +63,16 @@ func (j *Job) recoverLive(s *step, found Found) {
 	if found.Exit != nil {
 		found.Exit.apply(j, s)
 	}
-	switch halfFrozen := s.suspendedBy != nil && !s.frozen; {
-	case s.phase == Warning && j.now.Mono < s.killAt:
-		j.thawForNotice(s, j.actor(reason{cause: s.report.Ending.Cause, by: s.report.Ending.UID}))
+	switch halfFrozen := s.SuspendedBy != nil && !s.frozen; {
+	case s.phase == Warning && j.now.Mono < s.KillAt:
+		j.thawForNotice(s, j.actor(reason{cause: s.Record.Ending.Cause, by: s.Record.Ending.UID}))
 	case s.phase == Running && halfFrozen:
 		// A suspension that was never confirmed is rolled back, and its caller asks again.
 		j.waiting = append(j.waiting, waiter{rollBack{Request{Deadline: math.MaxInt64}}, s})
 	case halfFrozen:
-		s.suspendedBy = nil
+		s.SuspendedBy = nil
 	}
-	if j.termsOf(s).attempted != nil && s.phase == Running {
+	if s.Attempted != nil && s.phase == Running {
 		j.waiting = append(j.waiting, waiter{restore{Request{Deadline: math.MaxInt64}}, s})
 	}
 }
@@ -84,8 +84,8 @@ type rollBack struct{ Request }
 // limits and clock are unknown, so it ends, and is cleaned up in the usual way.
 func StandIn(now Instant, orphans []SavedStep) SavedStep {
 	some := orphans[0].Record
-	main := SavedStep{
-		Phase: StageEnding, JobKey: orphans[0].JobKey, Own: some.Limits, KillAt: now.Mono + standInGrace,
+	main := StepState{
+		JobKey: orphans[0].JobKey, Own: some.Limits, KillAt: now.Mono + standInGrace,
 		Record: api.Record{
 			ID: some.Job + "." + api.MainStep, Job: some.Job, Step: api.MainStep, Key: orphans[0].JobKey, UID: some.UID,
 			Started: now.Wall, Ending: &api.Ending{Cause: api.EndAnchorLost, At: now.Wall}, Limits: some.Limits,
@@ -95,7 +95,7 @@ func StandIn(now Instant, orphans []SavedStep) SavedStep {
 	for _, orphan := range orphans {
 		main.Record.Gres = append(main.Record.Gres, orphan.Record.Gres...)
 	}
-	return main
+	return SavedStep{Phase: StageEnding, StepState: main}
 }
 
 // EndedByReboot returns the final record of a step from an earlier boot. Nobody

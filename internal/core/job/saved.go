@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -23,7 +24,18 @@ const (
 // a main step has the job's own state too. Its JSON is format version 1, so a new
 // field must have a zero value that is right for the state of earlier releases.
 type SavedStep struct {
-	Phase  Stage      `json:"phase"`
+	Phase Stage `json:"phase"`
+	StepState
+	// These are in a main step only. Without Job, the job's clock is that step's.
+	Job       *SavedJob `json:"job,omitempty"`
+	NextStep  int       `json:"next_step,omitempty"`
+	Scheduled bool      `json:"scheduled,omitempty"`
+}
+
+// A StepState is the part of a step that outlives its manager. Copies share its
+// slices and pointers, so those are replaced and never written through.
+type StepState struct {
+	// Record collects what the record will say. Its state is derived from the phase.
 	Record api.Record `json:"record"`
 	// Began is when the step was admitted, on the monotonic clock. It orders the
 	// steps of one boot, and is 0 in the state of the first release.
@@ -33,34 +45,40 @@ type SavedStep struct {
 	// Requester started the step. Controller may raise its limits and stop its clock.
 	Requester  uint32 `json:"requester"`
 	Controller uint32 `json:"controller"`
-	// Own and Attempted are the step's terms, or in a main step the job's.
+	// Own are the limits that were asked for the step, or in a main step for the job.
+	// Attempted are those of an update that the kernel may have in part.
 	Own       api.Limits  `json:"own_limits"`
 	Attempted *api.Limits `json:"attempted_limits,omitempty"`
 
-	// These are in a main step only. Without Job, the job's clock is that step's.
-	Job       *SavedJob `json:"job,omitempty"`
-	NextStep  int       `json:"next_step,omitempty"`
-	Scheduled bool      `json:"scheduled,omitempty"`
+	Anchor ProcessID `json:"anchor"`
+	// Client is the parent of attached Tasks, and Supervisor that of Enclosed ones.
+	Tasks      []ProcessID `json:"tasks,omitempty"`
+	Client     *ProcessID  `json:"client,omitempty"`
+	Supervisor *ProcessID  `json:"supervisor,omitempty"`
+	Enclosed   []ProcessID `json:"enclosed,omitempty"`
+	// Statuses come from the zombies, until the tasks' parent has reported them.
+	Statuses         []uint32 `json:"statuses,omitempty"`
+	StatusesReported bool     `json:"statuses_reported,omitempty"`
 
-	Anchor           ProcessID   `json:"anchor"`
-	Tasks            []ProcessID `json:"tasks,omitempty"`
-	Client           *ProcessID  `json:"client,omitempty"`
-	Supervisor       *ProcessID  `json:"supervisor,omitempty"`
-	Enclosed         []ProcessID `json:"enclosed,omitempty"`
-	Statuses         []uint32    `json:"statuses,omitempty"`
-	StatusesReported bool        `json:"statuses_reported,omitempty"`
-
-	Clock             Clock          `json:"clock"`
-	SuspendedBy       *uint32        `json:"suspended_by,omitempty"`
-	KillAt            time.Duration  `json:"kill_at,omitempty"`
-	StopGrace         *time.Duration `json:"stop_grace,omitempty"`
-	Warned            bool           `json:"warned,omitempty"`
-	Counted           bool           `json:"counted,omitempty"`
-	ClientDied        bool           `json:"client_died,omitempty"`
-	Judge             oomd.Judge     `json:"judge"`
-	Announced         bool           `json:"announced,omitempty"`
-	StuckHookBegun    bool           `json:"stuck_hook_begun,omitempty"`
-	RecoveredHookDone bool           `json:"recovered_hook_done,omitempty"`
+	Clock Clock      `json:"clock"`
+	Judge oomd.Judge `json:"judge"`
+	// SuspendedBy is who asked the manager to freeze the step.
+	SuspendedBy *uint32 `json:"suspended_by,omitempty"`
+	// KillAt is the end of the grace. StopGrace is the grace that the scope's stop
+	// timeout was made for, which no update changes.
+	KillAt    time.Duration  `json:"kill_at,omitempty"`
+	StopGrace *time.Duration `json:"stop_grace,omitempty"`
+	// Warned says that SIGTERM was sent, and Counted that the last counters were read.
+	Warned  bool `json:"warned,omitempty"`
+	Counted bool `json:"counted,omitempty"`
+	// ClientDied says that the client was on its way out when the step was counted.
+	ClientDied bool `json:"client_died,omitempty"`
+	// Announced says that the final state is visible, and so must stay.
+	Announced bool `json:"announced,omitempty"`
+	// These keep the stuck hook from running twice, and the recovered hook from being
+	// lost: a node that stays drained is worse than one that is resumed twice.
+	StuckHookBegun    bool `json:"stuck_hook_begun,omitempty"`
+	RecoveredHookDone bool `json:"recovered_hook_done,omitempty"`
 }
 
 // A SavedJob is the part of a job's state that the first release did not keep.
@@ -82,37 +100,22 @@ func (s *step) stage() Stage {
 	return StageFinished
 }
 
-// storage returns what this call of Apply owes the step's saved state.
+// storage returns what a change owes the step's saved state.
 func (j *Job) storage(s *step) (effects []Effect) {
-	add := func(action Action) { effects = append(effects, Effect{s.report.Key, action}) }
-	switch {
-	case !s.isTouched:
-	case s.undone:
-		add(Forget{})
-	case s.needsSave && (s.phase != Done || s.announced):
-		state := j.saved(s)
-		add(Save{State: state, Confirm: s.phase == SavingPids || s.phase == Committing})
-		if s.announced {
-			add(Archive{State: state, Released: s.phase == Done})
-		}
-	case s.needsPublish && s.phase == Done && s.announced:
-		add(Archive{State: j.saved(s), Released: true})
+	key, done := s.Record.Key, s.phase == Done
+	if s.needsSave && (!done || s.Announced) {
+		effects = append(effects, Effect{key, Save{State: j.saved(s), Confirm: s.phase == SavingPids || s.phase == Committing}})
 	}
-	s.needsSave, s.undone = false, false
+	if s.Announced && (s.needsSave || done) {
+		effects = append(effects, Effect{key, Archive{State: j.saved(s), Released: done}})
+	} else if done && s.Anchor != (ProcessID{}) {
+		effects = append(effects, Effect{key, Forget{}})
+	}
 	return effects
 }
 
 func (j *Job) saved(s *step) SavedStep {
-	t := j.termsOf(s)
-	saved := SavedStep{
-		Phase: s.stage(), Record: s.report, Began: s.began, JobKey: j.main.report.Key,
-		Requester: s.requester, Controller: t.controller, Own: t.limits, Attempted: t.attempted,
-		Anchor: s.anchor, Tasks: s.tasks, Client: s.client, Supervisor: s.supervisor, Enclosed: s.enclosed,
-		Statuses: s.statuses, StatusesReported: s.statusesReported,
-		Clock: s.clock, SuspendedBy: s.suspendedBy, KillAt: s.killAt, StopGrace: s.stopGrace,
-		Warned: s.warned, Counted: s.counted, ClientDied: s.clientDied, Judge: s.judge,
-		Announced: s.announced, StuckHookBegun: s.hooks.stuckBegun, RecoveredHookDone: s.hooks.recoveredDone,
-	}
+	saved := SavedStep{Phase: s.stage(), StepState: s.StepState}
 	if saved.Record.State = s.state(); s == j.main {
 		saved.Job = &SavedJob{Clock: j.clock, HadSteps: j.hadSteps, SampledPeakBytes: j.usage.MemorySampledPeakBytes}
 		saved.NextStep, saved.Scheduled = j.nextNumber, j.scheduled
@@ -122,23 +125,11 @@ func (j *Job) saved(s *step) SavedStep {
 
 // load is the reverse of saved, but for the phase.
 func (j *Job) load(saved SavedStep) *step {
-	s := &step{
-		report: saved.Record, began: saved.Began, requester: saved.Requester, clock: saved.Clock,
-		anchor: saved.Anchor, tasks: saved.Tasks, client: saved.Client, supervisor: saved.Supervisor, enclosed: saved.Enclosed,
-		suspendedBy: saved.SuspendedBy, judge: saved.Judge, announced: saved.Announced,
-		ending: ending{
-			statuses: saved.Statuses, statusesReported: saved.StatusesReported, clientDied: saved.ClientDied,
-			killAt: saved.KillAt, stopGrace: saved.StopGrace, warned: saved.Warned, counted: saved.Counted,
-		},
-		hooks: hookState{stuckBegun: saved.StuckHookBegun, recoveredDone: saved.RecoveredHookDone},
-	}
-	j.add(s)
-	*j.termsOf(s) = terms{limits: saved.Own, attempted: saved.Attempted, controller: saved.Controller}
+	s := j.add(saved.StepState)
 	if s == j.main {
-		j.nextNumber, j.scheduled, j.clock, j.hadSteps = saved.NextStep, saved.Scheduled, saved.Clock, true
-		if own := saved.Job; own != nil {
-			j.clock, j.hadSteps, j.usage.MemorySampledPeakBytes = own.Clock, own.HadSteps, own.SampledPeakBytes
-		}
+		own := cmp.Or(saved.Job, &SavedJob{Clock: saved.Clock, HadSteps: true})
+		j.clock, j.hadSteps, j.usage.MemorySampledPeakBytes = own.Clock, own.HadSteps, own.SampledPeakBytes
+		j.nextNumber, j.scheduled = saved.NextStep, saved.Scheduled
 	}
 	return s
 }

@@ -28,9 +28,7 @@ type starting struct {
 	enforcement
 	// resize is the one that makes room for the anchor.
 	resize int
-	// anchored says that there is something to undo.
-	anchored bool
-	err      error
+	err    error
 }
 
 func (e Start) apply(j *Job, _ *step) {
@@ -43,17 +41,17 @@ func (e Start) apply(j *Job, _ *step) {
 
 // tryStart admits or refuses a step, unless a predecessor of its name is still coming or going.
 func (j *Job) tryStart(e Start) (served bool) {
-	own, job := limits.Merge(api.Limits{}, e.Limits.Limits), j.terms.limits
+	own, job := limits.Merge(api.Limits{}, e.Limits.Limits), j.main.Own
 	err := cmp.Or(j.takesProcesses(j.main), limits.Within(e.Limits.Asked, job), limits.Consistent(limits.Effective(own, job), e.Tasks))
 	switch holder := j.byName[e.Name]; {
 	case err != nil:
 		j.reply(e.Request, err)
-	case holder != nil && (holder.phase.Starting() || holder.announced):
+	case holder != nil && (holder.phase.Starting() || holder.Announced):
 		return false
 	case holder != nil:
-		j.reply(e.Request, StillLive(holder.report.ID))
+		j.reply(e.Request, StillLive(holder.Record.ID))
 	default:
-		e.JobID, e.Owner = j.main.report.Job, j.main.report.UID
+		e.JobID, e.Owner = j.main.Record.Job, j.main.Record.UID
 		name := e.Name
 		for ; name == "" || j.byName[name] != nil; j.nextNumber++ {
 			name = j.numberPrefix() + strconv.Itoa(j.nextNumber)
@@ -70,7 +68,7 @@ func StillLive(id string) error {
 
 // takesProcesses refuses a step, or a job, that is suspended or ending.
 func (j *Job) takesProcesses(s *step) error {
-	switch name := j.nameOf(s); {
+	switch name := s.name(); {
 	case s.phase != Running:
 		return api.Errorf(api.WrongState, "%s is ending and takes nothing new; start another job", name)
 	case j.suspender(s) != nil:
@@ -88,26 +86,25 @@ func (j *Job) numberPrefix() string {
 
 // number returns the number that the job gave an unnamed step.
 func (j *Job) number(s *step) (number int, numbered bool) {
-	digits, prefixed := strings.CutPrefix(s.report.Step, j.numberPrefix())
+	digits, prefixed := strings.CutPrefix(s.Record.Step, j.numberPrefix())
 	number, err := strconv.Atoi(digits)
 	return number, prefixed && err == nil
 }
 
 func (j *Job) admit(e Start, name string) {
-	s := &step{
-		began: j.now.Mono, requester: e.Caller.UID, supervisor: e.Supervisor, start: &starting{Start: e},
-		report: api.Record{
+	s := j.add(StepState{
+		Began: j.now.Mono, Requester: e.Caller.UID, Controller: e.Caller.UID, Supervisor: e.Supervisor,
+		Record: api.Record{
 			ID: e.JobID + "." + name, Job: e.JobID, Step: name, Key: e.Key, UID: e.Owner,
 			Command: recordedCommand(e.Command), Detached: e.Detached, Started: j.now.Wall,
 			Pids: []int{}, Gres: []api.Resource{}, Unenforced: []string{},
 			Mode: j.traits.Mode, Placement: j.traits.Placement,
 		},
-	}
-	s.start.bestEffort = e.BestEffort
-	j.add(s)
-	*j.termsOf(s) = terms{limits: j.merge(s, api.Limits{}, e.Limits), controller: e.Caller.UID}
-	if slices.Contains(j.main.report.Unenforced, GresFlag) {
-		s.report.Unenforced = []string{GresFlag}
+	})
+	s.start = &starting{Start: e, enforcement: enforcement{bestEffort: e.BestEffort}}
+	s.JobKey, s.Own = j.main.Record.Key, j.merge(s, api.Limits{}, e.Limits)
+	if slices.Contains(j.main.Record.Unenforced, GresFlag) {
+		s.Record.Unenforced = []string{GresFlag}
 	}
 	j.enter(s, Reserving)
 }
@@ -142,22 +139,22 @@ func (e Granted) apply(j *Job, s *step) {
 		j.failStart(s, e.Err)
 		return
 	}
-	j.termsOf(s).limits, s.report.Gres = e.Grant.Limits, e.Grant.Gres
-	if s != j.main && (!j.hadSteps || (s.supervisor != nil && !j.scheduled)) {
-		j.hadSteps, j.scheduled = true, j.scheduled || s.supervisor != nil
+	s.Own, s.Record.Gres = e.Grant.Limits, e.Grant.Gres
+	if s != j.main && (!j.hadSteps || (s.Supervisor != nil && !j.scheduled)) {
+		j.hadSteps, j.scheduled = true, j.scheduled || s.Supervisor != nil
 		j.save(j.main)
 	}
 	j.enter(s, Spawning)
 }
 
 func (e Spawned) apply(j *Job, s *step) {
-	s.anchor, s.client, s.start.anchored = e.Anchor, e.Client, e.Anchor != ProcessID{}
-	s.stopGrace = new(quantity.Duration(j.inForce(s).GraceUSec))
+	s.Anchor, s.Client = e.Anchor, e.Client
+	s.StopGrace = new(quantity.Duration(j.inForce(s).GraceUSec))
 	s.setTasks(e.Tasks)
 	j.continueStart(s, e.Err, SavingPids)
 }
 
-func (s *step) setTasks(tasks []ProcessID) { s.tasks, s.report.Pids = tasks, pidsOf(tasks) }
+func (s *step) setTasks(tasks []ProcessID) { s.Tasks, s.Record.Pids = tasks, pidsOf(tasks) }
 
 func pidsOf(processes []ProcessID) []int {
 	pids := make([]int, len(processes))
@@ -201,10 +198,10 @@ func (j *Job) resizeJob() (moved bool) {
 	if r.wanted == r.done || r.asked != r.done || j.main.phase != Running || j.updatesJob() {
 		return false
 	}
-	if r.asked = r.wanted; j.main.report.Limits.Pids == nil {
+	if r.asked = r.wanted; j.main.Record.Limits.Pids == nil {
 		r.done = r.asked
 	} else {
-		j.do(j.main, ResizeJob{j.withAnchors(j.main.report.Limits)})
+		j.do(j.main, ResizeJob{j.withAnchors(j.main.Record.Limits)})
 	}
 	return true
 }
@@ -233,7 +230,7 @@ func (j *Job) openScope(s *step) {
 }
 
 func (e ScopeOpened) apply(j *Job, s *step) {
-	s.report.Cgroup, s.report.Unit = e.Cgroup, e.Unit
+	s.Record.Cgroup, s.Record.Unit = e.Cgroup, e.Unit
 	j.continueStart(s, e.Err, Limiting)
 }
 
@@ -241,10 +238,10 @@ func (e ScopeOpened) apply(j *Job, s *step) {
 // job's limit from being held against this step.
 func (e Watched) apply(j *Job, s *step) {
 	if e.Baseline != nil {
-		s.judge.Begin(*e.Baseline)
+		s.Judge.Begin(*e.Baseline)
 		s.showOOM()
 	}
-	if s.report.Detached {
+	if s.Record.Detached {
 		j.continueStart(s, e.Err, Forking)
 	} else {
 		j.continueStart(s, e.Err, Moving)
@@ -258,8 +255,8 @@ func (e TasksForked) apply(j *Job, s *step) {
 }
 
 func (j *Job) move(s *step, processes []ProcessID) {
-	job := j.main.report.Limits
-	j.do(s, Move{Processes: processes, StepPids: s.report.Limits.Pids, JobPids: job.Pids, SlicePids: j.withAnchors(job).Pids})
+	job := j.main.Record.Limits
+	j.do(s, Move{Processes: processes, StepPids: s.Record.Limits.Pids, JobPids: job.Pids, SlicePids: j.withAnchors(job).Pids})
 }
 
 func (e Moved) apply(j *Job, s *step) {
@@ -272,7 +269,7 @@ func (e Moved) apply(j *Job, s *step) {
 
 // commit saves the step as running. From that save on, the next manager would let it run.
 func (j *Job) commit(s *step) {
-	s.report.Started = j.now.Wall
+	s.Record.Started = j.now.Wall
 	j.save(s)
 }
 
@@ -282,7 +279,7 @@ func (j *Job) run(s *step) {
 	}
 	j.announce(s, api.EventStepNew)
 	j.do(s, Supervise{})
-	if s.report.Detached {
+	if s.Record.Detached {
 		j.do(s, ReleaseTasks{})
 	} else {
 		j.answerStart(s) // The caller releases attached tasks.
@@ -291,7 +288,7 @@ func (j *Job) run(s *step) {
 
 func (e TasksReleased) apply(j *Job, s *step) {
 	if e.Problem != "" && s.phase < Finished {
-		s.report.Error = new(cutText(e.Problem, maxErrorBytes))
+		s.Record.Error = new(cutText(e.Problem, maxErrorBytes))
 		j.save(s)
 	}
 	j.answerStart(s)
@@ -303,12 +300,12 @@ func (j *Job) failStart(s *step, err error) {
 		// New tasks may fare better.
 		err = api.Errorf(api.Interrupted, "a task ended before it was placed: %v", err)
 	} else if _, known := errors.AsType[*api.Error](err); !known {
-		err = fmt.Errorf("cannot start %s: %w", s.report.ID, err)
+		err = fmt.Errorf("cannot start %s: %w", s.Record.ID, err)
 	}
 	if s.phase != Reserving {
 		j.do(s, Log{"not started", err})
 	}
-	if s.start.err = err; s.start.anchored {
+	if s.start.err = err; s.Anchor != (ProcessID{}) {
 		s.giveUpAt = j.now.Mono + undoPatience
 		j.enter(s, Undoing)
 	} else {
@@ -322,7 +319,6 @@ func (e Undone) apply(j *Job, s *step) {
 		j.retryWithBackoff(s, Undoing, "undo the start", e.Err)
 		return
 	}
-	s.undone = true
 	j.remove(s)
 	j.answerStart(s)
 }

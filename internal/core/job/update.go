@@ -31,7 +31,7 @@ func (j *Job) updatesJob() bool {
 func (j *Job) attemptUpdate() {
 	c := j.change
 	request := c.update.Limits
-	if err := limits.Within(request.Asked, j.terms.limits); err != nil && c.head != j.main {
+	if err := limits.Within(request.Asked, j.main.Own); err != nil && c.head != j.main {
 		j.finishChange(Reply{Err: err})
 		return
 	}
@@ -50,18 +50,16 @@ func (j *Job) updateGranted(e Granted) {
 		j.finishChange(Reply{Err: e.Err})
 		return
 	}
-	t := j.termsOf(c.head)
-	t.attempted = &e.Grant.Limits
+	c.head.Attempted = &e.Grant.Limits
 	j.save(c.head)
-	j.changeLimits(t.limits, *t.attempted)
+	j.changeLimits(c.head.Own, e.Grant.Limits)
 }
 
 func (j *Job) checkUpdate(c *change, next api.Limits) error {
-	t := j.termsOf(c.head)
-	before, after := j.underUpdate(c.head, t.limits), j.underUpdate(c.head, next)
+	before, after := j.underUpdate(c.head, c.head.Own), j.underUpdate(c.head, next)
 	// A step's own limit counts even while the job's is lower, since that may be raised.
-	if flag := cmp.Or(limits.Raised(before, after), limits.Raised(t.limits, next)); flag != "" {
-		if err := c.Caller.MayControl(c.head.report.ID, t.controller, "raise --"+flag); err != nil {
+	if flag := cmp.Or(limits.Raised(before, after), limits.Raised(c.head.Own, next)); flag != "" {
+		if err := c.Caller.MayControl(c.head.Record.ID, c.head.Controller, "raise --"+flag); err != nil {
 			return err
 		}
 	}
@@ -69,8 +67,8 @@ func (j *Job) checkUpdate(c *change, next api.Limits) error {
 		return api.Errorf(api.InvalidArgument, "--mem %s is less than the %s in use, and the kernel would kill for it; ask for more", quantity.FormatSize(*memory), quantity.FormatSize(held))
 	}
 	for _, s := range j.steps {
-		if c.head == j.main && s.phase < Finished && limits.Within(api.Limits{CPUSet: s.terms.limits.CPUSet}, next) != nil {
-			return api.Errorf(api.InvalidArgument, "step %s has CPUs %s, which the job would lose; update or cancel it first", s.report.ID, *s.terms.limits.CPUSet)
+		if c.head == j.main && s != j.main && s.phase < Finished && limits.Within(api.Limits{CPUSet: s.Own.CPUSet}, next) != nil {
+			return api.Errorf(api.InvalidArgument, "step %s has CPUs %s, which the job would lose; update or cancel it first", s.Record.ID, *s.Own.CPUSet)
 		}
 	}
 	return limits.Consistent(after, 0)
@@ -80,11 +78,11 @@ func (j *Job) checkUpdate(c *change, next api.Limits) error {
 func (j *Job) underUpdate(s *step, ofHead api.Limits) api.Limits {
 	switch head := j.change.head; {
 	case head != j.main:
-		return limits.Effective(ofHead, j.terms.limits)
+		return limits.Effective(ofHead, j.main.Own)
 	case s == head:
 		return limits.Effective(ofHead, ofHead)
 	}
-	return limits.Effective(s.terms.limits, ofHead)
+	return limits.Effective(s.Own, ofHead)
 }
 
 func (j *Job) changeLimits(from, to api.Limits) {
@@ -95,7 +93,7 @@ func (j *Job) changeLimits(from, to api.Limits) {
 	}
 	for _, s := range c.steps {
 		before, after := j.underUpdate(s, from), j.underUpdate(s, to)
-		one := LimitChange{Step: s.report.Key, Before: limits.Kernel(before), After: limits.Kernel(after)}
+		one := LimitChange{Step: s.Record.Key, Before: limits.Kernel(before), After: limits.Kernel(after)}
 		if together := limits.KillsStep(after); together != limits.KillsStep(before) {
 			one.KillTogether = &together
 		}
@@ -106,20 +104,19 @@ func (j *Job) changeLimits(from, to api.Limits) {
 
 // restoreLimits takes back an update that may have been carried out in part.
 func (j *Job) restoreLimits() {
-	t := j.termsOf(j.change.head)
+	head := j.change.head
 	j.change.update.restoring = true
-	j.changeLimits(*cmp.Or(t.attempted, &t.limits), t.limits)
+	j.changeLimits(*cmp.Or(head.Attempted, &head.Own), head.Own)
 }
 
 func (e LimitsChanged) apply(j *Job, head *step) {
-	c, t := j.change, j.termsOf(head)
-	attempted := *cmp.Or(t.attempted, &t.limits)
+	c, attempted := j.change, *cmp.Or(head.Attempted, &head.Own)
 	switch {
 	case !c.update.restoring && e.Err != nil:
 		c.err = e.Err
 		j.restoreLimits()
 	case !c.update.restoring:
-		t.limits = attempted
+		head.Own = attempted
 		j.settleLimits(e.SwapUncounted)
 		j.finishUpdate()
 	default:
@@ -133,16 +130,16 @@ func (e LimitsChanged) apply(j *Job, head *step) {
 
 // settleLimits records the limits that the kernel now has.
 func (j *Job) settleLimits(swapUncounted bool) {
-	j.termsOf(j.change.head).attempted = nil
+	j.change.head.Attempted = nil
 	for _, s := range j.change.steps {
-		effective := limits.Effective(j.termsOf(s).limits, j.terms.limits)
-		s.report.Unenforced = slices.DeleteFunc(slices.Clone(s.report.Unenforced), func(flag string) bool {
+		effective := limits.Effective(s.Own, j.main.Own)
+		s.Record.Unenforced = slices.DeleteFunc(slices.Clone(s.Record.Unenforced), func(flag string) bool {
 			return flag == string(cgroup.Swap) || limits.Kernel(effective).Has(limits.ResourceOf(flag))
 		})
 		if effective.SwapBytes != nil && swapUncounted {
-			s.report.Unenforced = append(s.report.Unenforced, string(cgroup.Swap))
+			s.Record.Unenforced = append(s.Record.Unenforced, string(cgroup.Swap))
 		}
-		s.report.Limits = j.inForce(s)
+		s.Record.Limits = j.inForce(s)
 		j.save(s)
 	}
 }
@@ -161,7 +158,7 @@ func (j *Job) retryWithoutFailedLimit(attempted api.Limits) {
 	}
 	err := c.update.refuseOrMarkUnenforced(limits.Flag(attempted, r), true, failed)
 	if err == nil && shorter == *request {
-		err = fmt.Errorf("cannot update %s: %w", j.nameOf(c.head), failed.Err)
+		err = fmt.Errorf("cannot update %s: %w", c.head.name(), failed.Err)
 	}
 	if *request = shorter; err != nil {
 		j.finishChange(Reply{Err: err})
@@ -172,9 +169,9 @@ func (j *Job) retryWithoutFailedLimit(attempted api.Limits) {
 
 func (j *Job) finishUpdate() {
 	c := j.change
-	head := &c.head.report
+	head := &c.head.Record
 	if c.Caller.Root() {
-		j.termsOf(c.head).controller = c.Caller.UID
+		c.head.Controller = c.Caller.UID
 	}
 	// A limit that is still in force at its old value is not unenforced.
 	for _, flag := range c.update.unenforced {

@@ -17,40 +17,30 @@ import (
 
 // A View is a step as queries see it. Nothing that it points to is ever changed.
 type View struct {
-	// Record lacks what changes by itself, which At and WithUsage add.
-	Record api.Record
-	Phase  Phase
-	JobKey string
-	// Began orders the steps of one boot.
-	Began     time.Duration
-	Requester uint32
+	// Its record lacks what changes by itself, which At and WithUsage add.
+	StepState
+	Phase Phase
 	// Started says that the command was let run, and Answered that its caller was told.
 	Started, Answered bool
-	// Counted says that the step's usage is final, and Announced that all of its record is.
-	Counted, Announced bool
 	// JobHadSteps says that the job's usage is more than its main step's.
 	JobHadSteps bool
-	Supervisor  *ProcessID
-	Enclosed    []ProcessID
 	HeldBytes   uint64
 	Detector    oomd.Detector
 
-	clock, jobClock Clock
-	jobUsage        *api.Usage
+	jobClock Clock
+	jobUsage *api.Usage
 }
 
 func (j *Job) view(s *step) View {
 	v := View{
-		Record: s.report, Phase: s.phase, JobKey: j.main.report.Key, Began: s.began, Requester: s.requester,
-		Started: !s.phase.Starting() && (s.phase != Done || s.announced), Answered: s.start == nil,
-		Counted: s.counted, Announced: s.announced, JobHadSteps: j.hadSteps,
-		Supervisor: s.supervisor, Enclosed: s.enclosed, HeldBytes: s.heldBytes, Detector: s.detector,
-		clock: s.clock, jobClock: j.clock,
+		StepState: s.StepState, Phase: s.phase, HeldBytes: s.heldBytes, Detector: s.detector,
+		Started: !s.phase.Starting() && (s.phase != Done || s.Announced), Answered: s.start == nil,
+		JobHadSteps: j.hadSteps, jobClock: j.clock,
 	}
 	if s == j.main {
 		v.jobUsage = new(j.usage)
 	}
-	if v.Record.State = s.state(); v.Record.State.Final() && !s.announced {
+	if v.Record.State = s.state(); v.Record.State.Final() && !s.Announced {
 		v.Record.State, v.Record.Ended = api.Completing, nil
 	}
 	return v
@@ -58,13 +48,13 @@ func (j *Job) view(s *step) View {
 
 func (s *step) state() api.State {
 	switch {
-	case s.report.Ended != nil:
-		return s.report.State
+	case s.Record.Ended != nil:
+		return s.Record.State
 	case s.phase <= Running && s.frozen:
 		return api.Suspended
 	case s.phase <= Running:
 		return api.Running
-	case s.report.Stuck != nil:
+	case s.Record.Stuck != nil:
 		return api.Stuck
 	}
 	return api.Completing
@@ -76,7 +66,7 @@ func (v View) At(now time.Duration) api.Record {
 	if v.Phase >= Finished {
 		return r
 	}
-	r.Usage.WallUSec = quantity.USec(v.clock.Elapsed(now))
+	r.Usage.WallUSec = quantity.USec(v.Clock.Elapsed(now))
 	if v.jobUsage != nil {
 		if r.JobUsage = new(*v.jobUsage); !v.JobHadSteps {
 			r.JobUsage = new(r.Usage)
@@ -133,26 +123,25 @@ func Result(record api.Record) api.Result {
 }
 
 func (j *Job) holding(s *step) resources.Holding {
-	t := j.termsOf(s)
 	return resources.Holding{
-		Key: s.report.Key, JobKey: j.main.report.Key, Name: j.nameOf(s), Owner: s.report.UID, Requester: s.requester, Began: s.began,
-		Limits: t.limits, Attempted: t.attempted, Gres: s.report.Gres,
-		StateBytes: j.stateBytes(s), Empty: s.phase >= Finished, Announced: s.announced,
+		Key: s.Record.Key, JobKey: s.JobKey, Name: s.name(), Owner: s.Record.UID, Requester: s.Requester, Began: s.Began,
+		Limits: s.Own, Attempted: s.Attempted, Gres: s.Record.Gres,
+		StateBytes: j.stateBytes(s), Empty: s.phase >= Finished, Announced: s.Announced,
 	}
 }
 
 // stateBytes estimates the size of a step's saved state from the parts that a user can make large.
 func (j *Job) stateBytes(s *step) int {
 	const fixed, perTask, perDevice = 4 << 10, 48, 192
-	tasks := len(s.tasks)
+	tasks := len(s.Tasks)
 	if s.start != nil {
 		tasks = s.start.Tasks
 	}
-	if s.supervisor != nil {
+	if s.Supervisor != nil {
 		tasks = api.MaxTasks // It can get that many without asking the ledger again.
 	}
-	size := fixed + s.commandBytes + perTask*tasks + perDevice*len(s.report.Gres)
-	for _, l := range []api.Limits{s.terms.limits, j.terms.limits} {
+	size := fixed + s.commandBytes + perTask*tasks + perDevice*len(s.Record.Gres)
+	for _, l := range []api.Limits{s.Own, j.main.Own} {
 		size += 2 * (len(*cmp.Or(l.Gres, new(""))) + len(*cmp.Or(l.IOMax, new(""))))
 	}
 	return size

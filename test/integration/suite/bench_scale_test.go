@@ -123,7 +123,7 @@ func makeHistory(b *testing.B, dir string, model api.Record, records int) {
 			r := model
 			r.Job, r.Key = "past"+strconv.Itoa(i), rand.Text()
 			r.ID = r.Job + "." + r.Step
-			s.Archive(store.Step{SavedStep: job.SavedStep{JobKey: r.Key, Record: r}})
+			s.Archive(store.Step{SavedStep: job.SavedStep{StepState: job.StepState{JobKey: r.Key, Record: r}}})
 		}
 		must(b, s.Close())
 	}
