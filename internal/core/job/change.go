@@ -40,7 +40,7 @@ func (e Update) apply(j *Job, s *step)  { j.waiting = append(j.waiting, waiter{e
 func (e MoveIn) apply(j *Job, s *step)  { j.waiting = append(j.waiting, waiter{e, s}) }
 
 // serveWaiting begins or refuses the waiting requests that it can, in order.
-func (j *Job) serveWaiting() (moved bool) {
+func (j *Job) serveWaiting() {
 	// A change to the whole job that waits keeps later starts from overtaking it for ever.
 	changeWaits, jobChangeWaits := false, false
 	j.waiting = slices.DeleteFunc(j.waiting, func(w waiter) (served bool) {
@@ -49,14 +49,13 @@ func (j *Job) serveWaiting() (moved bool) {
 		} else if served = !changeWaits && j.tryChange(w); !served {
 			changeWaits, jobChangeWaits = true, jobChangeWaits || w.head == j.main
 		}
-		if r := w.request.header(); !served && j.now.Mono >= r.Deadline {
+		if r := w.request.header(); !served && j.reached(j.main, r.Deadline) {
 			served = true
 			j.reply(r, ErrBusy)
 		}
-		moved = moved || served
+		j.unsettled = j.unsettled || served
 		return served
 	})
-	return moved
 }
 
 func (j *Job) tryChange(w waiter) (served bool) {

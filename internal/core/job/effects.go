@@ -34,13 +34,13 @@ type (
 	Forget struct{}
 	// Reserve asks the ledger, and is answered by Granted.
 	Reserve struct{ Claim resources.Claim }
-	// Hold tells the ledger what the step holds now.
-	Hold struct {
+	// Publish replaces what queries see of the step, and what the ledger says that it holds.
+	Publish struct {
+		View    View
 		Holding resources.Holding
-		Gone    bool
+		// Reserving says that a claim is being decided, so the ledger knows better.
+		Reserving bool
 	}
-	// Publish replaces what queries see of the step.
-	Publish struct{ View View }
 	// Announce tells the subscribers.
 	Announce struct{ Event api.Event }
 	// Reply answers a request.
@@ -70,7 +70,7 @@ type (
 // by the event that answers it, exactly once.
 type (
 	// Spawn starts the anchor, and checks the held tasks of an attached step.
-	Spawn struct{ Record api.Record }
+	Spawn struct{}
 	// Spawned may name an anchor even with an error.
 	Spawned struct {
 		Anchor ProcessID
@@ -92,6 +92,7 @@ type (
 		Err    error
 	}
 	// SetLimits sets a new step's limits, and a new job's. It stops at the first that fails.
+	// If none does, it subscribes to the payload's events.
 	SetLimits struct {
 		Step         cgroup.Limits
 		Job          *cgroup.Limits
@@ -101,11 +102,8 @@ type (
 		MemoryCap *uint64
 		Deny      []cgroup.DeviceRule
 	}
-	// LimitsSet has a LimitError if one limit is to blame.
-	LimitsSet struct{ Err error }
-	// Watch subscribes to the payload's events, and reads its OOM counters if it has any.
-	Watch   struct{}
-	Watched struct {
+	// LimitsSet has a LimitError if one limit is to blame, and the OOM counters if there are any.
+	LimitsSet struct {
 		Baseline *cgroup.OOMReport
 		Err      error
 	}
@@ -204,8 +202,7 @@ type (
 	}
 	HookRan struct{ Recovered bool }
 	// Release ends the anchor and removes the scope, and for a main step the slice.
-	// With AfterClient it first gives a client that has its answer a moment to exit.
-	Release  struct{ AfterClient bool }
+	Release  struct{}
 	Released struct{ Err error }
 )
 
@@ -230,7 +227,6 @@ func (Save) isAction()            {}
 func (Archive) isAction()         {}
 func (Forget) isAction()          {}
 func (Reserve) isAction()         {}
-func (Hold) isAction()            {}
 func (Publish) isAction()         {}
 func (Announce) isAction()        {}
 func (Reply) isAction()           {}
@@ -244,7 +240,6 @@ func (Spawn) isAction()           {}
 func (ResizeJob) isAction()       {}
 func (OpenScope) isAction()       {}
 func (SetLimits) isAction()       {}
-func (Watch) isAction()           {}
 func (ForkTasks) isAction()       {}
 func (Move) isAction()            {}
 func (ReleaseTasks) isAction()    {}

@@ -95,7 +95,7 @@ func (e LimitsSet) apply(j *Job, s *step) {
 	}
 	s.Record.Unenforced = append(slices.Clone(s.Record.Unenforced), start.unenforced...)
 	s.Record.Limits = j.inForce(s)
-	j.continueStart(s, e.Err, Watching)
+	j.limited(s, e)
 }
 
 // dropLimit decides whether a step may start without a limit.

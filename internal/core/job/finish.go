@@ -51,7 +51,7 @@ func (e ReportExit) apply(j *Job, s *step) {
 
 func (j *Job) countJob(s *step) {
 	if s == j.main && j.hadSteps {
-		j.enter(s, CountingJob)
+		j.do(s, ReadJobUsage{})
 	} else {
 		j.conclude(s)
 	}

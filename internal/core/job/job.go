@@ -79,6 +79,8 @@ type Job struct {
 	now     Instant
 	touched []*step
 	effects []Effect
+	// unsettled says that something has changed since settle last looked.
+	unsettled bool
 }
 
 // A step is live from its admission until its scope has been released.
@@ -117,8 +119,8 @@ type step struct {
 	stuckAt      time.Duration
 	stuckChecked bool
 
-	// timer is when the shell will send TimerFired, or 0.
-	timer time.Duration
+	// timer is when the shell will send TimerFired, and wakeAt when it should. 0 is never.
+	timer, wakeAt time.Duration
 	// These say what the current call of Apply still owes the step.
 	isTouched, needsSave, needsPublish bool
 }
@@ -136,6 +138,8 @@ func (j *Job) Done() bool { return len(j.steps) == 0 }
 // job has the key of its main step.
 func (j *Job) Apply(now Instant, key string, e Event) []Effect {
 	j.now = now
+	// The job's file is saved first, since recovery passes a job's end on to its steps.
+	j.touch(j.main)
 	if s := j.byKey[key]; s != nil || key == "" {
 		e.apply(j, s)
 		j.touch(s)
@@ -154,7 +158,7 @@ func (j *Job) touch(s *step) {
 }
 
 // publish has a step's view replaced, and save has the step saved too.
-func (j *Job) publish(s *step) { s.needsPublish = true; j.touch(s) }
+func (j *Job) publish(s *step) { s.needsPublish, j.unsettled = true, true; j.touch(s) }
 func (j *Job) save(s *step)    { s.needsSave = true; j.publish(s) }
 
 func (j *Job) do(s *step, action Action) {
@@ -181,16 +185,19 @@ func (j *Job) announce(s *step, kind api.EventType) {
 // settle does all that has become possible. One step's progress can free another
 // or a waiting request, so it goes on until nothing moves.
 func (j *Job) settle() {
-	for moved := j.main != nil; moved; {
-		moved = j.serveWaiting()
-		j.touch(j.main)
+	for j.unsettled = j.main != nil; j.unsettled; {
+		j.unsettled = false
+		for _, s := range j.touched {
+			s.wakeAt = 0 // Only the deadlines that the last round waits for still hold.
+		}
+		j.serveWaiting()
 		// A step that proceeds may touch others.
 		for i := 0; i < len(j.touched); i++ {
 			j.runClocks(j.touched[i])
 			j.checkDeadlines(j.touched[i])
-			moved = j.proceed(j.touched[i]) || moved
+			j.proceed(j.touched[i])
 		}
-		moved = j.resizeJob() || moved
+		j.resizeJob()
 	}
 }
 
@@ -199,24 +206,16 @@ func (j *Job) settle() {
 func (j *Job) flush() []Effect {
 	var saves, views []Effect
 	for _, s := range j.touched {
-		if s.needsPublish && s == j.main {
-			// The job's file comes first, since recovery passes a job's end on to its steps.
-			saves = append(j.storage(s), saves...)
-		} else if s.needsPublish {
-			saves = append(saves, j.storage(s)...)
-		}
-		// While a claim is being decided, the ledger knows better than we do.
-		if s.needsPublish && s.phase != Reserving && (!s.changing || !j.change.reserving) {
-			views = append(views, Effect{s.Record.Key, Hold{j.holding(s), s.phase == Done}})
-		}
 		if s.needsPublish {
-			views = append(views, Effect{s.Record.Key, Publish{j.view(s)}})
+			saves = append(saves, j.storage(s)...)
+			reserving := s.phase == Reserving || (s.changing && j.change.reserving)
+			views = append(views, Effect{s.Record.Key, Publish{j.view(s), j.holding(s), reserving}})
 		}
-		if at := j.nextDeadline(s); at != s.timer {
-			s.timer = at
-			j.do(s, SetTimer{at})
+		if s.wakeAt != s.timer {
+			s.timer = s.wakeAt
+			j.do(s, SetTimer{s.wakeAt})
 		}
-		s.isTouched, s.needsSave, s.needsPublish = false, false, false
+		s.wakeAt, s.isTouched, s.needsSave, s.needsPublish = 0, false, false, false
 	}
 	effects := slices.Concat(saves, views, j.effects)
 	j.touched, j.effects = j.touched[:0], nil

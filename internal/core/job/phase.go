@@ -1,6 +1,8 @@
 package job
 
 import (
+	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -17,8 +19,7 @@ const (
 	Spawning                // its anchor is started
 	SavingPids              // every pid is saved
 	Opening                 // its scope is made
-	Limiting                // its limits are set and read back
-	Watching                // the OOM counters are read before any task is there
+	Limiting                // its limits are set, and the OOM counters read before any task is there
 	Forking                 // the anchor forks the tasks of a detached step
 	Moving                  // the held tasks are moved in
 	Committing              // it is saved as running
@@ -26,14 +27,13 @@ const (
 
 	Running
 
-	Warning     // it is thawed, and gets SIGTERM
-	Grace       // it may empty by itself
-	Killing     // it gets SIGKILL until it is empty
-	Counting    // its counters are read for the last time
-	Removing    // its payload is removed
-	Collecting  // it waits for the exit statuses from the tasks' parent
-	Draining    // a main step waits for the job's other steps
-	CountingJob // the job's counters are read for the last time
+	Warning    // it is thawed, and gets SIGTERM
+	Grace      // it may empty by itself
+	Killing    // it gets SIGKILL until it is empty
+	Counting   // its counters are read for the last time
+	Removing   // its payload is removed
+	Collecting // it waits for the exit statuses from the tasks' parent
+	Draining   // a main step waits for the job's other steps, and then reads the job's counters
 
 	Finished  // its record is final, and a hook may be owed
 	Releasing // its anchor is ended, and its scope released
@@ -68,60 +68,41 @@ func (j *Job) retryWithBackoff(s *step, phase Phase, what string, err error) {
 	}
 }
 
-// proceed asks for the action of a step's phase, or passes through a phase that
-// has none. It is false if the step must wait.
-func (j *Job) proceed(s *step) bool {
-	if !s.due || j.now.Mono < s.retryAt || j.mustWait(s) {
-		return false
+// actions has what each phase does on entry, as soon as it need not wait.
+var actions = [Done + 1]func(*Job, *step){
+	Reserving:  (*Job).reserve,
+	Spawning:   askFor(Spawn{}),
+	SavingPids: (*Job).save,
+	Opening:    (*Job).openScope,
+	Limiting:   (*Job).setLimits,
+	Forking:    askFor(ForkTasks{}),
+	Moving:     func(j *Job, s *step) { j.move(s, s.Tasks) },
+	Committing: (*Job).commit,
+	Undoing:    askFor(Undo{}),
+	Warning:    (*Job).warn,
+	Grace:      askFor(AwaitEmpty{}),
+	Killing:    (*Job).kill,
+	Counting:   (*Job).count,
+	Removing:   askFor(Remove{}),
+	Collecting: func(j *Job, s *step) { j.enter(s, Draining) },
+	Draining:   (*Job).countJob,
+	Finished:   (*Job).runRecoveredHook,
+	Releasing:  askFor(Release{}),
+}
+
+func askFor(action Action) func(*Job, *step) { return func(j *Job, s *step) { j.do(s, action) } }
+
+// proceed takes the action of a step's phase, unless that is done or must wait.
+func (j *Job) proceed(s *step) {
+	if !s.due || !j.reached(s, s.retryAt) || j.mustWait(s) {
+		return
 	}
-	s.due = false
+	s.due, j.unsettled = false, true
 	if s.phase < Undoing && s.Record.Ending != nil {
 		j.failStart(s, api.Errorf(api.WrongState, "%s was ended while it started (%s)", s.Record.ID, s.Record.Ending.Cause))
-		return true
+	} else if act := actions[s.phase]; act != nil {
+		act(j, s)
 	}
-	switch s.phase {
-	case Reserving:
-		j.reserve(s)
-	case Spawning:
-		j.do(s, Spawn{s.Record})
-	case SavingPids:
-		j.save(s)
-	case Opening:
-		j.openScope(s)
-	case Limiting:
-		j.setLimits(s)
-	case Watching:
-		j.do(s, Watch{})
-	case Forking:
-		j.do(s, ForkTasks{})
-	case Moving:
-		j.move(s, s.Tasks)
-	case Committing:
-		j.commit(s)
-	case Undoing:
-		j.do(s, Undo{})
-	case Warning:
-		j.warn(s)
-	case Grace:
-		j.do(s, AwaitEmpty{})
-	case Killing:
-		j.kill(s)
-	case Counting:
-		j.count(s)
-	case Removing:
-		j.do(s, Remove{})
-	case Collecting:
-		j.enter(s, Draining)
-	case Draining:
-		j.countJob(s)
-	case CountingJob:
-		j.do(s, ReadJobUsage{})
-	case Finished:
-		j.runRecoveredHook(s)
-	case Releasing:
-		j.do(s, Release{AfterClient: s.Announced && s.Client != nil})
-	}
-	return true
 }
 
 // mustWait has all the reasons for which a phase's action is put off. Killing has
@@ -137,7 +118,7 @@ func (j *Job) mustWait(s *step) bool {
 		// Nothing may act on the payload once it is gone, since its name can be reused.
 		return s.warning || s.changing || s.start != nil
 	case Collecting:
-		return len(s.Tasks) > 0 && !s.StatusesReported && !s.parentGone && j.now.Mono < s.giveUpAt
+		return len(s.Tasks) > 0 && !s.StatusesReported && !s.parentGone && !j.reached(s, s.giveUpAt)
 	case Draining:
 		return s == j.main && slices.ContainsFunc(j.steps[1:], func(other *step) bool { return other.phase != Undoing && !other.Announced })
 	case Finished:
@@ -160,68 +141,49 @@ func (j *Job) runClocks(s *step) {
 	}
 }
 
-// timeLeft returns how long a step, or for the main step the job, may still run.
-func (j *Job) timeLeft(s *step) (left time.Duration, limited, running bool) {
-	limit, clock := s.Own.TimeUSec, s.Clock
+// reached reports whether a moment has come. If not, it has the step's timer set
+// for it. Every deadline is tested here, so none can lack a timer.
+func (j *Job) reached(s *step, at time.Duration) bool {
+	if at > j.now.Mono {
+		s.wakeAt = min(at, cmp.Or(s.wakeAt, at))
+	}
+	return at <= j.now.Mono
+}
+
+// outOfTime reports whether a step, or for the main step the job, has used up its time limit.
+func (j *Job) outOfTime(s *step) bool {
+	clock, now := s.Clock, j.now.Mono
 	if s == j.main {
 		clock = j.clock
 	}
-	limited = limit != nil && s.phase >= Running && s.phase < Finished
-	return quantity.Duration(limit) - clock.Elapsed(j.now.Mono), limited, clock.Since != nil
+	left := min(quantity.Duration(s.Own.TimeUSec)-clock.Elapsed(now), math.MaxInt64-now)
+	return s.Own.TimeUSec != nil && (left <= 0 || (clock.Since != nil && j.reached(s, now+left)))
 }
 
 // checkDeadlines acts on what the time alone has changed. It goes by the state
 // and not by which timer fired, so a timer that is early, late or lost with a
 // manager does no harm.
 func (j *Job) checkDeadlines(s *step) {
-	now := j.now.Mono
-	if left, limited, _ := j.timeLeft(s); limited && left <= 0 {
+	if s.phase >= Running && s.phase < Finished && j.outOfTime(s) {
 		j.end(s, reason{cause: api.EndTimeLimit})
 	}
-	// A shortage can hold up the release of detached tasks, and their caller must not wait for ever.
-	if s.start != nil && !s.phase.Starting() && now >= s.start.Deadline {
+	// Neither an undoing nor the release of detached tasks may keep a start's caller for ever.
+	if s.start != nil && s.phase >= Undoing && j.reached(s, s.start.Deadline) {
 		j.answerStart(s)
 	}
 	switch {
-	case s.phase == Opening && s.due && now >= s.giveUpAt:
+	case s.phase == Opening && s.due && j.reached(s, s.start.Deadline):
 		j.failStart(s, ErrBusy)
-	case s.phase == Undoing && now >= s.giveUpAt:
-		j.answerStart(s)
-	case (s.phase == Warning || s.phase == Grace) && now >= s.KillAt:
+	case (s.phase == Warning || s.phase == Grace) && j.reached(s, s.KillAt):
 		j.enter(s, Killing)
-	case s.awaitsStuck() && now >= s.stuckAt:
+	case s.awaitsStuck() && j.reached(s, s.stuckAt):
 		s.stuckChecked = true
 		j.do(s, GatherEvidence{})
 	case s.phase == Draining && s == j.main:
 		j.shareStuck()
-	case (s.phase == Finished || s.phase == Releasing) && now >= s.giveUpAt:
+	case (s.phase == Finished || s.phase == Releasing) && !s.Announced && j.reached(s, s.giveUpAt):
 		j.announceFinished(s)
 	}
-}
-
-// nextDeadline returns when the time alone will next change something, or 0.
-func (j *Job) nextDeadline(s *step) (next time.Duration) {
-	consider := func(applies bool, at time.Duration) {
-		if applies && at > j.now.Mono && (next == 0 || at < next) {
-			next = at
-		}
-	}
-	left, limited, running := j.timeLeft(s)
-	consider(limited && running, j.now.Mono+left)
-	consider(s.due, s.retryAt)
-	consider(s.phase == Warning || s.phase == Grace, s.KillAt)
-	consider(s.awaitsStuck(), s.stuckAt)
-	consider(s.phase == Opening && s.due, s.giveUpAt)
-	consider(slices.Contains([]Phase{Undoing, Collecting, Finished, Releasing}, s.phase) && !s.Announced, s.giveUpAt)
-	if s.start != nil && !s.phase.Starting() {
-		consider(true, s.start.Deadline)
-	}
-	if s == j.main {
-		for _, w := range j.waiting {
-			consider(true, w.request.header().Deadline)
-		}
-	}
-	return next
 }
 
 func (TimerFired) apply(_ *Job, s *step) { s.timer = 0 }

@@ -202,7 +202,7 @@ func TestAStepThatIsSavedAsRunningRunsEvenIfItsJobEndsDuringTheSave(t *testing.T
 	c := newScene(t)
 	c.start("main", 0, tenSeconds)
 	c.send("", job.Start{Request: c.by(owner), Key: "late", Name: "late", Limits: c.limits(noLimits, resources.NewStep)})
-	for _, answer := range []job.Event{job.Spawned{Anchor: job.ProcessID{PID: 61}}, job.ScopeOpened{}, job.LimitsSet{}, job.Watched{}} {
+	for _, answer := range []job.Event{job.Spawned{Anchor: job.ProcessID{PID: 61}}, job.ScopeOpened{}, job.LimitsSet{}} {
 		c.send("late", answer)
 	}
 	c.now += 10 * time.Second
@@ -214,7 +214,7 @@ func TestADetachedStartIsAnsweredByItsDeadlineIfItsTasksCannotBeReleased(t *test
 	c := newScene(t)
 	c.send("", job.Start{Request: c.by(owner), JobID: "42", Owner: bob, Key: "main", Tasks: 1, Detached: true, Limits: c.limits(noLimits, resources.NewJob)})
 	forked := job.TasksForked{Tasks: []job.ProcessID{{PID: 61}}}
-	for _, answer := range []job.Event{job.Spawned{Anchor: job.ProcessID{PID: 60}}, job.ScopeOpened{}, job.LimitsSet{}, job.Watched{}, forked} {
+	for _, answer := range []job.Event{job.Spawned{Anchor: job.ProcessID{PID: 60}}, job.ScopeOpened{}, job.LimitsSet{}, forked} {
 		c.send("main", answer)
 	}
 	c.on("main", job.Moved{}, "main ReleaseTasks{}")

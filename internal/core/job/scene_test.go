@@ -63,7 +63,7 @@ func (c *scene) send(key string, event job.Event) (actions []string) {
 			c.timers[effect.Step] = a.At
 		case job.Reply:
 			c.reply, actions = a, append(actions, "Reply{"+string(api.CodeOf(a.Err))+"}")
-		case job.Hold, job.Announce, job.Archive, job.Log, job.Supervise:
+		case job.Announce, job.Archive, job.Log, job.Supervise:
 		default:
 			c.asked[effect.Step], actions = a, append(actions, effect.Step+" "+describe(a))
 		}
@@ -119,7 +119,7 @@ func (c *scene) start(name string, tasks int, asked api.Limits) {
 	if tasks > 0 {
 		spawned.Client = &job.ProcessID{PID: owner.PID}
 	}
-	for _, answer := range []job.Event{spawned, job.ScopeOpened{}, job.LimitsSet{}, job.Watched{}, job.Moved{}} {
+	for _, answer := range []job.Event{spawned, job.ScopeOpened{}, job.LimitsSet{}, job.Moved{}} {
 		c.send(name, answer)
 	}
 	if c.views[name].Phase != job.Running {

@@ -117,7 +117,7 @@ func (w *world) carryOut(effect job.Effect) job.Event {
 	s := w.steps[effect.Step]
 	if w.trace != nil {
 		switch effect.Action.(type) {
-		case job.Hold, job.Publish:
+		case job.Publish:
 		default:
 			w.note("%-4s      %s", effect.Step, describe(effect.Action))
 		}
@@ -136,13 +136,12 @@ func (w *world) carryOut(effect job.Effect) job.Event {
 	case job.Reserve:
 		grant, err := w.ledger.Reserve(a.Claim)
 		return job.Granted{Grant: grant, Err: err}
-	case job.Hold:
-		if a.Gone {
+	case job.Publish:
+		if a.View.Phase == job.Done {
 			w.ledger.Remove(a.Holding.Key)
-		} else {
+		} else if !a.Reserving {
 			w.ledger.Set(a.Holding)
 		}
-	case job.Publish:
 		w.checkView(s, &a.View)
 		if s.view, s.known, s.id = a.View, a.View.Phase != job.Done, a.View.Record.ID; !s.known {
 			s.supervised = false

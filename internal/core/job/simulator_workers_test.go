@@ -32,10 +32,11 @@ func (w *world) work(s *step, action job.Action) {
 	case job.OpenScope:
 		answer = w.openScope(s, a, err)
 	case job.SetLimits:
-		answer = job.LimitsSet{Err: w.setLimits(s, a, err)}
-	case job.Watch:
-		s.watched = true
-		answer = job.Watched{Baseline: new(s.oomReport()), Err: err}
+		set := job.LimitsSet{Err: w.setLimits(s, a, err)}
+		if s.watched = set.Err == nil; s.watched {
+			set.Baseline = new(s.oomReport())
+		}
+		answer = set
 	case job.ForkTasks:
 		if err == nil {
 			s.taskIDs, s.tasks = w.newProcesses(s.start.Tasks), held

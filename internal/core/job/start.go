@@ -178,7 +178,7 @@ func (e Saved) apply(j *Job, s *step) {
 	if s.phase == SavingPids {
 		// Raise the job's pids.max by one before adding the anchor.
 		j.resize.wanted++
-		s.start.resize, s.giveUpAt = j.resize.wanted, s.start.Deadline
+		s.start.resize = j.resize.wanted
 		j.continueStart(s, e.Err, Opening)
 		return
 	}
@@ -193,17 +193,16 @@ func (e Saved) apply(j *Job, s *step) {
 // last ResizeJob and JobResized were for.
 type resize struct{ wanted, asked, done int }
 
-func (j *Job) resizeJob() (moved bool) {
+func (j *Job) resizeJob() {
 	r := &j.resize
 	if r.wanted == r.done || r.asked != r.done || j.main.phase != Running || j.updatesJob() {
-		return false
+		return
 	}
 	if r.asked = r.wanted; j.main.Record.Limits.Pids == nil {
-		r.done = r.asked
+		r.done, j.unsettled = r.asked, true
 	} else {
 		j.do(j.main, ResizeJob{j.withAnchors(j.main.Record.Limits)})
 	}
-	return true
 }
 
 func (e JobResized) apply(j *Job, _ *step) {
@@ -234,9 +233,9 @@ func (e ScopeOpened) apply(j *Job, s *step) {
 	j.continueStart(s, e.Err, Limiting)
 }
 
-// Limiting is in enforce.go. The baseline that follows keeps earlier hits of the
+// Limiting is in enforce.go, and ends here. The baseline keeps earlier hits of the
 // job's limit from being held against this step.
-func (e Watched) apply(j *Job, s *step) {
+func (j *Job) limited(s *step, e LimitsSet) {
 	if e.Baseline != nil {
 		s.Judge.Begin(*e.Baseline)
 		s.showOOM()
@@ -306,7 +305,7 @@ func (j *Job) failStart(s *step, err error) {
 		j.do(s, Log{"not started", err})
 	}
 	if s.start.err = err; s.Anchor != (ProcessID{}) {
-		s.giveUpAt = j.now.Mono + undoPatience
+		s.start.Deadline = j.now.Mono + undoPatience
 		j.enter(s, Undoing)
 	} else {
 		j.remove(s)

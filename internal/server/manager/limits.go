@@ -19,6 +19,19 @@ func (s *step) limitError(limit string, r cgroup.Resource, err error) error {
 	return job.LimitError{Limit: limit, Err: err, Remedy: s.runner.driver.Remedy(s.site(), r, err), Moot: r == cgroup.Swap && !hardware.HasSwap()}
 }
 
+func (s *step) limitAndWatch(ctx context.Context, a job.SetLimits) (set job.LimitsSet) {
+	if set.Err = s.setLimits(ctx, a); set.Err != nil {
+		return set
+	}
+	s.watch()
+	if baseline, err := s.payload().OOM(); err == nil {
+		set.Baseline = &baseline
+	} else if cgroup.Shortage(err) {
+		set.Err = err
+	}
+	return set
+}
+
 // setLimits sets and reads back every limit of a new step, and of a new job.
 func (s *step) setLimits(ctx context.Context, a job.SetLimits) (err error) {
 	for _, r := range cgroup.Resources() {

@@ -33,7 +33,7 @@ const (
 )
 
 // A monitor turns what happens in a payload into events. Its fields pass from the
-// Watch worker to its own goroutine, and from there to the workers of the end.
+// SetLimits worker to its own goroutine, and from there to the workers of the end.
 type monitor struct {
 	oomChanged, freezerChanged chan struct{}
 	unwatch                    []func()
@@ -63,17 +63,6 @@ func (w *monitor) stopWatching() {
 		stop()
 	}
 	w.unwatch = nil
-}
-
-func (s *step) watchFromStart() job.Watched {
-	s.watch()
-	baseline, err := s.payload().OOM()
-	if cgroup.Shortage(err) {
-		return job.Watched{Err: err}
-	} else if err != nil {
-		return job.Watched{}
-	}
-	return job.Watched{Baseline: &baseline}
 }
 
 func (s *step) supervise() {

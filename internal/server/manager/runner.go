@@ -125,14 +125,8 @@ func (r *runner) perform(s *step, action job.Action) job.Event {
 		defer m.mu.Unlock()
 		grant, err := m.ledger.Reserve(a.Claim)
 		return job.Granted{Grant: grant, Err: err}
-	case job.Hold:
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		if m.ledger.Set(a.Holding); a.Gone {
-			m.ledger.Remove(s.key)
-		}
 	case job.Publish:
-		s.publish(a.View)
+		s.publish(a)
 	case job.Announce:
 		m.events.publish(a.Event)
 		logEvent(s.log(), a.Event)
@@ -170,15 +164,13 @@ func (s *step) worker(action job.Action) func() job.Event {
 	return func() job.Event {
 		switch a := action.(type) {
 		case job.Spawn:
-			return s.spawn(start, a.Record)
+			return s.spawn(start)
 		case job.ResizeJob:
 			return job.JobResized{Err: s.resizeJob(a.Limits)}
 		case job.OpenScope:
 			return s.openScope(start, a)
 		case job.SetLimits:
-			return job.LimitsSet{Err: s.setLimits(start.ctx, a)}
-		case job.Watch:
-			return s.watchFromStart()
+			return s.limitAndWatch(start.ctx, a)
 		case job.ForkTasks:
 			return s.forkTasks(start)
 		case job.Move:
@@ -213,7 +205,7 @@ func (s *step) worker(action job.Action) func() job.Event {
 			s.m.runHook(a, s)
 			return job.HookRan{Recovered: a.Recovered}
 		case job.Release:
-			return job.Released{Err: s.release(a.AfterClient)}
+			return job.Released{Err: s.release()}
 		}
 		panic("the shell does not know one of the job's actions")
 	}

@@ -39,8 +39,8 @@ func (s *starting) close() {
 	}
 }
 
-func (s *step) spawn(start *starting, record api.Record) (spawned job.Spawned) {
-	if record.Detached {
+func (s *step) spawn(start *starting) (spawned job.Spawned) {
+	if record := s.view().Record; record.Detached {
 		if start.tasks, spawned.Err = s.m.describeTasks(start.startRequest, record); spawned.Err != nil {
 			return spawned
 		}

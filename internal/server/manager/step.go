@@ -99,8 +99,13 @@ func (s *step) await(ctx context.Context, reached func(*job.View) bool) (*job.Vi
 	}
 }
 
-func (s *step) publish(v job.View) {
-	old := s.published.Load()
+func (s *step) publish(a job.Publish) {
+	old, v := s.view(), a.View
+	if !a.Reserving {
+		s.m.mu.Lock()
+		s.m.ledger.Set(a.Holding)
+		s.m.mu.Unlock()
+	}
 	if old.JobKey == "" {
 		s.register(v.Record.Step)
 	}
@@ -140,6 +145,7 @@ func (s *step) unregister(name string) {
 	closeAll(append([]*proc.Handle{s.anchor, s.client}, s.tasks...))
 	s.m.mu.Lock()
 	defer s.m.mu.Unlock()
+	s.m.ledger.Remove(s.key)
 	delete(s.m.steps, s.key)
 	if r := s.runner; r != nil {
 		delete(r.byKey, s.key)

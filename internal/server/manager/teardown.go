@@ -134,9 +134,9 @@ func (s *step) askAnchor() job.AnchorAnswered {
 	return job.AnchorAnswered{Statuses: statuses}
 }
 
-func (s *step) release(afterClient bool) error {
+func (s *step) release() error {
 	failpoint.Reach("end-recorded")
-	if afterClient {
+	if s.view().Announced && s.client != nil {
 		// Let "stepmgr run" exit before systemd competes with it for a CPU.
 		ctx, cancel := context.WithTimeout(s.life, clientPatience)
 		defer cancel()
