@@ -55,40 +55,18 @@ func (h *Holding) memory() uint64 {
 }
 
 // A Ledger's zero value is empty and ready. It is not safe for concurrent use.
-type Ledger struct {
-	holdings map[string]*Holding
-	totals   map[uint32]userTotal
-}
-
-type userTotal struct{ steps, stateBytes int }
+type Ledger struct{ holdings map[string]*Holding }
 
 // Set enters a holding, in place of the one with its key.
 func (l *Ledger) Set(h Holding) {
 	if l.holdings == nil {
-		l.holdings, l.totals = map[string]*Holding{}, map[uint32]userTotal{}
+		l.holdings = map[string]*Holding{}
 	}
-	l.Remove(h.Key)
 	l.holdings[h.Key] = &h
-	l.count(&h, 1)
 }
 
 // Remove takes a holding out, if it is there.
-func (l *Ledger) Remove(key string) {
-	if h := l.holdings[key]; h != nil {
-		delete(l.holdings, key)
-		l.count(h, -1)
-	}
-}
-
-func (l *Ledger) count(h *Holding, sign int) {
-	total := l.totals[h.Owner]
-	if total.stateBytes += sign * h.StateBytes; !h.Announced {
-		total.steps += sign
-	}
-	if l.totals[h.Owner] = total; total == (userTotal{}) {
-		delete(l.totals, h.Owner)
-	}
-}
+func (l *Ledger) Remove(key string) { delete(l.holdings, key) }
 
 // holders lists the holdings that keep selects and that may still have processes, oldest first.
 func (l *Ledger) holders(keep func(*Holding) bool) (found []*Holding) {
@@ -130,12 +108,21 @@ func (l *Ledger) Reserve(c Claim) (grant Grant, err error) {
 }
 
 func (l *Ledger) grantNew(c Claim) (grant Grant, err error) {
-	switch total := l.totals[c.Owner]; {
-	case total.steps >= c.Request.maxSteps:
-		return grant, api.Errorf(api.TooMany, "user %d already has %d live steps; wait for some to end, or raise per_user.steps in the configuration", c.Owner, total.steps)
-	case c.Requester != 0 && total.stateBytes+c.StateBytes > max(MaxStateBytes, c.Request.maxSteps*(8<<10)):
+	steps, stateBytes := 0, 0
+	for _, h := range l.holdings {
+		if h.Owner != c.Owner {
+			continue
+		}
+		if stateBytes += h.StateBytes; !h.Announced {
+			steps++
+		}
+	}
+	switch {
+	case steps >= c.Request.maxSteps:
+		return grant, api.Errorf(api.TooMany, "user %d already has %d live steps; wait for some to end, or raise per_user.steps in the configuration", c.Owner, steps)
+	case c.Requester != 0 && stateBytes+c.StateBytes > max(MaxStateBytes, c.Request.maxSteps*(8<<10)):
 		return grant, api.Errorf(api.TooMany, "the live steps of user %d already take %s of the manager's state; wait for some to end, or use shorter commands and fewer tasks",
-			c.Owner, quantity.FormatSize(uint64(total.stateBytes)))
+			c.Owner, quantity.FormatSize(uint64(stateBytes)))
 	}
 	if grant.Limits, err = l.assignCPUs(c, c.Limits); err != nil {
 		return grant, err
