@@ -9,7 +9,7 @@ import (
 
 // A waiter is a request that waits for its turn, and the step that it is about.
 type waiter struct {
-	request request
+	request interface{ Header() Request }
 	head    *step
 }
 
@@ -49,7 +49,7 @@ func (j *Job) serveWaiting() {
 		} else if served = !changeWaits && j.tryChange(w); !served {
 			changeWaits, jobChangeWaits = true, jobChangeWaits || w.head == j.main
 		}
-		if r := w.request.header(); !served && j.reached(j.main, r.Deadline) {
+		if r := w.request.Header(); !served && j.reached(j.main, r.Deadline) {
 			served = true
 			j.reply(r, ErrBusy)
 		}
@@ -60,10 +60,10 @@ func (j *Job) serveWaiting() {
 
 func (j *Job) tryChange(w waiter) (served bool) {
 	if name := w.head.name(); w.head.phase != Running {
-		j.reply(w.request.header(), api.Errorf(api.WrongState, "%s is ending and takes nothing new; \"stepmgr wait %s\" waits for it", name, name))
+		j.reply(w.request.Header(), api.Errorf(api.WrongState, "%s is ending and takes nothing new; \"stepmgr wait %s\" waits for it", name, name))
 		return true
 	}
-	c := &change{Request: w.request.header(), head: w.head, steps: []*step{w.head}}
+	c := &change{Request: w.request.Header(), head: w.head, steps: []*step{w.head}}
 	if _, isMove := w.request.(MoveIn); w.head == j.main && !isMove {
 		unsettled := func(s *step) bool { return s.phase < Undoing || s.warning }
 		if slices.ContainsFunc(j.steps, unsettled) || j.resize.asked != j.resize.done {

@@ -37,9 +37,14 @@ type Request struct {
 	Deadline time.Duration
 }
 
-func (r Request) header() Request { return r }
+// Header returns the request of any event that embeds one.
+func (r Request) Header() Request { return r }
 
-type request interface{ header() Request }
+// A RequestEvent is one of the requests below.
+type RequestEvent interface {
+	Event
+	Header() Request
+}
 
 // The requests.
 type (

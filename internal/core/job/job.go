@@ -143,8 +143,8 @@ func (j *Job) Apply(now Instant, key string, e Event) []Effect {
 	if s := j.byKey[key]; s != nil || key == "" {
 		e.apply(j, s)
 		j.touch(s)
-	} else if r, isRequest := e.(request); isRequest {
-		j.reply(r.header(), ErrGone)
+	} else if r, isRequest := e.(RequestEvent); isRequest {
+		j.reply(r.Header(), ErrGone)
 	}
 	j.settle()
 	return j.flush()

@@ -10,6 +10,8 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/internal/core/resources"
+	"github.com/stepmgr/stepmgr/internal/node/spawn/anchor"
+	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
 	"github.com/stepmgr/stepmgr/internal/node/store"
 	"github.com/stepmgr/stepmgr/internal/node/users"
 )
@@ -22,6 +24,9 @@ type startRequest struct {
 	// spec has no command for a job without one, and for an enclosed step.
 	spec       api.StepSpec
 	supervisor *job.ProcessID
+	// The workers of the start fill these in.
+	tasks  hold.Spec
+	anchor *anchor.Anchor
 }
 
 // CreateJob makes a job without a command. It lives until it is finished, cancelled or out of time.
@@ -74,7 +79,7 @@ func (m *Manager) Start(c Caller, spec api.StepSpec) (api.Result, error) {
 var errForeignKey = api.Errorf(api.Exists, "another user's step has this key; choose keys at random")
 
 // startOnce starts a step, unless the same request has made one already, which is then the answer.
-func (m *Manager) startOnce(request startRequest, start func(*step) (api.Result, error)) (api.Result, error) {
+func (m *Manager) startOnce(request *startRequest, start func(*step) (api.Result, error)) (api.Result, error) {
 	request.spec.Key = cmp.Or(request.spec.Key, rand.Text())
 	repeated := func(record api.Record, requester uint32) (api.Result, error) {
 		if requester != request.caller.UID {
@@ -83,20 +88,18 @@ func (m *Manager) startOnce(request startRequest, start func(*step) (api.Result,
 		return job.Result(record), nil
 	}
 	s := m.newStep(request.spec.Key)
-	s.starting = &starting{startRequest: request}
-	earlier, err := claim(request.ctx, m, m.steps, s.key, s, func(holder *step) *step { return holder }, false)
-	if err != nil || earlier != nil {
-		if s.end(); err != nil {
-			return api.Result{}, err
-		}
-		return repeated(earlier.At(monotonic()), earlier.Requester)
-	}
+	s.start = request
 	defer func() {
 		if s.view().JobKey == "" { // No job has taken it.
-			s.unregister("")
-			s.replace(job.View{Phase: job.Done, Answered: true})
+			s.retire(job.View{Phase: job.Done, Answered: true})
 		}
 	}()
+	earlier, err := m.claim(request.ctx, m.steps, s.key, s, false)
+	if err != nil {
+		return api.Result{}, err
+	} else if earlier != nil {
+		return repeated(earlier.At(monotonic()), earlier.Requester)
+	}
 	// Looking after the key is claimed leaves no gap, since a step is archived before
 	// its key is freed. A history that cannot be read must not keep jobs from starting.
 	if past, err := m.store.ByKey(request.ctx, s.key); past != nil {
@@ -107,38 +110,38 @@ func (m *Manager) startOnce(request startRequest, start func(*step) (api.Result,
 	return start(s)
 }
 
-// claim enters a value in one of the manager's tables. If the name is taken, it
+// claim enters a step in one of the manager's tables. If the name is taken, it
 // waits until the holder has started or gone, and returns the view of one that has
 // started. With liveOnly it also waits out a holder whose record is final.
-func claim[T any](ctx context.Context, m *Manager, table map[string]*T, name string, value *T, stepOf func(*T) *step, liveOnly bool) (*job.View, error) {
+func (m *Manager) claim(ctx context.Context, table map[string]*step, name string, s *step, liveOnly bool) (*job.View, error) {
 	inTheWay := func(v *job.View) bool { return v.Started && v.Answered && (!liveOnly || !v.Announced) }
 	for {
 		m.mu.Lock()
 		holder := table[name]
 		if holder == nil {
-			table[name] = value
+			table[name] = s
 		}
 		m.mu.Unlock()
 		if holder == nil {
 			return nil, nil
 		}
-		v, err := stepOf(holder).await(ctx, func(v *job.View) bool { return inTheWay(v) || v.Phase == job.Done })
+		v, err := holder.await(ctx, func(v *job.View) bool { return inTheWay(v) || v.Phase == job.Done })
 		if err != nil {
-			return nil, api.Errorf(api.TimedOut, "the last %s is still being removed, and systemd does not answer; choose another id", stepOf(holder).view().Record.ID)
+			return nil, api.Errorf(api.TimedOut, "the last %s is still being removed, and systemd does not answer; choose another id", holder.view().Record.ID)
 		} else if inTheWay(v) {
 			return v, nil
 		}
 	}
 }
 
-func (m *Manager) startJob(request startRequest, owner uint32) (api.Result, error) {
+func (m *Manager) startJob(request *startRequest, owner uint32) (api.Result, error) {
 	if around := m.stepAround(request.from); around != nil {
 		return api.Result{}, api.Errorf(api.AccessDenied, "this process is inside job %s, and a new job would escape its limits; leave out --id to add a step, or start the job from outside", around.runner.id)
 	} else if err := m.mayCreate(request.ctx, request.caller); err != nil {
 		return api.Result{}, err
 	}
 	return m.startOnce(request, func(s *step) (api.Result, error) {
-		start, err := m.resolveStart(request, s.key, owner, resources.NewJob)
+		start, err := m.resolveStart(request, owner, resources.NewJob)
 		if start.JobID = request.spec.NewJobID; err == nil && start.JobID == "" {
 			start.JobID, err = m.numberJob(request.ctx)
 		}
@@ -153,11 +156,11 @@ func (m *Manager) startJob(request startRequest, owner uint32) (api.Result, erro
 			return api.Result{}, err
 		}
 		r := m.newRunner(start.JobID, s, site)
-		if live, err := claim(request.ctx, m, m.jobs, r.id, r, func(holder *runner) *step { return holder.main }, true); err != nil || live != nil {
+		if live, err := m.claim(request.ctx, m.jobs, r.id, s, true); err != nil || live != nil {
 			return api.Result{}, cmp.Or(err, job.StillLive(r.id))
 		}
 		go r.run()
-		return r.start(request, s, start)
+		return r.ask("", start)
 	})
 }
 
@@ -181,25 +184,22 @@ func (m *Manager) numberJob(ctx context.Context) (string, error) {
 	}
 }
 
-func (r *runner) addStep(request startRequest, s *step) (api.Result, error) {
-	start, err := r.m.resolveStart(request, s.key, r.main.view().Record.UID, resources.NewStep)
+func (r *runner) addStep(request *startRequest, s *step) (api.Result, error) {
+	start, err := r.m.resolveStart(request, r.main.view().Record.UID, resources.NewStep)
 	if err = cmp.Or(err, request.from.mayEnter(r.main.site().Job)); err != nil {
 		return api.Result{}, err
 	}
-	return r.start(request, s, start)
-}
-
-func (r *runner) start(request startRequest, s *step, start job.Start) (api.Result, error) {
-	r.m.mu.Lock()
-	s.join(r)
-	r.m.mu.Unlock()
-	return r.ask(request.ctx, request.caller, "", func(header job.Request) job.Event { start.Request = header; return start })
+	s.runner = r
+	return r.ask("", start)
 }
 
 // resolveStart reads all that the job needs to decide on a start.
-func (m *Manager) resolveStart(request startRequest, key string, owner uint32, purpose resources.Purpose) (job.Start, error) {
+func (m *Manager) resolveStart(request *startRequest, owner uint32, purpose resources.Purpose) (job.Start, error) {
 	spec := request.spec
-	start := job.Start{Owner: owner, Key: key, Name: spec.Name, Command: spec.Command, BestEffort: spec.BestEffort, Supervisor: request.supervisor}
+	start := job.Start{
+		Request: m.request(request.ctx, request.caller), Owner: owner, Key: spec.Key, Name: spec.Name,
+		Command: spec.Command, BestEffort: spec.BestEffort, Supervisor: request.supervisor,
+	}
 	if len(spec.Command) > 0 {
 		start.Tasks, start.Detached = cmp.Or(len(spec.Held), spec.Tasks, 1), len(spec.Held) == 0
 	}

@@ -41,11 +41,11 @@ func (m *Manager) Adopt(c Caller, target api.Target, pid int) (api.Record, error
 		return api.Record{}, alreadyInStep(pid, around.view().Record.ID)
 	}
 	if found.wholeJob {
-		if s, _, err = s.runner.stepWithoutCommand(startRequest{ctx: ctx, caller: c, spec: api.StepSpec{Name: api.ExternStep}}); err != nil {
+		if s, _, err = s.runner.stepWithoutCommand(&startRequest{ctx: ctx, caller: c, spec: api.StepSpec{Name: api.ExternStep}}); err != nil {
 			return api.Record{}, err
 		}
 	}
-	result, err := s.ask(ctx, c, func(r job.Request) job.Event { return job.MoveIn{Request: r, Processes: []job.ProcessID{process.ID()}} })
+	result, err := s.ask(job.MoveIn{Request: m.request(ctx, c), Processes: []job.ProcessID{process.ID()}})
 	if err == nil {
 		s.log().Info(fmt.Sprintf("adopted process %d", pid))
 	} else if refused := api.CodeOf(err) == api.WrongState || errors.Is(err, job.ErrBusy); !refused && !process.Exited() {
@@ -93,7 +93,7 @@ func (m *Manager) Enclose(c Caller, spec api.Enclosure) (api.Result, error) {
 			return api.Result{}, alreadyInStep(pid, id)
 		}
 	}
-	s, warnings, err := r.stepWithoutCommand(startRequest{
+	s, warnings, err := r.stepWithoutCommand(&startRequest{
 		ctx: ctx, caller: c, supervisor: &supervisor.ID,
 		spec: api.StepSpec{Key: spec.Key, Name: spec.Name, Limits: spec.Limits, BestEffort: spec.BestEffort},
 	})
@@ -106,18 +106,16 @@ func (m *Manager) Enclose(c Caller, spec api.Enclosure) (api.Result, error) {
 			_ = proc.SetOOMScoreAdj(process.PID(), 0)
 		}
 	}
-	result, err := s.ask(ctx, c, func(r job.Request) job.Event {
-		return job.MoveIn{Request: r, Processes: idsOf(processes), Enclose: true}
-	})
+	result, err := s.ask(job.MoveIn{Request: m.request(ctx, c), Processes: idsOf(processes), Enclose: true})
 	result.Warnings = warnings
 	return result, err
 }
 
 // stepWithoutCommand starts a step to move processes into, or finds the one that the request may share.
-func (r *runner) stepWithoutCommand(request startRequest) (s *step, warnings []string, err error) {
+func (r *runner) stepWithoutCommand(request *startRequest) (s *step, warnings []string, err error) {
 	result, err := r.m.startOnce(request, func(s *step) (api.Result, error) { return r.addStep(request, s) })
 	r.m.mu.Lock()
-	s = r.byName[request.spec.Name]
+	s = r.steps[request.spec.Name]
 	r.m.mu.Unlock()
 	switch {
 	case err == nil && (s == nil || s.key != result.Record.Key):

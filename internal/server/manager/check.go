@@ -11,7 +11,7 @@ import (
 )
 
 // checkStart checks what jobs and steps have in common.
-func checkStart(ctx context.Context, c Caller, spec api.StepSpec) (startRequest, error) {
+func checkStart(ctx context.Context, c Caller, spec api.StepSpec) (*startRequest, error) {
 	errs := []error{checkKey(spec.Key)}
 	if spec.NewJobID != "" {
 		errs = append(errs, api.CheckNewJobID(spec.NewJobID))
@@ -26,7 +26,7 @@ func checkStart(ctx context.Context, c Caller, spec api.StepSpec) (startRequest,
 		errs = append(errs, api.Errorf(api.InvalidArgument, "--job takes a job's id, not the step %.80q; name the new step with --step", spec.Job))
 	}
 	from, err := locate(c.PID)
-	return startRequest{ctx: ctx, caller: c, from: from, spec: spec}, cmp.Or(append(errs, err)...)
+	return &startRequest{ctx: ctx, caller: c, from: from, spec: spec}, cmp.Or(append(errs, err)...)
 }
 
 // checkKey matters for safety too: a key names a file.

@@ -14,16 +14,14 @@ import (
 	"github.com/stepmgr/stepmgr/internal/explain"
 )
 
-func (s *step) ask(ctx context.Context, c Caller, request func(job.Request) job.Event) (api.Result, error) {
-	return s.runner.ask(ctx, c, s.key, request)
-}
+func (s *step) ask(e job.RequestEvent) (api.Result, error) { return s.runner.ask(s.key, e) }
 
 // tell is ask for a request that is no error once the step has finished. s is nil if it is history.
-func (s *step) tell(ctx context.Context, c Caller, request func(job.Request) job.Event) error {
+func (s *step) tell(e job.RequestEvent) error {
 	if s == nil {
 		return nil
 	}
-	if _, err := s.ask(ctx, c, request); !errors.Is(err, job.ErrGone) {
+	if _, err := s.ask(e); !errors.Is(err, job.ErrGone) {
 		return err
 	}
 	return nil
@@ -36,7 +34,7 @@ func (m *Manager) Cancel(ctx context.Context, c Caller, target api.Target, grace
 	if err = cmp.Or(err, c.MayUse(found.record)); err != nil {
 		return target, err
 	}
-	err = found.step.tell(ctx, c, func(r job.Request) job.Event { return job.Cancel{Request: r, Grace: grace} })
+	err = found.step.tell(job.Cancel{Request: m.request(ctx, c), Grace: grace})
 	return api.Target{ID: target.ID, Key: found.record.Key}, err
 }
 
@@ -61,20 +59,18 @@ func (m *Manager) End(ctx context.Context, c Caller, target api.Target, statuses
 	found, err := m.resolve(ctx, target)
 	if err == nil && found.step != nil {
 		exit := found.step.exit(statuses)
-		err = found.step.tell(ctx, c, func(r job.Request) job.Event { return job.Finish{Request: r, Exit: exit, Grace: grace} })
+		err = found.step.tell(job.Finish{Request: m.request(ctx, c), Exit: exit, Grace: grace})
 	}
 	return api.Target{ID: target.ID, Key: found.record.Key}, err
 }
 
 // Exited takes the exit statuses of an attached step from its tasks' parent.
 func (m *Manager) Exited(c Caller, key string, statuses []uint32) error {
-	m.mu.Lock()
-	s := m.steps[key]
-	m.mu.Unlock()
+	s := m.step(key)
 	if s == nil || !s.view().Started {
 		return nil
 	}
-	return s.tell(context.Background(), c, func(r job.Request) job.Event { return job.ReportExit{Request: r, Statuses: statuses} })
+	return s.tell(job.ReportExit{Request: m.request(context.Background(), c), Statuses: statuses})
 }
 
 // Suspend freezes a step or a whole job, and stops its clock. It returns once
@@ -82,7 +78,7 @@ func (m *Manager) Exited(c Caller, key string, statuses []uint32) error {
 func (m *Manager) Suspend(ctx context.Context, c Caller, target api.Target) error {
 	found, err := m.liveTarget(ctx, c, target)
 	if err == nil {
-		_, err = found.step.ask(ctx, c, func(r job.Request) job.Event { return job.Suspend{Request: r} })
+		_, err = found.step.ask(job.Suspend{Request: m.request(ctx, c)})
 	}
 	return err
 }
@@ -91,7 +87,7 @@ func (m *Manager) Suspend(ctx context.Context, c Caller, target api.Target) erro
 func (m *Manager) Resume(ctx context.Context, c Caller, target api.Target) error {
 	found, err := m.liveTarget(ctx, c, target)
 	if err == nil {
-		_, err = found.step.ask(ctx, c, func(r job.Request) job.Event { return job.Resume{Request: r} })
+		_, err = found.step.ask(job.Resume{Request: m.request(ctx, c)})
 	}
 	return err
 }
@@ -109,7 +105,7 @@ func (m *Manager) Update(ctx context.Context, c Caller, target api.Target, asked
 	}
 	ctx, cancel := m.changeContext()
 	defer cancel()
-	head, update, purpose := found.step, job.Update{BestEffort: bestEffort}, resources.StepUpdate
+	head, update, purpose := found.step, job.Update{Request: m.request(ctx, c), BestEffort: bestEffort}, resources.StepUpdate
 	group := head.payload()
 	if head == head.runner.main {
 		group, purpose = head.slice(), resources.JobUpdate
@@ -118,7 +114,7 @@ func (m *Manager) Update(ctx context.Context, c Caller, target api.Target, asked
 		return api.Result{}, err
 	}
 	update.HeldBytes = *cmp.Or(group.HeldMemory(), new(uint64))
-	result, err := head.ask(ctx, c, func(r job.Request) job.Event { update.Request = r; return update })
+	result, err := head.ask(update)
 	if err == nil {
 		head.log().Info("limits updated")
 	}
@@ -137,7 +133,7 @@ func (m *Manager) Signal(ctx context.Context, c Caller, target api.Target, signa
 	}
 	steps := []*step{found.step}
 	if found.wholeJob {
-		steps = m.started(found.step.runner.byKey)
+		steps = m.started(found.step.runner.steps)
 	}
 	for _, s := range steps {
 		// The payload's path may be another step's once this one is empty.

@@ -53,11 +53,9 @@ func (s *step) thaw(ctx context.Context, unit bool) error {
 	return nil
 }
 
-func (r *runner) thaw(a job.Thaw) (thawed job.Thawed) {
-	ctx, cancel := r.m.changeContext()
-	defer cancel()
+func (m *Manager) thaw(ctx context.Context, a job.Thaw) (thawed job.Thawed) {
 	for _, key := range a.Steps {
-		s := r.step(key)
+		s := m.step(key)
 		if err := s.thaw(ctx, a.Units); err != nil {
 			return job.Thawed{Count: thawed.Count, Err: err}
 		}

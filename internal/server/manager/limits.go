@@ -70,18 +70,14 @@ func (s *step) killTogether(together bool) error {
 	return s.limitError(job.OOMKillStepFlag, cgroup.Memory, err)
 }
 
-func (s *step) resizeJob(limits cgroup.Limits) error {
-	ctx, cancel := s.m.changeContext()
-	defer cancel()
+func (s *step) resizeJob(ctx context.Context, limits cgroup.Limits) error {
 	if err := s.runner.driver.RequestJobLimits(ctx, s.site(), limits); err != nil {
 		return err
 	}
 	return s.runner.driver.EnforceJobLimit(s.site(), cgroup.Pids, limits)
 }
 
-func (s *step) changeLimits(a job.ChangeLimits) job.LimitsChanged {
-	ctx, cancel := s.m.changeContext()
-	defer cancel()
+func (s *step) changeLimits(ctx context.Context, a job.ChangeLimits) job.LimitsChanged {
 	var first error
 	try := func(write func() error) {
 		if first == nil || a.Restoring {
@@ -104,14 +100,14 @@ func (s *step) changeLimits(a job.ChangeLimits) job.LimitsChanged {
 		// On cgroup v1 no group's quota may ever be above its parent's.
 		for _, change := range a.Steps {
 			if change.After.CPUQuota != nil {
-				_ = s.runner.step(change.Step).payload().Set(cgroup.CPUQuota, change.After) // A raise is refused now, and done below.
+				_ = s.m.step(change.Step).payload().Set(cgroup.CPUQuota, change.After) // A raise is refused now, and done below.
 			}
 		}
 		try(func() error { return driver.RequestJobLimits(ctx, s.site(), a.Job.After) })
 		each(*a.Job, false, func(r cgroup.Resource, l cgroup.Limits) error { return driver.EnforceJobLimit(s.site(), r, l) })
 	}
 	for _, change := range a.Steps {
-		other := s.runner.step(change.Step)
+		other := s.m.step(change.Step)
 		// On cgroup v1 a step that had just its job's CPUs has followed the job's change.
 		each(change, a.Job != nil && a.Job.Before.Differs(cgroup.CPUs, a.Job.After), other.payload().Set)
 		if change.KillTogether != nil {
@@ -119,10 +115,4 @@ func (s *step) changeLimits(a job.ChangeLimits) job.LimitsChanged {
 		}
 	}
 	return job.LimitsChanged{Err: first, SwapUncounted: !s.payload().Controls(cgroup.Swap)}
-}
-
-func (r *runner) step(key string) *step {
-	r.m.mu.Lock()
-	defer r.m.mu.Unlock()
-	return r.byKey[key]
 }

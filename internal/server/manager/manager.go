@@ -36,15 +36,16 @@ type Caller = access.Caller
 
 // A Manager is safe for concurrent use.
 type Manager struct {
-	placer    *placement.Placer
-	store     *store.Store
-	log       *slog.Logger
-	bootID    string
-	kernelLog *evidence.KernelLog
-	logins    users.Logins
-	launcher  anchor.Launcher
-	settings  atomic.Pointer[config.Config]
-	events    broadcaster
+	placer      *placement.Placer
+	store       *store.Store
+	log         *slog.Logger
+	bootID      string
+	kernelLog   *evidence.KernelLog
+	logins      users.Logins
+	launcher    anchor.Launcher
+	settings    atomic.Pointer[config.Config]
+	events      broadcaster
+	lastRequest atomic.Uint64
 	// permanent says that the manager will still be there after it has answered.
 	permanent bool
 	// life ends when the manager is halted.
@@ -54,13 +55,13 @@ type Manager struct {
 	// hookTurn has a value while a hook runs.
 	hookTurn chan struct{}
 
-	// mu guards the fields below and each runner's tables. It is never held across I/O.
+	// mu guards the fields below and each runner's steps. It is never held across I/O.
 	mu     sync.Mutex
 	ledger resources.Ledger
 	picker oomd.Picker
-	jobs   map[string]*runner // by id
-	steps  map[string]*step   // by key
-	scopes map[string]*step   // by the name of the scope
+	jobs   map[string]*step // main steps, by the job's id
+	steps  map[string]*step // by key
+	scopes map[string]*step // by the name of the scope
 }
 
 // New returns a manager. Call Recover before anything but Subscribe.
@@ -68,7 +69,7 @@ func New(placer *placement.Placer, st *store.Store, settings config.Config, perm
 	m := &Manager{
 		placer: placer, store: st, log: log, permanent: permanent,
 		activity: make(chan struct{}, 1), hookTurn: make(chan struct{}, 1),
-		jobs: map[string]*runner{}, steps: map[string]*step{}, scopes: map[string]*step{},
+		jobs: map[string]*step{}, steps: map[string]*step{}, scopes: map[string]*step{},
 	}
 	m.life, m.halt = context.WithCancel(context.Background())
 	m.Configure(settings)
@@ -106,6 +107,13 @@ func (m *Manager) Counts() Counts {
 
 // Activity is signalled when Counts may have changed. It is for one receiver.
 func (m *Manager) Activity() <-chan struct{} { return m.activity }
+
+// step returns the live step with a key, or nil.
+func (m *Manager) step(key string) *step {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.steps[key]
+}
 
 // started lists the steps of a table that have been let run, in order of start.
 func (m *Manager) started(table map[string]*step) []*step {

@@ -79,10 +79,8 @@ func (r *runner) pinHeld(c Caller, held []int) (tasks []*proc.Handle, client *pr
 }
 
 // move is the one way into a payload.
-func (s *step) move(start *starting, a job.Move) error {
+func (s *step) move(ctx context.Context, start *startRequest, a job.Move) error {
 	if s.view().Phase != job.Moving {
-		ctx, cancel := s.m.changeContext()
-		defer cancel()
 		processes := openAll(a.Processes)
 		defer closeAll(processes)
 		return s.moveEach(ctx, processes, a)

@@ -50,7 +50,7 @@ func (s *step) readOOM() (read job.OOMRead, err error) {
 // siblings says what the job's other steps hold, the largest first. In a large
 // job the last samples choose which ones are worth a fresh reading.
 func (s *step) siblings() (siblings []api.Sibling) {
-	others := slices.DeleteFunc(s.m.started(s.runner.byKey), func(other *step) bool { return other == s })
+	others := slices.DeleteFunc(s.m.started(s.runner.steps), func(other *step) bool { return other == s })
 	slices.SortStableFunc(others, func(a, b *step) int { return cmp.Compare(b.view().HeldBytes, a.view().HeldBytes) })
 	for _, other := range others[:min(len(others), 4*maxSiblings)] {
 		if held := other.payload().HeldMemory(); held != nil && *held > 0 {
@@ -64,7 +64,7 @@ func (s *step) siblings() (siblings []api.Sibling) {
 func (r *runner) recheckOOM(wholeNode bool) {
 	r.m.mu.Lock()
 	defer r.m.mu.Unlock()
-	steps := r.byKey
+	steps := r.steps
 	if wholeNode {
 		steps = r.m.steps
 	}

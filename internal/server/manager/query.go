@@ -36,8 +36,8 @@ func (m *Manager) resolve(ctx context.Context, target api.Target) (match, error)
 	name = cmp.Or(name, api.MainStep)
 	m.mu.Lock()
 	s := m.steps[target.Key]
-	if r := m.jobs[jobID]; target.Key == "" && r != nil {
-		s = cmp.Or(r.byName[name], r.main)
+	if main := m.jobs[jobID]; target.Key == "" && main != nil {
+		s = cmp.Or(main.runner.steps[name], main)
 	}
 	m.mu.Unlock()
 	if s != nil {
@@ -96,7 +96,7 @@ func (m *Manager) liveTarget(ctx context.Context, c Caller, target api.Target) (
 // current returns a step's record with its usage as of now.
 func (s *step) current() api.Record {
 	s.m.mu.Lock()
-	anchors := len(s.runner.byName)
+	anchors := len(s.runner.steps)
 	s.m.mu.Unlock()
 	return s.view().WithUsage(s.payload().Usage, func() cgroup.Usage { return s.slice().Usage() }, anchors).At(monotonic())
 }
@@ -126,7 +126,7 @@ func (m *Manager) VisitJob(ctx context.Context, c Caller, target api.Target, hea
 	// Live steps are listed first, since one moves to the history and never back.
 	var live []*step
 	if found.step != nil {
-		live = slices.DeleteFunc(m.started(found.step.runner.byKey), func(s *step) bool { return s == found.step })
+		live = slices.DeleteFunc(m.started(found.step.runner.steps), func(s *step) bool { return s == found.step })
 	}
 	listed := map[string]bool{main.Key: true}
 	for _, s := range live {

@@ -61,10 +61,10 @@ func (m *Manager) archiveEarlierBoots(saved []store.Step) (current []store.Step)
 	return current
 }
 
-// archiveFinished returns the jobs that still need a manager, oldest first. A step
+// archiveFinished returns the steps that still need a manager, by job and main first. A step
 // whose id has been used again was released, and only waits for the history.
-func (m *Manager) archiveFinished(saved []store.Step) (jobs [][]store.Step) {
-	latestJob, latestStep, place := map[string]string{}, map[string]string{}, map[string]int{}
+func (m *Manager) archiveFinished(saved []store.Step) map[string][]store.Step {
+	latestJob, latestStep, jobs := map[string]string{}, map[string]string{}, map[string][]store.Step{}
 	for _, state := range saved {
 		if state.Record.Step == api.MainStep {
 			latestJob[state.Record.Job] = state.JobKey
@@ -73,18 +73,15 @@ func (m *Manager) archiveFinished(saved []store.Step) (jobs [][]store.Step) {
 	}
 	for _, state := range saved {
 		replaced := latestStep[state.JobKey+state.Record.Step] != state.Record.Key
-		at, known := place[state.JobKey]
 		switch {
 		case state.Phase == job.StageStarting && replaced:
 			m.store.Forget(state.Record.Key)
 		case state.Phase == job.StageFinished && (replaced || latestJob[state.Record.Job] != state.JobKey):
 			m.store.Archive(state)
-		case !known:
-			place[state.JobKey], jobs = len(jobs), append(jobs, []store.Step{state})
 		case state.Record.Step == api.MainStep:
-			jobs[at] = slices.Insert(jobs[at], 0, state)
+			jobs[state.JobKey] = slices.Insert(jobs[state.JobKey], 0, state)
 		default:
-			jobs[at] = append(jobs[at], state)
+			jobs[state.JobKey] = append(jobs[state.JobKey], state)
 		}
 	}
 	return jobs
@@ -107,8 +104,7 @@ func (m *Manager) recoverJob(saved []store.Step) {
 			r = m.newRunner(state.Record.Job, s, state.Site)
 		}
 		m.mu.Lock()
-		m.jobs[r.id], m.steps[s.key] = r, s
-		s.join(r)
+		s.runner, m.jobs[r.id], m.steps[s.key] = r, r.main, s
 		m.mu.Unlock()
 		found := job.Found{Saved: state.SavedStep, Frozen: state.SuspendedBy != nil}
 		if frozen, err := s.payload().ReadFrozen(); err == nil {
@@ -125,10 +121,7 @@ func (m *Manager) recoverJob(saved []store.Step) {
 }
 
 func (m *Manager) standIn(orphans []store.Step) store.Step {
-	var saved []job.SavedStep
-	for _, orphan := range orphans {
-		saved = append(saved, orphan.SavedStep)
-	}
+	saved := mapped(orphans, func(orphan store.Step) job.SavedStep { return orphan.SavedStep })
 	main := store.Step{SavedStep: job.StandIn(now(), saved), Site: orphans[0].Site.Main()}
 	anchor := m.placer.FindAnchor(main.Site)
 	defer anchor.Close()

@@ -16,32 +16,31 @@ type runner struct {
 	id     string
 	main   *step
 	driver placement.Driver
-	// byKey and byName are guarded by m.mu.
-	byKey, byName map[string]*step
+	// steps are by name, and guarded by m.mu.
+	steps map[string]*step
 
 	mailbox chan func()
 	// done is closed once nothing is left of the job.
 	done chan struct{}
 
-	job         *job.Job
-	replies     map[uint64]chan<- job.Reply
-	lastRequest uint64
+	job     *job.Job
+	replies map[uint64]chan<- job.Reply
 }
 
+// newRunner makes a step the main step of a new job.
 func (m *Manager) newRunner(id string, main *step, site placement.Site) *runner {
 	driver := m.placer.For(site)
 	traits := driver.Traits(site)
-	r := &runner{
-		m: m, id: id, main: main, driver: driver,
-		byKey: map[string]*step{}, byName: map[string]*step{},
+	main.setSite(site)
+	main.runner = &runner{
+		m: m, id: id, main: main, driver: driver, steps: map[string]*step{},
 		mailbox: make(chan func()), done: make(chan struct{}), replies: map[uint64]chan<- job.Reply{},
 		job: job.New(job.Traits{
 			Mode: m.Mode(), Placement: site.Placement(), ManagerUID: uint32(os.Geteuid()),
 			AnswerFirst: m.permanent && traits.SlowRelease, SharedCap: traits.SharedCap,
 		}),
 	}
-	main.setSite(site)
-	return r
+	return main.runner
 }
 
 func (r *runner) run() {
@@ -76,7 +75,7 @@ func (r *runner) apply(key string, e job.Event) {
 		steps := make([]*step, len(effects))
 		r.m.mu.Lock()
 		for i, effect := range effects {
-			steps[i] = r.byKey[effect.Step]
+			steps[i] = r.m.steps[effect.Step]
 		}
 		r.m.mu.Unlock()
 		for i, effect := range effects {
@@ -87,17 +86,21 @@ func (r *runner) apply(key string, e job.Event) {
 	}
 }
 
-// ask applies a request and waits for its reply. The job itself keeps to ctx's deadline.
-func (r *runner) ask(ctx context.Context, c Caller, key string, request func(job.Request) job.Event) (api.Result, error) {
-	patience := r.m.settings.Load().StartTimeout
+// request heads a new request. The job itself keeps to ctx's deadline.
+func (m *Manager) request(ctx context.Context, c Caller) job.Request {
+	patience := m.settings.Load().StartTimeout
 	if deadline, has := ctx.Deadline(); has {
 		patience = time.Until(deadline)
 	}
-	deadline, replied := monotonic()+patience, make(chan job.Reply, 1)
+	return job.Request{ID: m.lastRequest.Add(1), Caller: c, Deadline: monotonic() + patience}
+}
+
+// ask applies a request and waits for its reply.
+func (r *runner) ask(key string, e job.RequestEvent) (api.Result, error) {
+	replied := make(chan job.Reply, 1)
 	if !r.call(func() {
-		r.lastRequest++
-		r.replies[r.lastRequest] = replied
-		r.apply(key, request(job.Request{ID: r.lastRequest, Caller: c, Deadline: deadline}))
+		r.replies[e.Header().ID] = replied
+		r.apply(key, e)
 	}) {
 		return api.Result{}, job.ErrGone
 	}
@@ -145,68 +148,66 @@ func (r *runner) perform(s *step, action job.Action) job.Event {
 		r.recheckOOM(a.WholeNode)
 	case job.RelievePressure:
 		go m.relievePressure()
+	case job.Freeze:
+		var ctx context.Context
+		ctx, s.abortFreeze = context.WithCancel(context.Background())
+		go func() { s.post(job.Froze{Err: s.freeze(ctx)}) }()
 	default:
-		work := s.worker(action)
-		go func() { s.post(work()) }()
+		start := s.start // The worker must not read what belongs to this goroutine.
+		go func() { s.post(s.work(action, start)) }()
 	}
 	return nil
 }
 
-// worker returns what carries out a slow action. It takes what that needs of the
-// runner's state now, since it will run on another goroutine.
-func (s *step) worker(action job.Action) func() job.Event {
-	start := s.starting
-	if _, isFreeze := action.(job.Freeze); isFreeze {
-		ctx, cancel := context.WithCancel(s.life)
-		s.abortFreeze = cancel
-		return func() job.Event { defer cancel(); return job.Froze{Err: s.freeze(ctx)} }
+// work carries out a slow action, and returns its answer.
+func (s *step) work(action job.Action, start *startRequest) job.Event {
+	// This bounds the changes. A start has its own deadline, and an end has none.
+	ctx, cancel := s.m.changeContext()
+	defer cancel()
+	switch a := action.(type) {
+	case job.Spawn:
+		return s.spawn(start)
+	case job.ResizeJob:
+		return job.JobResized{Err: s.resizeJob(ctx, a.Limits)}
+	case job.OpenScope:
+		return s.openScope(start, a)
+	case job.SetLimits:
+		return s.limitAndWatch(start.ctx, a)
+	case job.ForkTasks:
+		return s.forkTasks(start)
+	case job.Move:
+		return job.Moved{Err: s.move(ctx, start, a)}
+	case job.ReleaseTasks:
+		return job.TasksReleased{Problem: s.releaseTasks(start)}
+	case job.Undo:
+		return job.Undone{Err: s.undo()}
+	case job.Thaw:
+		return s.m.thaw(ctx, a)
+	case job.ChangeLimits:
+		return s.changeLimits(ctx, a)
+	case job.CheckStopping:
+		return job.StopChecked{Stopping: s.stopping()}
+	case job.Warn:
+		return job.Warned{Err: s.warn(a)}
+	case job.AwaitEmpty:
+		return job.Emptied{Err: s.awaitEmpty()}
+	case job.Kill:
+		return job.Killed{Err: s.kill()}
+	case job.GatherEvidence:
+		return s.gatherEvidence()
+	case job.ReadCounters:
+		return s.readCounters()
+	case job.Remove:
+		return job.Removed{Err: s.remove()}
+	case job.AskAnchor:
+		return s.askAnchor()
+	case job.ReadJobUsage:
+		return job.JobUsageRead{Usage: s.slice().Usage()}
+	case job.RunHook:
+		s.m.runHook(a, s)
+		return job.HookRan{Recovered: a.Recovered}
+	case job.Release:
+		return job.Released{Err: s.release()}
 	}
-	return func() job.Event {
-		switch a := action.(type) {
-		case job.Spawn:
-			return s.spawn(start)
-		case job.ResizeJob:
-			return job.JobResized{Err: s.resizeJob(a.Limits)}
-		case job.OpenScope:
-			return s.openScope(start, a)
-		case job.SetLimits:
-			return s.limitAndWatch(start.ctx, a)
-		case job.ForkTasks:
-			return s.forkTasks(start)
-		case job.Move:
-			return job.Moved{Err: s.move(start, a)}
-		case job.ReleaseTasks:
-			return job.TasksReleased{Problem: s.releaseTasks(start)}
-		case job.Undo:
-			return job.Undone{Err: s.undo()}
-		case job.Thaw:
-			return s.runner.thaw(a)
-		case job.ChangeLimits:
-			return s.changeLimits(a)
-		case job.CheckStopping:
-			return job.StopChecked{Stopping: s.stopping()}
-		case job.Warn:
-			return job.Warned{Err: s.warn(a)}
-		case job.AwaitEmpty:
-			return job.Emptied{Err: s.awaitEmpty()}
-		case job.Kill:
-			return job.Killed{Err: s.kill()}
-		case job.GatherEvidence:
-			return s.gatherEvidence()
-		case job.ReadCounters:
-			return s.readCounters()
-		case job.Remove:
-			return job.Removed{Err: s.remove()}
-		case job.AskAnchor:
-			return s.askAnchor()
-		case job.ReadJobUsage:
-			return job.JobUsageRead{Usage: s.slice().Usage()}
-		case job.RunHook:
-			s.m.runHook(a, s)
-			return job.HookRan{Recovered: a.Recovered}
-		case job.Release:
-			return job.Released{Err: s.release()}
-		}
-		panic("the shell does not know one of the job's actions")
-	}
+	panic("the shell does not know one of the job's actions")
 }

@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/base/failpoint"
 	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/internal/node/placement"
@@ -26,22 +25,9 @@ import (
 // execPatience bounds the wait for a detached command's exec, since opening its files can hang.
 const execPatience = 2 * time.Second
 
-// starting is what the workers of a start share, until it is answered.
-type starting struct {
-	startRequest
-	tasks  hold.Spec
-	anchor *anchor.Anchor
-}
-
-func (s *starting) close() {
-	if s.anchor != nil {
-		s.anchor.Close()
-	}
-}
-
-func (s *step) spawn(start *starting) (spawned job.Spawned) {
+func (s *step) spawn(start *startRequest) (spawned job.Spawned) {
 	if record := s.view().Record; record.Detached {
-		if start.tasks, spawned.Err = s.m.describeTasks(start.startRequest, record); spawned.Err != nil {
+		if start.tasks, spawned.Err = s.m.describeTasks(start, record); spawned.Err != nil {
 			return spawned
 		}
 	}
@@ -60,22 +46,22 @@ func (s *step) spawn(start *starting) (spawned job.Spawned) {
 	return spawned
 }
 
-func idsOf(processes []*proc.Handle) (ids []job.ProcessID) {
-	for _, process := range processes {
-		ids = append(ids, process.ID())
+// mapped returns what convert makes of each item.
+func mapped[From, To any](items []From, convert func(From) To) (converted []To) {
+	for _, item := range items {
+		converted = append(converted, convert(item))
 	}
-	return ids
+	return converted
 }
 
-func openAll(ids []job.ProcessID) (processes []*proc.Handle) {
-	for _, id := range ids {
-		processes = append(processes, proc.Open(id))
-	}
-	return processes
+func idsOf(processes []*proc.Handle) []job.ProcessID { return mapped(processes, (*proc.Handle).ID) }
+func openAll(ids []job.ProcessID) []*proc.Handle     { return mapped(ids, proc.Open) }
+func texts(raw []api.Text) []string {
+	return mapped(raw, func(text api.Text) string { return string(text) })
 }
 
 // describeTasks describes the tasks of a detached step, which run as the job's owner.
-func (m *Manager) describeTasks(request startRequest, record api.Record) (hold.Spec, error) {
+func (m *Manager) describeTasks(request *startRequest, record api.Record) (hold.Spec, error) {
 	spec := request.spec
 	detach := &hold.Detach{
 		UID:    record.UID,
@@ -106,14 +92,6 @@ func (m *Manager) describeTasks(request startRequest, record api.Record) (hold.S
 	return hold.Spec{Tasks: max(spec.Tasks, 1), Argv: texts(spec.Command), Env: env, Detach: detach}, nil
 }
 
-func texts(raw []api.Text) []string {
-	var converted []string
-	for _, text := range raw {
-		converted = append(converted, string(text))
-	}
-	return converted
-}
-
 func lastOfEachName(env []string) []string {
 	place := map[string]int{}
 	var unique []string
@@ -128,7 +106,7 @@ func lastOfEachName(env []string) []string {
 	return unique
 }
 
-func (s *step) openScope(start *starting, a job.OpenScope) job.ScopeOpened {
+func (s *step) openScope(start *startRequest, a job.OpenScope) job.ScopeOpened {
 	failpoint.Reach("start-intent")
 	if err := start.anchor.Stay(); err != nil {
 		return job.ScopeOpened{Err: err}
@@ -145,7 +123,7 @@ func (s *step) openScope(start *starting, a job.OpenScope) job.ScopeOpened {
 	return job.ScopeOpened{Cgroup: site.Payload().Path(), Unit: s.runner.driver.Traits(site).Unit}
 }
 
-func (s *step) forkTasks(start *starting) (forked job.TasksForked) {
+func (s *step) forkTasks(start *startRequest) (forked job.TasksForked) {
 	s.tasks, forked.Err = start.anchor.Fork(start.ctx)
 	failpoint.Reach("start-forked")
 	switch pids := s.runner.main.view().Record.Limits.Pids; {
@@ -161,11 +139,8 @@ func (s *step) forkTasks(start *starting) (forked job.TasksForked) {
 }
 
 // releaseTasks returns why the command did not run, or "". start is nil after a restart.
-func (s *step) releaseTasks(start *starting) (problem string) {
-	err := anchor.Release(s.anchor)
-	for ; cgroup.Shortage(err) && s.life.Err() == nil; err = anchor.Release(s.anchor) {
-		<-time.After(shortagePause)
-	}
+func (s *step) releaseTasks(start *startRequest) (problem string) {
+	err := proc.RetryShortage(s.life, func() error { return anchor.Release(s.anchor) })
 	if err != nil && !s.anchor.Exited() {
 		_ = s.killTasks() // The step's end kills them otherwise.
 		return "cannot release the command: " + err.Error()

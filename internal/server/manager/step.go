@@ -28,8 +28,8 @@ type step struct {
 	published atomic.Pointer[snapshot]
 	placed    atomic.Pointer[place]
 
-	// These belong to the runner's goroutine.
-	starting    *starting
+	// These belong to the runner's goroutine. start is nil once it has been answered.
+	start       *startRequest
 	revision    uint64
 	timer       *time.Timer
 	abortFreeze context.CancelFunc
@@ -78,9 +78,6 @@ func (m *Manager) logFor(record api.Record) *slog.Logger {
 	return m.log.With("job_id", record.Job, "step_id", record.ID, "uid", record.UID)
 }
 
-// join makes the step one of a runner's. m.mu must be held.
-func (s *step) join(r *runner) { s.runner, r.byKey[s.key] = r, s }
-
 // post passes an event about the step to its job.
 func (s *step) post(e job.Event) { s.runner.call(func() { s.runner.apply(s.key, e) }) }
 
@@ -100,25 +97,48 @@ func (s *step) await(ctx context.Context, reached func(*job.View) bool) (*job.Vi
 }
 
 func (s *step) publish(a job.Publish) {
-	old, v := s.view(), a.View
-	if !a.Reserving {
-		s.m.mu.Lock()
-		s.m.ledger.Set(a.Holding)
-		s.m.mu.Unlock()
+	r, old, v := s.runner, s.view(), a.View
+	if v.Answered && s.start != nil {
+		if s.start.anchor != nil {
+			s.start.anchor.Close()
+		}
+		s.start = nil
 	}
-	if old.JobKey == "" {
-		s.register(v.Record.Step)
-	}
-	if v.Answered && s.starting != nil {
-		s.starting.close()
-		s.starting = nil
+	if s.placed.Load() == nil {
+		s.setSite(r.main.site().ForStep(r.id, v.Record.Step))
 	}
 	if v.Phase == job.Done {
-		s.unregister(v.Record.Step)
+		s.retire(v)
+		return
 	}
+	s.m.mu.Lock()
+	r.steps[v.Record.Step], s.m.scopes[s.site().Scope] = s, s
+	if !a.Reserving {
+		s.m.ledger.Set(a.Holding)
+	}
+	s.m.mu.Unlock()
 	s.replace(v)
 	if v.Phase == job.Running && old.Phase == job.Running && v.Record.State != old.Record.State {
 		s.log().Info(string(v.Record.State))
+	}
+}
+
+// retire frees all that the step holds: its descriptors, its key and name, and for a main step the job's id.
+func (s *step) retire(last job.View) {
+	defer s.replace(last)
+	s.end()
+	s.setTimer(0)
+	closeAll(append([]*proc.Handle{s.anchor, s.client}, s.tasks...))
+	s.m.mu.Lock()
+	defer s.m.mu.Unlock()
+	s.deleteFrom(s.m.steps, s.key)
+	if s.runner != nil {
+		s.deleteFrom(s.m.jobs, s.runner.id)
+	}
+	if last.JobKey != "" {
+		s.m.ledger.Remove(s.key)
+		s.deleteFrom(s.runner.steps, last.Record.Step)
+		s.deleteFrom(s.m.scopes, s.site().Scope)
 	}
 }
 
@@ -127,41 +147,9 @@ func (s *step) replace(v job.View) {
 	cgroup.Notify(s.m.activity)
 }
 
-// register makes the step known by the name that its job has given it.
-func (s *step) register(name string) {
-	r := s.runner
-	if s.placed.Load() == nil {
-		s.setSite(r.main.site().ForStep(r.id, name))
-	}
-	s.m.mu.Lock()
-	defer s.m.mu.Unlock()
-	r.byName[name], s.m.scopes[s.site().Scope] = s, s
-}
-
-// unregister frees the step's key and name, and for a main step the job's id.
-func (s *step) unregister(name string) {
-	s.end()
-	s.setTimer(0)
-	closeAll(append([]*proc.Handle{s.anchor, s.client}, s.tasks...))
-	s.m.mu.Lock()
-	defer s.m.mu.Unlock()
-	s.m.ledger.Remove(s.key)
-	delete(s.m.steps, s.key)
-	if r := s.runner; r != nil {
-		delete(r.byKey, s.key)
-		deleteIf(r.byName, name, s)
-		if s == r.main {
-			deleteIf(s.m.jobs, r.id, r)
-		}
-	}
-	if placed := s.placed.Load(); placed != nil {
-		deleteIf(s.m.scopes, placed.site.Scope, s)
-	}
-}
-
-// deleteIf spares a successor that has the name already.
-func deleteIf[T comparable](table map[string]T, name string, value T) {
-	if table[name] == value {
+// deleteFrom spares another step that has the name.
+func (s *step) deleteFrom(table map[string]*step, name string) {
+	if table[name] == s {
 		delete(table, name)
 	}
 }
