@@ -34,10 +34,18 @@ type change struct {
 	reserving bool
 }
 
-func (e Suspend) apply(j *Job, s *step) { j.waiting = append(j.waiting, waiter{e, s}) }
-func (e Resume) apply(j *Job, s *step)  { j.waiting = append(j.waiting, waiter{e, s}) }
-func (e Update) apply(j *Job, s *step)  { j.waiting = append(j.waiting, waiter{e, s}) }
-func (e MoveIn) apply(j *Job, s *step)  { j.waiting = append(j.waiting, waiter{e, s}) }
+// Root's suspension goes first, or the owner could put it off with slow changes.
+func (e Suspend) apply(j *Job, s *step) {
+	place := len(j.waiting)
+	if e.Caller.Root() {
+		place = 0
+	}
+	j.waiting = slices.Insert(j.waiting, place, waiter{e, s})
+}
+
+func (e Resume) apply(j *Job, s *step) { j.waiting = append(j.waiting, waiter{e, s}) }
+func (e Update) apply(j *Job, s *step) { j.waiting = append(j.waiting, waiter{e, s}) }
+func (e MoveIn) apply(j *Job, s *step) { j.waiting = append(j.waiting, waiter{e, s}) }
 
 // serveWaiting begins or refuses the waiting requests that it can, in order.
 func (j *Job) serveWaiting() {

@@ -96,6 +96,7 @@ type step struct {
 
 	// start is the request, until it has been answered.
 	start        *starting
+	warnings     []string
 	commandBytes int
 	// frozen is what the kernel says.
 	frozen bool

@@ -116,6 +116,16 @@ func TestWhatRootSuspendedIsKilledFrozenIfItsOwnerCancelsIt(t *testing.T) {
 	c.on("main", job.Cancel{Request: c.by(owner), Grace: new(time.Hour)}, "Reply{}", "main Kill{}")
 }
 
+func TestRootsSuspensionOvertakesTheOwnersWaitingChanges(t *testing.T) {
+	c := newScene(t)
+	c.start("main", 1, noLimits)
+	for range 3 {
+		c.send("main", job.Update{Request: c.by(owner), Limits: c.limits(api.Limits{Pids: new(uint64(9))}, resources.JobUpdate)})
+	}
+	c.on("main", job.Suspend{Request: c.by(root)})
+	c.on("main", job.LimitsChanged{}, "Reply{}", "main Freeze{}")
+}
+
 func TestWhatRootSuspendedIsThawedForItsSIGTERMIfRootCancelsIt(t *testing.T) {
 	c := suspendedByRoot(t)
 	c.on("main", job.Cancel{Request: c.by(root)}, "Reply{}", "main Warn{Thaw:true ThawUnit:true Signal:true}")

@@ -327,12 +327,11 @@ func (j *Job) answerStart(s *step) {
 	if start == nil {
 		return
 	}
-	s.start = nil
+	s.start, s.warnings = nil, start.warnings
 	j.publish(s)
 	reply := Reply{Err: start.err}
 	if start.err == nil {
-		reply.Result = Result(j.view(s).At(j.now.Mono))
-		reply.Result.Warnings = start.warnings
+		reply.Result = Result(j.view(s).At(j.now.Mono), s.warnings...)
 	}
 	j.answer(start.Request, reply)
 }

@@ -22,6 +22,8 @@ type View struct {
 	Phase Phase
 	// Started says that the command was let run, and Answered that its caller was told.
 	Started, Answered bool
+	// Warnings are those of its start.
+	Warnings []string
 	// JobHadSteps says that the job's usage is more than its main step's.
 	JobHadSteps bool
 	HeldBytes   uint64
@@ -35,7 +37,7 @@ func (j *Job) view(s *step) View {
 	v := View{
 		StepState: s.StepState, Phase: s.phase, HeldBytes: s.heldBytes, Detector: s.detector,
 		Started: !s.phase.Starting() && (s.phase != Done || s.Announced), Answered: s.start == nil,
-		JobHadSteps: j.hadSteps, jobClock: j.clock,
+		Warnings: s.warnings, JobHadSteps: j.hadSteps, jobClock: j.clock,
 	}
 	if s == j.main {
 		v.jobUsage = new(j.usage)
@@ -117,9 +119,9 @@ func finalUsage(usage api.Usage, read cgroup.Usage) api.Usage {
 }
 
 // Result returns a step's record with what the step adds to its tasks' environment.
-func Result(record api.Record) api.Result {
+func Result(record api.Record, warnings ...string) api.Result {
 	devices := gres.Environment(record.Gres, !slices.Contains(record.Unenforced, GresFlag))
-	return api.Result{Record: record, Environment: append(devices, "STEPMGR_JOB_ID="+record.Job, "STEPMGR_STEP_ID="+record.ID)}
+	return api.Result{Record: record, Warnings: warnings, Environment: append(devices, "STEPMGR_JOB_ID="+record.Job, "STEPMGR_STEP_ID="+record.ID)}
 }
 
 func (j *Job) holding(s *step) resources.Holding {

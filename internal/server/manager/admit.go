@@ -81,11 +81,11 @@ var errForeignKey = api.Errorf(api.Exists, "another user's step has this key; ch
 // startOnce starts a step, unless the same request has made one already, which is then the answer.
 func (m *Manager) startOnce(request *startRequest, start func(*step) (api.Result, error)) (api.Result, error) {
 	request.spec.Key = cmp.Or(request.spec.Key, rand.Text())
-	repeated := func(record api.Record, requester uint32) (api.Result, error) {
+	repeated := func(record api.Record, requester uint32, warnings ...string) (api.Result, error) {
 		if requester != request.caller.UID {
 			return api.Result{}, errForeignKey
 		}
-		return job.Result(record), nil
+		return job.Result(record, warnings...), nil
 	}
 	s := m.newStep(request.spec.Key)
 	s.start = request
@@ -98,7 +98,7 @@ func (m *Manager) startOnce(request *startRequest, start func(*step) (api.Result
 	if err != nil {
 		return api.Result{}, err
 	} else if earlier != nil {
-		return repeated(earlier.At(monotonic()), earlier.Requester)
+		return repeated(earlier.At(monotonic()), earlier.Requester, earlier.Warnings...)
 	}
 	// Looking after the key is claimed leaves no gap, since a step is archived before
 	// its key is freed. A history that cannot be read must not keep jobs from starting.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -101,6 +100,16 @@ func (s *step) current() api.Record {
 	return s.view().WithUsage(s.payload().Usage, func() cgroup.Usage { return s.slice().Usage() }, anchors).At(monotonic())
 }
 
+// listed names a step without holding on to it, since a reader may stall for any time.
+type listed struct {
+	key   string
+	began time.Duration
+}
+
+func (m *Manager) list(table map[string]*step) []listed {
+	return mapped(m.started(table), func(s *step) listed { return listed{s.key, s.view().Began} })
+}
+
 // Status returns the record of a step or a whole job, live or finished.
 func (m *Manager) Status(ctx context.Context, c Caller, target api.Target) (record api.Record, err error) {
 	err = m.VisitJob(ctx, c, target,
@@ -124,13 +133,13 @@ func (m *Manager) VisitJob(ctx context.Context, c Caller, target api.Target, hea
 		return head(main)
 	}
 	// Live steps are listed first, since one moves to the history and never back.
-	var live []*step
+	var live []listed
 	if found.step != nil {
-		live = slices.DeleteFunc(m.started(found.step.runner.steps), func(s *step) bool { return s == found.step })
+		live = m.list(found.step.runner.steps)
 	}
-	listed := map[string]bool{main.Key: true}
-	for _, s := range live {
-		listed[s.key] = true
+	wasLive := map[string]bool{main.Key: true}
+	for _, one := range live {
+		wasLive[one.key] = true
 	}
 	whole := main
 	whole.ID = main.Job
@@ -138,12 +147,14 @@ func (m *Manager) VisitJob(ctx context.Context, c Caller, target api.Target, hea
 		err = each(main)
 	}
 	liveUntil := func(began time.Duration) {
-		for ; err == nil && len(live) > 0 && live[0].view().Began < began; live = live[1:] {
-			err = each(c.Redact(live[0].current()))
+		for ; err == nil && len(live) > 0 && live[0].began < began; live = live[1:] {
+			if key := live[0].key; key != main.Key {
+				err = m.VisitJob(ctx, c, api.Target{ID: main.ID, Key: key}, each, nil)
+			}
 		}
 	}
 	missing := m.store.Steps(ctx, found.jobKey, func(past store.Past) error {
-		if liveUntil(past.Began); err == nil && !listed[past.Record.Key] {
+		if liveUntil(past.Began); err == nil && !wasLive[past.Record.Key] {
 			err = each(c.Redact(past.Record))
 		}
 		return err
@@ -187,8 +198,8 @@ func (m *Manager) Live(c Caller) (records []api.Record) {
 
 // List visits the live steps that a filter selects, in order of start.
 func (m *Manager) List(_ context.Context, c Caller, filter api.Filter, visit func(api.Record) error) error {
-	for _, s := range m.started(m.steps) {
-		if !filter.Matches(s.view().Record) {
+	for _, one := range m.list(m.steps) {
+		if s := m.step(one.key); s == nil || !s.view().Started || !filter.Matches(s.view().Record) {
 			continue
 		} else if record := s.current(); record.State.Final() {
 			continue
