@@ -3,18 +3,16 @@ package proc
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/cgroup"
 )
 
 // IsShortage reports whether an error comes from a lack of descriptors or memory.
 // Such an error says nothing about a process, and will pass.
-func IsShortage(err error) bool {
-	errno, _ := errors.AsType[unix.Errno](err)
-	return slices.Contains([]unix.Errno{unix.EMFILE, unix.ENFILE, unix.ENOMEM, unix.ENOBUFS, unix.EAGAIN}, errno)
-}
+func IsShortage(err error) bool { return cgroup.Shortage(err) || errors.Is(err, unix.EAGAIN) }
 
 // RetryShortage repeats try while it fails for a shortage, until ctx ends. It
 // returns the last result.

@@ -12,8 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/node/store/disk"
 )
 
@@ -79,7 +78,7 @@ func (s *Store) readLiveFiles(steps map[string]Step) error {
 			continue
 		}
 		data, err := os.ReadFile(path)
-		if isShortage(err) {
+		if cgroup.Shortage(err) {
 			return err
 		}
 		var step Step
@@ -96,11 +95,6 @@ func (s *Store) readLiveFiles(steps map[string]Step) error {
 		}
 	}
 	return nil
-}
-
-// isShortage tells an error that will pass from one that is the file's own.
-func isShortage(err error) bool {
-	return errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) || errors.Is(err, unix.ENOMEM)
 }
 
 func (s *Store) setAside(path string, problem error, hasCopy bool) {

@@ -79,7 +79,7 @@ func eventually(t *testing.T, what string, holds func() bool) {
 func onPrivateBus(t *testing.T, m backend) (*Server, *dbus.Conn) {
 	t.Helper()
 	if _, err := exec.LookPath("dbus-daemon"); err != nil {
-		t.Skip("dbus-daemon is not installed")
+		t.Fatal("dbus-daemon is not installed; \"make test-unit\" installs it")
 	}
 	dir, err := os.MkdirTemp("", "bus")
 	must(t, err)

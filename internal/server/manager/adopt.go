@@ -79,7 +79,7 @@ func (m *Manager) Enclose(c Caller, spec api.Enclosure) (api.Result, error) {
 	}
 	supervisor, err := proc.ReadStat(cmp.Or(spec.Supervisor, c.PID))
 	if err != nil || supervisor.Dead() {
-		return api.Result{}, noSuchProcess(cmp.Or(spec.Supervisor, c.PID))
+		return api.Result{}, noSuchProcess(cmp.Or(spec.Supervisor, c.PID), err)
 	}
 	var processes []*proc.Handle
 	defer func() { closeAll(processes) }()

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/node/placement"
 	"github.com/stepmgr/stepmgr/internal/node/users"
 	"github.com/stepmgr/stepmgr/migrate"
@@ -45,7 +46,9 @@ type callerCgroup struct {
 
 func locate(pid int) (callerCgroup, error) {
 	at, err := migrate.Locate(pid)
-	if err != nil {
+	if cgroup.Shortage(err) {
+		return callerCgroup{}, err
+	} else if err != nil {
 		return callerCgroup{}, api.Errorf(api.NoSuchProcess, "process %d cannot be found; it has exited, or is in another PID namespace", pid)
 	}
 	return callerCgroup{at, placement.Enclosing(at)}, nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -15,7 +16,11 @@ import (
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
-func noSuchProcess(pid int) error {
+// noSuchProcess is for a process that is dead or cannot be read, unless a shortage is why.
+func noSuchProcess(pid int, readErrors ...error) error {
+	if at := slices.IndexFunc(readErrors, cgroup.Shortage); at >= 0 {
+		return readErrors[at]
+	}
 	return api.Errorf(api.NoSuchProcess, "there is no live process %d; check the pid", pid)
 }
 
@@ -27,10 +32,8 @@ func noRoomForPids(who string, limit uint64) error {
 // that is not the caller's to move.
 func (r *runner) pin(c Caller, pid int) (*proc.Handle, proc.Stat, error) {
 	handle, stat, err := proc.Pin(pid)
-	if cgroup.Shortage(err) {
-		return nil, stat, err
-	} else if err != nil {
-		return nil, stat, noSuchProcess(pid)
+	if err != nil {
+		return nil, stat, noSuchProcess(pid, err)
 	}
 	identity, errIdentity := proc.ReadIdentity(pid)
 	where, errWhere := locate(pid)
@@ -38,7 +41,7 @@ func (r *runner) pin(c Caller, pid int) (*proc.Handle, proc.Stat, error) {
 	switch site := r.main.site(); {
 	// Checked last, this proves that all the above was read from the pinned process.
 	case errIdentity != nil || errWhere != nil || handle.Exited():
-		err = noSuchProcess(pid)
+		err = noSuchProcess(pid, errIdentity, errWhere)
 	case !c.Root() && !identity.OwnedBy(c.UID):
 		err = refuse("is not yours; ask root to move it")
 	case pid == 1 || stat.KernelThread:
@@ -73,7 +76,7 @@ func (r *runner) pinHeld(c Caller, held []int) (tasks []*proc.Handle, client *pr
 	}
 	if client, _, err = proc.Pin(c.PID); err != nil {
 		closeAll(tasks)
-		return nil, nil, noSuchProcess(c.PID)
+		return nil, nil, noSuchProcess(c.PID, err)
 	}
 	return tasks, client, nil
 }
@@ -113,7 +116,7 @@ func (s *step) moveEach(ctx context.Context, processes []*proc.Handle, a job.Mov
 		stat, errStat := process.Stat()
 		switch {
 		case errWhere != nil || errStat != nil || stat.Exiting:
-			return noSuchProcess(pid)
+			return noSuchProcess(pid, errWhere, errStat)
 		case err != nil:
 			return fmt.Errorf("move process %d into the step: %w", pid, err)
 		case !s.payload().Location().Contains(where.at):
