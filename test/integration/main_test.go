@@ -30,8 +30,12 @@ const (
 
 var matrix = flag.Bool("matrix", false, "run every test on every guest")
 
-// spotChecks names, for each guest that repeats another's layout, the tests of what sets it apart.
+// spotChecks names, for each guest that mostly repeats the others, the tests of what sets it apart.
 var spotChecks = map[string][]string{
+	// It tracks, freezes and kills as a unified node does, and limits as a legacy one.
+	vm.BookwormHybrid.Name: {
+		"TestCoreRunNamesTheLimitAndLeavesNothing", "TestCoreForkBombIsCancelledInFull", "TestCoreNoFalseOOM", "TestCoreDirectPlacement",
+	},
 	// Linux 5.10 lacks cgroup.kill and memory.peak, and can show a wrong exit status in /proc.
 	vm.Bullseye.Name: {
 		"TestCoreRunNamesTheLimitAndLeavesNothing", "TestCoreForkBombIsCancelledInFull", "TestStatusIsNotTheMainThreads",

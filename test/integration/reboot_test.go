@@ -9,7 +9,7 @@ import (
 	"github.com/stepmgr/stepmgr/test/integration/vm"
 )
 
-func TestShutdownCancelsAndPowerLossLoses(t *testing.T) {
+func TestSlowShutdownCancelsAndPowerLossLoses(t *testing.T) {
 	t.Parallel()
 	m := startGuest(t, vm.Trixie)
 	// With this grace, a shutdown that waited for an anchor would outlast the test.

@@ -81,7 +81,7 @@ func TestDoctor(t *testing.T) {
 	equal(t, "the live job", status(t, live).State, api.Running)
 }
 
-func TestDoctorNamesAStuckStep(t *testing.T) {
+func TestSlowDoctorNamesAStuckStep(t *testing.T) {
 	onDemand(t)
 	mustSh(t, "truncate -s 16M disk && mkfs.ext4 -q disk && mkdir frozen && mount -o loop disk frozen && fsfreeze -f frozen")
 	t.Cleanup(func() { mustSh(t, "umount frozen") })
@@ -107,7 +107,7 @@ func TestDoctorNamesAStuckStep(t *testing.T) {
 	stepmgr("wait", id).expect(t, 137)
 }
 
-func TestDoctorDoesNotBlameTheNodeForItsCaller(t *testing.T) {
+func TestSlowDoctorDoesNotBlameTheNodeForItsCaller(t *testing.T) {
 	onDemand(t)
 	doctorFinding(t, doctorReport(t, stepmgr("run", "--", binary, "doctor", "--json"), 0), doctor.TestJobSkipped, "inside a job")
 	doctorFinding(t, doctorReport(t, bob.stepmgr("doctor", "--json"), 0), doctor.TestJobSkipped, "this user")

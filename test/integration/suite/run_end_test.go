@@ -68,7 +68,7 @@ func TestCancelGivesNoticeFirst(t *testing.T) {
 	equal(t, "notices", mustSh(t, "wc -l <warned"), "2")
 }
 
-func TestALaterCancelCanOnlyHasten(t *testing.T) {
+func TestSlowALaterCancelCanOnlyHasten(t *testing.T) {
 	onDemand(t)
 	run := background("run", "--id", "deaf", "--grace", "1h", "sh", "-c", "trap '' TERM; echo >ready; exec sleep 600")
 	awaitFile(t, "ready")

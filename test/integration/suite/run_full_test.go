@@ -79,7 +79,7 @@ func TestSlowJobFullOfTmpfsStillGetsTrueRecords(t *testing.T) {
 	equal(t, "the job itself", oomVerdict(status(t, job)), "none")
 }
 
-func TestJobWithNoRoomForACgroupSaysSo(t *testing.T) {
+func TestSlowJobWithNoRoomForACgroupSaysSo(t *testing.T) {
 	onDemand(t)
 	// On v1 the limit cannot rise above that on memory and swap together.
 	job := newJob(t, "--mem", "32M", "--swap", "1M")

@@ -44,7 +44,7 @@ func kernelLimits(t *testing.T, cgroup string) string {
 
 func sliceOf(job string) string { return "/stepmgr.slice/stepmgr-" + job + ".slice" }
 
-func TestLimitsHoldAcrossReloadAndReexec(t *testing.T) {
+func TestSlowLimitsHoldAcrossReloadAndReexec(t *testing.T) {
 	onDemand(t)
 	job := newJob(t, "--mem", "96M", "--swap", "16M", "--cpuset", "1", "--cpu-quota", "80", "--pids", "30")
 	own := status(t, ok(t, "run", "--job", job, "--mem", "32M", "--cpu-quota", "50", "--pids", "10", "--detach",
@@ -62,7 +62,7 @@ func TestLimitsHoldAcrossReloadAndReexec(t *testing.T) {
 	equal(t, "verdict", oomVerdict(finalRecord(t, own.ID)), "1 by step-limit of 32M")
 }
 
-func TestStartsOverlappingReloadAndReexecSucceed(t *testing.T) {
+func TestSlowStartsOverlappingReloadAndReexecSucceed(t *testing.T) {
 	onDemand(t)
 	job := newJob(t)
 	disturb := spawn(execShell("systemctl daemon-reexec; systemctl daemon-reload; systemctl daemon-reexec; systemctl show -P Version; echo >done"))
@@ -106,7 +106,7 @@ func TestSwapMeansTheSameOnBothVersions(t *testing.T) {
 	stepmgr(append([]string{"run", "--mem", "16M", "--swap", "8M"}, hog("40M")...)...).expect(t, 137)
 }
 
-func TestLimitThatAParentForbidsIsRefused(t *testing.T) {
+func TestSlowLimitThatAParentForbidsIsRefused(t *testing.T) {
 	onDemand(t)
 	job := newJob(t)
 	// The kernel takes the one silently, and refuses the other; neither would hold.

@@ -142,7 +142,7 @@ func TestCoreOOMKillStepEndsTheRest(t *testing.T) {
 	equal(t, "lines about it", strings.Count(run.wait().expect(t, 137).stderr, "OOM-killed"), 1)
 }
 
-func TestIDIsFreeAtOnceAfterAnOOM(t *testing.T) {
+func TestSlowIDIsFreeAtOnceAfterAnOOM(t *testing.T) {
 	onDemand(t)
 	quietKernel(t)
 	for range 5 {

@@ -65,7 +65,7 @@ func TestStatusOfAnUndumpableProgramWithoutRoot(t *testing.T) {
 	equal(t, "statuses", strings.Fields(statuses), []string{"3", "3", "0", "0"})
 }
 
-func TestHiddenStatusOutlastsTheManager(t *testing.T) {
+func TestSlowHiddenStatusOutlastsTheManager(t *testing.T) {
 	withService(t)
 	mustSh(t, "mkfifo detached attached")
 	command := hideStatus(t, "main-thread-first")

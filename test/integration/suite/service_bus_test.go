@@ -96,7 +96,7 @@ func TestBusObjects(t *testing.T) {
 	equal(t, "signals", strings.Join(heard, ", "), "JobNew , StepNew .main, StepNew .hog, OutOfMemory .hog, StepFinished .hog, StepFinished .main, JobFinished ")
 }
 
-func TestMalformedCallsGetNamedErrors(t *testing.T) {
+func TestSlowMalformedCallsGetNamedErrors(t *testing.T) {
 	withService(t)
 	manager := mustSh(t, "systemctl show -P MainPID stepmgr")
 	job, conn := newJob(t), systemBus(t)
@@ -145,7 +145,7 @@ func TestMalformedCallsGetNamedErrors(t *testing.T) {
 	equal(t, "state", finalRecord(t, step).State, api.Completed)
 }
 
-func TestStepsPerUserAreCapped(t *testing.T) {
+func TestSlowStepsPerUserAreCapped(t *testing.T) {
 	withService(t)
 	configure(t, "per_user: {steps: 2}")
 	job := newJob(t, "--owner", "alice")

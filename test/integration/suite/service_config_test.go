@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-func TestDropInsAndOverridesReachTheService(t *testing.T) {
+func TestSlowDropInsAndOverridesReachTheService(t *testing.T) {
 	withService(t)
 	const dropIn = "/etc/stepmgr/stepmgr.d/50-test.yaml"
 	overrideService(t, "Environment=STEPMGRD_DEFAULTS_GRACE=3s")

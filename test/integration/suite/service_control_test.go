@@ -9,7 +9,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 )
 
-func TestOwnerCannotSidestepRootsLimits(t *testing.T) {
+func TestSlowOwnerCannotSidestepRootsLimits(t *testing.T) {
 	withService(t)
 	job := newJob(t, "--owner", "alice", "--mem", "64M", "--pids", "3")
 	step := ok(t, "run", "--job", job, "--mem", "64M", "--detach", "sleep", "600")

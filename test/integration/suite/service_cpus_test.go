@@ -48,7 +48,7 @@ func TestStepsKeepTheirOwnCPUs(t *testing.T) {
 	stepmgr("run", "--job", job, "--cpus", "1", "true").expect(t, 125, "0 of 2 free", other, step.ID)
 }
 
-func TestReservedCPUsAndMemory(t *testing.T) {
+func TestSlowReservedCPUsAndMemory(t *testing.T) {
 	withService(t)
 	quietKernel(t)
 	total := decode[api.Node](t, ok(t, "node", "--json")).Memory.TotalBytes
@@ -68,7 +68,7 @@ func TestReservedCPUsAndMemory(t *testing.T) {
 	contains(t, ok(t, "node"), "the system (0)")
 }
 
-func TestCeilingsAndDefaults(t *testing.T) {
+func TestSlowCeilingsAndDefaults(t *testing.T) {
 	withService(t)
 	withGPUs(t, gpuPool+`defaults: {mem: 32M}
 per_user: {mem: 80M, cpus: 1, gres: "gpu:1", time: 1h}
@@ -96,7 +96,7 @@ users: [{name: bob, defaults: {mem: 48M, pids: 20, cpus: 1}, ceilings: {gres: "g
 	ok(t, "cancel", first.ID, second, other.ID)
 }
 
-func TestBandwidthRespectsIOMax(t *testing.T) {
+func TestSlowBandwidthRespectsIOMax(t *testing.T) {
 	withService(t)
 	disk := mustSh(t, "truncate -s 16M disk && losetup -f --show disk")
 	t.Cleanup(func() { mustSh(t, "losetup -d "+disk) })

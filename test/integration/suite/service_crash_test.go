@@ -67,7 +67,7 @@ func bystander(t *testing.T) {
 	})
 }
 
-func TestManagerKilledAtEachStage(t *testing.T) {
+func TestSlowManagerKilledAtEachStage(t *testing.T) {
 	withService(t)
 	quietKernel(t)
 	must(t, os.MkdirAll("/run/stepmgr-failpoints", 0o755))

@@ -70,7 +70,7 @@ func TestDetachedStatusNeedsNoRoomInTheJob(t *testing.T) {
 	equal(t, "state", finalRecord(t, step.ID).State, api.Completed)
 }
 
-func TestManagerKilledBeforeItKnowsTheTasks(t *testing.T) {
+func TestSlowManagerKilledBeforeItKnowsTheTasks(t *testing.T) {
 	withService(t)
 	must(t, os.MkdirAll("/run/stepmgr-failpoints", 0o755))
 	overrideService(t, "ExecStart=\nExecStart=/opt/stepmgr-test/stepmgr-failpoints daemon")

@@ -62,7 +62,7 @@ func TestCoreJobGetsItsOwnDevicesAndNoOthers(t *testing.T) {
 	equal(t, "ran", exists("ran"), false)
 }
 
-func TestPoolsOfSharedAndMissingFiles(t *testing.T) {
+func TestSlowPoolsOfSharedAndMissingFiles(t *testing.T) {
 	withService(t)
 	withGPUs(t, `gres:
   - {name: gpu, multiple_files: [/dev/gpu0, /dev/gpu1]}
@@ -204,7 +204,7 @@ func TestCoreStuckStepKeepsWhatItHolds(t *testing.T) {
 	equal(t, "afterwards", seenBy(t, "--cpus", "2", "--gres", "gpu:big"), "045 0 0")
 }
 
-func TestOwnManagerRefusesWhatItCannotEnforce(t *testing.T) {
+func TestSlowOwnManagerRefusesWhatItCannotEnforce(t *testing.T) {
 	onDemand(t)
 	withGPUs(t, gpuPool)
 	contains(t, alice.login(t, "stepmgr run --gres gpu touch ran").expect(t, 125).stderr, "your own manager has none at all")

@@ -19,7 +19,7 @@ func (u user) cancelSlowly(t *testing.T, id string) {
 	u.busctl("Cancel sa{sv} "+id+" 2 GraceUSec t 8640000000000 NoBlock b true").expect(t, 0)
 }
 
-func TestJobsClockRunsUntilItsLastStepIsEmpty(t *testing.T) {
+func TestSlowJobsClockRunsUntilItsLastStepIsEmpty(t *testing.T) {
 	withService(t)
 	member := alice.inGroup(t, "stepmgr")
 	for _, suspended := range []bool{false, true} {

@@ -76,7 +76,7 @@ func TestCoreSuspendStopsTasksAndClock(t *testing.T) {
 	equal(t, "exit code", status(t, step.ID).ExitCode, new(7))
 }
 
-func TestTimeLimitDoesNotCountSuspension(t *testing.T) {
+func TestSlowTimeLimitDoesNotCountSuspension(t *testing.T) {
 	withService(t)
 	const limit = 3 * time.Second
 	main := startScript(t, "", api.Limits{TimeUSec: new(uint64(limit.Microseconds()))}, "exec sleep 600")
@@ -114,7 +114,7 @@ func TestCoreUpdate(t *testing.T) {
 	equal(t, "state", finalRecord(t, step.ID).State, api.Timeout)
 }
 
-func TestFailedUpdateChangesNothing(t *testing.T) {
+func TestSlowFailedUpdateChangesNothing(t *testing.T) {
 	withService(t)
 	restriction, undo, flags := "AllowedCPUs=0", "AllowedCPUs=0-1", []string{"--cpuset", "1"}
 	if mode != "unified" {

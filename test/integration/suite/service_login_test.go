@@ -10,7 +10,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 )
 
-func TestLoginLandsInTheJobAndEndsWithIt(t *testing.T) {
+func TestSlowLoginLandsInTheJobAndEndsWithIt(t *testing.T) {
 	withService(t)
 	withGPUs(t, gpuPool)
 	mustSh(t, "cp /etc/pam.d/sshd sshd; echo '@include stepmgr' >>/etc/pam.d/sshd; usermod -aG stepmgr-login bob")

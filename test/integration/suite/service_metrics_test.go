@@ -34,7 +34,7 @@ func metric(text, series string) float64 {
 	return value
 }
 
-func TestMetricsFollowTheNode(t *testing.T) {
+func TestSlowMetricsFollowTheNode(t *testing.T) {
 	withService(t)
 	if _, err := scrapeMetrics(); err == nil {
 		t.Fatal("metrics are served without being configured")

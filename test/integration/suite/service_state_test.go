@@ -13,7 +13,7 @@ import (
 
 const stopManager = "systemctl stop stepmgr.socket stepmgr.service"
 
-func TestHistory(t *testing.T) {
+func TestSlowHistory(t *testing.T) {
 	withService(t)
 	stepmgr("run", "--id", "+formula", "=cmd|calc", "\x1b]0;title\x07", "a,\"b\"\n").expect(t, 127)
 	ok(t, "run", "--id", "fine", "true")
@@ -79,7 +79,7 @@ func TestSlowFullDisksStopNoKillAndLoseNoRecord(t *testing.T) {
 	equal(t, "records", mustSh(t, "stepmgr history --csv | cut -d, -f1,5"), "id,state\nfirst.main,cancelled\nsecond.main,cancelled")
 }
 
-func TestDamagedFilesStopNoKill(t *testing.T) {
+func TestSlowDamagedFilesStopNoKill(t *testing.T) {
 	withService(t)
 	defer mustSh(t, "rm -f /run/stepmgr/steps/*.damaged /var/lib/stepmgr/*.damaged-*")
 	main := startScript(t, "", api.Limits{}, "exec sleep 600")

@@ -91,7 +91,7 @@ func TestSystemctlFreezeLeavesTheManagerRight(t *testing.T) {
 	equal(t, "it got its notice", status(t, main.Job).Signal, new(15))
 }
 
-func TestServiceStatusJournalAndReload(t *testing.T) {
+func TestSlowServiceStatusJournalAndReload(t *testing.T) {
 	withService(t)
 	job := newJob(t)
 	step := startScript(t, job, api.Limits{}, "exec sleep 600")
@@ -184,7 +184,7 @@ func TestSlowWatchdogReplacesAHungManager(t *testing.T) {
 	equal(t, "restarts", mustSh(t, "systemctl show -P NRestarts stepmgr"), "1")
 }
 
-func TestKernelWithoutPidfdsOrClone3(t *testing.T) {
+func TestSlowKernelWithoutPidfdsOrClone3(t *testing.T) {
 	withService(t)
 	overrideService(t, "SystemCallFilter=~pidfd_open pidfd_send_signal clone3\nSystemCallErrorNumber=ENOSYS")
 	job := newJob(t, "--grace", "200ms")

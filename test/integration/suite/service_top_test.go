@@ -77,7 +77,7 @@ func (s *topSession) await(pattern string) {
 	})
 }
 
-func TestTopInATerminal(t *testing.T) {
+func TestSlowTopInATerminal(t *testing.T) {
 	withService(t)
 	stepmgr("top").expect(t, 125, "needs a terminal", "stepmgr list")
 	stepmgr("top", "--interval", "1ms").expect(t, 125, "100ms or more")

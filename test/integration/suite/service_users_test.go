@@ -65,7 +65,7 @@ func (u user) inGroup(t *testing.T, group string) user {
 	return u
 }
 
-func TestGroupMembersUseTheSystemManager(t *testing.T) {
+func TestSlowGroupMembersUseTheSystemManager(t *testing.T) {
 	withService(t)
 	member := alice.inGroup(t, "stepmgr")
 	job := member.stepmgr("job", "create", "--mem", "64M").expect(t, 0).out()

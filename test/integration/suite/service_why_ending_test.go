@@ -10,7 +10,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 )
 
-func TestWhyEndings(t *testing.T) {
+func TestSlowWhyEndings(t *testing.T) {
 	withService(t)
 	job := newJob(t, "--owner", "alice")
 	id := ok(t, "run", "--job", job, "--detach", "--", "sleep", "600")

@@ -12,7 +12,7 @@ import (
 	"github.com/stepmgr/stepmgr/oomd"
 )
 
-func TestWhyMemoryPressure(t *testing.T) {
+func TestSlowWhyMemoryPressure(t *testing.T) {
 	requires(t, "memory-pressure")
 	withService(t)
 	act := func(action string) {

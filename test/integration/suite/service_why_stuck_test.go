@@ -54,7 +54,7 @@ func recordHooks(t *testing.T) (expect func(lines ...string)) {
 	}
 }
 
-func TestWhyFrozenFilesystem(t *testing.T) {
+func TestSlowWhyFrozenFilesystem(t *testing.T) {
 	withService(t)
 	expectHooks := recordHooks(t)
 	mount, err := filepath.Abs("frozen mount")
