@@ -66,7 +66,7 @@ func TestScripts(t *testing.T) {
 		if err != nil {
 			return err
 		}
-		env.Defer(func() { os.RemoveAll(dir) })
+		env.Defer(func() { os.RemoveAll(dir) }) //nolint:errcheck // Removing a temporary directory is best effort.
 		env.Setenv("SOCKETS", dir)
 		env.Setenv("TZ", "UTC")
 		env.Setenv("GORACE", "atexit_sleep_ms=0")

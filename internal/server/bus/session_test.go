@@ -83,7 +83,7 @@ func onPrivateBus(t *testing.T, m backend) (*Server, *dbus.Conn) {
 	}
 	dir, err := os.MkdirTemp("", "bus")
 	must(t, err)
-	t.Cleanup(func() { os.RemoveAll(dir) })
+	t.Cleanup(func() { os.RemoveAll(dir) }) //nolint:errcheck // Removing a temporary directory is best effort.
 	s := &Server{manager: m, log: slog.New(slog.DiscardHandler), address: filepath.Join(dir, "s")}
 	config := `<busconfig><listen>unix:path=` + s.address + `</listen><policy context="default">
 		<allow own="*"/><allow send_destination="*"/><allow receive_sender="*"/></policy></busconfig>`

@@ -120,7 +120,7 @@ func newRig(t testing.TB, m *scripted) *rig {
 	// The name of t.TempDir can be too long for a socket.
 	dir, err := os.MkdirTemp("", "socket")
 	must(t, err)
-	t.Cleanup(func() { os.RemoveAll(dir) })
+	t.Cleanup(func() { os.RemoveAll(dir) }) //nolint:errcheck // Removing a temporary directory is best effort.
 	r := &rig{t: t, client: &client.Client{Socket: filepath.Join(dir, "s")}}
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: r.client.Socket})
 	must(t, err)
