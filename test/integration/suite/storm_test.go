@@ -71,7 +71,7 @@ func TestSlowStorm(t *testing.T) {
 		}
 		return nil
 	})
-	// The manager maps the history, whose pages pin the cgroups of the killed ones that wrote them.
+	// The disk helper maps the history, whose pages pin the cgroups of the killed managers that wrote them.
 	mustSh(t, "systemctl stop stepmgr.service")
 	var left int
 	eventually(t, func() error {
