@@ -32,6 +32,10 @@ type Limits struct {
 	GraceUSec *uint64 `json:"grace_usec"`
 	// StuckAfterUSec is the time from SIGKILL to the state Stuck.
 	StuckAfterUSec *uint64 `json:"stuck_after_usec"`
+	// WaitStragglersUSec is how long processes that outlive the tasks may go on.
+	// With nil they may for as long as they work, up to 30 seconds. It is left out
+	// of JSON if nil, because a manager of the first release refuses the key.
+	WaitStragglersUSec *uint64 `json:"wait_stragglers_usec,omitempty"`
 	// OOMKillStep makes one OOM kill end the whole step.
 	OOMKillStep *bool `json:"oom_kill_step"`
 }

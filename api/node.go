@@ -13,6 +13,9 @@ type Resource struct {
 	// Shared says that other resources may have some of its devices too.
 	Shared  bool     `json:"shared"`
 	Devices []Device `json:"devices"`
+	// Vendor and UUID are those of a GPU, as far as its driver tells them.
+	Vendor string `json:"vendor,omitempty"`
+	UUID   string `json:"uuid,omitempty"`
 }
 
 // A Device is a device node as it was when given.
@@ -29,15 +32,17 @@ type Node struct {
 	CPUs   NodeCPUs       `json:"cpus"`
 	Memory NodeMemory     `json:"memory"`
 	Gres   []NodeResource `json:"gres"`
-	// Problems name the pool's files that are missing or are no devices.
+	// Problems name the pool's files that are missing or are no devices, and the cards that were not detected.
 	Problems []string `json:"problems"`
 }
 
 // NodeCPUs has lists of CPUs, such as "0-3,8".
 type NodeCPUs struct {
 	Online string `json:"online"`
-	// Reserved are kept for the system, and Free are neither reserved nor held.
+	// Reserved are kept for the system, and a cpuset above the jobs leaves out
+	// Forbidden. Free are the others that nobody holds.
 	Reserved  string      `json:"reserved"`
+	Forbidden string      `json:"forbidden"`
 	Free      string      `json:"free"`
 	Cores     int         `json:"cores"`
 	NUMANodes int         `json:"numa_nodes"`

@@ -74,12 +74,26 @@ type Record struct {
 	Stragglers int `json:"stragglers"`
 	// StragglerSample names the first few of them.
 	StragglerSample []Process `json:"straggler_sample"`
+	// StragglersWorking says that they were still at work when they were ended.
+	StragglersWorking bool `json:"stragglers_working"`
+	// FailedTasks counts the tasks that ended with a status other than 0, in a step
+	// that has several. FailedTaskSample names the first few of them.
+	FailedTasks      int          `json:"failed_tasks"`
+	FailedTaskSample []FailedTask `json:"failed_task_sample"`
+	// PidsLimitHits counts the step's forks that failed at a limit on processes.
+	PidsLimitHits *uint64 `json:"pids_limit_hits"`
+	// SharedPidsLimitHits counts those that failed at its job's limit or a higher one
+	// while it ran, on a kernel that does not tell which step's they were.
+	SharedPidsLimitHits uint64 `json:"shared_pids_limit_hits"`
 	// Stuck is kept after the step has ended.
 	Stuck *StuckReport `json:"stuck"`
 
 	Limits Limits `json:"limits"`
 	// Gres is what the step may use of the node's pool.
 	Gres []Resource `json:"gres"`
+	// GPUEnvironment has the variables that name its GPUs, as NAME=VALUE. It is nil
+	// if the pool sets none, so that the tasks keep those of their caller.
+	GPUEnvironment []string `json:"gpu_environment,omitzero"`
 	// Unenforced names the flags whose limits are not in force.
 	Unenforced []string `json:"unenforced"`
 	Mode       string   `json:"mode"`
@@ -169,6 +183,9 @@ type Ending struct {
 // OOM is a step's out-of-memory verdict.
 type OOM struct {
 	Kills uint64 `json:"kills"`
+	// HitWithoutKill says that the step's own limit called the OOM killer, which then
+	// killed nothing. The calls that needed the memory have failed instead.
+	HitWithoutKill bool `json:"hit_without_kill"`
 	// Cause and LimitBytes explain the first kill.
 	Cause      *oomd.Cause `json:"cause"`
 	LimitBytes *uint64     `json:"limit_bytes"`
@@ -200,6 +217,15 @@ type Pressure struct {
 type Process struct {
 	PID  int    `json:"pid"`
 	Comm string `json:"comm"`
+}
+
+// A FailedTask is one of a step's tasks, and how it ended.
+type FailedTask struct {
+	// Rank is its STEPMGR_TASK_ID.
+	Rank     int  `json:"rank"`
+	PID      int  `json:"pid"`
+	ExitCode *int `json:"exit_code"`
+	Signal   *int `json:"signal"`
 }
 
 // A StuckReport is the evidence about a step that SIGKILL did not empty.

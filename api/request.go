@@ -57,7 +57,8 @@ type StepSpec struct {
 	// Stdout defaults to /dev/null and Stderr to Stdout. The job's owner opens them.
 	Stdout Text `json:"stdout,omitempty"`
 	Stderr Text `json:"stderr,omitempty"`
-	// Umask defaults to 022.
+	// Umask defaults to the caller's. The tasks also inherit its rlimits, priorities
+	// and the like, which the manager reads from the kernel.
 	Umask *uint32 `json:"umask,omitempty"`
 }
 
@@ -75,6 +76,7 @@ func Texts(strings ...string) []Text {
 
 // A Filter selects steps. Its zero value selects all.
 type Filter struct {
+	// Job is a job's id, or a step's to select only that step.
 	Job    string  `json:"job,omitempty"`
 	UID    *uint32 `json:"uid,omitempty"`
 	States []State `json:"states,omitempty"`
@@ -88,7 +90,7 @@ type Filter struct {
 // Matches reports whether the filter, Last aside, selects r.
 func (f Filter) Matches(r Record) bool {
 	switch {
-	case f.Job != "" && f.Job != r.Job,
+	case f.Job != "" && f.Job != r.Job && f.Job != r.Job+"."+r.Step,
 		f.UID != nil && *f.UID != r.UID,
 		len(f.States) > 0 && !slices.Contains(f.States, r.State),
 		r.Ended != nil && r.Ended.Before(f.Since),

@@ -65,4 +65,6 @@ type Result struct {
 	Warnings []string `json:"warnings,omitempty"`
 	// Environment is what each held task must add to its own.
 	Environment []string `json:"environment,omitempty"`
+	// Stale names the variables that each held task must not inherit; see WithoutStale.
+	Stale []string `json:"stale,omitempty"`
 }

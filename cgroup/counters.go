@@ -56,7 +56,10 @@ type OOMReport struct {
 	Kills uint64
 	// Levels describes the group, then its parent, and so on upwards.
 	Levels []OOMLevel
-	// Complete is true if no limit can have been hit without showing in Levels.
+	// Below sums up the group's descendants. Its Limit is that of the deepest one
+	// that was hit and still exists.
+	Below OOMLevel
+	// Complete is true if no limit can have been hit without showing in Levels or Below.
 	Complete bool
 	// Durable is true if the kernel keeps the levels' counts. Otherwise they
 	// start from zero with each watch.
@@ -69,4 +72,13 @@ type OOMLevel struct {
 	Hits uint64
 	// Limit is its memory limit in bytes, or nil. It need not be read while there are no Hits.
 	Limit *uint64
+}
+
+// PidsHits counts the forks that failed at a limit on the number of processes.
+type PidsHits struct {
+	// Own counts those of the group and its descendants. It is nil if the kernel does not.
+	Own *uint64
+	// Above counts the hits of the ancestors' limits, by whichever of their
+	// descendants. It is 0 on a kernel that counts such a hit in Own.
+	Above uint64
 }

@@ -48,6 +48,18 @@ func ParseCPUSet(list string) (CPUSet, error) {
 	return set, nil
 }
 
+// NearestCPUs reads a list of CPUs from the first of dirs that has one in the named file.
+func NearestCPUs(dirs []Dir, file string) (CPUSet, error) {
+	for _, dir := range dirs {
+		if list, err := dir.Read(file); err != nil && !Gone(err) {
+			return nil, err
+		} else if list != "" {
+			return ParseCPUSet(list)
+		}
+	}
+	return nil, nil
+}
+
 // String writes the set as the kernel does.
 func (s CPUSet) String() string {
 	var parts []string

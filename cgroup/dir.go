@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -163,79 +162,10 @@ func (c Counters) Sum(keys ...string) *uint64 {
 	return sum
 }
 
-// Tree lists d and its descendants, children before their parents. It is empty
-// if d does not exist.
-func (d Dir) Tree() ([]Dir, error) {
-	var stat unix.Stat_t
-	if err := unix.Stat(string(d), &stat); Gone(err) {
-		return nil, nil
-	} else if err == nil && stat.Nlink == 2 {
-		return []Dir{d}, nil // A leaf, known without listing its many files.
-	}
-	entries, err := os.ReadDir(string(d))
-	if Gone(err) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	var tree []Dir
-	for _, entry := range entries {
-		if entry.IsDir() {
-			below, err := d.Child(entry.Name()).Tree()
-			if err != nil {
-				return nil, err
-			}
-			tree = append(tree, below...)
-		}
-	}
-	return append(tree, d), nil
-}
-
-// IDs collects the process or thread ids that the named file lists in d and
-// its descendants, in ascending order.
-func (d Dir) IDs(name string) ([]int, error) {
-	tree, err := d.Tree()
-	if err != nil {
-		return nil, err
-	}
-	var ids []int
-	for _, dir := range tree {
-		text, err := dir.Read(name)
-		// A threaded cgroup has no process list; its domain lists them.
-		if err != nil && !Gone(err) && !errors.Is(err, unix.EOPNOTSUPP) {
-			return nil, err
-		}
-		for field := range strings.FieldsSeq(text) {
-			// A task of another PID namespace shows as 0, which kill(2) would
-			// take for our own process group.
-			if id, err := strconv.Atoi(field); err == nil && id > 0 {
-				ids = append(ids, id)
-			}
-		}
-	}
-	slices.Sort(ids)
-	return slices.Compact(ids), nil
-}
-
 // Make creates the cgroup unless it exists.
 func (d Dir) Make() error {
 	if err := os.Mkdir(string(d), 0o755); !errors.Is(err, fs.ErrExist) {
 		return err
-	}
-	return nil
-}
-
-// Remove removes d and its descendants, deepest first and each once. What is
-// already gone counts as removed.
-func (d Dir) Remove() error {
-	tree, err := d.Tree()
-	if err != nil {
-		return err
-	}
-	for _, dir := range tree {
-		if err := unix.Rmdir(string(dir)); err != nil && !Gone(err) {
-			return &fs.PathError{Op: "remove", Path: string(dir), Err: err}
-		}
 	}
 	return nil
 }

@@ -110,3 +110,19 @@ func (l Limits) Missing(r Resource) error {
 	}[r]
 	return fmt.Errorf("%s is %w", feature, ErrUnsupported)
 }
+
+// A Bound is one cgroup's limit on memory in bytes, on CPU time in percent, or on
+// pids. All that is beneath the cgroup shares it.
+type Bound struct {
+	Dir      Dir
+	Resource Resource
+	Most     uint64
+}
+
+// AppendBound adds a limit to a list, unless most is nil.
+func AppendBound(bounds []Bound, dir Dir, r Resource, most *uint64) []Bound {
+	if most == nil {
+		return bounds
+	}
+	return append(bounds, Bound{dir, r, *most})
+}

@@ -230,11 +230,11 @@ func (g *Group) Deny(rules []cgroup.DeviceRule) error {
 	return g.v2.Deny(rules)
 }
 
-// Confirm is Set for a group whose limits systemd was asked to write. On v2 it
-// only checks them; on v1 it also writes what systemd cannot express there.
+// Confirm is Set for a group whose limits systemd was asked to write. It checks
+// them, and writes what systemd cannot express.
 func (g *Group) Confirm(r cgroup.Resource, limits cgroup.Limits) error {
 	if g.onV2(r) {
-		return g.v2.Check(r, limits)
+		return g.v2.Confirm(r, limits)
 	}
 	return g.v1.Set(r, limits)
 }
@@ -277,4 +277,12 @@ func (g *Group) OOM() (cgroup.OOMReport, error) { return g.controller(cgroup.Mem
 // WatchOOM implements cgroup.Controller.
 func (g *Group) WatchOOM(changed chan<- struct{}) (stop func(), err error) {
 	return g.controller(cgroup.Memory).WatchOOM(changed)
+}
+
+// PidsHits reads how many forks have failed at a limit on processes.
+func (g *Group) PidsHits() cgroup.PidsHits {
+	if g.onV2(cgroup.Pids) {
+		return g.v2.PidsHits()
+	}
+	return g.v1.PidsHits()
 }

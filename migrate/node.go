@@ -84,6 +84,29 @@ func (n *Node) SystemdControllers() []string {
 	return names
 }
 
+// CPUOnlyHierarchies returns the keys of the v1 hierarchies of cpu and cpuacct, which
+// systemd enables together. It returns none if either shares its hierarchy with
+// another controller, because a scope cannot do without them then.
+func (n *Node) CPUOnlyHierarchies() (keys []string) {
+	for _, h := range n.Layout.Hierarchies {
+		switch {
+		case n.Layout.Mode == Unified || h.Version != 1 || !slices.ContainsFunc(h.Controllers, isCPU):
+		case slices.ContainsFunc(h.Controllers, func(c string) bool { return !isCPU(c) }):
+			return nil
+		default:
+			keys = append(keys, h.Key())
+		}
+	}
+	return keys
+}
+
+// SystemdControllersButCPU is SystemdControllers without cpu and cpuacct.
+func (n *Node) SystemdControllersButCPU() []string {
+	return slices.DeleteFunc(n.SystemdControllers(), isCPU)
+}
+
+func isCPU(controller string) bool { return controller == "cpu" || controller == "cpuacct" }
+
 func managedBySystemd(controller string) bool {
 	return slices.Contains(usedOnV1, controller) && controller != "cpuset" && controller != "freezer"
 }

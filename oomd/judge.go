@@ -20,6 +20,8 @@ type Cause string
 
 // The causes of a kill.
 const (
+	// InnerLimit is one that the group's own processes have set on a cgroup within it.
+	InnerLimit  Cause = "inner-limit"
 	StepLimit   Cause = "step-limit"
 	JobLimit    Cause = "job-limit"
 	ParentLimit Cause = "parent-limit"
@@ -51,11 +53,14 @@ type Judge struct {
 	Verdict Verdict `json:"verdict"`
 	// Hits are the levels' counts at the last look, if the kernel keeps them.
 	Hits []uint64 `json:"hits,omitempty"`
+	// InnerHits is the same for all limits within the group.
+	InnerHits uint64 `json:"inner_hits,omitempty"`
 	// Condemned are the kills that the kernel's counter does not include.
 	Condemned uint64 `json:"condemned,omitempty"`
 
-	seen []uint64
-	rose []time.Time
+	seen      []uint64
+	rose      []time.Time
+	innerRose time.Time
 }
 
 // Begin takes the first report of a new group, so that its ancestors' earlier
@@ -102,6 +107,9 @@ func (j *Judge) note(now time.Time, report cgroup.OOMReport) {
 			j.seen[i], j.rose[i] = level.Hits, now
 		}
 	}
+	if report.Below.Hits > j.InnerHits {
+		j.InnerHits, j.innerRose = report.Below.Hits, now
+	}
 	if report.Durable {
 		j.Hits = append([]uint64(nil), j.seen...)
 	}
@@ -110,8 +118,12 @@ func (j *Judge) note(now time.Time, report cgroup.OOMReport) {
 // attribute picks the lowest level with a fresh hit: the group's own limit can
 // only have killed inside it, whereas a higher one may have killed a sibling.
 func (j *Judge) attribute(now time.Time, report cgroup.OOMReport, owners []Cause) (Cause, *uint64) {
+	fresh := func(rose time.Time) bool { return !rose.IsZero() && now.Sub(rose) <= hitLifetime }
+	if fresh(j.innerRose) {
+		return InnerLimit, report.Below.Limit
+	}
 	for i, level := range report.Levels {
-		if j.rose[i].IsZero() || now.Sub(j.rose[i]) > hitLifetime {
+		if !fresh(j.rose[i]) {
 			continue
 		}
 		if i < len(owners) {

@@ -31,6 +31,11 @@ func encode[T any](value T) string {
 func TestAttribution(t *testing.T) {
 	incomplete := reading(1, 0, 5, 5)
 	incomplete.Complete = false
+	inner := func(kills, ownHits uint64) cgroup.OOMReport {
+		report := reading(kills, ownHits, 5, 5)
+		report.Below = cgroup.OOMLevel{Hits: 1, Limit: new(uint64(50))}
+		return report
+	}
 	type looks = []cgroup.OOMReport
 	for name, c := range map[string]struct {
 		looks looks
@@ -38,6 +43,8 @@ func TestAttribution(t *testing.T) {
 		want  Verdict
 	}{
 		"own limit":                {looks{reading(1, 1, 5, 5)}, 0, Verdict{1, StepLimit, new(uint64(100))}},
+		"a limit within":           {looks{inner(1, 0)}, 0, Verdict{1, InnerLimit, new(uint64(50))}},
+		"an old hit within":        {looks{inner(0, 0), inner(1, 1)}, time.Minute, Verdict{1, StepLimit, new(uint64(100))}},
 		"job's limit":              {looks{reading(2, 0, 6, 5)}, 0, Verdict{2, JobLimit, new(uint64(200))}},
 		"parent's limit":           {looks{reading(1, 0, 5, 6)}, 0, Verdict{1, ParentLimit, new(uint64(300))}},
 		"lowest of several":        {looks{reading(1, 1, 6, 6)}, 0, Verdict{1, StepLimit, new(uint64(100))}},

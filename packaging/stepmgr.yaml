@@ -21,8 +21,11 @@
 ## Time from SIGTERM to SIGKILL, where a new job gives no --grace.
 #  grace: 10s
 ## Time from SIGKILL until a step that is not empty is called stuck, where a new
-## job gives no --stuck-after. At least 1ms.
+## job gives no --stuck-after. No user's step runs hooks.stuck any sooner.
 #  stuck_after: 60s
+## How long processes that outlive a command may go on, where a new job gives no
+## --wait-stragglers: a duration, or "working" for as long as they work, up to 30s.
+#  wait_stragglers: working
 ## A new job's --mem, where it gives none. 0 is no limit.
 #  mem: 0
 ## A new job's --cpus, where it gives neither that nor --cpuset.
@@ -59,6 +62,8 @@
 ## The pool that --gres takes from, with items such as
 ## {name: gpu, type: a100, files: "/dev/nvidia[0-3]"} or {name: licence, count: 4}.
 ## multiple_files in place of files are one resource together.
+## {name: gpu, detect: true} finds NVIDIA's and AMD's cards. env: [cuda], [rocr, hip]
+## or [] chooses the variables that name them; by default it is the vendor's own.
 #gres: []
 
 #reserved:

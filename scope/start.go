@@ -27,6 +27,8 @@ type Scope struct {
 	PID int
 	// Controllers are delegated besides those that systemd delegates anyway.
 	Controllers []string
+	// OnlyControllers withholds those that systemd delegates anyway.
+	OnlyControllers bool
 	// Requisite names a unit that must be active, and whose stop also stops this one.
 	Requisite string
 	// StopTimeout is how long a stop waits between SIGTERM and SIGKILL.
@@ -79,6 +81,10 @@ func (c *Conn) StartScope(ctx context.Context, scope Scope, slice *Slice) error 
 	}
 	if scope.StopTimeout > 0 {
 		properties = append(properties, prop("TimeoutStopUSec", uint64(scope.StopTimeout.Microseconds())))
+	}
+	if scope.OnlyControllers {
+		// Setting this property adds to it, and only an empty list clears it.
+		properties = append(properties, prop("DelegateControllers", []string{}))
 	}
 	if len(scope.Controllers) > 0 {
 		properties = append(properties, prop("DelegateControllers", scope.Controllers))

@@ -53,6 +53,33 @@ func (c *Conn) ActiveState(ctx context.Context, name string) (string, error) {
 	return state, wrap("query", name, err)
 }
 
+// AwaitStopping reports whether a unit is being stopped. systemd announces a stop job
+// before it runs it, so while one is queued this waits for it to begin, or for ctx.
+func (c *Conn) AwaitStopping(ctx context.Context, name string) bool {
+	var pause backoff
+	for {
+		status, err := c.status(ctx, name)
+		if status.ActiveState == "deactivating" {
+			return true
+		} else if err != nil || status.JobType != "stop" || !pause.wait(ctx) {
+			return false
+		}
+	}
+}
+
+// ControlGroup returns the path of a slice's cgroup. It starts the slice if that
+// is not active, because only then does it have a cgroup.
+func (c *Conn) ControlGroup(ctx context.Context, slice string) (string, error) {
+	var path string
+	err := c.call(ctx, func(l *link) (err error) {
+		if err = l.runJob(ctx, "StartUnit", slice, "fail"); err == nil {
+			path, err = l.stringProperty(ctx, unitPath(slice), "Slice", "ControlGroup")
+		}
+		return err
+	})
+	return path, wrap("start", slice, err)
+}
+
 // Stop stops a unit and waits for it. A unit that does not exist counts as stopped.
 func (c *Conn) Stop(ctx context.Context, name string) error {
 	err := c.call(ctx, func(l *link) error { return l.runJob(ctx, "StopUnit", name, "replace") })
@@ -80,6 +107,14 @@ func (c *Conn) SetMemoryMax(ctx context.Context, name string, bytes *uint64) err
 	limit := []property{prop("MemoryMax", *cmp.Or(bytes, new(uint64(math.MaxUint64))))}
 	return wrap("limit the memory of", name, c.call(ctx, func(l *link) error {
 		return l.manager(ctx, "SetUnitProperties", name, true, limit).Err
+	}))
+}
+
+// EnableCPUAccounting has systemd keep a cpu cgroup for a unit on cgroup v1, until
+// the unit ends. The unit must exist, as for SetLimits.
+func (c *Conn) EnableCPUAccounting(ctx context.Context, name string) error {
+	return wrap("enable the cpu controller for", name, c.call(ctx, func(l *link) error {
+		return l.manager(ctx, "SetUnitProperties", name, true, []property{prop("CPUAccounting", true)}).Err
 	}))
 }
 

@@ -11,6 +11,8 @@ import (
 // cpuPeriodUSec is the default period of both the kernel and systemd.
 const cpuPeriodUSec = 100_000
 
+const effectiveCPUs = "cpuset.cpus.effective"
+
 // setting returns the file that limits r and its content, as the kernel prints it.
 func setting(r cgroup.Resource, limits cgroup.Limits) (file, value string) {
 	switch r {
@@ -94,9 +96,29 @@ func (g *Group) Check(r cgroup.Resource, limits cgroup.Limits) error {
 	file, value := setting(r, limits)
 	if r == cgroup.CPUs {
 		// The kernel accepts CPUs that an ancestor withholds, and uses others.
-		file = "cpuset.cpus.effective"
+		file = effectiveCPUs
 	}
 	return g.dir.Expect(file, value)
+}
+
+// Confirm is Set for a group whose limits systemd was asked to write. It checks that
+// the limit on r is in force, or lifted. It writes only what systemd does not.
+func (g *Group) Confirm(r cgroup.Resource, limits cgroup.Limits) error {
+	switch {
+	case !g.Controls(r):
+		return limits.Missing(r)
+	case r == cgroup.CPUs && !limits.Has(r):
+		// systemd lifts this by emptying the list, and only logs the kernel's refusal.
+		return g.inheritCPUs()
+	case r == cgroup.IO && g.checkIO(limits.IO) != nil:
+		// systemd cannot name a disk that is stacked on others, and leaves its line alone.
+		return g.setIO(limits.IO)
+	case r == cgroup.IO:
+		return nil
+	case !limits.Has(r):
+		return g.dir.Expect(setting(r, limits))
+	}
+	return g.Check(r, limits)
 }
 
 // KillTogether chooses whether the OOM killer ends the whole group when it

@@ -11,7 +11,7 @@ import (
 // OOM implements cgroup.Controller. Kills come from the group's memory.events
 // and each level's hits from its memory.events.local.
 func (g *Group) OOM() (cgroup.OOMReport, error) {
-	kills, err := g.oomKills()
+	kills, hits, err := g.oomTotals()
 	if err != nil {
 		return cgroup.OOMReport{}, err
 	}
@@ -20,10 +20,7 @@ func (g *Group) OOM() (cgroup.OOMReport, error) {
 	// be limits that we cannot see.
 	report := cgroup.OOMReport{Kills: kills, Durable: true, Complete: !top.Has("cgroup.events")}
 	for _, dir := range g.dir.Lineage(top) {
-		events, err := dir.Counters("memory.events.local")
-		if cgroup.Gone(err) {
-			events, err = dir.Counters("memory.events")
-		}
+		events, err := localEvents(dir)
 		if cgroup.Shortage(err) {
 			return cgroup.OOMReport{}, err
 		} else if err != nil && dir != top {
@@ -37,32 +34,52 @@ func (g *Group) OOM() (cgroup.OOMReport, error) {
 		}
 		report.Levels = append(report.Levels, level)
 	}
-	return report, nil
+	// The total was read first, so a hit that comes in between is never taken for a descendant's.
+	if report.Below.Hits = hits - min(hits, report.Levels[0].Hits); report.Below.Hits > 0 {
+		report.Below.Limit, err = g.limitHitBelow()
+	}
+	return report, err
 }
 
-func (g *Group) oomKills() (uint64, error) {
+func (g *Group) limitHitBelow() (limit *uint64, err error) {
+	err = g.dir.Walk(func(dir cgroup.Dir) (err error) {
+		if limit != nil || dir == g.dir {
+			return nil
+		}
+		if events, _ := localEvents(dir); events["oom"] > 0 {
+			limit, err = dir.ReadNumber("memory.max")
+		}
+		return err
+	})
+	return limit, err
+}
+
+// localEvents reads what has happened in one cgroup alone. Kernels from before
+// memory.events.local count that in memory.events.
+func localEvents(dir cgroup.Dir) (cgroup.Counters, error) {
+	events, err := dir.Counters("memory.events.local")
+	if cgroup.Gone(err) {
+		return dir.Counters("memory.events")
+	}
+	return events, err
+}
+
+// oomTotals counts the kills and the hits of limits in the group and its descendants.
+func (g *Group) oomTotals() (kills, hits uint64, err error) {
 	events, err := g.dir.Counters("memory.events")
 	if cgroup.Gone(err) {
-		return 0, fmt.Errorf("%s is %w", g.dir.File("memory.events"), cgroup.ErrUnsupported)
-	} else if err != nil {
-		return 0, err
+		return 0, 0, fmt.Errorf("%s is %w", g.dir.File("memory.events"), cgroup.ErrUnsupported)
+	} else if err != nil || (!g.hierarchy.LocalEvents && g.dir.Has("memory.events.local")) {
+		return events["oom_kill"], events["oom"], err
 	}
-	// Kernels from before memory.events.local count only locally, too.
-	if !g.hierarchy.LocalEvents && g.dir.Has("memory.events.local") {
-		return events["oom_kill"], nil
-	}
-	tree, err := g.dir.Tree()
-	kills := events["oom_kill"]
-	for _, dir := range tree {
-		if dir != g.dir {
-			below, err := dir.Counters("memory.events")
-			if cgroup.Shortage(err) {
-				return 0, err
-			}
-			kills += below["oom_kill"]
+	err = g.dir.Walk(func(dir cgroup.Dir) error {
+		events, err := dir.Counters("memory.events")
+		if kills, hits = kills+events["oom_kill"], hits+events["oom"]; cgroup.Shortage(err) {
+			return err
 		}
-	}
-	return kills, err
+		return nil
+	})
+	return kills, hits, err
 }
 
 // WatchOOM implements cgroup.Controller. It also fires while the group merely

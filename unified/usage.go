@@ -35,11 +35,12 @@ func (g *Group) Usage() cgroup.Usage {
 	io := g.stat(cgroup2.StatIO).GetIo()
 	usage.IOStallUSec = stallTotal(io.GetPSI())
 	if disks := io.GetUsage(); len(disks) > 0 || g.countsNoIO() {
-		var read, written uint64
+		read, written := cgroup.DiskBytes{}, cgroup.DiskBytes{}
 		for _, disk := range disks {
-			read, written = read+disk.Rbytes, written+disk.Wbytes
+			at := cgroup.Disk{Major: uint32(disk.Major), Minor: uint32(disk.Minor)}
+			read[at], written[at] = disk.Rbytes, disk.Wbytes
 		}
-		usage.IOReadBytes, usage.IOWriteBytes = &read, &written
+		usage.IOReadBytes, usage.IOWriteBytes = new(read.Total()), new(written.Total())
 	}
 	return usage
 }

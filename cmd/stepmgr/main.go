@@ -9,11 +9,15 @@ import (
 	"runtime"
 
 	"github.com/stepmgr/stepmgr/internal/cli/commands"
+	"github.com/stepmgr/stepmgr/internal/server/logout"
 )
 
 func main() {
 	// A command mostly waits, and waking idle threads costs more than they save.
 	// The manager asks for more.
 	runtime.GOMAXPROCS(1)
+	if len(os.Args) == 3 && os.Args[1] == logout.HolderFlag {
+		os.Exit(logout.RunHolder(os.Args[2]))
+	}
 	os.Exit(commands.Main(os.Args[1:]))
 }

@@ -50,11 +50,12 @@ type Config struct {
 	Group         string
 	MoveProcesses bool
 
-	Grace          time.Duration
-	StuckAfter     time.Duration
-	StartTimeout   time.Duration
-	SuspendTimeout time.Duration
-	StepsPerUser   int
+	Grace              time.Duration
+	StuckAfter         time.Duration
+	WaitStragglersUSec *uint64
+	StartTimeout       time.Duration
+	SuspendTimeout     time.Duration
+	StepsPerUser       int
 
 	HistoryMaxAge     time.Duration
 	HistoryMaxRecords int
@@ -109,37 +110,38 @@ func Default() Config {
 // settings maps each key to what reads its value.
 func (c *Config) settings() keys {
 	return c.Policy.keys("per_user").and(keys{
-		"placement":               choice(&c.Placement, PlacementAuto, PlacementSystemd, PlacementDirect),
-		"group":                   name(&c.Group),
-		"direct.move_processes":   boolean(&c.MoveProcesses),
-		"defaults.grace":          duration(&c.Grace, 0),
-		"defaults.stuck_after":    duration(&c.StuckAfter, time.Millisecond),
-		"timeouts.start":          duration(&c.StartTimeout, time.Second),
-		"timeouts.suspend":        duration(&c.SuspendTimeout, 100*time.Millisecond),
-		"per_user.steps":          count(&c.StepsPerUser, 1),
-		"history.max_age":         duration(&c.HistoryMaxAge, time.Minute),
-		"history.max_records":     count(&c.HistoryMaxRecords, 1),
-		"history.max_bytes":       sizeAtLeast(&c.HistoryMaxBytes, 1<<20),
-		"hooks.stuck":             command(&c.StuckHook),
-		"hooks.recovered":         command(&c.RecoveredHook),
-		"hooks.timeout":           duration(&c.HookTimeout, 100*time.Millisecond),
-		"pressure.action":         choice(&c.PressureAction, PressureOff, PressureReport, PressureDryRun, PressureKill),
-		"pressure.stall_percent":  percent(&c.PressureStallPercent, LeastStallPercent),
-		"pressure.duration":       duration(&c.PressureDuration, 2*time.Second),
-		"pressure.pause":          duration(&c.PressurePause, time.Second),
-		"metrics.listen":          address(&c.MetricsListen),
-		"memory.constrain_ram":    boolean(&c.Memory.ConstrainRAM),
-		"memory.constrain_swap":   boolean(&c.Memory.ConstrainSwap),
-		"memory.ram_percent":      share(&c.Memory.RAMPercent, false),
-		"memory.swap_percent":     share(&c.Memory.SwapPercent, true),
-		"memory.max_ram_percent":  shareOrNone(&c.Memory.MaxRAMPercent, false),
-		"memory.max_swap_percent": shareOrNone(&c.Memory.MaxSwapPercent, true),
-		"memory.min_ram":          size(&c.Memory.MinRAM),
-		"memory.node_memory":      size(&c.Memory.NodeMemory),
-		"reserved.cpus":           scalar(&c.ReservedCPUs, cgroup.ParseCPUSet),
-		"reserved.memory":         size(&c.ReservedMemory),
-		"gres":                    pool(&c.Gres),
-		"users":                   users(&c.Users),
+		"placement":                choice(&c.Placement, PlacementAuto, PlacementSystemd, PlacementDirect),
+		"group":                    name(&c.Group),
+		"direct.move_processes":    boolean(&c.MoveProcesses),
+		"defaults.grace":           duration(&c.Grace, 0),
+		"defaults.stuck_after":     duration(&c.StuckAfter, time.Millisecond),
+		"defaults.wait_stragglers": stragglerWait(&c.WaitStragglersUSec),
+		"timeouts.start":           duration(&c.StartTimeout, time.Second),
+		"timeouts.suspend":         duration(&c.SuspendTimeout, 100*time.Millisecond),
+		"per_user.steps":           count(&c.StepsPerUser, 1),
+		"history.max_age":          duration(&c.HistoryMaxAge, time.Minute),
+		"history.max_records":      count(&c.HistoryMaxRecords, 1),
+		"history.max_bytes":        sizeAtLeast(&c.HistoryMaxBytes, 1<<20),
+		"hooks.stuck":              command(&c.StuckHook),
+		"hooks.recovered":          command(&c.RecoveredHook),
+		"hooks.timeout":            duration(&c.HookTimeout, 100*time.Millisecond),
+		"pressure.action":          choice(&c.PressureAction, PressureOff, PressureReport, PressureDryRun, PressureKill),
+		"pressure.stall_percent":   percent(&c.PressureStallPercent, LeastStallPercent),
+		"pressure.duration":        duration(&c.PressureDuration, 2*time.Second),
+		"pressure.pause":           duration(&c.PressurePause, time.Second),
+		"metrics.listen":           address(&c.MetricsListen),
+		"memory.constrain_ram":     boolean(&c.Memory.ConstrainRAM),
+		"memory.constrain_swap":    boolean(&c.Memory.ConstrainSwap),
+		"memory.ram_percent":       share(&c.Memory.RAMPercent, false),
+		"memory.swap_percent":      share(&c.Memory.SwapPercent, true),
+		"memory.max_ram_percent":   shareOrNone(&c.Memory.MaxRAMPercent, false),
+		"memory.max_swap_percent":  shareOrNone(&c.Memory.MaxSwapPercent, true),
+		"memory.min_ram":           size(&c.Memory.MinRAM),
+		"memory.node_memory":       size(&c.Memory.NodeMemory),
+		"reserved.cpus":            scalar(&c.ReservedCPUs, cgroup.ParseCPUSet),
+		"reserved.memory":          size(&c.ReservedMemory),
+		"gres":                     pool(&c.Gres),
+		"users":                    users(&c.Users),
 	})
 }
 
@@ -197,7 +199,7 @@ func (c *Config) check() error {
 	if !c.Memory.ConstrainRAM && !c.Memory.ConstrainSwap {
 		return errors.New("memory.constrain_ram and memory.constrain_swap are both false, but --mem is always enforced; make one of them true")
 	}
-	if err := c.Policy.check(); err != nil {
+	if err := c.PolicyFor().check(); err != nil {
 		return err
 	}
 	for _, user := range c.Users {

@@ -108,6 +108,9 @@ func (m *merger) add(source string, values map[string]any) error {
 	if users, _ := m.merged.Get("users").([]any); len(users) > 0 && values["users"] != nil {
 		m.warnings = append(m.warnings, fmt.Sprintf("%s replaces the whole list of users in %s, with its ceilings; keep all users in one list", source, m.origins["users"]))
 	}
+	for _, warning := range doubts(values) {
+		m.warnings = append(m.warnings, source+": "+warning)
+	}
 	for key := range values {
 		m.origins[key] = source
 	}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -56,6 +57,9 @@ func (p Policy) check() error {
 	if err := limits.Check(withoutCPUs, nil); err != nil {
 		return fmt.Errorf("defaults: %w", err)
 	}
+	if _, err := gres.ParseRequest(*cmp.Or(p.Ceilings.Gres, new(gres.None))); err != nil {
+		return fmt.Errorf("the ceiling on gres: %w", err)
+	}
 	if flag := limits.Exceeded(p.Defaults, p.Ceilings); flag != "" {
 		return fmt.Errorf("defaults.%s is above the ceiling on it; lower the one, or raise the other", flag)
 	}
@@ -84,5 +88,6 @@ func (c Config) PolicyFor(names ...string) Policy {
 			_ = policy.keys("ceilings").read(user.values) // Parse has read them once.
 		}
 	}
+	policy.Ceilings.Gres = gres.SpellOutTypes(policy.Ceilings.Gres, c.Gres)
 	return policy
 }

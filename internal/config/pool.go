@@ -11,6 +11,7 @@ import (
 	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/hostlist"
 	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
 const (
@@ -28,16 +29,27 @@ func pool(field *[]gres.Entry) setter {
 			"files":          files(&e.Files),
 			"multiple_files": files(&e.MultipleFiles),
 			"count":          scalar(&e.Count, gres.ParseCount),
+			"detect":         boolean(&e.Detect),
+			"match":          checked(&e.Match, gres.CheckName),
+			"env":            runtimes(&e.Env),
+			"uuids":          optionalBoolean(&e.UUIDs),
 		}.read(values)
 		if err != nil {
 			return err
 		}
 		_, counted := values["count"]
+		hasFiles := e.Files != nil || e.MultipleFiles != nil
 		switch total += len(e.Files) + len(e.MultipleFiles); {
 		case e.Files != nil && e.MultipleFiles != nil:
 			return errors.New("files are one resource each, and multiple_files one together; give only one of the two")
-		case counted && e.Count == 0, !counted && e.Files == nil && e.MultipleFiles == nil:
-			return fmt.Errorf("there is none of %s; give it files, or a count of 1 or more", e.Name)
+		case e.Detect && hasFiles:
+			return errors.New("detect finds the files itself; remove one of the two, or give the files an item of their own")
+		case e.Match != "" && !e.Detect:
+			return errors.New(`match chooses among detected cards; add "detect: true", or remove it`)
+		case counted && e.Count == 0, !counted && !hasFiles && !e.Detect:
+			return fmt.Errorf(`there is none of %s; give it files, "detect: true", or a count of 1 or more`, e.Name)
+		case (len(e.Env) > 0 || e.UUIDs != nil) && !hasFiles && !e.Detect:
+			return errors.New(`env and uuids are for devices; give it files or "detect: true", or remove them`)
 		case e.MultipleFiles != nil && e.Count > 1:
 			return errors.New("multiple_files are one resource; remove the count")
 		case e.Files != nil && e.Count%uint64(len(e.Files)) != 0:
@@ -60,15 +72,45 @@ func checked(field *string, check func(string) error) setter {
 	return scalar(field, func(text string) (string, error) { return text, check(text) })
 }
 
+func optionalBoolean(field **bool) setter {
+	return func(value any) error {
+		*field = new(bool)
+		return boolean(*field)(value)
+	}
+}
+
+// oneOrList returns the text of one value, or of each item of a list.
+func oneOrList(value any) (texts []string) {
+	items, isList := value.([]any)
+	if !isList {
+		items = []any{value}
+	}
+	for _, item := range items {
+		text, _ := item.(string)
+		texts = append(texts, text)
+	}
+	return texts
+}
+
+// runtimes reads one runtime or a list of them, which may be empty.
+func runtimes(field *[]gres.Runtime) setter {
+	return func(value any) error {
+		*field = []gres.Runtime{}
+		for _, text := range oneOrList(value) {
+			runtime := gres.Runtime(strings.ToLower(text))
+			if !slices.Contains(gres.Runtimes, runtime) {
+				return fmt.Errorf("%q is not one of %s; write a list such as [rocr, hip], or [] for none", text, strings.Trim(fmt.Sprint(gres.Runtimes), "[]"))
+			}
+			*field = append(*field, runtime)
+		}
+		return nil
+	}
+}
+
 // files reads one path or a list of them, and writes out their ranges.
 func files(field *[]string) setter {
 	return func(value any) error {
-		items, isList := value.([]any)
-		if !isList {
-			items = []any{value}
-		}
-		for _, item := range items {
-			text, _ := item.(string)
+		for _, text := range oneOrList(value) {
 			paths, err := hostlist.Expand(text, maxEntryFiles-len(*field))
 			if err != nil {
 				return err
@@ -91,7 +133,8 @@ func files(field *[]string) setter {
 // late, since drivers make their nodes on first use, and is refused when asked for.
 func (c *Config) surveyPool() error {
 	const shown = 4
-	faults := gres.Survey(c.Gres, cgroup.StatDevice).Faults
+	listed := slices.DeleteFunc(slices.Clone(c.Gres), func(e gres.Entry) bool { return e.Detect })
+	faults := gres.Survey(listed, cgroup.StatDevice).Faults
 	for i, fault := range faults {
 		switch {
 		case errors.Is(fault, cgroup.ErrNotDevice):
@@ -102,5 +145,36 @@ func (c *Config) surveyPool() error {
 			c.Warnings = append(c.Warnings, fmt.Sprintf("%d more files of the pool are missing; \"stepmgr node\" lists them", len(faults)-shown))
 		}
 	}
+	c.warnOfIdleCeilings(func(item gres.Item) bool { return gres.Offers(c.Gres, item) }, "check its spelling")
 	return nil
+}
+
+// WarnOfCards adds the warnings that need the node's cards, which the pool must have been surveyed with.
+func (c *Config) WarnOfCards(pool gres.Pool) {
+	for _, fault := range pool.Faults {
+		if errors.Is(fault, gres.ErrNoCard) {
+			c.Warnings = append(c.Warnings, fmt.Sprintf("%v; every step starts with a warning until one is there, so remove the entry on a node without GPUs", fault))
+			return
+		}
+	}
+	c.warnOfIdleCeilings(func(item gres.Item) bool {
+		// A missing file, and a type that no entry can give, have had their warnings.
+		return gres.Count(item, pool.Resources) > 0 || pool.Fault(gres.Request{{Name: item.Name, Count: 1}}) != nil || !gres.Offers(c.Gres, item)
+	}, `write the whole type, as "stepmgr node" shows it`)
+}
+
+// warnOfIdleCeilings catches a misspelt name or type, which would leave users without their ceiling.
+func (c *Config) warnOfIdleCeilings(offered func(gres.Item) bool, remedy string) {
+	policies := []Policy{c.PolicyFor()}
+	for _, user := range c.Users {
+		policies = append(policies, c.PolicyFor(user.Name))
+	}
+	for _, policy := range policies {
+		for _, item := range limits.Gres(policy.Ceilings) {
+			warning := fmt.Sprintf("the ceiling %s limits nothing, since gres has no %s; %s", item, gres.Kind(item.Name, item.Type), remedy)
+			if !offered(item) && !slices.Contains(c.Warnings, warning) {
+				c.Warnings = append(c.Warnings, warning)
+			}
+		}
+	}
 }

@@ -4,8 +4,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
+
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
 )
 
 func TestPool(t *testing.T) {
@@ -14,10 +18,40 @@ func TestPool(t *testing.T) {
   - name: gpu
     multiple_files: [/dev/a, /dev/b]
   - {name: bw, count: 2K}
+  - {name: gpu, detect: true, match: amd, env: [rocr, HIP], uuids: no}
+  - {name: shard, detect: yes, count: 8, env: []}
+  - {name: accel, files: /dev/c, env: cuda}
 `))
-	const want = "[{gpu a100 [/dev/nvidia0 /dev/nvidia2 /dev/nvidia3] [] 0} {gpu  [] [/dev/a /dev/b] 0} {bw  [] [] 2048}]"
-	if got := fmt.Sprint(c.Gres); err != nil || got != want {
-		t.Errorf("have %s, %v", got, err)
+	want := []gres.Entry{
+		{Name: "gpu", Type: "a100", Files: []string{"/dev/nvidia0", "/dev/nvidia2", "/dev/nvidia3"}},
+		{Name: "gpu", MultipleFiles: []string{"/dev/a", "/dev/b"}},
+		{Name: "bw", Count: 2048},
+		{Name: "gpu", Detect: true, Match: "amd", Env: []gres.Runtime{gres.ROCr, gres.HIP}, UUIDs: new(false)},
+		{Name: "shard", Detect: true, Count: 8, Env: []gres.Runtime{}},
+		{Name: "accel", Files: []string{"/dev/c"}, Env: []gres.Runtime{gres.CUDA}},
+	}
+	if err != nil || !reflect.DeepEqual(c.Gres, want) {
+		t.Errorf("have %+v, %v", c.Gres, err)
+	}
+}
+
+func TestCeilingsAreReadAgainstThePool(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "stepmgr.yaml")
+	text := `gres: [{name: gpu, type: 16g, files: /dev/null}, {name: bw, count: 8K}]
+per_user: {gres: "gpu:16g,bw:2k"}
+users: [{name: alice, ceilings: {gres: "gpus:2"}}]`
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	c, err := Load(path, true)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := *c.PolicyFor("bob").Ceilings.Gres; got != "gpu:16g:1,bw:2048" {
+		t.Errorf("have the ceiling %s", got)
+	}
+	if len(c.Warnings) != 1 || !strings.Contains(c.Warnings[0], "gpus:2 limits nothing") {
+		t.Errorf("have the warnings %q", c.Warnings)
 	}
 }
 
@@ -36,6 +70,13 @@ func TestListsAreRefusedByItemAndKey(t *testing.T) {
 		"gres: [{name: a, files: [/dev/a, /dev/b], count: 3}]":     "spread evenly",
 		"gres: [{name: a, files: /a, multiple_files: /b}]":         "only one of the two",
 		"users: [{name: a, ceilings: {mem: lots}}]":                "users: item 1: ceilings.mem:",
+		"gres: [{name: gpu, detect: true, files: /a}]":             "detect finds the files itself",
+		"gres: [{name: gpu, detect: false}]":                       "there is none of gpu",
+		"gres: [{name: gpu, detect: nvml}]":                        "neither true nor false",
+		"gres: [{name: gpu, files: /a, match: amd}]":               "among detected cards",
+		"gres: [{name: gpu, detect: true, env: [rocm]}]":           `"rocm" is not one of cuda rocr hip`,
+		"gres: [{name: gpu, count: 1, env: cuda}]":                 "are for devices",
+		`per_user.gres: "bw:1k,bw:2k"`:                             "asked for twice",
 		"users: [{name: a}, {name: a}]":                            "listed twice",
 		"{defaults.mem: 2G, per_user.mem: 1G}":                     "defaults.mem is above the ceiling",
 		"{defaults.cpus: 2, users: [{name: a, ceilings.cpus: 1}]}": "users: a: defaults.cpus is above",
@@ -70,5 +111,27 @@ func TestLoadRefusesWhatIsNoDeviceAndWarnsOfWhatIsMissing(t *testing.T) {
 	}
 	if c, err := load("/dev/absent"); err != nil || !strings.Contains(fmt.Sprint(c.Warnings), "/dev/absent") {
 		t.Errorf("a missing file: %v, %v", c.Warnings, err)
+	}
+}
+
+func TestWarningsThatNeedTheCards(t *testing.T) {
+	a100 := []gres.Card{{Vendor: "nvidia", Model: "NVIDIA A100", Path: "/dev/null"}}
+	for _, c := range []struct {
+		ceiling, want string
+		cards         []gres.Card
+	}{
+		{"gpu:1", "", a100},
+		{"gpu:nvidia_a100:0", "", a100},
+		{"gpu:a100:1", "the ceiling gpu:a100:1 limits nothing", a100},
+		{"gpu:a100:1", "remove the entry on a node without GPUs", nil},
+	} {
+		settings, err := Parse([]byte("gres: [{name: gpu, detect: true}]\nper_user: {gres: '" + c.ceiling + "'}"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		settings.WarnOfCards(gres.Survey(settings.Gres, cgroup.StatDevice, c.cards...))
+		if have := strings.Join(settings.Warnings, "\n"); !strings.Contains(have, c.want) || len(settings.Warnings) != min(len(c.want), 1) {
+			t.Errorf("%s: have %q", c.ceiling, have)
+		}
 	}
 }

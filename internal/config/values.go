@@ -72,6 +72,17 @@ func duration(field *time.Duration, least time.Duration) setter {
 	})
 }
 
+// stragglerWait reads a duration, or "working" for as long as they work.
+func stragglerWait(field **uint64) setter {
+	return scalar(field, func(text string) (*uint64, error) {
+		if strings.EqualFold(text, "working") {
+			return nil, nil
+		}
+		d, err := quantity.ParseDuration(text)
+		return quantity.USec(d), err
+	})
+}
+
 func count(field *int, least int) setter {
 	return scalar(field, func(text string) (int, error) {
 		n, err := strconv.Atoi(strings.ReplaceAll(text, "_", ""))
@@ -107,7 +118,7 @@ func sizeAtLeast(field *uint64, least uint64) setter {
 // limit reads a value as its flag does. 0 is none.
 func limit(field **uint64, parse func(string) (uint64, error)) setter {
 	return scalar(field, func(text string) (*uint64, error) {
-		value, err := parse(text)
+		value, err := quantity.OrUnlimited(parse)(text)
 		if value == 0 {
 			return nil, err
 		}

@@ -38,7 +38,7 @@ func (a *Account) finished(r api.Record, c Circumstances) {
 		a.say("Its command could not be executed: %s.", safe(r.Error))
 	case r.State == api.StateFailed && r.Signal != nil:
 		a.say("No cancel, timeout or known OOM kill lies behind that signal.")
-	case r.State == api.StateFailed && !hasNoCommand(r):
+	case r.State == api.StateFailed && !hasNoCommand(r) && pidsLimit(r) == "":
 		a.advise("The command chose that exit code itself; look at its output.")
 	case r.State == api.Lost && Ending(r) == "":
 		a.say("Its exit status could not be learnt: the tasks' parent was gone before it told anyone.")
@@ -96,7 +96,10 @@ func (a *Account) ending(r api.Record, c Circumstances) {
 
 func (a *Account) stragglers(r api.Record) {
 	a.say("Its command left %s behind, which stepmgr ended%s.", quantity.FormatCount(r.Stragglers, "process"), named(": ", r.StragglerSample, r.Stragglers))
-	a.advise("If what it starts in the background should finish, make the command wait for it.")
+	if r.StragglersWorking {
+		a.say("They were still working, so their output may be incomplete.")
+	}
+	a.advise("If what it starts in the background should finish, make the command wait for it, or give --wait-stragglers.")
 }
 
 // named lists a sample of all processes after a lead, or returns "" if it is empty.

@@ -23,6 +23,9 @@ func (a *Account) oom(r api.Record) {
 	switch *r.OOM.Cause {
 	case oomd.Pressure:
 		return // The kernel had no part in it.
+	case oomd.InnerLimit:
+		a.say("It hit a memory limit%s that it had set itself, on a cgroup inside the step.", size)
+		a.advise("More --mem will not help. Raise the limit that the command gives its container or worker.")
 	case oomd.StepLimit:
 		a.say("It hit the step's own memory limit%s.", size)
 		a.advise("Give the step more with --mem, or make it use less.")

@@ -22,6 +22,11 @@ func Subject(r api.Record) string {
 	return "step " + r.ID
 }
 
+// Owner says whose a job is, to a reader who may have meant their own of that id.
+func Owner(r api.Record, user func(uid uint32) string) string {
+	return fmt.Sprintf("job %s belongs to user %s", r.Job, user(r.UID))
+}
+
 // Usage returns what a record's id stands for: the usage of all steps for JOB,
 // and the step's own for JOB.STEP.
 func Usage(r api.Record) api.Usage {
@@ -42,6 +47,8 @@ func OOM(r api.Record) string {
 	switch *r.OOM.Cause {
 	case oomd.Pressure:
 		return fmt.Sprintf("out of memory: killed for thrashing at its memory limit%s (pressure)", size)
+	case oomd.InnerLimit:
+		return fmt.Sprintf("out of memory: %s by a memory limit%s on a cgroup inside the step (inner-limit)", killed, size)
 	case oomd.StepLimit:
 		return fmt.Sprintf("out of memory: %s by the step's memory limit%s (step-limit)", killed, size)
 	case oomd.JobLimit:
@@ -140,8 +147,15 @@ func News(r api.Record) []string {
 	} else if r.State == api.Lost {
 		news = append(news, "lost: its exit status could not be learnt")
 	}
+	for _, line := range []string{hitWithoutKill(r), failedTasks(r), pidsLimit(r)} {
+		if line != "" {
+			news = append(news, line)
+		}
+	}
 	if r.Stragglers > 0 && r.State.Final() {
-		news = append(news, stragglers(r))
+		if news = append(news, stragglers(r)); r.StragglersWorking {
+			news = append(news, "the stragglers were still working, so their output may be incomplete; allow more time with --wait-stragglers")
+		}
 	}
 	if r.Pressure != nil && !killedForPressure(r) {
 		news = append(news, "was "+Pressure(r))

@@ -26,6 +26,8 @@ type Circumstances struct {
 	Now time.Time
 	// User names a user, in text that is safe to print.
 	User func(uid uint32) string
+	// Foreign says that the job is not the reader's own.
+	Foreign bool
 	// JobTimeUSec is the time limit of the step's job, if known.
 	JobTimeUSec *uint64
 	// Activity is what live steps are doing, by key, as far as it could be seen.
@@ -47,6 +49,9 @@ func (a *Account) advise(format string, args ...any) {
 func Why(r api.Record, c Circumstances) Account {
 	a := Account{Next: []string{}}
 	a.step(r, c)
+	if c.Foreign {
+		a.say("%s.", Owner(r, c.User))
+	}
 	var troubled []api.Record
 	for _, step := range r.Steps {
 		// The job's own account has covered the step that it waits for.
@@ -70,7 +75,7 @@ func Why(r api.Record, c Circumstances) Account {
 func hadTrouble(r api.Record, c Circumstances) bool {
 	ownTimeout := r.Ending != nil && r.Ending.Cause == api.EndTimeLimit
 	return r.Stuck != nil || r.Pressure != nil || hasKills(r) || ownTimeout || r.State == api.StateFailed || r.State == api.Lost ||
-		len(c.Activity[r.Key].Blocked) > 0
+		pidsLimit(r) != "" || hitWithoutKill(r) != "" || r.StragglersWorking || len(c.Activity[r.Key].Blocked) > 0
 }
 
 func (a *Account) step(r api.Record, c Circumstances) {
@@ -88,6 +93,7 @@ func (a *Account) step(r api.Record, c Circumstances) {
 	if r.Pressure != nil {
 		a.pressure(r, c)
 	}
+	a.failures(r)
 	if r.Stragglers > 0 && r.State.Final() {
 		a.stragglers(r)
 	}

@@ -68,3 +68,22 @@ func TestSummaryEfficiency(t *testing.T) {
 		t.Errorf("want %q, have %q", want, have)
 	}
 }
+
+func TestPidsIsBlamedOnlyIfItMayHaveBeenReached(t *testing.T) {
+	r := api.Record{ID: "1.0", Job: "1", Step: "0", State: api.StateFailed, PidsLimitHits: new(uint64(1)), Limits: api.Limits{Pids: new(uint64(4096))}}
+	for peak, blamed := range map[*uint64]bool{nil: true, new(uint64(4096)): true, new(uint64(50)): false} {
+		r.Usage.PidsPeak = peak
+		if text := why(r); strings.Contains(text, "(--pids 4096)") != blamed || strings.Contains(text, "Raise --pids") != blamed {
+			t.Errorf("want blamed %t in:\n%s", blamed, text)
+		}
+	}
+}
+
+func TestWhyOfAJobTellsOfAStepThatWasDeniedMemory(t *testing.T) {
+	main := api.Record{ID: "1.main", Job: "1", Step: api.MainStep, State: api.Completed}
+	whole := main
+	whole.ID, whole.Steps = "1", []api.Record{main, {ID: "1.0", Job: "1", Step: "0", State: api.Completed, OOM: &api.OOM{HitWithoutKill: true}}}
+	if text := why(whole); !strings.Contains(text, "the kernel killed nothing") {
+		t.Error(text)
+	}
+}

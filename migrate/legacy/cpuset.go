@@ -65,23 +65,23 @@ func (m Member) setCPUs(cpus cgroup.CPUSet) error {
 	if err != nil || slices.Equal(old, cpus) {
 		return err
 	}
-	tree, err := m.Dir.Tree()
-	if err != nil {
+	both := old.Union(cpus)
+	if err := m.Dir.WalkDown(m.replaceCPUs(old, both)); err != nil {
 		return err
 	}
-	followers := slices.DeleteFunc(tree, func(dir cgroup.Dir) bool {
+	return m.Dir.Walk(m.replaceCPUs(both, cpus))
+}
+
+// replaceCPUs returns a visit that changes each cpuset which has exactly the old CPUs.
+func (m Member) replaceCPUs(old, cpus cgroup.CPUSet) func(cgroup.Dir) error {
+	return func(dir cgroup.Dir) error {
 		own, err := m.readCPUs(dir)
-		return err != nil || !slices.Equal(own, old)
-	})
-	for _, dir := range slices.Backward(followers) {
-		if err := set(dir, m.cpusetFile("cpus"), old.Union(cpus).String()); err != nil && !cgroup.Gone(err) {
-			return err
+		if err == nil && slices.Equal(own, old) {
+			err = set(dir, m.cpusetFile("cpus"), cpus.String())
 		}
-	}
-	for _, dir := range followers {
-		if err := set(dir, m.cpusetFile("cpus"), cpus.String()); err != nil && !cgroup.Gone(err) {
-			return err
+		if cgroup.Gone(err) {
+			return nil
 		}
+		return err
 	}
-	return nil
 }

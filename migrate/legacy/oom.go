@@ -1,6 +1,7 @@
 package legacy
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"fmt"
@@ -166,7 +167,20 @@ func (g *Group) OOM() (cgroup.OOMReport, error) {
 			report.Complete = false
 		}
 	}
-	return report, nil
+	if kills == 0 || !report.Complete {
+		return report, nil
+	}
+	// No notification tells of a descendant's limit, so one that was reached may be to blame.
+	err = memory.Dir.Walk(func(dir cgroup.Dir) error {
+		limit, err := readMemoryLimit(dir)
+		if err != nil {
+			return err
+		}
+		reached, err := reachedLimit(dir, limit)
+		report.Complete = report.Complete && !reached
+		return err
+	})
+	return report, err
 }
 
 // reachedLimit goes by the peaks, because some kernels do not count failures
@@ -202,21 +216,9 @@ func (g *Group) oomKills() (uint64, error) {
 	if !ok {
 		return 0, unsupported
 	}
-	tree, err := memory.Dir.Tree()
-	if err != nil {
-		return 0, err
+	kills, err := memory.Dir.Total("memory.oom_control", "oom_kill")
+	if err != nil || kills == nil {
+		return 0, cmp.Or(err, unsupported)
 	}
-	var sum uint64
-	for _, dir := range tree {
-		control, err := dir.Counters("memory.oom_control")
-		if cgroup.Shortage(err) {
-			return 0, err
-		}
-		kills, counted := control["oom_kill"]
-		sum += kills
-		if dir == memory.Dir && counted {
-			return sum, nil
-		}
-	}
-	return 0, unsupported
+	return *kills, nil
 }

@@ -124,9 +124,9 @@ func (g *Group) killFrozen(ctx context.Context) {
 	_ = g.Signal(unix.SIGKILL)
 	// A frozen task dies only once thawed, also where the job froze a child group.
 	if freezer, ok := g.member("freezer"); ok {
-		tree, _ := freezer.Dir.Tree()
-		for _, dir := range tree {
+		_ = freezer.Dir.Walk(func(dir cgroup.Dir) error {
 			_ = dir.Write("freezer.state", "THAWED")
-		}
+			return nil
+		})
 	}
 }

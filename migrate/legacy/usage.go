@@ -86,12 +86,12 @@ func splitCPUTime(cpu *stats.CPUUsage) (total, user, system *uint64) {
 
 // sumOperation adds up the lines "MAJOR:MINOR operation bytes".
 func sumOperation(text, operation string) uint64 {
-	var sum uint64
+	bytes := cgroup.DiskBytes{}
 	for line := range strings.Lines(text) {
 		if fields := strings.Fields(line); len(fields) == 3 && fields[1] == operation {
-			n, _ := strconv.ParseUint(fields[2], 10, 64)
-			sum += n
+			disk, _ := cgroup.ParseDisk(fields[0])
+			bytes[disk], _ = strconv.ParseUint(fields[2], 10, 64)
 		}
 	}
-	return sum
+	return bytes.Total()
 }

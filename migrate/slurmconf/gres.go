@@ -2,6 +2,7 @@ package slurmconf
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -19,21 +20,19 @@ func convertGres(lines []line, r *Result) ([]resource, error) {
 		return nil, err
 	}
 	for _, rec := range own {
-		outcome := judgement{CarriedOver, "It selects this node."}
+		outcome, before := judgement{CarriedOver, "It selects this node."}, len(p.resources)
 		if rec.has(fieldName) {
 			if outcome, err = p.add(rec); err != nil {
 				return nil, err
 			}
 		}
-		rec.report(outcome, r)
+		p.report(rec, outcome, slices.ContainsFunc(p.resources[before:], resource.isGPU))
 	}
+	p.addUnlisted()
 	for _, rec := range others {
 		for _, s := range rec.settings {
 			r.find(s, judgement{WithoutEffect, "For other nodes."})
 		}
-	}
-	if detects(p.autoDetect) && len(p.gpus) == 0 {
-		r.warn(p.autoDetect.Position, `Slurm detects this node's GPUs and stepmgr does not, so the pool has none; add a line such as "Name=gpu File=/dev/nvidia[0-3]" ("slurmd -G" lists them)`)
 	}
 	warnIfUnnamed(own, others, r)
 	return p.resources, nil

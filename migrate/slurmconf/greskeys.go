@@ -37,9 +37,9 @@ var gresKeys = map[string]gresField{
 const flagCountOnly = "countonly"
 
 var (
-	bothVariables = judgement{WithoutEffect, "stepmgr always sets CUDA_VISIBLE_DEVICES and ROCR_VISIBLE_DEVICES."}
-	otherVariable = judgement{Different, "stepmgr always sets CUDA_VISIBLE_DEVICES and ROCR_VISIBLE_DEVICES, to indexes, and neither ZE_AFFINITY_MASK nor GPU_DEVICE_ORDINAL."}
-	sharing       = judgement{WithoutEffect, "stepmgr has no switch for which devices may be shared: it offers the shares that gres lists."}
+	asEnv   = judgement{CarriedOver, "As env, which chooses the variables that name a step's GPUs."}
+	asUUIDs = judgement{CarriedOver, "As uuids."}
+	sharing = judgement{WithoutEffect, "stepmgr has no switch for which devices may be shared: it offers the shares that gres lists."}
 )
 
 var gresFlags = map[string]judgement{
@@ -47,12 +47,12 @@ var gresFlags = map[string]judgement{
 	"explicit":       {WithoutEffect, "stepmgr gives a resource only to a job that asks for it."},
 	"one_sharing":    sharing,
 	"all_sharing":    sharing,
-	"nvidia_gpu_env": bothVariables,
-	"amd_gpu_env":    bothVariables,
-	"intel_gpu_env":  otherVariable,
-	"opencl_env":     otherVariable,
-	"no_gpu_env":     otherVariable,
-	"env_uuid":       otherVariable,
+	"nvidia_gpu_env": asEnv,
+	"amd_gpu_env":    asEnv,
+	"intel_gpu_env":  asEnv,
+	"opencl_env":     asEnv,
+	flagNoVariables:  asEnv,
+	flagUUIDs:        asUUIDs,
 }
 
 func splitFlags(value string) []string {

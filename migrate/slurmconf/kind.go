@@ -26,6 +26,9 @@ func (s source) kind() (Kind, error) {
 		}
 		return Empty, nil
 	}
+	if err := refuseForeign(s.lines); err != nil {
+		return "", err
+	}
 	first := s.lines[0]
 	if strings.HasPrefix(first.text, "/") {
 		return AllowedDevices, nil
@@ -36,8 +39,14 @@ func (s source) kind() (Kind, error) {
 	}
 	if kind, known := kindOfKey(settings[0]); known {
 		return kind, nil
+	} else if file := fileOfKey(settings[0].name()); file != "" {
+		return "", settings[0].belongsIn(file)
 	}
 	return "", first.fault(fmt.Errorf("%.80s is a key of neither cgroup.conf nor gres.conf; correct it, or leave this file out", settings[0].key))
+}
+
+func (s setting) belongsIn(file string) error {
+	return s.fault(fmt.Errorf("%s belongs in %s, which import does not read; remove it", s.key, file))
 }
 
 func kindOfKey(s setting) (kind Kind, known bool) {
@@ -53,7 +62,9 @@ func kindOfKey(s setting) (kind Kind, known bool) {
 func (l line) settingsOf(want Kind) ([]setting, error) {
 	settings, err := l.settings()
 	for _, s := range settings {
-		if kind, known := kindOfKey(s); !known {
+		if file := fileOfKey(s.name()); file != "" {
+			return nil, s.belongsIn(file)
+		} else if kind, known := kindOfKey(s); !known {
 			return nil, l.fault(fmt.Errorf("%.80s is not a key of %s; correct it or remove it", s.key, want))
 		} else if kind != want {
 			return nil, l.fault(fmt.Errorf("%s belongs in %s, but this file starts as a %s; move it to a file of its own", s.key, kind, want))

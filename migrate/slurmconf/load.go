@@ -59,6 +59,12 @@ func (s *source) add(path, text string, open []fs.FileInfo) error {
 	if err != nil {
 		return err
 	}
+	// This comes before the includes, which a copy of slurm.conf often lacks.
+	if len(open) == 1 {
+		if err := refuseForeign(lines); err != nil {
+			return err
+		}
+	}
 	for _, l := range lines {
 		name, isInclude, err := l.included()
 		if err != nil {

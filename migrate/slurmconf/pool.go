@@ -16,7 +16,11 @@ type pool struct {
 	// autoDetect is the setting for lines that have none of their own.
 	autoDetect setting
 	// gpus are the files that are one GPU each.
-	gpus []string
+	gpus                             []string
+	hasGPULines, hasGPUsWithoutFiles bool
+	// gpuVariables are those of the first GPUs that choose any, and lastVariables those of each name's latest line.
+	gpuVariables  variables
+	lastVariables map[string]variables
 	// listed says where each file was first given to a name.
 	listed map[namedFile]Position
 	files  int
@@ -26,11 +30,14 @@ type pool struct {
 
 type namedFile struct{ name, file string }
 
-var asEntry = judgement{CarriedOver, "As an entry under gres."}
+var (
+	asEntry      = judgement{CarriedOver, "As an entry under gres."}
+	oneShareEach = judgement{Different, "As an entry under gres with one share for each device. Slurm takes a missing Count from Gres in slurm.conf, which is not read: add Count to the line."}
+)
 
 // newPool looks ahead, since a line may depend on a later one.
 func newPool(records []record, r *Result) (*pool, error) {
-	p := &pool{result: r, listed: map[namedFile]Position{}, examined: map[string]bool{}}
+	p := &pool{result: r, listed: map[namedFile]Position{}, examined: map[string]bool{}, lastVariables: map[string]variables{}}
 	var forAll, forNode setting
 	for _, rec := range records {
 		if rec.onlyDetects() && rec.has(fieldNodeName) {
@@ -43,9 +50,13 @@ func newPool(records []record, r *Result) (*pool, error) {
 			return nil, err
 		} else if p.files += len(resource.files); p.files > maxPoolFiles {
 			return nil, rec.fault(errPoolTooLarge)
-		} else if resource.name == gpu && !resource.oneUnit {
+		} else if resource.name != gpu {
+			continue
+		} else if !resource.oneUnit {
 			p.gpus = append(p.gpus, resource.files...)
 		}
+		p.hasGPULines, p.hasGPUsWithoutFiles = true, p.hasGPUsWithoutFiles || len(resource.files) == 0
+		p.gpuVariables = p.gpuVariables.or(rec.variables())
 	}
 	p.autoDetect = cmp.Or(forNode, forAll)
 	return p, nil
@@ -76,16 +87,20 @@ func (p *pool) add(rec record) (judgement, error) {
 	case r.name != gpu || slices.Contains(splitFlags(rec.get(fieldFlags).value), flagCountOnly):
 		r.count = count
 		return asEntry, p.append(rec, r)
-	case detects(cmp.Or(rec.get(fieldAutoDetect), p.autoDetect)):
-		p.result.warn(rec.Position, "these GPUs are left out, since only AutoDetect knows their files; add File to the line")
-		return judgement{Different, "Left out: stepmgr detects no devices, and the line has no File."}, nil
+	case detects(p.detectorOf(rec)):
+		return p.addDetected(rec, r)
 	}
 	return judgement{}, rec.fault(errors.New("a GPU needs its device; add one, such as File=/dev/nvidia0"))
 }
 
 func (p *pool) addShares(rec record, r resource, count uint64) (judgement, error) {
 	outcome := asEntry
-	if len(r.files) == 0 {
+	if detected, possible := r.detecting(p.detectorOf(rec)); possible && len(r.files) == 0 && len(p.gpus) == 0 {
+		if detected.count = count; !rec.has(fieldCount) {
+			return oneShareEach, p.append(rec, detected)
+		}
+		return judgement{CarriedOver, "As an entry under gres, spread over the cards that are detected."}, p.append(rec, detected)
+	} else if len(r.files) == 0 {
 		if len(p.gpus) == 0 || len(p.gpus) > maxEntryFiles {
 			p.result.warn(rec.Position, fmt.Sprintf("%s is left out, since it is not known which GPUs it shares; add File to the line", r.name))
 			return judgement{Different, "Left out: stepmgr must know the devices that are shared."}, nil
@@ -101,7 +116,7 @@ func (p *pool) addShares(rec record, r resource, count uint64) (judgement, error
 		outcome = judgement{Different, "As an entry under gres with a single share: stepmgr does not divide a unit of several files."}
 	case !rec.has(fieldCount):
 		r.count = r.units()
-		outcome = judgement{Different, "As an entry under gres with one share for each device. Slurm takes a missing Count from Gres in slurm.conf, which is not read: add Count to the line."}
+		outcome = oneShareEach
 	case r.count == 0:
 		return judgement{}, rec.get(fieldCount).refuse(fmt.Errorf("that is less than one share for each of %d devices; raise it", r.units()))
 	case r.count != count:
@@ -120,6 +135,7 @@ func (p *pool) append(rec record, r resource) error {
 			p.listed[namedFile{r.name, file}] = rec.Position
 		}
 	}
+	r.variables = p.variablesFor(rec, r)
 	p.resources = append(p.resources, r)
 	p.examine(rec.Position, r.files)
 	return nil

@@ -65,7 +65,7 @@ func (rec record) check() error {
 			}
 		}
 	}
-	return nil
+	return rec.checkVariables()
 }
 
 func (rec record) onlyDetects() bool {
@@ -83,16 +83,17 @@ func checkFlags(value string) error {
 }
 
 // report gives the keys that describe the resource its outcome, and the others their own.
-func (rec record) report(outcome judgement, r *Result) {
+func (p *pool) report(rec record, outcome judgement, isGPU bool) {
+	r := p.result
 	for i, s := range rec.settings {
 		field := gresKeys[s.name()]
 		switch {
 		case rec.last[field] != i:
 			r.find(s, overriddenBy(rec.get(field)))
-		case field == fieldAutoDetect && detects(s):
-			r.find(s, judgement{Different, "stepmgr detects no devices: its pool has only those that gres lists."})
+		case field == fieldAutoDetect && rec.onlyDetects() && s != p.autoDetect:
+			r.find(s, judgement{WithoutEffect, fmt.Sprintf("The %s at %s overrides it.", p.autoDetect.key, p.autoDetect.Position)})
 		case field == fieldAutoDetect:
-			r.find(s, judgement{WithoutEffect, "stepmgr never detects devices."})
+			r.find(s, p.judgeAutoDetect(s))
 		case s.name() == "cpus":
 			r.find(s, judgement{Obsolete, "Slurm replaced it with Cores. stepmgr does not choose CPUs by their nearness to a device."})
 		case field == fieldCores:
@@ -100,16 +101,19 @@ func (rec record) report(outcome judgement, r *Result) {
 		case field == fieldLinks:
 			r.find(s, judgement{WithoutEffect, "stepmgr does not choose devices by the links between them."})
 		case field == fieldFlags:
-			reportFlags(s, r)
+			reportFlags(s, isGPU, r)
 		default:
 			r.find(s, outcome)
 		}
 	}
 }
 
-func reportFlags(s setting, r *Result) {
+func reportFlags(s setting, isGPU bool, r *Result) {
 	for flag := range strings.SplitSeq(s.value, ",") {
 		if j, known := gresFlags[strings.ToLower(flag)]; known {
+			if !isGPU && j.verdict == CarriedOver {
+				j = judgement{WithoutEffect, "The line gives the pool no GPU for a variable to name."}
+			}
 			r.find(setting{s.Position, s.key, flag}, j)
 		}
 	}

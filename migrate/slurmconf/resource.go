@@ -15,6 +15,14 @@ type resource struct {
 	oneUnit bool
 	// count is 0 where the files give it.
 	count uint64
+	// detect stands in place of files, for the cards that match.
+	detect bool
+	match  string
+	variables
+}
+
+func (r resource) isGPU() bool {
+	return (r.name == gpu || r.isShared()) && (r.detect || len(r.files) > 0)
 }
 
 func (r resource) isShared() bool { return r.name == "mps" || r.name == "shard" }

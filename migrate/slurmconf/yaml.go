@@ -81,8 +81,24 @@ func (r resource) node() *yaml.Node {
 	} else if len(r.files) > 0 {
 		entry.add("files", files)
 	}
+	if r.detect {
+		entry.add("detect", bare("true"))
+	}
+	if r.match != "" {
+		entry.add("match", stringNode(r.match))
+	}
 	if r.count > 0 {
 		entry.add("count", bare(strconv.FormatUint(r.count, 10)))
+	}
+	if r.env != nil {
+		env := &yaml.Node{Kind: yaml.SequenceNode, Style: yaml.FlowStyle}
+		for _, runtime := range r.env {
+			env.Content = append(env.Content, bare(runtime))
+		}
+		entry.add("env", env)
+	}
+	if r.uuids {
+		entry.add("uuids", bare("true"))
 	}
 	return entry.Node
 }

@@ -222,6 +222,8 @@ static void obey(spank_t spank, char *reply)
 		} else if (strncmp(line, "setenv ", 7) == 0 && (value = strchr(line, '=')) != NULL) {
 			*value++ = '\0';
 			spank_setenv(spank, line + 7, value, 1);
+		} else if (strncmp(line, "unsetenv ", 9) == 0) {
+			spank_unsetenv(spank, line + 9);
 		} else if (strncmp(line, "fail-job", 8) == 0) {
 			/* Slurm's MessageTimeout bounds this call. */
 			if (spank_get_item(spank, S_JOB_ID, &job) != ESPANK_SUCCESS || slurm_complete_job(job, OUT_OF_MEMORY) != SLURM_SUCCESS)
@@ -327,7 +329,7 @@ int slurm_spank_task_post_fork(spank_t spank, int count __attribute__((unused)),
 /* This runs in each task, as its user, just before the exec. */
 int slurm_spank_task_init(spank_t spank, int count __attribute__((unused)), char **arguments __attribute__((unused)))
 {
-	static const char *const variables[] = { "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "GPU_DEVICE_ORDINAL" };
+	static const char *const variables[] = { "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "GPU_DEVICE_ORDINAL" };
 	struct words environment = { 0 };
 	char value[MAX_TEXT];
 
@@ -336,15 +338,15 @@ int slurm_spank_task_init(spank_t spank, int count __attribute__((unused)), char
 		slurm_error("the task was not started, because it cannot be confined: %s", verdict ? verdict->reason : "stepmgr: out of memory");
 		_exit(1);
 	}
-	if (job_gpus[0] == '\0' && step_gpus[0] == '\0')
-		return 0;
 	for (size_t i = 0; i < sizeof(variables) / sizeof(*variables); i++)
 		if (spank_getenv(spank, variables[i], value, sizeof(value)) == ESPANK_SUCCESS)
 			add(&environment, "%s=%s", variables[i], value);
+	/* A task without GPUs may still have inherited a variable that names some. */
+	if (job_gpus[0] == '\0' && step_gpus[0] == '\0' && !environment.word[0])
+		return 0;
 	struct words words = command(spank, "environment");
 
-	add(&words, "--job-gpus=%s", job_gpus);
-	add(&words, "--step-gpus=%s", step_gpus);
+	add(&words, "--can-unset");
 	bool succeeded = call(spank, &words, environment.word);
 
 	discard(&environment);

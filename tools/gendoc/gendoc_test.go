@@ -68,6 +68,9 @@ func TestPages(t *testing.T) {
 	if strings.Contains(read(t, filepath.Join(dir, "stepmgr-daemon.1")), `\-\-on\-demand`) {
 		t.Error("a hidden flag is shown")
 	}
+	if strings.Contains(read(t, filepath.Join(dir, "stepmgr.1")), "completion") {
+		t.Error("cobra's own command has a page")
+	}
 }
 
 func TestEscape(t *testing.T) {

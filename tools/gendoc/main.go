@@ -35,6 +35,12 @@ func generate(samplePath, dir, version string) error {
 	}
 	root := commands.Root()
 	root.InitDefaultVersionFlag()
+	// Its help is cobra's own, in Markdown and partly for macOS.
+	completion, _, err := root.Find([]string{"completion"})
+	if err != nil {
+		return err
+	}
+	completion.Hidden = true
 	for _, p := range append(commandPages(root), configPage(parseSample(string(sample)))) {
 		if err := os.WriteFile(filepath.Join(dir, p.file()), []byte(p.render(version)), 0o644); err != nil {
 			return err

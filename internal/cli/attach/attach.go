@@ -10,12 +10,14 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/client"
-	"github.com/stepmgr/stepmgr/internal/node/spawn/anchor"
+	"github.com/stepmgr/stepmgr/internal/node/exitnote"
+	"github.com/stepmgr/stepmgr/internal/node/spawn/execfail"
 	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
 )
 
@@ -24,6 +26,9 @@ const startAttempts = 50
 
 // reportPause separates the attempts to report the tasks' exit.
 const reportPause = 100 * time.Millisecond
+
+// settleTime is how long after the tasks' exit a Ctrl-C can no longer be what ended them.
+const settleTime = 300 * time.Millisecond
 
 // A Run is one attached step.
 type Run struct {
@@ -38,7 +43,7 @@ type Run struct {
 	Say func(message string)
 	OOM func(api.Record)
 
-	signals     chan os.Signal
+	relay       *relay
 	tasks       *hold.Tasks
 	children    *children
 	interrupted bool
@@ -51,13 +56,7 @@ func (a Aborted) Error() string { return "not started: " + a.Signal.String() }
 
 // Do runs the step and returns its record once it is final or stuck.
 func (r *Run) Do(ctx context.Context) (api.Record, error) {
-	r.signals = make(chan os.Signal, 16)
-	for _, sig := range []os.Signal{syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGUSR1, syscall.SIGUSR2} {
-		// What nohup or a shell ignores for us stays ignored for the tasks.
-		if !signal.Ignored(sig) {
-			signal.Notify(r.signals, sig)
-		}
-	}
+	r.relay = newRelay()
 	// News for a closed pipe must not kill us, and with us the step.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
@@ -67,6 +66,10 @@ func (r *Run) Do(ctx context.Context) (api.Record, error) {
 		return api.Record{}, err
 	}
 	r.Started(result)
+	r.tasks.InheritOnly(result.WithoutStale(spec.Env))
+	r.relay.watch()
+	defer r.relay.stop()
+	terminal := saveTerminal()
 	if err := r.tasks.Release(result.Environment); err != nil {
 		r.tasks.Abandon()
 		return api.Record{}, fmt.Errorf("release the command: %w", err)
@@ -75,7 +78,7 @@ func (r *Run) Do(ctx context.Context) (api.Record, error) {
 	go func() {
 		defer close(failed)
 		if failure, is := r.tasks.Failure(); is {
-			r.Say(anchor.Explain(failure, spec))
+			r.Say(execfail.Explain(ctx, failure, spec))
 		}
 	}()
 	record, err := r.follow(ctx, manager, api.Target{ID: result.Record.ID, Key: result.Record.Key})
@@ -83,6 +86,7 @@ func (r *Run) Do(ctx context.Context) (api.Record, error) {
 		<-failed
 		r.children.reapAll()
 	}
+	terminal.restore(err != nil || wasKilled(record))
 	return record, err
 }
 
@@ -122,12 +126,12 @@ func (r *Run) startOnce(ctx context.Context, request api.StepSpec) (*client.Clie
 		select {
 		case a := <-answered:
 			return a.manager, a.result, a.err
-		case received := <-r.signals:
+		case received := <-r.relay.incoming:
 			sig := received.(syscall.Signal)
 			if sig != syscall.SIGUSR1 && sig != syscall.SIGUSR2 {
 				return nil, api.Result{}, Aborted{sig}
 			}
-			r.children.signal(sig)
+			r.children.signal(sig, false) // While they are held, it merges with one to the group.
 		}
 	}
 }
@@ -152,12 +156,17 @@ func reportExit(ctx context.Context, manager *client.Client, key string, statuse
 func (r *Run) follow(ctx context.Context, manager *client.Client, target api.Target) (api.Record, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	exited := make(chan struct{})
+	var onlyStragglers atomic.Bool
+	exited, pending := make(chan struct{}), &unreported{note: exitnote.For(target.Key)}
 	go func() {
 		statuses, err := r.children.awaitExit()
+		pending.hold(statuses)
 		close(exited)
+		time.AfterFunc(settleTime, func() { onlyStragglers.Store(true) })
 		if err == nil {
-			reportExit(ctx, manager, target.Key, statuses)
+			if reportExit(ctx, manager, target.Key, statuses); ctx.Err() == nil {
+				pending.discard()
+			}
 		}
 	}()
 
@@ -170,10 +179,11 @@ func (r *Run) follow(ctx context.Context, manager *client.Client, target api.Tar
 		for over := false; ; {
 			record, err := manager.Wait(ctx, target, r.OOM)
 			if api.CodeOf(err) != api.Unavailable {
+				pending.discard()
 				decided <- verdict{record, err}
 				return
 			} else if over {
-				decided <- verdict{err: fmt.Errorf("the command has exited, but its verdict is unknown: %w", err)}
+				decided <- verdict{err: pending.giveUp(err)}
 				return
 			}
 			select {
@@ -188,22 +198,37 @@ func (r *Run) follow(ctx context.Context, manager *client.Client, target api.Tar
 		select {
 		case v := <-decided:
 			return v.record, v.err
-		case received := <-r.signals:
-			switch sig := received.(syscall.Signal); sig {
-			case syscall.SIGINT:
-				r.interrupted = true // The terminal has sent it to the tasks too.
-			case syscall.SIGQUIT:
-			case syscall.SIGTERM:
-				go func() {
-					if _, err := manager.Cancel(ctx, target, nil); api.CodeOf(err) == api.Unavailable {
-						r.children.signal(syscall.SIGTERM)
-					}
-				}()
-			default:
-				r.children.signal(sig)
-			}
+		case received := <-r.relay.incoming:
+			r.relay.collect(received.(syscall.Signal), func(sig syscall.Signal, groupHasIt bool) {
+				r.interrupted = r.interrupted || sig == syscall.SIGINT
+				if sig == syscall.SIGTERM || (sig == syscall.SIGINT && onlyStragglers.Load()) {
+					go r.cancel(ctx, manager, target, groupHasIt)
+				} else {
+					r.children.signal(sig, groupHasIt)
+				}
+			})
 		}
 	}
+}
+
+// cancel answers a SIGTERM. The manager sends its own to the processes that lack one.
+func (r *Run) cancel(ctx context.Context, manager *client.Client, target api.Target, groupHasIt bool) {
+	// Inside a job, the SIGTERM may come from the job's own end. A second cancel
+	// would cut short a longer --grace.
+	record, err := manager.Status(ctx, target)
+	if api.CodeOf(err) != api.Unavailable && record.Ending == nil {
+		_, err = manager.Cancel(ctx, target, nil)
+	}
+	if api.CodeOf(err) == api.Unavailable {
+		r.children.signal(syscall.SIGTERM, groupHasIt)
+	}
+}
+
+// wasKilled reports whether some process may have had no chance to tidy up. A status
+// above 128 is also how a shell script reports a command that a signal has ended.
+func wasKilled(record api.Record) bool {
+	byItself := record.State == api.Completed || record.State == api.StateFailed
+	return !byItself || record.ExitStatus() > 128 || record.Stragglers > 0
 }
 
 // DieOfInterrupt ends the process by SIGINT if Ctrl-C ended the command. A shell
@@ -214,10 +239,7 @@ func (r *Run) DieOfInterrupt(record api.Record) {
 		return
 	}
 	// The verdict can overtake our own copy of the signal.
-	for len(r.signals) > 0 {
-		r.interrupted = r.interrupted || <-r.signals == syscall.SIGINT
-	}
-	if r.interrupted && inForeground() {
+	if (r.relay.takeWaiting().Has(syscall.SIGINT) || r.interrupted) && inForeground() {
 		signal.Reset(syscall.SIGINT)
 		raise(syscall.SIGINT)
 	}

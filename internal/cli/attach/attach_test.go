@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"net"
+	"os"
 	"path/filepath"
 	"slices"
 	"syscall"
@@ -13,6 +14,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/client"
 	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
+	"github.com/stepmgr/stepmgr/internal/node/spawn/witness"
 )
 
 func must(t *testing.T, err error) {
@@ -65,4 +67,13 @@ func TestExitIsReportedUntilAManagerTakesIt(t *testing.T) {
 		conn.Close()
 	}
 	must(t, <-ended)
+}
+
+func TestSignalsThatComeAfterTheVerdictAreTaken(t *testing.T) {
+	r := relay{incoming: make(chan os.Signal, 2)}
+	r.incoming <- syscall.SIGINT
+	r.incoming <- syscall.SIGINT
+	if waiting := r.takeWaiting(); waiting != witness.Only(syscall.SIGINT) || len(r.incoming) > 0 {
+		t.Errorf("took %#x, and left %d", waiting, len(r.incoming))
+	}
 }

@@ -80,53 +80,16 @@ func (c *children) reapAll() {
 	}
 }
 
-// signal is safe from pid reuse, as it goes only to children that are unreaped.
-func (c *children) signal(sig syscall.Signal) {
+// signal is safe from pid reuse, as it goes only to children that are unreaped. If our
+// process group has had the signal, it goes only to those that have left the group.
+func (c *children) signal(sig syscall.Signal, groupHasIt bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, pid := range c.pids {
-		if !c.reaped[pid] {
+		if group, _ := unix.Getpgid(pid); !c.reaped[pid] && (!groupHasIt || group != unix.Getpgrp()) {
 			_ = syscall.Kill(pid, sig) // A task that has changed its user is beyond us, as for a shell.
 		}
 	}
-}
-
-// withTerminal calls use with the controlling terminal and its foreground group, if there is one.
-func withTerminal(use func(tty, foreground int)) {
-	tty, err := unix.Open("/dev/tty", unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return
-	}
-	defer unix.Close(tty)
-	if group, err := unix.IoctlGetUint32(tty, unix.TIOCGPGRP); err == nil {
-		use(tty, int(group))
-	}
-}
-
-func inForeground() (is bool) {
-	withTerminal(func(_, foreground int) { is = foreground == unix.Getpgrp() })
-	return is
-}
-
-// stopAlongWith covers a task that took the terminal for a process group of its
-// own and then stopped, as a shell does on "suspend". The user's shell watches
-// only us, and would otherwise never take the terminal back.
-func stopAlongWith(pid int) {
-	group, err := unix.Getpgid(pid)
-	if err != nil || group == unix.Getpgrp() {
-		return
-	}
-	withTerminal(func(tty, foreground int) {
-		if foreground != group {
-			return
-		}
-		raise(unix.SIGSTOP)
-		// The task finds out for itself if either of these fails.
-		if inForeground() {
-			_ = unix.IoctlSetPointerInt(tty, unix.TIOCSPGRP, group)
-		}
-		_ = unix.Kill(-group, unix.SIGCONT)
-	})
 }
 
 // raise signals this very thread, so that the signal has acted when it returns.

@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/client"
-	"github.com/stepmgr/stepmgr/internal/node/users"
 )
 
 func adoptCommand() *cobra.Command {
@@ -28,11 +28,16 @@ those that it already has stay where they are.`,
 			}
 			return arguments("ID", "PID")(command, args)
 		},
-		ValidArgsFunction: completeLiveID,
+		ValidArgsFunction: func(command *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+			if user != "" {
+				return nil, cobra.ShellCompDirectiveNoFileComp
+			}
+			return completeArguments(suggestLive(mayControl, isRunning))(command, args, typed)
+		},
 		RunE: func(command *cobra.Command, args []string) error {
-			pid, err := strconv.ParseInt(args[len(args)-1], 10, 32)
+			pid, err := strconv.ParseInt(strings.TrimSpace(args[len(args)-1]), 10, 32) // ps pads it.
 			if err != nil || pid < 1 {
-				return fmt.Errorf("%q is not a process id; give a positive number", args[len(args)-1])
+				return fmt.Errorf("%q is not a process id; give one positive number", args[len(args)-1])
 			} else if user != "" {
 				return adoptIntoNewest(command.Context(), user, int(pid))
 			}
@@ -78,9 +83,9 @@ func runningJobs(ctx context.Context, user string, uid uint32) ([]runningJob, er
 }
 
 func adoptIntoNewest(ctx context.Context, user string, pid int) error {
-	uid, err := users.ParseUID(ctx, user)
+	uid, err := parseUser(ctx, user)
 	if err != nil {
-		return fmt.Errorf("--user: %w; check it with \"getent passwd\"", err)
+		return err
 	}
 	jobs, err := runningJobs(ctx, user, uid)
 	if err != nil {

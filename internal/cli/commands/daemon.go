@@ -2,12 +2,15 @@ package commands
 
 import (
 	"cmp"
+	"os"
+	"strconv"
 
 	"github.com/spf13/cobra"
 
 	"github.com/stepmgr/stepmgr/client"
 	"github.com/stepmgr/stepmgr/internal/base/paths"
 	"github.com/stepmgr/stepmgr/internal/config"
+	"github.com/stepmgr/stepmgr/internal/node/hardware"
 	"github.com/stepmgr/stepmgr/internal/server/daemon"
 )
 
@@ -20,11 +23,16 @@ func daemonCommand() *cobra.Command {
 		Long: `daemon runs the manager in the foreground: the system's as root, and otherwise your
 own. stepmgr.service runs it; with nothing installed, the other commands start one
 on demand. It takes over from such a manager. Stopping it touches no job.`,
-		Args: arguments(),
 		RunE: func(command *cobra.Command, _ []string) error {
+			if check && reload {
+				warn("--check only checks, so --reload is ignored; a reload checks the configuration too")
+			} else if reload && options.Config != "" {
+				warn("--config is ignored, because the manager reloads the file that it was started with")
+			}
 			switch {
 			case check:
 				settings, err := config.Load(cmp.Or(options.Config, paths.Own().Config), options.Config != "")
+				settings.WarnOfCards(hardware.Pool(settings.Gres))
 				for _, warning := range settings.Warnings {
 					say("warning: " + warning)
 				}
@@ -40,6 +48,17 @@ on demand. It takes over from such a manager. Stopping it touches no job.`,
 			return err
 		},
 	}
+	// A service with a bad command line must answer the clients that it was started for.
+	badUsage := func(err error) error {
+		if err == nil || os.Getenv("LISTEN_PID") != strconv.Itoa(os.Getpid()) {
+			return err
+		}
+		return cmp.Or(daemon.Run(daemon.Options{BadUsage: err}), err)
+	}
+	command.Args = func(command *cobra.Command, args []string) error { return badUsage(arguments()(command, args)) }
+	command.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
+		return badUsage(command.Root().FlagErrorFunc()(command, err))
+	})
 	flags := command.Flags()
 	flags.SortFlags = false
 	nameFlag(flags, &options.Config, "config", checkNotEmpty, "read the settings from `FILE`")

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -26,7 +27,7 @@ severity and the command that fixes it.
 It exits with 0 if the node is healthy or has only warnings, 1 if a check fails,
 and 125 for bad usage.`,
 		Example: `  stepmgr doctor --skip test-job
-  ssh node7 cat /proc/self/mountinfo | stepmgr doctor --mounts /dev/stdin`,
+  ssh node7 cat /proc/self/mountinfo | stepmgr doctor --mounts -`,
 		Args: arguments(),
 		RunE: func(command *cobra.Command, _ []string) (err error) {
 			switch {
@@ -38,6 +39,9 @@ and 125 for bad usage.`,
 				if options.Table, err = readMountTable(mounts); err != nil {
 					return fmt.Errorf("--mounts: %w", err)
 				}
+			}
+			if options.Fix && slices.Contains(options.Skip, "leftovers") {
+				warn("--fix only removes leftovers, so it does nothing with --skip leftovers")
 			}
 			report, err := doctor.Run(command.Context(), options)
 			if err != nil {
@@ -65,6 +69,9 @@ and 125 for bad usage.`,
 
 func readMountTable(path string) (*migrate.Layout, error) {
 	const maxTable = 64 << 20
+	if path == "-" {
+		path = "/dev/stdin"
+	}
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, fmt.Errorf("%w; name a saved copy of /proc/self/mountinfo", err)

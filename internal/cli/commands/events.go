@@ -13,7 +13,7 @@ import (
 )
 
 func eventsCommand() *cobra.Command {
-	var selection filterFlags
+	var selectors selectionFlags
 	var asJSON bool
 	command := &cobra.Command{
 		Use:   "events [flags]",
@@ -24,13 +24,16 @@ error and goes on.`,
 		Args: arguments(),
 		RunE: func(command *cobra.Command, _ []string) error {
 			ctx := command.Context()
-			filter, err := selection.filter(ctx)
+			selected, err := selectors.resolve(ctx)
 			if err != nil {
 				return err
 			}
 			var printing sync.Mutex
 			screen := display.For(os.Stdout)
 			show := func(event api.Event) error {
+				if !selected.keeps(event.Record) {
+					return nil
+				}
 				printing.Lock()
 				defer printing.Unlock()
 				if asJSON {
@@ -40,12 +43,14 @@ error and goes on.`,
 			}
 			failed := make(chan error)
 			for _, manager := range eventSources() {
-				go func() { failed <- followEvents(ctx, manager, filter, show) }()
+				go func() { failed <- followEvents(ctx, manager, selected.filter, show) }()
 			}
+			// The job may yet be created, so this must not delay the subscriptions.
+			go selected.warnOfUnknown(ctx, nil)
 			return <-failed
 		},
 	}
-	selection.register(command.Flags())
+	selectors.register(command.Flags())
 	command.Flags().BoolVar(&asJSON, "json", false, "print each event as one line of JSON")
 	return command
 }

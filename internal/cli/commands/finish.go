@@ -28,7 +28,7 @@ asked, now or earlier, and with 125 if it has ended in another way or is stuck.`
 		Example: `  stepmgr job finish "$job"
   stepmgr run --job "$job" -- ./solve; stepmgr job finish "$job" --exit $?`,
 		Args:              arguments("ID"),
-		ValidArgsFunction: completeJobWithoutCommand,
+		ValidArgsFunction: completeArguments(suggestLive(mayControl, isMain, hasNoCommand)),
 		RunE: func(command *cobra.Command, args []string) error {
 			if code == nil {
 				code = new(0)
@@ -84,17 +84,4 @@ func finishJob(ctx context.Context, id string, code int) error {
 
 func endedWith(record api.Record, code int) bool {
 	return (record.State == api.Completed || record.State == api.StateFailed) && record.ExitStatus() == code
-}
-
-func completeJobWithoutCommand(command *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	var ids []cobra.Completion
-	if len(args) == 0 {
-		records, _ := listLive(command.Context(), api.Filter{})
-		for _, record := range records {
-			if record.Step == api.MainStep && len(record.Pids) == 0 {
-				ids = append(ids, record.Job)
-			}
-		}
-	}
-	return ids, cobra.ShellCompDirectiveNoFileComp
 }

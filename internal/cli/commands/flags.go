@@ -1,9 +1,8 @@
 package commands
 
 import (
-	"context"
 	"fmt"
-	"slices"
+	"math"
 	"strconv"
 	"strings"
 
@@ -13,7 +12,6 @@ import (
 	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
-	"github.com/stepmgr/stepmgr/internal/node/users"
 )
 
 // optional is a flag that stays nil unless it is given.
@@ -56,23 +54,26 @@ type limitFlags struct {
 
 func (l *limitFlags) register(flags *pflag.FlagSet) {
 	flags.SortFlags = false
-	optionalFlag(flags, &l.limits.MemoryBytes, "mem", quantity.ParseSize, "limit memory to `SIZE`, such as 512M or 1.5G; a bare number is MiB")
+	optionalFlag(flags, &l.limits.MemoryBytes, "mem", quantity.OrUnlimited(quantity.ParseSize), "limit memory to `SIZE`, such as 512M or 1.5G; a bare number is MiB")
 	optionalFlag(flags, &l.limits.SwapBytes, "swap", parseSwap, "allow `SIZE` of swap on top of --mem, or unlimited (default 0 with --mem)")
-	optionalFlag(flags, &l.limits.CPUs, "cpus", quantity.ParseCount, "take `N` CPUs that no other request gets")
+	optionalFlag(flags, &l.limits.CPUs, "cpus", quantity.OrUnlimited(parseCPUCount), "take `N` CPUs that no other request gets")
 	optionalFlag(flags, &l.limits.CPUSet, "cpuset", parseCPUList, "run only on the CPUs in `LIST`, such as 0-3,8")
-	optionalFlag(flags, &l.limits.CPUQuotaPercent, "cpu-quota", parsePercent, "limit CPU time to `PCT`, 100 being one CPU")
-	optionalFlag(flags, &l.limits.Pids, "pids", quantity.ParseCount, "allow at most `N` processes and threads")
+	optionalFlag(flags, &l.limits.CPUQuotaPercent, "cpu-quota", quantity.OrUnlimited(parsePercent), "limit CPU time to `PCT`, 100 being one CPU")
+	optionalFlag(flags, &l.limits.Pids, "pids", quantity.OrUnlimited(quantity.ParseCount), "allow at most `N` processes and threads")
 	listFlag(flags, &l.limits.IOMax, "io-max", ";", parseIOMax, "limit a disk's bandwidth and IOPS to `SPEC`, such as /dev/sda:rbps=50M,wiops=200; may be repeated")
 	listFlag(flags, &l.limits.Gres, "gres", ",", parseGres, "take `NAME[:TYPE][:N]` of the node's pool, such as gpu:2; may be repeated")
 	optionalFlag(flags, &l.limits.TimeUSec, "time", quantity.InUSec(quantity.ParseTimeLimit), "limit wall time to `TIME`, such as 90s, 1h30m, 10 (minutes) or 1-12:00:00")
 	optionalFlag(flags, &l.limits.GraceUSec, "grace", quantity.InUSec(quantity.ParseDuration), "wait `DURATION` between SIGTERM and SIGKILL (default 10s)")
 	optionalFlag(flags, &l.limits.StuckAfterUSec, "stuck-after", quantity.InUSec(quantity.ParseDuration), "report the step stuck `DURATION` after SIGKILL (default 60s)")
+	optionalFlag(flags, &l.limits.WaitStragglersUSec, "wait-stragglers", quantity.InUSec(quantity.ParseDuration), "let processes that outlive the command go on for `DURATION` (default while they work, up to 30s)")
 	flags.BoolFunc("oom-kill-step", "end the whole step on one OOM kill", func(text string) error {
 		value, err := strconv.ParseBool(text)
 		l.limits.OOMKillStep = &value
 		return err
 	})
 	flags.BoolVar(&l.bestEffort, "best-effort", false, "go on, with a warning, if a limit cannot be enforced")
+	watchFlags(flags, quantity.SizeWarning, "mem", "swap")
+	watchFlags(flags, ioMaxWarner(), "io-max")
 }
 
 // registerForUpdate shows no defaults, since a flag that is left out changes
@@ -86,10 +87,39 @@ func (l *limitFlags) registerForUpdate(flags *pflag.FlagSet) {
 }
 
 func parseSwap(text string) (uint64, error) {
-	if strings.EqualFold(text, "unlimited") {
+	if quantity.IsUnlimited(text) {
 		return api.UnlimitedSwap, nil
 	}
 	return quantity.ParseSize(text)
+}
+
+// parseCPUCount points to the flag that takes the value, if --cpus does not.
+func parseCPUCount(text string) (uint64, error) {
+	count, err := quantity.ParseCount(text)
+	if err == nil {
+		return count, nil
+	}
+	const wholeOnly = "--cpus takes a number of whole CPUs"
+	percent, isShare := shareOfCPU(text)
+	_, notList := cgroup.ParseCPUSet(text)
+	switch isList := notList == nil && text != ""; {
+	case isShare && isList:
+		return 0, fmt.Errorf("%s; for a share of CPU time write --cpu-quota %d, and to name the CPUs write --cpuset %s", wholeOnly, percent, text)
+	case isShare:
+		return 0, fmt.Errorf("%s; for that share of CPU time, write --cpu-quota %d", wholeOnly, percent)
+	case isList:
+		return 0, fmt.Errorf("%s; to name the CPUs, write --cpuset %s", wholeOnly, text)
+	}
+	return 0, err
+}
+
+// shareOfCPU turns Docker's "0.5", Kubernetes' "500m" and systemd's "50%" into a percentage.
+func shareOfCPU(text string) (percent int, ok bool) {
+	number := strings.TrimRight(text, "m%")
+	scale := map[string]float64{"": 100, "m": 0.1, "%": 1}[text[len(number):]]
+	share, err := strconv.ParseFloat(strings.Replace(number, ",", ".", 1), 32)
+	share *= scale
+	return max(1, int(math.Round(share))), err == nil && share > 0 && share < math.MaxInt32 && strings.Trim(number, "0123456789.,") == ""
 }
 
 func parseCPUList(text string) (string, error) {
@@ -129,39 +159,4 @@ func checkNotEmpty(text string) error {
 		return fmt.Errorf("it is empty; give a value, or leave the flag out")
 	}
 	return nil
-}
-
-// filterFlags select steps by job, user and state.
-type filterFlags struct {
-	job, user string
-	states    []api.State
-}
-
-func (f *filterFlags) register(flags *pflag.FlagSet) {
-	flags.SortFlags = false
-	nameFlag(flags, &f.job, "job", checkID, "only the steps of `JOB`")
-	nameFlag(flags, &f.user, "user", checkNotEmpty, "only the jobs of `USER`, by name or number")
-	flags.Func("state", "only steps in one of these `STATES`, separated by commas", func(text string) error {
-		for name := range strings.SplitSeq(strings.ToLower(text), ",") {
-			if !slices.Contains(api.States(), api.State(name)) {
-				return fmt.Errorf("%q is not a state; use one of %s", name, strings.Trim(fmt.Sprint(api.States()), "[]"))
-			}
-			f.states = append(f.states, api.State(name))
-		}
-		return nil
-	})
-}
-
-func (f *filterFlags) given() bool { return f.job != "" || f.user != "" || len(f.states) > 0 }
-
-func (f *filterFlags) filter(ctx context.Context) (api.Filter, error) {
-	filter := api.Filter{Job: f.job, States: f.states}
-	if f.user != "" {
-		uid, err := users.ParseUID(ctx, f.user)
-		if err != nil {
-			return filter, fmt.Errorf("--user: %w; check it with \"getent passwd\"", err)
-		}
-		filter.UID = &uid
-	}
-	return filter, nil
 }

@@ -73,6 +73,7 @@ func FuzzDaemonAcceptsWhatImportPrints(f *testing.F) {
 		"ConstrainRAMSpace=yes\nAllowedRAMSpace=0.001\nMaxRAMPercent=3e38\nMinRAMSpace=4294967295",
 		"Name=gpu Type=a100 File=/dev/a[0-7]\nName=mps Count=801\nName=shard File=/dev/a0",
 		"Name=gpu MultipleFiles=/dev/a,/dev/b\nName=gpu MultipleFiles=/dev/a,/dev/c\nName=gpu File=/dev/a",
+		"AutoDetect=nvml\nName=gpu Type=a100 Flags=env_uuid,opencl_env\nName=shard Count=8\nName=gpu Flags=CountOnly,no_gpu_env",
 		"Name=shard Count=4 MultipleFiles=/dev/a,/dev/b",
 		"Name=null Type=true Count=64P\nName=null Type=true Count=64P\nName=null File=\"/dev/a: {b}\"",
 	} {

@@ -3,7 +3,6 @@ package commands
 import (
 	"errors"
 	"fmt"
-	"os"
 	"regexp"
 	"strings"
 
@@ -16,7 +15,7 @@ import (
 // parseIOMax turns DISK:RATE=N,... into a line of io.max. The path is resolved
 // here, with the caller's rights, since the manager looks at no caller's path.
 func parseIOMax(text string) (string, error) {
-	if text == "0" || text == "none" {
+	if liftsIOMax(text) {
 		return "", nil
 	}
 	parts := regexp.MustCompile(`^(.+?)[:, ] *((?:[a-z]+=[^=:,/ ]+[:, ]*)+)$`).FindStringSubmatch(text)
@@ -44,6 +43,25 @@ func parseIOMax(text string) (string, error) {
 	return line, err
 }
 
+func liftsIOMax(text string) bool { return text == "0" || text == "none" || quantity.IsUnlimited(text) }
+
+// ioMaxWarner returns the function that judges each --io-max of one command line.
+// The values add up, so the warning about one outlasts the next.
+func ioMaxWarner() func(text string) string {
+	var lifts, limits bool
+	var warning string
+	return func(text string) string {
+		lifts, limits = lifts || liftsIOMax(text), limits || !liftsIOMax(text)
+		// Fewer than 1000 bytes a second would let hardly one sector through.
+		if rate := regexp.MustCompile(`[rw]bps=([1-9]\d{0,2})(?:$|[:, ])`).FindStringSubmatch(text); rate != nil {
+			warning = fmt.Sprintf("%s has no unit, so it is read as bytes a second; for MiB, write %[1]sM", rate[1])
+		} else if lifts && limits {
+			warning = "the values of a repeated --io-max add up, so the one that lifts the limit is ignored"
+		}
+		return warning
+	}
+}
+
 // diskOf finds the whole disk of a block device, or of the filesystem that holds
 // a file. The kernel limits no partition.
 func diskOf(path string) (cgroup.Disk, error) {
@@ -55,13 +73,9 @@ func diskOf(path string) (cgroup.Disk, error) {
 	if stat.Mode&unix.S_IFMT == unix.S_IFBLK {
 		number = stat.Rdev
 	}
-	dir := fmt.Sprintf("/sys/dev/block/%d:%d/", unix.Major(number), unix.Minor(number))
-	if _, err := os.Stat(dir + "partition"); err == nil {
-		dir += "../"
-	}
-	numbers, err := os.ReadFile(dir + "dev")
+	disk, err := cgroup.Disk{Major: unix.Major(number), Minor: unix.Minor(number)}.Whole()
 	if err != nil {
 		return cgroup.Disk{}, fmt.Errorf("%s is neither a disk nor on a single one; name a disk that lsblk lists", path)
 	}
-	return cgroup.ParseDisk(strings.TrimSpace(string(numbers)))
+	return disk, nil
 }

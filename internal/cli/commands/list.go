@@ -21,7 +21,7 @@ const (
 
 func listCommand() *cobra.Command {
 	var all, asJSON, noLegend bool
-	var selection filterFlags
+	var selectors selectionFlags
 	command := &cobra.Command{
 		Use:   "list [flags]",
 		Short: "List the live steps",
@@ -31,19 +31,22 @@ that ended within a day; "stepmgr history" goes further back.`,
 		Args: arguments(),
 		RunE: func(command *cobra.Command, _ []string) error {
 			ctx := command.Context()
-			filter, err := selection.filter(ctx)
+			selected, err := selectors.resolve(ctx)
 			if err != nil {
 				return err
 			}
-			records, err := listLive(ctx, filter)
+			records, err := selected.live(ctx)
 			if err != nil {
 				return err
 			}
-			if all || slices.ContainsFunc(filter.States, api.State.Final) {
-				filter.Since, filter.Last = time.Now().Add(-recentAge), recentSteps
+			if all || slices.ContainsFunc(selectors.states, api.State.Final) {
+				selected.filter.Since, selected.filter.Last = time.Now().Add(-recentAge), recentSteps
 				var past []api.Record
-				past, err = listPast(ctx, filter)
+				past, err = listPast(ctx, selected)
 				records = inOrderOfStart(records, past, time.Now())
+			}
+			if err == nil {
+				selected.warnOfUnknown(ctx, records)
 			}
 			if asJSON {
 				return cmp.Or(writeJSON(os.Stdout, records, true), err)
@@ -52,7 +55,7 @@ that ended within a day; "stepmgr history" goes further back.`,
 		},
 	}
 	command.Flags().BoolVarP(&all, "all", "a", false, "also list recently finished steps")
-	selection.register(command.Flags())
+	selectors.register(command.Flags())
 	command.Flags().BoolVar(&asJSON, "json", false, "print a JSON array of records")
 	command.Flags().BoolVar(&noLegend, "no-legend", false, "print neither header nor footer")
 	return command

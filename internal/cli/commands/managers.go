@@ -112,7 +112,8 @@ func managers(wanted need) []*client.Client {
 	return found
 }
 
-// managerOf finds the manager that has a job. A live job comes before a finished one.
+// managerOf finds the manager that has a job. The caller's own job comes before
+// another user's, then a live job before a finished one, and then the later one.
 func managerOf(ctx context.Context, id string) (*client.Client, error) {
 	job, _, err := api.SplitID(id)
 	if err != nil {
@@ -122,22 +123,35 @@ func managerOf(ctx context.Context, id string) (*client.Client, error) {
 	if len(candidates) == 1 {
 		return candidates[0], nil
 	}
-	var finished *client.Client
+	var best *client.Client
+	var bestRecord api.Record
 	err = api.Errorf(api.NoSuchJob, "there is no job %s; \"stepmgr list --all\" shows the live and recent ones", job)
 	for _, candidate := range candidates {
 		switch record, problem := candidate.Status(ctx, api.Target{ID: job + "." + api.MainStep}); {
-		case problem == nil && !record.State.Final():
+		case problem == nil && isOwn(record) && !record.State.Final():
 			return candidate, nil
-		case problem == nil && finished == nil:
-			finished = candidate
+		case problem == nil && (best == nil || outranks(record, bestRecord)):
+			best, bestRecord = candidate, record
 		case problem != nil && api.CodeOf(problem) != api.NoSuchJob:
 			err = problem
 		}
 	}
-	if finished != nil {
-		return finished, nil
+	if best != nil {
+		return best, nil
 	}
 	return nil, err
+}
+
+func isOwn(record api.Record) bool { return record.UID == uint32(os.Geteuid()) }
+
+func outranks(job, other api.Record) bool {
+	switch {
+	case isOwn(job) != isOwn(other):
+		return isOwn(job)
+	case job.State.Final() != other.State.Final():
+		return other.State.Final()
+	}
+	return job.Started.After(other.Started)
 }
 
 // create sends a request for a new job, or for a step of the job around us. A

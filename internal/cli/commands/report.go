@@ -18,8 +18,11 @@ type reportFile struct {
 }
 
 func openReport(path string) (*reportFile, error) {
-	if path == "" {
+	switch path {
+	case "":
 		return nil, nil
+	case "-":
+		return &reportFile{file: os.Stdout}, nil
 	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	unused := err == nil

@@ -62,16 +62,12 @@ func bareRoot() *cobra.Command {
 		Long: `stepmgr runs jobs and their steps in cgroups on one Linux node. It enforces a
 limit or refuses it, ends every process of a step, gives true out-of-memory
 verdicts, and leaves no process, cgroup or unit behind.`,
-		Example:       "  stepmgr run --mem 2G --time 1h -- make -j8",
-		SilenceErrors: true,
-		SilenceUsage:  true,
+		Example:          "  stepmgr run --mem 2G --time 1h -- make -j8",
+		SilenceErrors:    true,
+		SilenceUsage:     true,
+		PersistentPreRun: warnOfWatchedFlags,
 	}
-	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
-		if strings.HasPrefix(err.Error(), "invalid argument") {
-			return err // It names its own remedy.
-		}
-		return usageError(command, err.Error())
-	})
+	root.SetFlagErrorFunc(explainFlagError)
 	return root
 }
 
@@ -89,7 +85,29 @@ func Root() *cobra.Command {
 	add(groupControl, "Control it:", waitCommand(), cancelCommand(), signalCommand(), suspendCommand(), resumeCommand(), updateCommand())
 	add(groupInspect, "See it:", listCommand(), statusCommand(), withSlurm(whyCommand()), topCommand(), historyCommand(), eventsCommand())
 	add(groupNode, "Look after the node:", nodeCommand(), doctorCommand(), migrateCommand(), daemonCommand())
+	refuseUnknownTopics(root)
+	addCompletions(root)
 	return withVersion(asGroup(root))
+}
+
+// refuseUnknownTopics mends cobra's own commands, which answer an unknown command
+// or shell with their help, and exit with 0.
+func refuseUnknownTopics(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for _, command := range root.Commands() {
+		switch command.Name() {
+		case "completion":
+			asGroup(command)
+		case "help":
+			command.Args = func(_ *cobra.Command, args []string) error {
+				if topic, rest, _ := root.Find(args); len(rest) > 0 && topic.HasSubCommands() {
+					return unknownCommand(topic, rest[0])
+				}
+				return nil
+			}
+		}
+	}
 }
 
 // withVersion does without cobra's Version, whose template would link in
@@ -113,14 +131,18 @@ func asGroup(command *cobra.Command) *cobra.Command {
 		if len(args) == 0 {
 			return command.Help()
 		}
-		problem := fmt.Sprintf("unknown command %q", args[0])
-		command.SuggestionsMinimumDistance = 2
-		if similar := command.SuggestionsFor(args[0]); len(similar) > 0 {
-			problem += fmt.Sprintf(" (did you mean %q?)", similar[0])
-		}
-		return usageError(command, problem)
+		return unknownCommand(command, args[0])
 	}
 	return command
+}
+
+func unknownCommand(group *cobra.Command, name string) error {
+	problem := fmt.Sprintf("unknown command %q", name)
+	group.SuggestionsMinimumDistance = 2
+	if similar := group.SuggestionsFor(name); len(similar) > 0 {
+		problem += fmt.Sprintf(" (did you mean %q?)", similar[0])
+	}
+	return usageError(group, problem)
 }
 
 func usageError(command *cobra.Command, problem string) error {
@@ -143,6 +165,8 @@ func arguments(names ...string) cobra.PositionalArgs {
 func say(message string) {
 	fmt.Fprintln(os.Stderr, "stepmgr:", safetext.Line(strings.ReplaceAll(message, "\n", "; ")))
 }
+
+func warn(message string) { say("warning: " + message) }
 
 // writeJSON writes one document, indented or on a single line.
 func writeJSON[T any](out io.Writer, value T, indent bool) error {

@@ -5,14 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 	"github.com/stepmgr/stepmgr/internal/cli/attach"
 	"github.com/stepmgr/stepmgr/internal/explain"
+	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
 )
 
 type runOptions struct {
@@ -26,7 +32,7 @@ type runOptions struct {
 }
 
 func runCommand() *cobra.Command {
-	var o runOptions
+	o := runOptions{tasks: 1}
 	command := &cobra.Command{
 		Use:   "run [flags] -- COMMAND [ARGUMENT...]",
 		Short: "Run a command as a job, or as a step of one",
@@ -40,12 +46,13 @@ stepmgr refuses or fails, or the step is stuck. It writes to standard error only
 when there is news.`,
 		Example: `  stepmgr run --mem 2G --time 1h -- make -j8
   stepmgr run --job 42 --step solve -n 4 --detach -o solve.log -- ./solve`,
+		ValidArgsFunction: completeCommand,
 		RunE: func(command *cobra.Command, argv []string) error {
 			switch {
 			case len(argv) == 0:
 				return usageError(command, "COMMAND is missing")
-			case o.tasks < 1 || o.tasks > api.MaxTasks:
-				return fmt.Errorf("-n %d: a step has 1 to %d tasks", o.tasks, api.MaxTasks)
+			case command.ArgsLenAtDash() < 0 && len(argv) > 2 && argv[1] == "--" && slices.Contains([]string{"true", "false", "no"}, argv[0]):
+				return fmt.Errorf("%q would be run as the command, because a switch takes its value only after \"=\"; write the switch alone, or as in --detach=false", argv[0])
 			case !o.detach && (o.stdout != "" || o.stderr != ""):
 				return errors.New("-o and -e are for --detach; without it, redirect as for any command")
 			}
@@ -58,13 +65,51 @@ when there is news.`,
 	nameFlag(flags, &o.id, "id", api.CheckNewJobID, "name the new job `JOB` (default: a number)")
 	nameFlag(flags, &o.job, "job", checkID, "add a step to `JOB`")
 	nameFlag(flags, &o.step, "step", api.CheckNewStepName, "give the step this `NAME` (default: a number)")
-	flags.IntVarP(&o.tasks, "ntasks", "n", 1, "run `TASKS` copies of the command")
-	nameFlag(flags, &o.report, "report", checkNotEmpty, "write the step's record to `FILE` as JSON")
+	flags.FuncP("ntasks", "n", "run `TASKS` copies of the command (default 1)", func(text string) (err error) {
+		o.tasks, err = parseTaskCount(text)
+		return err
+	})
+	nameFlag(flags, &o.report, "report", checkNotEmpty, "write the step's record to `FILE` as JSON; - is standard output")
 	flags.BoolVar(&o.detach, "detach", false, "print the step's id and return at once")
 	flags.StringVarP(&o.stdout, "output", "o", "", "with --detach, write standard output to `FILE` (default: discard it)")
 	flags.StringVarP(&o.stderr, "error", "e", "", "with --detach, write standard error to `FILE` (default: as --output)")
 	flags.BoolVarP(&o.verbose, "verbose", "v", false, "name the step when it starts, and sum up its usage when it ends")
+	watchFlags(flags, fileNameWarning, "report")
+	watchFlags(flags, outputNameWarning, "output", "error")
 	return command
+}
+
+// parseTaskCount also takes Go's forms, such as 0x10 and +4, but never reads 010 as octal.
+func parseTaskCount(text string) (int, error) {
+	count, err := quantity.ParseCount(strings.TrimPrefix(text, "+"))
+	if other, errOther := strconv.ParseUint(text, 0, 63); err != nil && errOther == nil {
+		count, err = other, nil
+	}
+	if err == nil && (count < 1 || count > api.MaxTasks) {
+		err = fmt.Errorf("a step has 1 to %d tasks", api.MaxTasks)
+	}
+	return int(count), err
+}
+
+// fileNameWarning catches a flag that has taken the next one for its value, as
+// happens when a script's variable is unset.
+func fileNameWarning(name string) string {
+	if len(name) < 2 || name[0] != '-' {
+		return ""
+	}
+	return fmt.Sprintf("%q is taken as the name of the file; if the name is missing, add it", name)
+}
+
+func outputNameWarning(name string) string {
+	switch {
+	case name == "":
+		return "the name is empty, so the flag is ignored"
+	case name == "-":
+		return `a detached step has no terminal, so "-" is taken as the name of a file`
+	case strings.Contains(name, "%") && regexp.MustCompile(`%\d*[AaJjNnstux]`).MatchString(name):
+		return fmt.Sprintf("Slurm's patterns, such as %%j, are not replaced, so the file is named %q", name)
+	}
+	return fileNameWarning(name)
 }
 
 func (o *runOptions) run(ctx context.Context, argv []string) error {
@@ -104,6 +149,8 @@ func (o *runOptions) runDetached(ctx context.Context, spec api.StepSpec, argv []
 	if err != nil {
 		return fmt.Errorf("the current directory has gone (%w); change to one that exists", err)
 	}
+	// The manager reads this process's limits from the kernel. An older one needs to be told the umask.
+	hold.RestoreFileLimit()
 	umask := syscall.Umask(0)
 	syscall.Umask(umask)
 	spec.Command, spec.Tasks, spec.CallerEnvironment = api.Texts(argv...), o.tasks, api.Texts(os.Environ()...)
@@ -131,14 +178,29 @@ func (o *runOptions) runDetached(ctx context.Context, spec api.StepSpec, argv []
 
 func (o *runOptions) tellStart(result api.Result) {
 	tellWarnings(result)
+	tellDroppedVariables(result)
 	if o.verbose {
 		say(fmt.Sprintf("%s: started in %s", explain.Subject(result.Record), result.Record.Cgroup))
 	}
 }
 
+// tellDroppedVariables is for a user who has chosen cards by a variable, and not with
+// --gres. Inside a step, the variable is that step's, and nobody chose it.
+func tellDroppedVariables(result api.Result) {
+	if len(result.Record.GPUEnvironment) > 0 || os.Getenv("STEPMGR_STEP_ID") != "" {
+		return
+	}
+	kept := result.WithoutStale(os.Environ())
+	for _, entry := range os.Environ() {
+		if !slices.Contains(kept, entry) {
+			warn(fmt.Sprintf("%q is not passed on, since the step has no GPU of the pool; ask for one with --gres, or set the variable inside the command with env", entry))
+		}
+	}
+}
+
 func tellWarnings(result api.Result) {
 	for _, warning := range result.Warnings {
-		say("warning: " + warning)
+		warn(warning)
 	}
 }
 

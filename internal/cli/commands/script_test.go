@@ -16,6 +16,7 @@ import (
 	"syscall"
 	"testing"
 	"time"
+	_ "time/tzdata"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
@@ -60,7 +61,8 @@ func TestMain(m *testing.M) {
 // TestScripts runs testdata/*.txtar. The files own.json and system.json of a
 // script each become a manager, behind the real socket server.
 func TestScripts(t *testing.T) {
-	testscript.Run(t, testscript.Params{Dir: "testdata", Setup: func(env *testscript.Env) error {
+	commands := map[string]func(*testscript.TestScript, bool, []string){"press-tab": pressTab}
+	testscript.Run(t, testscript.Params{Dir: "testdata", Cmds: commands, Condition: fileExists, Setup: func(env *testscript.Env) error {
 		// The script's own directory can have too long a name for a socket.
 		dir, err := os.MkdirTemp("", "sockets")
 		if err != nil {
@@ -98,13 +100,18 @@ type scripted struct {
 	Steps []scriptedStep
 	// Trouble follows the last record of the history.
 	Trouble string
-	log     string
+	// Hangs keeps a list of the live steps from ever being answered.
+	Hangs bool
+	Pool  []api.NodeResource
+	log   string
 }
 
 type scriptedStep struct {
 	api.Record
 	// Ago, such as "2h" or "-1h", makes the step start then, and if it is final end a second later.
 	Ago string
+	// Mine makes the user who runs the test the owner.
+	Mine bool
 	// Then is what a wait for a live step returns. Without it the wait does not return.
 	Then *api.Record
 }
@@ -113,6 +120,9 @@ func (s scriptedStep) record() api.Record {
 	r := s.Record
 	r.Job, r.Step, _ = strings.Cut(r.ID, ".")
 	r.Key = cmp.Or(r.Key, "key-"+r.ID)
+	if s.Mine {
+		r.UID = uint32(os.Geteuid())
+	}
 	if ago, err := time.ParseDuration(s.Ago); err == nil {
 		r.Started = time.Now().Add(-ago)
 	}
@@ -143,7 +153,7 @@ func (m *scripted) find(target api.Target) (scriptedStep, error) {
 func (m *scripted) Settings() config.Config { return config.Default() }
 func (m *scripted) Counts() manager.Counts  { return manager.Counts{} }
 
-func (m *scripted) Identify(_ context.Context, target api.Target) (api.Target, error) {
+func (m *scripted) Identify(_ context.Context, _ manager.Caller, target api.Target) (api.Target, error) {
 	step, err := m.find(target)
 	return api.Target{ID: target.ID, Key: step.record().Key}, err
 }
@@ -180,7 +190,10 @@ func visitAll(records []api.Record, visit func(api.Record) error) (err error) {
 	return err
 }
 
-func (m *scripted) List(_ context.Context, _ manager.Caller, filter api.Filter, visit func(api.Record) error) error {
+func (m *scripted) List(ctx context.Context, _ manager.Caller, filter api.Filter, visit func(api.Record) error) error {
+	if m.Hangs {
+		<-ctx.Done()
+	}
 	return visitAll(m.selected(filter, false), visit)
 }
 
@@ -219,3 +232,20 @@ func (m *scripted) CreateJob(_ manager.Caller, spec api.JobSpec) (api.Result, er
 	limits, err := json.Marshal(spec.Limits)
 	return api.Result{Record: api.Record{Job: spec.ID}, Warnings: []string{"--swap is not in force"}}, errors.Join(err, m.note("create %s", limits))
 }
+
+func (m *scripted) Start(_ manager.Caller, spec api.StepSpec) (api.Result, error) {
+	return api.Result{Record: api.Record{ID: "1.main"}}, m.note("start %d of %s", spec.Tasks, spec.Command)
+}
+
+func (m *scripted) Signal(_ context.Context, _ manager.Caller, target api.Target, signal int) error {
+	if _, err := m.find(target); err != nil {
+		return err
+	}
+	return m.note("signal %s with %d", target.ID, signal)
+}
+
+func (m *scripted) CancelAndWait(_ context.Context, _ manager.Caller, target api.Target, _ *time.Duration) (api.Record, error) {
+	return api.Record{}, m.note("cancel %s", target.ID)
+}
+
+func (m *scripted) Node(manager.Caller) (api.Node, error) { return api.Node{Gres: m.Pool}, nil }

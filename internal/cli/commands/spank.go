@@ -50,6 +50,7 @@ each job and step of Slurm one of stepmgr. Its arguments may change with each re
 	flags.IntSliceVar(&statuses, "statuses", nil, "the wait `STATUSES` of those that have exited")
 	flags.BoolVar(&call.Told, "told", false, "the user has heard of an OOM kill")
 	flags.BoolVar(&call.OOMKillStep, "oom-kill-step", false, "one OOM kill ends the step")
+	flags.BoolVar(&call.CanUnset, "can-unset", false, "the plugin can remove a task's variables")
 	allocation := func(of string, a *spank.Allocation) {
 		flags.Uint64Var(&a.MemoryMiB, of+"-mem", 0, "the "+of+"'s memory in `MIB`")
 		flags.StringVar(&a.Cores, of+"-cores", "", "the "+of+"'s cores, as a `LIST` of Slurm's numbers")

@@ -17,7 +17,7 @@ func statusCommand() *cobra.Command {
 		Short:             "Show one job or step, live or finished",
 		Long:              "status shows the record of a step, or of a job with all its steps.",
 		Args:              arguments("ID"),
-		ValidArgsFunction: completeLiveID,
+		ValidArgsFunction: completeArguments(suggestLiveAndRecent),
 		RunE: onTarget(func(command *cobra.Command, manager *client.Client, target api.Target, _ []string) error {
 			record, err := manager.Status(command.Context(), target)
 			if err != nil {

@@ -1,8 +1,6 @@
 package commands
 
 import (
-	"strings"
-
 	"github.com/spf13/cobra"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -18,16 +16,4 @@ func onTarget(act func(*cobra.Command, *client.Client, api.Target, []string) err
 		}
 		return act(command, manager, api.Target{ID: args[0]}, args[1:])
 	}
-}
-
-// completeLiveID offers the ids of live jobs and steps to a shell.
-func completeLiveID(command *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	var ids []cobra.Completion
-	if len(args) == 0 || command.Name() == "cancel" {
-		records, _ := listLive(command.Context(), api.Filter{})
-		for _, record := range records {
-			ids = append(ids, strings.TrimSuffix(record.ID, "."+api.MainStep))
-		}
-	}
-	return ids, cobra.ShellCompDirectiveNoFileComp
 }

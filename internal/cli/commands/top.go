@@ -1,20 +1,19 @@
 package commands
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 	"github.com/stepmgr/stepmgr/internal/cli/top"
 )
 
 func topCommand() *cobra.Command {
 	interval := new(time.Second)
-	var selection filterFlags
+	var selectors selectionFlags
 	command := &cobra.Command{
 		Use:   "top [flags]",
 		Short: "Watch the live jobs and steps, with usage against limits",
@@ -24,16 +23,16 @@ reverse with r. Scroll with the arrows, Page Up, Page Down, Home and End. Quit
 with q.`,
 		Args: arguments(),
 		RunE: func(command *cobra.Command, _ []string) error {
-			filter, err := selection.filter(command.Context())
-			if err != nil {
+			selected, err := selectors.resolve(command.Context())
+			if err = cmp.Or(err, selectors.checkStates(liveSteps)); err != nil {
 				return err
 			}
-			list := func(ctx context.Context) ([]api.Record, error) { return listLive(ctx, filter) }
-			return top.Run(command.Context(), list, *interval)
+			selected.warnOfUnknown(command.Context(), nil)
+			return top.Run(command.Context(), selected.live, *interval)
 		},
 	}
 	optionalFlag(command.Flags(), &interval, "interval", parseInterval, "refresh every `DURATION` (default 1s)")
-	selection.register(command.Flags())
+	selectors.register(command.Flags())
 	return command
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -12,6 +13,8 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/client"
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/cli/display"
+	"github.com/stepmgr/stepmgr/internal/explain"
 )
 
 func waitCommand() *cobra.Command {
@@ -23,7 +26,7 @@ func waitCommand() *cobra.Command {
 that "stepmgr run" would have had. If --timeout passes first, it exits with 125
 and the step goes on.`,
 		Args:              arguments("ID"),
-		ValidArgsFunction: completeLiveID,
+		ValidArgsFunction: completeArguments(suggestLiveAndRecent),
 		RunE: onTarget(func(command *cobra.Command, manager *client.Client, target api.Target, _ []string) error {
 			ctx := command.Context()
 			record, err := manager.Status(ctx, api.Target{ID: stepID(target.ID)})
@@ -35,7 +38,9 @@ and the step goes on.`,
 			if err != nil {
 				return err
 			}
-			target.Key = record.Key
+			if target.Key = record.Key; !isOwn(record) {
+				say(explain.Owner(record, display.For(os.Stderr).User))
+			}
 			tellOOM := oomTeller()
 			for waiting := !record.State.Final(); waiting; waiting = api.CodeOf(err) == api.Unavailable && pause(ctx) {
 				record, err = manager.Wait(ctx, target, tellOOM)

@@ -41,7 +41,7 @@ live step it says what the tasks are doing. A job's account includes those of it
 steps that had trouble.`,
 		Example:           "  stepmgr why 42.0",
 		Args:              arguments("ID"),
-		ValidArgsFunction: completeLiveID,
+		ValidArgsFunction: completeArguments(suggestLiveAndRecent),
 		RunE: onTarget(func(command *cobra.Command, manager *client.Client, target api.Target, _ []string) error {
 			answer, err := askWhy(command.Context(), manager, target)
 			if err != nil {
@@ -68,6 +68,7 @@ func askWhy(ctx context.Context, manager *client.Client, target api.Target) (why
 	}
 	answer := whyAnswer{ID: record.ID, State: record.State, Record: record, Activity: map[string]explain.Activity{}}
 	around := explain.Circumstances{Now: time.Now(), User: display.For(os.Stdout).User, Activity: survey(ctx, record)}
+	around.Foreign = !isOwn(record)
 	if record.Step == api.MainStep {
 		around.JobTimeUSec = record.Limits.TimeUSec
 	} else if record.State == api.Timeout {

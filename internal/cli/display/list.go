@@ -3,15 +3,18 @@ package display
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
 	"github.com/stepmgr/stepmgr/internal/explain"
 )
 
 // List prints steps as a table. MEMORY is the current use, or the peak once ended.
+// GPU is there only if a listed step has one.
 func (s *Screen) List(records []api.Record, legend bool) error {
 	text := s.steps(records, legend && len(records) > 0, "")
 	if legend {
@@ -21,19 +24,27 @@ func (s *Screen) List(records []api.Record, legend bool) error {
 }
 
 func (s *Screen) steps(records []api.Record, header bool, indent string) string {
+	columns := []column{{title: "ID"}, {title: "USER"}, {title: "STATE"}, {"TIME", true}, {"CPU", true}, {"MEMORY", true}}
+	withGPUs := slices.ContainsFunc(records, func(r api.Record) bool { return slices.ContainsFunc(r.Gres, gres.IsGPU) })
+	if withGPUs {
+		columns = append(columns, column{title: "GPU"})
+	}
 	var rows [][]cell
 	for _, r := range records {
-		rows = append(rows, []cell{
+		row := []cell{
 			{text: r.ID},
 			{text: s.User(r.UID)},
 			{string(r.State), stateStyle(r.State)},
 			{text: against(duration, r.Usage.WallUSec, r.Limits.TimeUSec)},
 			{text: duration(r.Usage.CPUUSec)},
 			{text: against(size, cmp.Or(r.Usage.MemoryBytes, r.Usage.MemoryPeakBytes), r.Limits.MemoryBytes)},
-			{text: commandOf(r)},
-		})
+		}
+		if withGPUs {
+			row = append(row, cell{text: cmp.Or(gres.ListGPUs(r.Gres), blank)})
+		}
+		rows = append(rows, append(row, cell{text: commandOf(r)}))
 	}
-	return s.table([]column{{title: "ID"}, {title: "USER"}, {title: "STATE"}, {"TIME", true}, {"CPU", true}, {"MEMORY", true}, {title: "COMMAND"}}, rows, header, indent)
+	return s.table(append(columns, column{title: "COMMAND"}), rows, header, indent)
 }
 
 func footer(records []api.Record, ifAllLive string) string {

@@ -23,6 +23,9 @@ func (s *Screen) Node(n api.Node) error {
 	if n.CPUs.Reserved != "" {
 		cpuHolders = []string{"the system (" + n.CPUs.Reserved + ")"}
 	}
+	if n.CPUs.Forbidden != "" {
+		cpuHolders = append(cpuHolders, "outside the jobs' cpuset ("+n.CPUs.Forbidden+")")
+	}
 	for _, h := range n.CPUs.Holders {
 		cpuHolders = append(cpuHolders, fmt.Sprintf("%s (%s, %s)", h.ID, s.User(h.UID), h.CPUs))
 	}
@@ -52,10 +55,15 @@ func countCPUs(list string) string {
 	return strconv.Itoa(len(cpus))
 }
 
+// devicePaths adds a GPU's index, by which list and top name it, and its UUID.
 func devicePaths(r api.Resource) string {
 	paths := make([]string, len(r.Devices))
 	for i, device := range r.Devices {
 		paths[i] = safetext.Line(device.Path)
 	}
-	return cmp.Or(strings.Join(paths, ","), blank)
+	text := cmp.Or(strings.Join(paths, ","), blank)
+	if gres.IsGPU(r) {
+		text += " (" + strings.TrimSuffix(gres.IndexOf(r)+", "+safetext.Line(r.UUID), ", ") + ")"
+	}
+	return text
 }

@@ -44,6 +44,12 @@ const (
 	StepStuck         Code = "step-stuck"
 	NotRoot           Code = "not-root"
 
+	SessionNotHeld     Code = "session-not-held"
+	LogoutEndsJobs     Code = "logout-ends-jobs"
+	NotLingering       Code = "not-lingering"
+	LogoutKillsSession Code = "logout-kills-session"
+	LogindSilent       Code = "logind-silent"
+
 	LeakedCgroup     Code = "leaked-cgroup"
 	UnownedProcesses Code = "unowned-processes"
 	LeakRemoved      Code = "leak-removed"
@@ -91,6 +97,12 @@ func severities() map[Code]Severity {
 		NoManager:         Warning,
 		StepStuck:         Error,
 		NotRoot:           Info,
+
+		SessionNotHeld:     Warning,
+		LogoutEndsJobs:     Warning,
+		NotLingering:       Info,
+		LogoutKillsSession: Info,
+		LogindSilent:       Warning,
 
 		LeakedCgroup:     Warning,
 		UnownedProcesses: Error,

@@ -67,6 +67,7 @@ func checks() []check {
 		{"history", checkHistory, false},
 		{"state", checkState, false},
 		{"stuck", checkStuck, false},
+		{"logout", checkLogout, false},
 		{"leftovers", checkLeftovers, false},
 		{"dying", checkDying, false},
 		{"slurm", checkSlurm, false},

@@ -34,11 +34,12 @@ func checkDying(_ context.Context, s subject) outcome {
 func dyingOnV1(top cgroup.Dir) outcome {
 	table, _ := os.ReadFile("/proc/cgroups")
 	total, counted := memoryCgroups(string(table))
-	tree, err := top.Tree()
+	live := uint64(0)
+	err := top.Walk(func(cgroup.Dir) error { live++; return nil })
 	if err != nil || !counted || !top.Has("release_agent") {
 		return outcome{summary: "cannot be counted, since only a part of the hierarchy can be seen"}
 	}
-	return judgeDying(total - min(total, uint64(len(tree))))
+	return judgeDying(total - min(total, live))
 }
 
 func memoryCgroups(procCgroups string) (total uint64, ok bool) {

@@ -102,12 +102,18 @@ func remove(ctx context.Context, p paths.Paths, u unit) error {
 	for _, s := range u.dirs {
 		// Listing first spares any cgroup that is made after the last look.
 		tree, err := s.dir.Tree()
-		if err != nil {
+		tooDeep := errors.Is(err, unix.ENAMETOOLONG)
+		if err != nil && !tooDeep {
 			return err
 		} else if err := stillLeaked(); err != nil {
 			return err
 		} else if !s.persists() {
 			continue
+		}
+		if tooDeep {
+			if err := s.dir.Remove(); err != nil {
+				return err
+			}
 		}
 		for _, dir := range tree {
 			if err := unix.Rmdir(string(dir)); err != nil && !cgroup.Gone(err) {

@@ -90,9 +90,11 @@ func populated(dir cgroup.Dir) bool {
 	if events, err := dir.Counters("cgroup.events"); err == nil {
 		return events["populated"] != 0
 	}
-	tree, err := dir.Tree()
-	return err != nil || slices.ContainsFunc(tree, func(dir cgroup.Dir) bool {
+	occupied := false
+	err := dir.Walk(func(dir cgroup.Dir) error {
 		tasks, err := dir.Read("tasks")
-		return tasks != "" || err != nil && !cgroup.Gone(err)
+		occupied = occupied || tasks != "" || err != nil && !cgroup.Gone(err)
+		return nil
 	})
+	return occupied || err != nil
 }

@@ -1,6 +1,7 @@
 package top
 
 import (
+	"cmp"
 	"strconv"
 	"strings"
 	"time"
@@ -20,6 +21,7 @@ const (
 	columnMemory
 	columnPids
 	columnTime
+	columnGPU
 	columnCommand
 	columns
 )
@@ -46,7 +48,7 @@ type cell struct {
 type tableLine [columns]cell
 
 func heading(sorted column) (line tableLine) {
-	for c, title := range [columns]string{"ID", "USER", "STATE", "CPU%", "MEMORY", "PIDS", "TIME", "COMMAND"} {
+	for c, title := range [columns]string{"ID", "USER", "STATE", "CPU%", "MEMORY", "PIDS", "TIME", "GPU", "COMMAND"} {
 		line[c] = cell{title, bold}
 	}
 	line[sorted].style = inverse
@@ -87,7 +89,7 @@ func (r row) line(branch string) tableLine {
 	return tableLine{
 		{text: branch + r.id}, {text: r.user}, state,
 		r.cpu.cell(number), r.memory.cell(quantity.FormatSize), r.pids.cell(number), r.wall.cell(duration),
-		{text: r.command},
+		{text: cmp.Or(r.gpus, "-")}, {text: r.command},
 	}
 }
 
@@ -115,8 +117,11 @@ func (w *widths) fit(line tableLine) {
 	}
 }
 
-func (w *widths) align(line tableLine) (cells []cell) {
+func (w *widths) align(line tableLine, withGPUs bool) (cells []cell) {
 	for c := range columnCommand {
+		if c == columnGPU && !withGPUs {
+			continue
+		}
 		padding := strings.Repeat(" ", w[c]-utf8.RuneCountInString(line[c].text))
 		if c.numeric() {
 			cells = append(cells, cell{text: padding}, line[c], cell{text: "  "})

@@ -6,6 +6,7 @@ import (
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/base/format/safetext"
+	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
 	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
@@ -25,8 +26,8 @@ func (g gauge) nearLimit() bool { return g.limit != nil && g.value() >= *g.limit
 
 // A row is a job or a step. Its texts are safe to print.
 type row struct {
-	id, user, command string
-	state             api.State
+	id, user, gpus, command string
+	state                   api.State
 	// place is the position in the list, which is in order of start whatever the clock did.
 	place int
 	// cpu is in percent of one CPU, and wall in microseconds.
@@ -48,7 +49,8 @@ func buildTree(now, before reading) (jobs []row) {
 		was := cmp.Or(earlier[r.Key], &api.Record{})
 		step := row{
 			id: safetext.Line(r.ID), user: now.users[r.UID], command: safetext.Command(r.Command), state: r.State, place: place,
-			cpu: gauge{limit: limits.CPUPercent(r.Limits)}, memory: gauge{limit: r.Limits.MemoryBytes},
+			gpus: gres.ListGPUs(r.Gres),
+			cpu:  gauge{limit: limits.CPUPercent(r.Limits)}, memory: gauge{limit: r.Limits.MemoryBytes},
 			pids: gauge{limit: r.Limits.Pids}, wall: gauge{limit: r.Limits.TimeUSec},
 		}
 		step.measure(r.Usage, was.Usage, elapsed)

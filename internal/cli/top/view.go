@@ -3,6 +3,7 @@ package top
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -29,6 +30,8 @@ type view struct {
 	order   order
 	offset  int
 	widths  widths
+	// withGPUs stays set once a step has had a GPU, so that the columns do not jump.
+	withGPUs bool
 }
 
 func (v *view) take(r reading) {
@@ -39,6 +42,7 @@ func (v *view) take(r reading) {
 		v.widths = widths{}
 	}
 	v.jobs, v.last = buildTree(r, v.last), r
+	v.withGPUs = v.withGPUs || slices.ContainsFunc(v.jobs, func(job row) bool { return job.gpus != "" })
 }
 
 func (v *view) page() int { return max(v.height-frameLines, 1) }
@@ -85,9 +89,9 @@ func (v *view) lines() []string {
 	shown := table[v.offset:min(v.offset+v.page(), len(table))]
 
 	lines := make([]string, v.page()+frameLines)
-	lines[0], lines[1] = v.render(v.summary()...), v.render(v.widths.align(head)...)
+	lines[0], lines[1] = v.render(v.summary()...), v.render(v.widths.align(head, v.withGPUs)...)
 	for i, line := range shown {
-		lines[2+i] = v.render(v.widths.align(line)...)
+		lines[2+i] = v.render(v.widths.align(line, v.withGPUs)...)
 	}
 	footer := help
 	if len(shown) < len(table) {

@@ -107,3 +107,23 @@ func TestAnySizeFits(t *testing.T) {
 		}
 	}
 }
+
+func TestTheGPUColumnShowsWhoHasWhich(t *testing.T) {
+	card := func(index int) api.Resource {
+		return api.Resource{Name: "gpu", Index: index, Devices: []api.Device{{}}}
+	}
+	main, one := step("7.main", 0, 1), step("7.0", 0, 1)
+	main.Gres, one.Gres = []api.Resource{card(1), card(3), {Name: "licence"}}, []api.Resource{card(3)}
+	v := &view{width: 100, height: 7}
+	v.take(readingAt(0, main, one, step("8.main", 0, 1)))
+	want := []string{
+		"ID USER STATE CPU% MEMORY PIDS TIME GPU COMMAND",
+		"7 root running - 2M - 2s 1,3",
+		"|-7.main root running - 1M - 2s 1,3 work",
+		"`-7.0 root running - 1M - 2s 3 work",
+		"8 root running - 1M - 2s - work",
+	}
+	if got := screen(v)[1:6]; !slices.Equal(got, want) {
+		t.Errorf("have %q", got)
+	}
+}

@@ -206,7 +206,8 @@ func (j *Job) moveIn(c *change, e MoveIn) {
 	if err != nil {
 		j.finishChange(Reply{Err: err})
 	} else {
-		j.move(s, e.Processes)
+		// A scheduler has bound the tasks that it encloses on purpose, as for "srun --cpu-bind".
+		j.move(s, e.Processes, j.hasOwnCPUs(s) && !e.Enclose)
 	}
 }
 

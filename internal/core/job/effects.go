@@ -62,6 +62,8 @@ type (
 	AbortFreeze struct{}
 	// RecheckOOM asks for an OOMRead of every step of the job, or of the node.
 	RecheckOOM struct{ WholeNode bool }
+	// LiftOOMImmunity lets the OOM killer choose the processes of the step, or of the whole job.
+	LiftOOMImmunity struct{ WholeJob bool }
 	// RelievePressure asks for one thrashing step of the node to be Condemned.
 	RelievePressure struct{}
 )
@@ -105,19 +107,27 @@ type (
 	// LimitsSet has a LimitError if one limit is to blame, and the OOM counters if there are any.
 	LimitsSet struct {
 		Baseline *cgroup.OOMReport
-		Err      error
+		// PidsHitsAbove is the baseline for the limits on processes.
+		PidsHitsAbove uint64
+		// Above are the limits of the cgroups above the job.
+		Above []cgroup.Bound
+		Err   error
 	}
 	// ForkTasks has the anchor fork a detached step's tasks, and hold them.
 	ForkTasks   struct{}
 	TasksForked struct {
 		Tasks []ProcessID
-		Err   error
+		// Warnings name what the tasks could not inherit from the caller.
+		Warnings []string
+		Err      error
 	}
 	// Move moves processes into the payload, and fails if that passes a limit on pids.
 	Move struct {
 		Processes []ProcessID
 		// JobPids is the job's limit as its user knows it, and SlicePids that with the anchors.
 		StepPids, JobPids, SlicePids *uint64
+		// ClearAffinity lets them use all the step's CPUs, whatever masks they have.
+		ClearAffinity bool
 	}
 	Moved struct{ Err error }
 	// ReleaseTasks lets detached tasks run. It can be repeated.
@@ -154,11 +164,22 @@ type (
 	LimitsChanged struct {
 		Err           error
 		SwapUncounted bool
+		Above         []cgroup.Bound
 	}
 
 	// CheckStopping asks whether systemd is stopping the step's scope.
 	CheckStopping struct{}
 	StopChecked   struct{ Stopping bool }
+	// WatchStragglers waits for a while, or until the step is empty, and then looks at what is left.
+	WatchStragglers struct{ For time.Duration }
+	// StragglersSeen has totals so far. Runnable says that a thread runs, or waits for a CPU or a disk.
+	StragglersSeen struct {
+		Count            int
+		Sample           []api.Process
+		CPUUSec, IOBytes uint64
+		Runnable         bool
+		Err              error
+	}
 	// Warn thaws, and then sends SIGTERM to each process that has not had one.
 	Warn struct {
 		Thaw, ThawUnit, Signal bool
@@ -173,14 +194,19 @@ type (
 	Kill   struct{}
 	Killed struct{ Err error }
 	// GatherEvidence finds out what the survivors of SIGKILL wait for.
-	GatherEvidence   struct{}
-	EvidenceGathered struct{ Tasks []api.StuckTask }
+	GatherEvidence struct{}
+	// EvidenceGathered also has the --stuck-after that the configuration gives by default.
+	EvidenceGathered struct {
+		Tasks          []api.StuckTask
+		SiteStuckAfter time.Duration
+	}
 	// ReadCounters ends the observations of the payload, and takes the last reading.
 	ReadCounters struct{}
 	// CountersRead has no OOM if the counters are gone, and an Err only if it is worth trying again.
 	CountersRead struct {
 		OOM         *OOMRead
 		Usage       cgroup.Usage
+		PidsHits    cgroup.PidsHits
 		Statuses    []uint32
 		ClientDying bool
 		Err         error
@@ -221,6 +247,8 @@ type LimitChange struct {
 	Before, After cgroup.Limits
 	// KillTogether is nil if it stays as it is.
 	KillTogether *bool
+	// ClearAffinity is as for Move.
+	ClearAffinity bool
 }
 
 func (Save) isAction()            {}
@@ -236,6 +264,8 @@ func (Supervise) isAction()       {}
 func (AbortFreeze) isAction()     {}
 func (RecheckOOM) isAction()      {}
 func (RelievePressure) isAction() {}
+func (LiftOOMImmunity) isAction() {}
+func (WatchStragglers) isAction() {}
 func (Spawn) isAction()           {}
 func (ResizeJob) isAction()       {}
 func (OpenScope) isAction()       {}

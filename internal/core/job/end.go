@@ -2,7 +2,6 @@ package job
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -81,7 +80,7 @@ func (e StopChecked) apply(j *Job, s *step) {
 	if e.Stopping {
 		j.end(s, reason{cause: api.EndSystemdStop})
 	} else {
-		j.end(s, reason{cause: api.EndExit})
+		j.awaitStragglers(s)
 	}
 }
 
@@ -131,6 +130,8 @@ func (j *Job) end(s *step, why reason) {
 		j.enter(s, Warning)
 		j.announce(s, api.EventStepChanged)
 	}
+	// A freeze that hangs would hold up the SIGTERM. Giving it up lifts no suspension of
+	// root's: such a step has no grace unless root ends it, and is killed as it is.
 	if s.changing && j.change.freezing > 0 {
 		j.do(s, AbortFreeze{})
 	}
@@ -141,13 +142,17 @@ func (j *Job) end(s *step, why reason) {
 
 func (j *Job) noteCause(s *step, why reason) {
 	s.Record.Ending = &api.Ending{Cause: why.cause, At: j.now.Wall}
-	switch {
 	// If the tasks have already exited, record "exit" as the cause. But a stop by
-	// systemd, or the death of the client, may be what made them exit.
-	case s.exit != nil && why.cause != api.EndSystemdStop && why.cause != api.EndClientGone:
-		s.Record.Ending.Cause = api.EndExit
+	// systemd may be what made them exit, and so may the death of a client that did
+	// not live to report their statuses.
+	if s.exit != nil && why.cause != api.EndSystemdStop && (why.cause != api.EndClientGone || s.StatusesReported) {
+		if !s.cutsStragglersShort(why.cause) {
+			s.Record.Ending.Cause = api.EndExit
+		}
 		s.Record.Stragglers, s.Record.StragglerSample = s.exit.Stragglers, s.exit.Sample
-	case why.cause == api.EndCancel:
+		s.Record.StragglersWorking = s.exit.Stragglers > 0 && s.stragglers.working
+	}
+	if s.Record.Ending.Cause == api.EndCancel {
 		s.Record.Ending.UID = why.by
 	}
 }
@@ -172,7 +177,7 @@ func (j *Job) endOtherSteps(by *uint32) {
 	}
 }
 
-// actor returns whose will an end is. Whatever nobody asked for counts as the owner's.
+// actor returns the user on whose behalf a step is ended. If nobody asked for the end, that is the owner.
 func (j *Job) actor(why reason) access.Caller {
 	if why.cause == api.EndSystemdStop {
 		return access.Caller{UID: j.traits.ManagerUID}
@@ -224,8 +229,9 @@ func (e Warned) apply(j *Job, s *step) {
 	case e.Err != nil:
 		j.retryWithBackoff(s, Warning, "send SIGTERM", e.Err)
 	default:
-		// Tasks that exited and left nothing behind got no signal to remember.
-		if s.Warned = true; s.exit == nil || s.exit.Stragglers > 0 || s.refilled || s.thawFor != nil {
+		// Most steps are empty by now. They got no signal to remember, and are spared a save.
+		wasEmpty := s.exit != nil && s.exit.Stragglers == 0 && !s.refilled
+		if s.Warned = true; !wasEmpty || s.thawFor != nil {
 			j.save(s)
 		}
 		// If the phase is due again, a thaw was granted while this Warn was under way.
@@ -248,7 +254,7 @@ func (e Emptied) apply(j *Job, s *step) {
 
 func (j *Job) kill(s *step) {
 	if s.stuckAt == 0 {
-		s.stuckAt = j.now.Mono + quantity.Duration(s.Record.Limits.StuckAfterUSec)
+		s.killedAt, s.stuckAt = j.now.Mono, j.now.Mono+StuckAfter(s.Record.Limits)
 	}
 	s.refilled = false
 	j.do(s, Kill{})
@@ -281,6 +287,7 @@ func (e CountersRead) apply(j *Job, s *step) {
 	// What cannot be read becomes null, and never "no OOM".
 	if e.OOM != nil {
 		e.OOM.apply(j, s)
+		s.noteHitWithoutKill(e.OOM.Report)
 	} else if s.Judge.Verdict.Kills == 0 {
 		s.Record.OOM = nil
 	}
@@ -288,6 +295,7 @@ func (e CountersRead) apply(j *Job, s *step) {
 		s.Statuses = e.Statuses
 	}
 	s.Record.Usage = finalUsage(s.Record.Usage, e.Usage)
+	s.Record.PidsLimitHits, s.Record.SharedPidsLimitHits = e.PidsHits.Own, e.PidsHits.Above-min(e.PidsHits.Above, s.PidsHitsAbove)
 	s.Counted, s.ClientDied = true, e.ClientDying
 	j.save(s)
 	j.enter(s, Removing)
@@ -299,35 +307,5 @@ func (e Removed) apply(j *Job, s *step) {
 		j.retryWithBackoff(s, Killing, "empty the step", e.Err)
 	} else {
 		j.collect(s)
-	}
-}
-
-// awaitsStuck reports whether a step will be stuck if its payload is still there at stuckAt.
-func (s *step) awaitsStuck() bool {
-	return s.phase >= Killing && s.phase <= Removing && s.stuckAt != 0 && !s.stuckChecked
-}
-
-// A stuck step stays in its phase, and finishes as soon as the kernel lets go.
-func (e EvidenceGathered) apply(j *Job, s *step) {
-	if s.phase > Removing {
-		return
-	}
-	if !s.Record.StuckItself() {
-		s.Record.Stuck = &api.StuckReport{Since: j.now.Wall, Step: s.Record.ID, Tasks: e.Tasks}
-		j.save(s)
-		j.announce(s, api.EventStepStuck)
-	}
-	j.runStuckHook(s)
-}
-
-// shareStuck makes a job stuck that has only a stuck step left to wait for.
-func (j *Job) shareStuck() {
-	if j.main.Record.Stuck != nil {
-		return
-	}
-	if at := slices.IndexFunc(j.steps, func(s *step) bool { return s.state() == api.Stuck }); at >= 0 {
-		j.main.Record.Stuck = j.steps[at].Record.Stuck
-		j.save(j.main)
-		j.announce(j.main, api.EventStepChanged)
 	}
 }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/cgroup"
-	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
 	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
@@ -38,6 +37,8 @@ func (e LimitError) Unwrap() error { return e.Err }
 // An enforcement collects the limits of one request that could not be set.
 type enforcement struct {
 	bestEffort bool
+	// updating says that a limit which cannot be set keeps its old value.
+	updating bool
 	// dropped are the Limit of each LimitError, and unenforced the flags to record.
 	dropped, unenforced, warnings []string
 }
@@ -47,6 +48,10 @@ type enforcement struct {
 func (e *enforcement) refuseOrMarkUnenforced(flag string, asked bool, failed LimitError) error {
 	problem := fmt.Sprintf("--%s cannot be enforced here: %v", flag, failed.Err)
 	switch {
+	case e.updating && !e.bestEffort:
+		return api.Errorf(api.Unenforceable, "%s; %s, or pass --best-effort to update the other limits", problem, failed.Remedy)
+	case e.updating:
+		e.warnings = append(e.warnings, problem+"; that limit stays as it was")
 	case asked && !e.bestEffort:
 		return api.Errorf(api.Unenforceable, "%s; %s, or pass --best-effort to run without it", problem, failed.Remedy)
 	case asked:
@@ -56,6 +61,19 @@ func (e *enforcement) refuseOrMarkUnenforced(flag string, asked bool, failed Lim
 	}
 	e.unenforced = append(e.unenforced, flag)
 	return nil
+}
+
+// refuseDemanded refuses a start over a limit that --best-effort may not drop.
+func refuseDemanded(flag, setting string, failed LimitError) error {
+	return api.Errorf(api.Unenforceable, "--%s cannot be enforced here: %v; %s. Because of %s in the configuration, not even --best-effort runs without it",
+		flag, failed.Err, failed.Remedy, setting)
+}
+
+// hasOwnCPUs reports whether a step runs on CPUs that were asked for, by itself or by its job.
+func (j *Job) hasOwnCPUs(s *step) bool {
+	ofStep, _ := limits.Held(s.Own)
+	ofJob, _ := limits.Held(j.main.Own)
+	return len(ofStep)+len(ofJob) > 0 && s.Record.Limits.CPUSet != nil
 }
 
 // setLimits asks for all of a new step's limits that have not been dropped.
@@ -95,6 +113,7 @@ func (e LimitsSet) apply(j *Job, s *step) {
 	}
 	s.Record.Unenforced = append(slices.Clone(s.Record.Unenforced), start.unenforced...)
 	s.Record.Limits = j.inForce(s)
+	start.warnings = append(start.warnings, start.Limits.Shortfalls(e.Above)...)
 	j.limited(s, e)
 }
 
@@ -112,10 +131,16 @@ func (j *Job) dropLimit(s *step, failed LimitError) error {
 		return nil
 	case GresFlag:
 		// Detached tasks have their environment by now, numbered as if they were confined.
-		if s.Record.Detached && !slices.Equal(gres.Environment(s.Record.Gres, true), gres.Environment(s.Record.Gres, false)) {
+		unconfined := s.gpuEnvironment(false)
+		if s.Record.Detached && !slices.Equal(s.Record.GPUEnvironment, unconfined) {
 			return api.Errorf(api.Unenforceable, "--gres cannot be enforced here: %v; to run without that, use \"stepmgr job create --best-effort\" and add the step to it", failed.Err)
 		}
-		return start.refuseOrMarkUnenforced(GresFlag, start.Limits.Limits.Gres != nil || !lacking, failed)
+		s.Record.GPUEnvironment = unconfined
+		asked := start.Limits.Limits.Gres != nil || !lacking
+		if asked && start.Limits.HasGresCeiling() {
+			return refuseDemanded(GresFlag, "the ceiling on gres", failed)
+		}
+		return start.refuseOrMarkUnenforced(GresFlag, asked, failed)
 	}
 	r, own := cgroup.Resource(failed.Limit), s.Own
 	asked := limits.Kernel(own)
@@ -123,8 +148,16 @@ func (j *Job) dropLimit(s *step, failed LimitError) error {
 	if r == cgroup.Swap && !asked.Has(r) && slices.Contains(start.dropped, string(cgroup.Memory)) {
 		return nil // It was implied by a limit that is gone itself.
 	}
+	flag, setting := limits.Flag(j.inForce(s), r), start.Limits.JobMustHave(r)
+	if r == cgroup.CPUs && !lacking && len(start.Limits.Node.ReservedCPUs) > 0 {
+		setting = "reserved.cpus" // Without a cpuset, the job would run on those too.
+	}
+	// The job's limits bind its other steps, whatever those drop.
+	if s == j.main && setting != "" {
+		return refuseDemanded(flag, setting, failed)
+	}
 	// Only a limit that this kernel lacks is dropped unasked. Any other failure
 	// would leave a step without a limit that its job has.
 	optional := lacking && (r == cgroup.Swap || (r == cgroup.CPUs && s == j.main) || slices.Contains(j.main.Record.Unenforced, failed.Limit))
-	return start.refuseOrMarkUnenforced(limits.Flag(j.inForce(s), r), asked.Has(r) || !optional, failed)
+	return start.refuseOrMarkUnenforced(flag, asked.Has(r) || !optional, failed)
 }

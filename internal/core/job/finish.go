@@ -67,9 +67,10 @@ func (j *Job) conclude(s *step) {
 	r := &s.Record
 	*r = j.view(s).At(j.now.Mono)
 	r.ExitCode, r.Signal = outcome(s.Statuses)
+	r.FailedTasks, r.FailedTaskSample = failedTasks(r.Pids, s.Statuses)
 	// Tasks can end an instant before their parent: by one signal to their process
 	// group, or unreleased, as it closes their gate on its way out.
-	withClient := s.ClientDied && (r.Signal != nil || (r.ExitCode != nil && *r.ExitCode == api.ExitFailure))
+	withClient := s.ClientDied && !s.StatusesReported && (r.Signal != nil || (r.ExitCode != nil && *r.ExitCode == api.ExitFailure))
 	if r.Ending.Cause == api.EndExit && s.Client != nil && (withClient || (s.parentGone && len(s.Statuses) == 0)) {
 		r.Ending = &api.Ending{Cause: api.EndClientGone, At: r.Ending.At}
 	}
@@ -96,6 +97,25 @@ func outcome(statuses []uint32) (exitCode, signal *int) {
 		}
 	}
 	return exitCode, signal
+}
+
+// failedTasks counts the tasks that have failed, and names the first few. It says
+// nothing of a single task, or if a supervisor has told only the highest status.
+func failedTasks(pids []int, statuses []uint32) (count int, sample []api.FailedTask) {
+	const named = 8
+	if len(pids) < 2 || len(statuses) != len(pids) {
+		return 0, nil
+	}
+	for rank, status := range statuses {
+		if status == 0 {
+			continue
+		}
+		if count++; count <= named {
+			exitCode, signal := outcome([]uint32{status})
+			sample = append(sample, api.FailedTask{Rank: rank, PID: pids[rank], ExitCode: exitCode, Signal: signal})
+		}
+	}
+	return count, sample
 }
 
 // verdict returns the first final state that applies. What cannot be known is never a success.
@@ -143,28 +163,4 @@ func (e Released) apply(j *Job, s *step) {
 		j.save(j.main) // Until now, the step's own state was proof that its number is used.
 	}
 	j.remove(s)
-}
-
-func (j *Job) runStuckHook(s *step) {
-	if !s.StuckHookBegun {
-		s.StuckHookBegun, s.stuckHookRunning = true, true
-		j.save(s)
-		j.do(s, RunHook{Record: j.view(s).Record})
-	}
-}
-
-func (j *Job) runRecoveredHook(s *step) {
-	if s.Record.StuckItself() && !s.RecoveredHookDone {
-		j.do(s, RunHook{Record: s.Record, Recovered: true})
-	} else {
-		j.enter(s, Releasing)
-	}
-}
-
-func (e HookRan) apply(j *Job, s *step) {
-	if s.stuckHookRunning = false; e.Recovered {
-		s.RecoveredHookDone = true
-		j.save(s)
-		j.enter(s, Releasing)
-	}
 }

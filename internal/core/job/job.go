@@ -12,6 +12,7 @@
 //	end.go      from the reason for an end until the step is empty and counted
 //	finish.go   the verdict, the announcement and the release
 //
+// stragglers.go and stuck.go have the two ways in which an end can be slow.
 // change.go and update.go have the requests that change a running job, and
 // recover.go carries on from what saved.go has kept.
 package job
@@ -65,6 +66,9 @@ type Job struct {
 	nextNumber int
 	scheduled  bool
 
+	// lastOOMKill is when a kill was last seen in any of its steps.
+	lastOOMKill time.Duration
+
 	main *step
 	// steps are in order of admission, main first.
 	steps         []*step
@@ -115,10 +119,17 @@ type step struct {
 	// These say that a Warn, or the stuck hook, is under way.
 	warning, stuckHookRunning bool
 	// refilled says that a process may have arrived after the kill.
-	refilled bool
-	// stuckAt is when a step that SIGKILL has not emptied is stuck.
-	stuckAt      time.Duration
-	stuckChecked bool
+	refilled   bool
+	stragglers stragglerWait
+	// oomHits is the last sum of the OOM hits around the step. None has led to a kill since unansweredAt.
+	oomHits      uint64
+	unansweredAt time.Duration
+	// jobHitsAtStart is set while no other step has had processes beside this one. Each
+	// later hit of the job's limit on memory is then its own.
+	jobHitsAtStart *uint64
+	// killedAt is the first SIGKILL. If that has not emptied the step by stuckAt, it may be stuck.
+	killedAt, stuckAt time.Duration
+	stuckChecked      bool
 
 	// timer is when the shell will send TimerFired, and wakeAt when it should. 0 is never.
 	timer, wakeAt time.Duration

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 	"github.com/stepmgr/stepmgr/oomd"
 )
@@ -28,9 +29,13 @@ func (e OOMRead) apply(j *Job, s *step) {
 	if s != j.main && limits.OwnsMemoryLimit(s.Own, j.main.Own) {
 		owners[0] = oomd.StepLimit
 	}
-	if s.Counted || !s.Judge.Observe(j.now.Steady(), e.Report, owners) {
+	if s.Counted {
+		return
+	} else if !s.Judge.Observe(j.now.Steady(), e.Report, owners) {
+		j.noticeImmunity(s, e.Report.Below, e.Report.Levels[:min(len(owners), len(e.Report.Levels))])
 		return
 	}
+	j.lastOOMKill = j.now.Mono
 	s.showOOM()
 	if s.Record.OOM.Victims = e.Victims; s.Record.OOM.Siblings == nil {
 		s.Record.OOM.Siblings = e.Siblings
@@ -44,6 +49,64 @@ func (e OOMRead) apply(j *Job, s *step) {
 	// blame it for a kill of their own much later.
 	if cause := s.Judge.Verdict.Cause; cause == oomd.JobLimit || cause == oomd.ParentLimit {
 		j.do(s, RecheckOOM{WholeNode: cause == oomd.ParentLimit})
+	}
+}
+
+// The kernel answers a hit with a kill within killPatience, if it has a victim.
+// A hit that comes more than hitGap after the first starts a new count.
+const (
+	killPatience = time.Second
+	hitGap       = 10 * time.Second
+)
+
+// noticeImmunity acts on a limit that calls the OOM killer again and again in vain.
+// All processes under it are then immune, and would spin there for ever. Immunity
+// that the kernel can honour, by choosing another victim, is left alone.
+func (j *Job) noticeImmunity(s *step, below cgroup.OOMLevel, upToJob []cgroup.OOMLevel) {
+	hits := below.Hits
+	for _, level := range upToJob {
+		hits += level.Hits
+	}
+	rose := hits > s.oomHits
+	switch waited := j.now.Mono - s.unansweredAt; {
+	case !rose || !s.phase.mayWork():
+	case s.unansweredAt <= j.lastOOMKill || waited > hitGap:
+		s.unansweredAt = j.now.Mono
+	case waited >= killPatience:
+		s.unansweredAt = 0
+		j.do(s, LiftOOMImmunity{WholeJob: s == j.main && len(upToJob) > 0 && upToJob[len(upToJob)-1].Hits > 0})
+	}
+	s.oomHits = hits
+}
+
+// noteHitWithoutKill takes the last report. Within a system call, a process that
+// cannot be killed gets an error or a short read, and may exit before it is noticed.
+func (s *step) noteHitWithoutKill(last cgroup.OOMReport) {
+	if oom := s.Record.OOM; oom == nil || oom.Kills > 0 || len(last.Levels) == 0 {
+		return
+	}
+	ofJob := s.jobHitsAtStart != nil && len(s.Tasks) > 0 && jobHits(last) > *s.jobHitsAtStart
+	if ofJob || last.Below.Hits+last.Levels[0].Hits > 0 {
+		s.Record.OOM = &api.OOM{HitWithoutKill: true}
+	}
+}
+
+// jobHits returns the hits of the slice's limit, which lies above the payload and the scope.
+func jobHits(report cgroup.OOMReport) uint64 {
+	const slice = 2
+	if len(report.Levels) <= slice {
+		return 0
+	}
+	return report.Levels[slice].Hits
+}
+
+// noteCompany is called as processes enter a step. The kernel does not say which of
+// several steps has hit their job's limit, and a guess could blame a healthy one.
+func (j *Job) noteCompany(s *step) {
+	for _, other := range j.steps {
+		if idleMain := other == j.main && len(other.Tasks) == 0 && !other.refilled; other != s && !idleMain && !other.Counted {
+			s.jobHitsAtStart, other.jobHitsAtStart = nil, nil
+		}
 	}
 }
 

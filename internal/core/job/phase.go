@@ -76,7 +76,7 @@ var actions = [Done + 1]func(*Job, *step){
 	Opening:    (*Job).openScope,
 	Limiting:   (*Job).setLimits,
 	Forking:    askFor(ForkTasks{}),
-	Moving:     func(j *Job, s *step) { j.move(s, s.Tasks) },
+	Moving:     func(j *Job, s *step) { j.move(s, s.Tasks, j.hasOwnCPUs(s)) },
 	Committing: (*Job).commit,
 	Undoing:    askFor(Undo{}),
 	Warning:    (*Job).warn,
@@ -167,6 +167,7 @@ func (j *Job) checkDeadlines(s *step) {
 	if s.phase >= Running && s.phase < Finished && j.outOfTime(s) {
 		j.end(s, reason{cause: api.EndTimeLimit})
 	}
+	j.followStragglers(s)
 	// Neither an undoing nor the release of detached tasks may keep a start's caller for ever.
 	if s.start != nil && s.phase >= Undoing && j.reached(s, s.start.Deadline) {
 		j.answerStart(s)

@@ -112,6 +112,3 @@ func EndedByReboot(now Instant, saved SavedStep) api.Record {
 	record.State, record.Ended = verdict(record), &now.Wall
 	return record
 }
-
-// OwesRecoveredHook reports whether the step was stuck, and the site has yet to hear that it no longer is.
-func (s SavedStep) OwesRecoveredHook() bool { return s.Record.StuckItself() && !s.RecoveredHookDone }

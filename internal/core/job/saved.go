@@ -60,6 +60,11 @@ type StepState struct {
 	Statuses         []uint32 `json:"statuses,omitempty"`
 	StatusesReported bool     `json:"statuses_reported,omitempty"`
 
+	// ExitedAt is what Clock read when the tasks had exited and left stragglers.
+	ExitedAt *time.Duration `json:"exited_at,omitempty"`
+	// PidsHitsAbove is how often the limits above the step had refused a fork before it began.
+	PidsHitsAbove uint64 `json:"pids_hits_above,omitempty"`
+
 	Clock Clock      `json:"clock"`
 	Judge oomd.Judge `json:"judge"`
 	// SuspendedBy is who asked the manager to freeze the step.

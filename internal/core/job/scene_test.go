@@ -28,6 +28,8 @@ type scene struct {
 	// asked is the last action that each step waits for.
 	asked map[string]job.Action
 	reply job.Reply
+	// baseline is the OOM counters that a new step finds, if it has any.
+	baseline *cgroup.OOMReport
 }
 
 func newScene(t *testing.T) *scene {
@@ -119,7 +121,7 @@ func (c *scene) start(name string, tasks int, asked api.Limits) {
 	if tasks > 0 {
 		spawned.Client = &job.ProcessID{PID: owner.PID}
 	}
-	for _, answer := range []job.Event{spawned, job.ScopeOpened{}, job.LimitsSet{}, job.Moved{}} {
+	for _, answer := range []job.Event{spawned, job.ScopeOpened{}, job.LimitsSet{Baseline: c.baseline}, job.Moved{}} {
 		c.send(name, answer)
 	}
 	if c.views[name].Phase != job.Running {

@@ -22,10 +22,10 @@ type jobHistory struct {
 	forgetful, stateLost bool
 	// limitsInDoubt says that the kernel refused to take old limits back.
 	limitsInDoubt bool
-	// These exempt it from its owner's ceilings. The second takes --best-effort.
-	raisedByRoot, ranWithoutMemoryLimit bool
-	announcedNew, announcedEnd          bool
-	clock                               workClock
+	// raisedByRoot exempts it from its owner's ceilings.
+	raisedByRoot               bool
+	announcedNew, announcedEnd bool
+	clock                      workClock
 }
 
 // history is what the checks remember of a step. It outlives every manager.
@@ -110,6 +110,7 @@ func (w *world) checkWork(s *step, action job.Action) {
 		if s.hookRunning = true; !a.Recovered {
 			w.seen["stuck hooks"]++
 			s.stuckHooks++
+			w.require(a.Record.Stuck != nil, "the stuck hook runs only for a step that is shown as stuck", s)
 			w.require(s.job.forgetful || (s.stuckHooks == 1 && !s.recoveredHookRan), "the stuck hook runs at most once", s)
 		} else {
 			w.require(!s.populated(), "the recovered hook runs only once the step is empty", s)
@@ -296,7 +297,8 @@ func (w *world) checkCause(s *step, ending *api.Ending) {
 	if !happened {
 		w.fail("the cause of an end has happened", "%v: %s", s, ending.Cause)
 	}
-	if s.exitedFirst && !slices.Contains([]api.EndCause{api.EndExit, api.EndSystemdStop, api.EndClientGone}, ending.Cause) {
+	awaitedStragglers := s.view.ExitedAt != nil || s.disk.ExitedAt != nil
+	if s.exitedFirst && !awaitedStragglers && !slices.Contains([]api.EndCause{api.EndExit, api.EndSystemdStop, api.EndClientGone}, ending.Cause) {
 		w.fail("tasks that have exited outrank a later reason", "%v: %s", s, ending.Cause)
 	}
 }
@@ -419,7 +421,8 @@ func (w *world) checkAtRest() {
 		if w.checkRecordsMatchKernel(s.job); s.blocked || (s.isMain() && s.job.occupied() && s.ending != nil) {
 			continue
 		}
-		w.require(s.view.Phase == job.Running && s.tasks != dead && s.tasks != held && !s.clientDead && !s.stopping && s.anchorAlive,
+		stragglersSuspended := s.view.ExitedAt != nil && s.frozen()
+		w.require(s.view.Phase == job.Running && (s.tasks != dead || stragglersSuspended) && s.tasks != held && !s.clientDead && !s.stopping && s.anchorAlive,
 			"a step that has a reason to end does so", s)
 		w.require((s.view.Record.State == api.Suspended) == s.frozen(), "the state follows the freezer", s)
 		w.require(s.job.main.ending == nil, "a job's end reaches all its steps", s)

@@ -99,9 +99,9 @@ func (w *world) checkTerms(s *step, record *api.Record) {
 	if s.job.forgetful {
 		return
 	}
-	s.job.ranWithoutMemoryLimit = s.job.ranWithoutMemoryLimit || (s.isMain() && slices.Contains(record.Unenforced, "mem"))
 	if s.isMain() && s.job.owner == alice && !s.job.raisedByRoot {
 		w.require(limit != 0 && limit <= mostTime, "a user's jobs stay under the user's ceilings", s)
+		w.require(record.Limits.MemoryBytes != nil, "a user's jobs stay under the user's ceilings", s)
 	}
 	if clock.limit != 0 && (limit == 0 || limit > clock.limit) {
 		clock.overtime = 0
@@ -233,7 +233,7 @@ func (w *world) checkHolders(changed *slice) {
 			}
 		}
 		if a.job.owner == alice && changed.owner == alice && !a.job.raisedByRoot && !a.start.Caller.Root() {
-			if cpus, devices = cpus.Union(a.cpus), devices|a.gpus; a.isMain() && a.job.limits.Memory != nil && !a.job.ranWithoutMemoryLimit {
+			if cpus, devices = cpus.Union(a.cpus), devices|a.gpus; a.isMain() && a.job.limits.Memory != nil {
 				memory += *a.job.limits.Memory
 			}
 		}

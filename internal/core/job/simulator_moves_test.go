@@ -168,6 +168,7 @@ func someLimits(d dice, chance int) (asked api.Limits) {
 	const second = uint64(time.Second / time.Microsecond)
 	asked.MemoryBytes, asked.Pids = maybe(64*mebibyte, 128*mebibyte, 256*mebibyte, 768*mebibyte), maybe(2, 10, 100)
 	asked.CPUs, asked.TimeUSec = maybe(1, 1, 2, 3), maybe(second/10, second, 3*second, 10*second, 30*second)
+	asked.WaitStragglersUSec = maybe(0, second, 60*second)
 	asked.GraceUSec = maybe(0, second/5, second, 60*second)
 	if d.percent(chance / 2) {
 		asked.OOMKillStep = new(d.percent(70))

@@ -9,7 +9,10 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/job"
 )
 
-const freezeTimeout = 3 * time.Second
+const (
+	freezeTimeout  = 3 * time.Second
+	siteStuckAfter = 5 * time.Second
+)
 
 var errNoCgroup = fmt.Errorf("the cgroup is gone")
 
@@ -71,7 +74,16 @@ func (w *world) work(s *step, action job.Action) {
 		}
 		w.answerWhenEmpty(s, job.Killed{Err: err}, err)
 	case job.GatherEvidence:
-		answer = job.EvidenceGathered{Tasks: []api.StuckTask{{PID: 1, TID: 1}}}
+		state := map[bool]string{true: "D", false: "R"}[s.blocked]
+		answer = job.EvidenceGathered{Tasks: []api.StuckTask{{PID: 1, TID: 1, State: &state}}, SiteStuckAfter: siteStuckAfter}
+	case job.WatchStragglers:
+		w.inManager(a.For, func() {
+			seen := job.StragglersSeen{Runnable: s.dice.percent(50), Err: err}
+			if s.populated() {
+				seen.Count = 1
+			}
+			w.answer(s, seen)
+		})
 	case job.ReadCounters:
 		answer = w.readCounters(s, err)
 	case job.Remove:

@@ -140,6 +140,7 @@ func (e Granted) apply(j *Job, s *step) {
 		return
 	}
 	s.Own, s.Record.Gres = e.Grant.Limits, e.Grant.Gres
+	s.Record.GPUEnvironment = s.gpuEnvironment(!slices.Contains(s.Record.Unenforced, GresFlag))
 	if s != j.main && (!j.hadSteps || (s.Supervisor != nil && !j.scheduled)) {
 		j.hadSteps, j.scheduled = true, j.scheduled || s.Supervisor != nil
 		j.save(j.main)
@@ -236,8 +237,9 @@ func (e ScopeOpened) apply(j *Job, s *step) {
 // Limiting is in enforce.go, and ends here. The baseline keeps earlier hits of the
 // job's limit from being held against this step.
 func (j *Job) limited(s *step, e LimitsSet) {
-	if e.Baseline != nil {
+	if s.PidsHitsAbove = e.PidsHitsAbove; e.Baseline != nil {
 		s.Judge.Begin(*e.Baseline)
+		s.jobHitsAtStart = new(jobHits(*e.Baseline))
 		s.showOOM()
 	}
 	if s.Record.Detached {
@@ -249,13 +251,15 @@ func (j *Job) limited(s *step, e LimitsSet) {
 
 func (e TasksForked) apply(j *Job, s *step) {
 	s.setTasks(e.Tasks)
+	s.start.warnings = append(s.start.warnings, e.Warnings...)
 	j.save(s)
 	j.continueStart(s, e.Err, Moving)
 }
 
-func (j *Job) move(s *step, processes []ProcessID) {
+func (j *Job) move(s *step, processes []ProcessID, clearAffinity bool) {
+	j.noteCompany(s)
 	job := j.main.Record.Limits
-	j.do(s, Move{Processes: processes, StepPids: s.Record.Limits.Pids, JobPids: job.Pids, SlicePids: j.withAnchors(job).Pids})
+	j.do(s, Move{Processes: processes, StepPids: s.Record.Limits.Pids, JobPids: job.Pids, SlicePids: j.withAnchors(job).Pids, ClearAffinity: clearAffinity})
 }
 
 func (e Moved) apply(j *Job, s *step) {

@@ -37,6 +37,11 @@ func (j *Job) attemptUpdate() {
 	}
 	claim := resources.Claim{Holding: j.holding(c.head), Request: request}
 	claim.Attempted = new(j.merge(c.head, claim.Limits, request))
+	// Swap is on top of a limit on memory, and so is lifted with it.
+	if j.underUpdate(c.head, *claim.Attempted).MemoryBytes == nil && request.Asked.SwapBytes == nil {
+		claim.Attempted.SwapBytes = nil
+	}
+	c.update.updating = true
 	c.reserving, c.update.restoring = true, false
 	j.do(c.head, Reserve{claim})
 }
@@ -82,7 +87,16 @@ func (j *Job) underUpdate(s *step, ofHead api.Limits) api.Limits {
 	case s == head:
 		return limits.Effective(ofHead, ofHead)
 	}
-	return limits.Effective(s.Own, ofHead)
+	own := s.Own
+	if swapLosesItsBase(own, ofHead) {
+		own.SwapBytes = nil
+	}
+	return limits.Effective(own, ofHead)
+}
+
+// swapLosesItsBase reports whether a step has a --swap, and no --mem for that to be on top of.
+func swapLosesItsBase(own, ofJob api.Limits) bool {
+	return own.SwapBytes != nil && own.MemoryBytes == nil && ofJob.MemoryBytes == nil
 }
 
 func (j *Job) changeLimits(from, to api.Limits) {
@@ -97,6 +111,10 @@ func (j *Job) changeLimits(from, to api.Limits) {
 		if together := limits.KillsStep(after); together != limits.KillsStep(before) {
 			one.KillTogether = &together
 		}
+		// A step with CPUs of its own keeps them, whatever its job gets.
+		asked := c.update.Limits.Limits
+		one.ClearAffinity = !c.update.restoring && after.CPUSet != nil && !limits.Lifts(asked, cgroup.CPUs) &&
+			(asked.CPUs != nil || asked.CPUSet != nil) && (s == c.head || s.Own.CPUSet == nil)
 		effect.Steps = append(effect.Steps, one)
 	}
 	j.do(c.head, effect)
@@ -118,6 +136,7 @@ func (e LimitsChanged) apply(j *Job, head *step) {
 	case !c.update.restoring:
 		head.Own = attempted
 		j.settleLimits(e.SwapUncounted)
+		c.update.warnings = append(c.update.warnings, c.update.Limits.Shortfalls(e.Above)...)
 		j.finishUpdate()
 	default:
 		if e.Err != nil {
@@ -132,6 +151,10 @@ func (e LimitsChanged) apply(j *Job, head *step) {
 func (j *Job) settleLimits(swapUncounted bool) {
 	j.change.head.Attempted = nil
 	for _, s := range j.change.steps {
+		if swapLosesItsBase(s.Own, j.main.Own) {
+			s.Own.SwapBytes = nil
+			j.change.update.warnings = append(j.change.update.warnings, fmt.Sprintf("the --swap of step %s was on top of the job's --mem, and is lifted with it", s.Record.ID))
+		}
 		effective := limits.Effective(s.Own, j.main.Own)
 		s.Record.Unenforced = slices.DeleteFunc(slices.Clone(s.Record.Unenforced), func(flag string) bool {
 			return flag == string(cgroup.Swap) || limits.Kernel(effective).Has(limits.ResourceOf(flag))
@@ -173,6 +196,14 @@ func (j *Job) finishUpdate() {
 	if c.Caller.Root() {
 		c.head.Controller = c.Caller.UID
 	}
+	// As at a start, no process may be immune under a limit on memory.
+	if c.update.Limits.Asked.MemoryBytes != nil && head.Limits.MemoryBytes != nil {
+		j.do(c.head, LiftOOMImmunity{WholeJob: c.head == j.main})
+	}
+	// A limit that has been lifted is no longer missed.
+	head.Unenforced = slices.DeleteFunc(slices.Clone(head.Unenforced), func(flag string) bool {
+		return limits.Lifts(c.update.Limits.Limits, limits.ResourceOf(flag))
+	})
 	// A limit that is still in force at its old value is not unenforced.
 	for _, flag := range c.update.unenforced {
 		if limits.Without(head.Limits, limits.ResourceOf(flag)) == head.Limits && !slices.Contains(head.Unenforced, flag) {

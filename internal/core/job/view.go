@@ -120,8 +120,8 @@ func finalUsage(usage api.Usage, read cgroup.Usage) api.Usage {
 
 // Result returns a step's record with what the step adds to its tasks' environment.
 func Result(record api.Record, warnings ...string) api.Result {
-	devices := gres.Environment(record.Gres, !slices.Contains(record.Unenforced, GresFlag))
-	return api.Result{Record: record, Warnings: warnings, Environment: append(devices, "STEPMGR_JOB_ID="+record.Job, "STEPMGR_STEP_ID="+record.ID)}
+	environment := append(slices.Clone(record.GPUEnvironment), "STEPMGR_JOB_ID="+record.Job, "STEPMGR_STEP_ID="+record.ID)
+	return api.Result{Record: record, Warnings: warnings, Environment: environment, Stale: gres.Stale(record.GPUEnvironment)}
 }
 
 func (j *Job) holding(s *step) resources.Holding {
@@ -134,7 +134,7 @@ func (j *Job) holding(s *step) resources.Holding {
 
 // stateBytes estimates the size of a step's saved state from the parts that a user can make large.
 func (j *Job) stateBytes(s *step) int {
-	const fixed, perTask, perDevice = 4 << 10, 48, 192
+	const fixed, perTask, perDevice = 4 << 10, 48, 320
 	tasks := len(s.Tasks)
 	if s.start != nil {
 		tasks = s.start.Tasks

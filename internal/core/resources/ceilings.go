@@ -1,9 +1,11 @@
 package resources
 
 import (
+	"slices"
 	"strconv"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
 	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
@@ -11,6 +13,30 @@ import (
 
 func aboveCeiling(flag, total, ceiling string, owner uint32) error {
 	return api.Errorf(api.TooMany, "--%s: the jobs of user %d would hold %s together, and the configuration allows %s; ask for less, or wait for some to end", flag, owner, total, ceiling)
+}
+
+// JobMustHave names the setting that forbids a job to run without a limit on r, or returns "".
+func (r Request) JobMustHave(resource cgroup.Resource) string {
+	switch {
+	case resource == cgroup.Memory && r.ceilings.MemoryBytes != nil:
+		return "the ceiling on memory"
+	case resource == cgroup.Memory && r.capsMemory:
+		return "memory.max_ram_percent"
+	case resource == cgroup.Pids && r.ceilings.Pids != nil:
+		return "the ceiling on pids"
+	case resource == cgroup.CPUs && r.needsCPUs:
+		return "defaults.cpus"
+	}
+	return ""
+}
+
+// HasGresCeiling reports whether a ceiling applies that a step would pass if it could open every device.
+func (r Request) HasGresCeiling() bool {
+	return slices.ContainsFunc(limits.Gres(r.ceilings), func(most gres.Item) bool {
+		return slices.ContainsFunc(r.Node.Pool.Resources, func(one api.Resource) bool {
+			return len(one.Devices) > 0 && gres.Count(most, []api.Resource{one}) > 0
+		})
+	})
 }
 
 // checkCeilings refuses a grant that takes its owner above a ceiling. Only what

@@ -10,6 +10,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
+const theNode = "the node"
+
 func cpusOf(holdings []*Holding) (all cgroup.CPUSet) {
 	for _, h := range holdings {
 		cpus, _ := h.cpus()
@@ -28,14 +30,17 @@ func (l *Ledger) assignCPUs(c Claim, own api.Limits) (api.Limits, error) {
 		case !c.isJob() || len(node.ReservedCPUs) == 0:
 			return own, nil
 		case len(node.usableCPUs()) == 0:
-			return own, api.Errorf(api.InvalidArgument, "reserved.cpus keeps every CPU for the system; leave some for jobs in the configuration")
+			return own, api.Errorf(api.InvalidArgument, "reserved.cpus keeps every CPU that jobs could use for the system; leave some for jobs in the configuration")
 		}
 		return limits.WithSharedCPUs(own, node.usableCPUs()), nil
 	}
 	offer, where, rivals := l.cpusOnOffer(c)
+	// A request that needs one of these is granted, and then fails as a limit that
+	// cannot be enforced. So --best-effort applies to it.
+	forbidden := node.ForbiddenCPUs.Minus(node.ReservedCPUs)
 	if own.CPUSet != nil {
 		wanted := limits.CPUSet(own)
-		if outside := wanted.Minus(offer); len(outside) > 0 {
+		if outside := wanted.Minus(offer).Minus(forbidden); len(outside) > 0 {
 			return own, api.Errorf(api.InvalidArgument, "--cpuset: CPU %s is reserved for the system; choose from %s", outside, offer)
 		}
 		rivals = slices.DeleteFunc(rivals, func(h *Holding) bool { _, exclusive := h.cpus(); return !exclusive })
@@ -44,7 +49,11 @@ func (l *Ledger) assignCPUs(c Claim, own api.Limits) (api.Limits, error) {
 		}
 		return own, nil
 	}
-	count, free := int(*own.CPUs), offer.Minus(cpusOf(rivals))
+	count := int(*own.CPUs)
+	if where == theNode && count > len(offer) && count <= len(offer.Union(forbidden)) {
+		offer = offer.Union(forbidden)
+	}
+	free := offer.Minus(cpusOf(rivals))
 	if count > len(offer) {
 		return own, api.Errorf(api.InvalidArgument, "--cpus %d is more than the %d that %s has to give; ask for fewer", count, len(offer), where)
 	} else if count > len(free) {
@@ -61,17 +70,17 @@ func (l *Ledger) assignCPUs(c Claim, own api.Limits) (api.Limits, error) {
 // chooses from it. The steps of a job without CPUs of its own take from the node's.
 func (l *Ledger) cpusOnOffer(c Claim) (offer cgroup.CPUSet, where string, rivals []*Holding) {
 	if offer = c.Request.Node.usableCPUs(); c.isJob() {
-		return offer, "the node", l.holders(func(h *Holding) bool { return h.JobKey != c.Key })
+		return offer, theNode, l.holders(func(h *Holding) bool { return h.JobKey != c.Key })
 	}
 	job := l.holdings[c.JobKey]
 	if held, exclusive := limits.Held(job.Limits); len(held) > 0 {
 		// Unless the job has them to itself, other jobs may have named the same CPUs.
-		return held, "the job", l.holders(func(h *Holding) bool { return h.Key != c.Key && h != job && (!exclusive || h.JobKey == c.JobKey) })
+		return held.Minus(c.Request.Node.ForbiddenCPUs), "the job", l.holders(func(h *Holding) bool { return h.Key != c.Key && h != job && (!exclusive || h.JobKey == c.JobKey) })
 	}
 	if job.Limits.CPUSet != nil {
 		offer = offer.Intersect(limits.CPUSet(job.Limits))
 	}
-	return offer, "the node", l.holders(func(h *Holding) bool { return h.Key != c.Key })
+	return offer, theNode, l.holders(func(h *Holding) bool { return h.Key != c.Key })
 }
 
 // namesOfHolders names those who hold any of the CPUs, and a job in place of its steps.

@@ -11,8 +11,9 @@ func (l *Ledger) Describe(node Node) api.Node {
 	described := api.Node{
 		CPUs: api.NodeCPUs{
 			Online: node.Online.String(), Reserved: node.ReservedCPUs.Intersect(node.Online).String(),
-			Free:  node.usableCPUs().Minus(cpusOf(holders)).String(),
-			Cores: len(node.Topology.Cores), NUMANodes: len(node.Topology.Nodes), Holders: []api.CPUHolder{},
+			Forbidden: node.ForbiddenCPUs.String(),
+			Free:      node.usableCPUs().Minus(cpusOf(holders)).String(),
+			Cores:     len(node.Topology.Cores), NUMANodes: len(node.Topology.Nodes), Holders: []api.CPUHolder{},
 		},
 		Memory:   api.NodeMemory{TotalBytes: node.Memory, ReservedBytes: node.ReservedMemory, Holders: []api.MemoryHolder{}},
 		Gres:     []api.NodeResource{},

@@ -1,8 +1,10 @@
 package resources
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -53,11 +55,51 @@ func (l *Ledger) assignGres(c Claim) ([]api.Resource, error) {
 	case len(short.Holders) > 0:
 		return nil, takenBy(fmt.Sprintf("--gres %s: %s has %d of %d free", short.Item, where, short.Free, short.Total), short.Holders)
 	case short.Total > 0:
-		return nil, api.Errorf(api.InvalidArgument, "--gres %s is more than %s can give, even with nothing held; %s", request, where, remedy)
+		return nil, api.Errorf(api.InvalidArgument, "--gres %s is more than %s can give, even with nothing held: it has %s; %s",
+			request, where, strings.Join(totals(offer, short.Item.Name), ", "), remedy)
 	}
 	has := "none at all"
-	if kinds := gres.Kinds(offer); len(kinds) > 0 {
+	if kinds := kindsLike(offer, short.Item); len(kinds) > 0 {
 		has = "only " + strings.Join(kinds, ", ")
 	}
-	return nil, api.Errorf(api.InvalidArgument, "--gres %s: %s has %s; %s", short.Item, where, has, remedy)
+	return nil, api.Errorf(api.InvalidArgument, "--gres %s: %s has %s; %s", short.Item, where, has, cmp.Or(likelyMistake(short.Item), remedy))
+}
+
+// totals lists how many there are of each type of one name, as requests.
+func totals(offer []api.Resource, name string) (items []string) {
+	counts := map[string]uint64{}
+	for _, r := range offer {
+		if r.Name == name {
+			counts[r.Type] += r.Count
+		}
+	}
+	for _, typ := range slices.Sorted(maps.Keys(counts)) {
+		items = append(items, gres.Item{Name: name, Type: typ, Count: counts[typ]}.String())
+	}
+	return items
+}
+
+// kindsLike lists what is on offer, by index if the item has asked in that way.
+func kindsLike(offer []api.Resource, item gres.Item) (kinds []string) {
+	for _, r := range offer {
+		if item.Named && r.Name == item.Name {
+			kinds = append(kinds, gres.IndexOf(r))
+		}
+	}
+	if kinds == nil {
+		return gres.Kinds(offer)
+	}
+	return kinds
+}
+
+// likelyMistake explains a number that was read as a name or a type, or returns "".
+func likelyMistake(item gres.Item) string {
+	isNumber := func(text string) bool { return text != "" && strings.Trim(text, "+.0123456789") == "" }
+	switch {
+	case isNumber(item.Name):
+		return "a number needs a name before it: gpu:2 takes any two cards, and gpu@0,gpu@1 takes those two"
+	case isNumber(item.Type):
+		return item.Type + " was read as a type, since a count is a whole number"
+	}
+	return ""
 }

@@ -27,6 +27,7 @@ const (
 type Policy struct {
 	Defaults, Ceilings api.Limits
 	Grace, StuckAfter  time.Duration
+	WaitStragglersUSec *uint64
 	MaxSteps           int
 	Memory             limits.MemoryRule
 }
@@ -34,15 +35,21 @@ type Policy struct {
 // A Node is what there is to give. Online and Topology are needed only if CPUs
 // are asked for or reserved, and Pool is not needed for an update.
 type Node struct {
-	Online, ReservedCPUs   cgroup.CPUSet
+	Online, ReservedCPUs cgroup.CPUSet
+	// ForbiddenCPUs are online, but a cpuset above the job leaves them out.
+	ForbiddenCPUs          cgroup.CPUSet
 	Topology               cores.Topology
 	Memory, ReservedMemory uint64
 	Pool                   gres.Pool
+	// Swap and MaxThreads are needed only if a limit on them is asked for.
+	Swap, MaxThreads uint64
 	// Private says that the manager is a user's own.
 	Private bool
 }
 
-func (n Node) usableCPUs() cgroup.CPUSet { return n.Online.Minus(n.ReservedCPUs) }
+func (n Node) usableCPUs() cgroup.CPUSet {
+	return n.Online.Minus(n.ReservedCPUs).Minus(n.ForbiddenCPUs)
+}
 
 // MemoryCap is the most that all jobs may use together, or nil if nothing is reserved.
 func (n Node) MemoryCap() *uint64 {
@@ -60,18 +67,23 @@ type Request struct {
 	Asked api.Limits
 	Node  Node
 
+	// given is what the caller wrote, without defaults.
+	given api.Limits
 	// ceilings is empty for root, who may give a user more.
 	ceilings api.Limits
 	// needsCPUs forbids a job without CPUs of its own. It does not bind root either.
 	needsCPUs bool
-	maxSteps  int
+	// capsMemory says that the memory rule gives every job a limit.
+	capsMemory bool
+	maxSteps   int
 }
 
 // NewRequest checks limits, and completes them by the owner's policy.
 func NewRequest(asked api.Limits, purpose Purpose, byRoot bool, policy Policy, node Node) (Request, error) {
-	r := Request{Node: node, maxSteps: policy.MaxSteps}
+	r := Request{Node: node, given: asked, maxSteps: policy.MaxSteps}
 	if !byRoot {
 		r.ceilings, r.needsCPUs = policy.Ceilings, policy.Defaults.CPUs != nil
+		r.capsMemory = policy.Memory.MaxRAMPercent != nil
 		if r.ceilings.TimeUSec != nil {
 			// A job can go on working all through its grace.
 			r.ceilings.GraceUSec = quantity.USec(policy.Grace)
@@ -80,6 +92,7 @@ func NewRequest(asked api.Limits, purpose Purpose, byRoot bool, policy Policy, n
 	if purpose == NewJob {
 		asked = withDefaults(asked, policy, r.ceilings)
 	}
+	asked.Gres = node.Pool.SpellOutTypes(asked.Gres)
 	if err := limits.Check(asked, node.Online); err != nil {
 		return Request{}, err
 	}
@@ -104,6 +117,7 @@ func withDefaults(asked api.Limits, policy Policy, ceilings api.Limits) api.Limi
 	asked.TimeUSec = cmp.Or(asked.TimeUSec, policy.Defaults.TimeUSec, ceilings.TimeUSec)
 	asked.GraceUSec = cmp.Or(asked.GraceUSec, quantity.USec(policy.Grace))
 	asked.StuckAfterUSec = cmp.Or(asked.StuckAfterUSec, quantity.USec(policy.StuckAfter))
+	asked.WaitStragglersUSec = cmp.Or(asked.WaitStragglersUSec, policy.WaitStragglersUSec)
 	asked.OOMKillStep = cmp.Or(asked.OOMKillStep, new(false))
 	if asked.CPUSet == nil {
 		asked.CPUs = cmp.Or(asked.CPUs, policy.Defaults.CPUs)

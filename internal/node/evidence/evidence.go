@@ -53,6 +53,11 @@ func Survey(ctx context.Context, pids []int) explain.Activity {
 	return activity
 }
 
+// AnyRunnable reports whether a thread of the processes runs, or waits for a CPU or a disk.
+func AnyRunnable(ctx context.Context, pids []int) bool {
+	return slices.ContainsFunc(threadsOf(ctx, pids), func(t thread) bool { return t.state == "R" || t.state == "D" })
+}
+
 // An inquiry collects what concurrent reads find, so that one which hangs costs
 // only its own fields.
 type inquiry struct {

@@ -13,5 +13,11 @@ func Memory() uint64 {
 	return info.Totalram * uint64(info.Unit)
 }
 
+// Swap returns the swap space in bytes.
+func Swap() uint64 {
+	info := sysinfo()
+	return info.Totalswap * uint64(info.Unit)
+}
+
 // HasSwap reports whether any swap space is in use.
 func HasSwap() bool { return sysinfo().Totalswap > 0 }

@@ -12,16 +12,22 @@ type Driver interface {
 	// Traits says what callers have to know about this way.
 	Traits(site Site) Traits
 
+	// AllowedCPUs lists the CPUs that the cgroups above a job allow. The site need
+	// not be open. The list is nil if the node has no cpusets.
+	AllowedCPUs(ctx context.Context, site Site) (cgroup.CPUSet, error)
+
 	// Open makes the step's scope, and for a main step the job's slice. It puts the
 	// anchor in its leaf, makes an empty payload and returns the completed site.
 	Open(ctx context.Context, site Site, request Request) (Site, error)
 	// Add moves a process into the step's payload.
 	Add(ctx context.Context, site Site, pid int) error
 
+	// SetStepLimit writes the step's limit on r, and reads it back.
+	SetStepLimit(ctx context.Context, site Site, r cgroup.Resource, limits cgroup.Limits) error
 	// RequestJobLimits tells the owner of the job's slice, if that is somebody
 	// else, about the job's new limits. Follow it with EnforceJobLimit.
 	RequestJobLimits(ctx context.Context, site Site, limits cgroup.Limits) error
-	// EnforceJobLimit makes sure that the kernel has the job's limit on r.
+	// EnforceJobLimit makes sure that the kernel has the job's limit on r, or none if limits has none.
 	EnforceJobLimit(site Site, r cgroup.Resource, limits cgroup.Limits) error
 	// Remedy says what would make a limit enforceable at a site where it failed with err.
 	Remedy(site Site, r cgroup.Resource, err error) string
@@ -39,6 +45,8 @@ type Driver interface {
 
 	// Stopping reports whether systemd is stopping the step's scope.
 	Stopping(ctx context.Context, site Site) bool
+	// AwaitStopping is like Stopping, but waits for a stop that is only queued.
+	AwaitStopping(ctx context.Context, site Site) bool
 	// Thaw undoes "systemctl freeze" on the step's scope, and for a main step on the slice.
 	Thaw(ctx context.Context, site Site) error
 }

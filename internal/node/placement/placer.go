@@ -7,6 +7,7 @@ import (
 	"maps"
 	"path"
 
+	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/config"
 	"github.com/stepmgr/stepmgr/internal/node/proc"
 	"github.com/stepmgr/stepmgr/migrate"
@@ -66,6 +67,25 @@ func (p *Placer) FindAnchor(site Site) *proc.Handle {
 		}
 	}
 	return proc.Open(proc.ID{})
+}
+
+// CPUUsage reads the counters of a step, or of a main step's whole job, that are in
+// Site.CPU. Those that are not known to be complete are nil.
+func (p *Placer) CPUUsage(site Site, wholeJob bool) cgroup.Usage {
+	if site.CPU == nil {
+		return cgroup.Usage{}
+	}
+	// systemd may remove an empty payload there, so its time is read from the scope.
+	counted, throttled := site.CPU.Child(site.Scope), site.InCPU().Payload()
+	if wholeJob {
+		counted, throttled = site.CPU, site.CPU
+	}
+	usage := p.Node.Group(counted).Usage()
+	if !site.CountsCPU(p.Node) {
+		usage = cgroup.Usage{}
+	}
+	usage.CPUThrottledUSec = p.Node.Group(throttled).Usage().CPUThrottledUSec
+	return usage
 }
 
 // WatchStops is [scope.Conn.WatchStops] where there is a systemd.

@@ -43,6 +43,22 @@ type Site struct {
 	Root migrate.Location `json:"root"`
 	// Job is the slice in every hierarchy. It is nil until the job has been opened.
 	Job migrate.Location `json:"job"`
+	// CPU is the slice in the v1 hierarchies of cpu and cpuacct, if those are not
+	// delegated to the job. Job then lacks them, and the cgroups there may not exist.
+	CPU migrate.Location `json:"cpu,omitempty"`
+}
+
+// InCPU returns the site in the hierarchies of CPU.
+func (s Site) InCPU() Site {
+	s.Job = s.CPU
+	return s
+}
+
+// CountsCPU reports whether the step's cgroup in CPU has counted all of its CPU time.
+// systemd moves the processes out whenever it rearranges that hierarchy, and the anchor with them.
+func (s Site) CountsCPU(node *migrate.Node) bool {
+	anchors, _ := node.Group(s.InCPU().Anchor()).Procs()
+	return len(anchors) > 0
 }
 
 // Placement names the way in which the site is made.

@@ -152,6 +152,11 @@ func ReadIdentity(pid int) (Identity, error) {
 // user's privileges.
 func (id Identity) OwnedBy(uid uint32) bool { return id.UIDs == [3]uint32{uid, uid, uid} }
 
+// TakesSignalsFrom reports whether the user may signal the process, by the rule of kill(2).
+func (id Identity) TakesSignalsFrom(uid uint32) bool {
+	return uid == 0 || uid == id.UIDs[0] || uid == id.UIDs[2]
+}
+
 // The ends of the scale of oom_score_adj.
 const (
 	OOMNever = -1000

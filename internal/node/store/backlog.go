@@ -32,7 +32,7 @@ func newWaitingRecord(past Past) (*waitingRecord, error) {
 }
 
 func (w *waitingRecord) matches(filter api.Filter) bool {
-	return filter.Matches(api.Record{Job: w.job, UID: w.owner, State: w.state, Ended: w.ended})
+	return filter.Matches(api.Record{Job: w.job, Step: w.step, UID: w.owner, State: w.state, Ended: w.ended})
 }
 
 // size counts whole pages, as the step's file does.

@@ -66,6 +66,7 @@ func TestAReleasedHistoryOpensWhole(t *testing.T) {
 			must(t, err)
 			wantKept(t, key, stored[29-i], again)
 		}
+		same(t, n.past(api.Filter{Job: "2.0"}), "J70", "J20")
 		same(t, n.past(api.Filter{Job: "2"}), "J7main", "J70", "J71", "J2main", "J20", "J21")
 		same(t, n.past(api.Filter{UID: new(uint32(1000)), Since: newYear.Add(3 * day), Until: newYear.Add(6 * day)}), "J4main", "J40", "J41")
 		same(t, n.stepsOf("J7main"), "J7main", "J70", "J71")
@@ -161,7 +162,8 @@ func (n *node) checkQueries(random *rand.Rand, steps []Step) {
 		for range 3 {
 			switch random.IntN(5) {
 			case 0:
-				filter.Job = pick().Job
+				step := pick()
+				filter.Job = []string{step.Job, step.Job + "." + step.Step}[random.IntN(2)]
 			case 1:
 				filter.UID = new(pick().UID)
 			case 2:

@@ -35,8 +35,8 @@ func (s *Store) Load() ([]Step, error) {
 		s.copied[key] = true
 	}
 	if s.late.owed = errHistory != nil; s.late.owed {
-		signal(s.dirty)
-		signal(s.urgent)
+		cgroup.Notify(s.dirty)
+		cgroup.Notify(s.urgent)
 	} else {
 		s.late.finish(nil)
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/base/paths"
 	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/internal/node/store/history"
@@ -130,8 +131,8 @@ func (n *node) reboot() {
 func (n *node) settle() {
 	n.t.Helper()
 	eventually(n.t, "all is written", func() bool {
-		signal(n.dirty)
-		signal(n.urgent)
+		cgroup.Notify(n.dirty)
+		cgroup.Notify(n.urgent)
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		return len(n.backlog.records)+len(n.copies) == 0

@@ -22,6 +22,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/base/paths"
 	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/internal/node/store/disk"
@@ -149,7 +150,7 @@ func open(p paths.Paths, retention Retention, log *slog.Logger, t timeouts, now 
 	s.numbers = openNumbers(filepath.Join(p.Runtime, "job-numbers"), s.disk, t.write)
 	ctx, cancel := context.WithCancel(context.Background())
 	s.stopWriter = cancel
-	signal(s.dirty) // The history may need indexing or pruning.
+	cgroup.Notify(s.dirty) // The history may need indexing or pruning.
 	go s.writeBehind(ctx)
 	return s, nil
 }
@@ -180,7 +181,7 @@ func (s *Store) SetRetention(retention Retention) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.retention = retention
-	signal(s.dirty)
+	cgroup.Notify(s.dirty)
 }
 
 // Trouble says why the history cannot be written at present.
@@ -192,6 +193,9 @@ func (s *Store) Trouble() error {
 	defer s.mu.Unlock()
 	return s.trouble
 }
+
+// BootID tells this boot of the machine from all others.
+func (s *Store) BootID() string { return s.now().BootID }
 
 func (s *Store) livePath(key string) string { return filepath.Join(s.liveDir, key+".json") }
 
@@ -207,7 +211,7 @@ func (s *Store) Save(step *Step) error {
 		s.mu.Lock()
 		if _, archived := s.unreleased[step.Record.Key]; !archived {
 			s.copies[step.Record.Key] = &stateCopy{data}
-			signal(s.dirty)
+			cgroup.Notify(s.dirty)
 		}
 		s.mu.Unlock()
 	}
@@ -222,7 +226,7 @@ func (s *Store) Forget(key string) {
 	s.mu.Lock()
 	if delete(s.copies, key); s.copied[key] {
 		s.copies[key] = &stateCopy{}
-		signal(s.dirty)
+		cgroup.Notify(s.dirty)
 	}
 	s.mu.Unlock()
 	s.removeLive(key)
@@ -272,8 +276,8 @@ func (s *Store) enqueue(step Step) {
 	delete(s.copies, record.key)
 	delete(s.copied, record.key) // The record replaces the copy.
 	s.backlog.add(record)
-	signal(s.dirty)
+	cgroup.Notify(s.dirty)
 	if s.backlog.bytes[record.owner] > s.backlog.limit/4 && s.trouble == nil {
-		signal(s.urgent)
+		cgroup.Notify(s.urgent)
 	}
 }

@@ -19,13 +19,6 @@ const (
 	batchBytes = 1 << 20
 )
 
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 func (s *Store) writeBehind(ctx context.Context) {
 	defer close(s.writerDone)
 	for idle := pruneEvery; ; {

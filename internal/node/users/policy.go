@@ -19,7 +19,7 @@ import (
 // policies that could be theirs. If the database does not answer, Policy fails.
 func (l *Logins) Policy(ctx context.Context, settings config.Config, uid uint32) (config.Policy, error) {
 	if len(settings.Users) == 0 {
-		return settings.Policy, nil
+		return settings.PolicyFor(), nil
 	}
 	number := strconv.FormatUint(uint64(uid), 10)
 	login, err := l.Lookup(ctx, uid)

@@ -8,10 +8,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/big"
 	"os/exec"
 	"os/user"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // ErrUnknown means that there is no such user or group.
@@ -19,6 +21,8 @@ var ErrUnknown = errors.New("not known on this node")
 
 // lookups bounds the helper processes that run at once.
 var lookups = make(chan struct{}, 8)
+
+const numberLookupTimeout = 5 * time.Second
 
 // An Account is a line of the password database.
 type Account struct {
@@ -61,8 +65,28 @@ func parseID(text string) (uint32, error) {
 	return uint32(id), err
 }
 
-// Lookup finds an account by its name or number.
+// Lookup finds an account by its name or number. Digits are a name only if no
+// account has that number.
 func Lookup(ctx context.Context, nameOrUID string) (Account, error) {
+	// getent takes whatever looks like a number for a uid, and wraps 4294967296 around to root.
+	if _, isNumber := new(big.Int).SetString(strings.TrimSpace(nameOrUID), 10); !isNumber {
+		return lookup(ctx, nameOrUID)
+	}
+	if uid, err := parseID(nameOrUID); err == nil {
+		if account, err := LookupUID(ctx, uid); !errors.Is(err, ErrUnknown) {
+			return account, err
+		}
+	}
+	// Some sites use students' numbers as names. id falls back to uids just as getent does.
+	if uid, err := UIDOfName(ctx, nameOrUID); err == nil {
+		if account, err := LookupUID(ctx, uid); err != nil || account.Name == nameOrUID {
+			return account, err
+		}
+	}
+	return Account{}, fmt.Errorf("user %q: %w", nameOrUID, ErrUnknown)
+}
+
+func lookup(ctx context.Context, nameOrUID string) (Account, error) {
 	entry, err := getent(ctx, "passwd", nameOrUID, 7)
 	if errors.Is(err, exec.ErrNotFound) {
 		entry, err = lookupInFiles(nameOrUID)
@@ -88,12 +112,19 @@ func lookupInFiles(nameOrUID string) ([]string, error) {
 
 // LookupUID finds an account by its number.
 func LookupUID(ctx context.Context, uid uint32) (Account, error) {
-	return Lookup(ctx, strconv.FormatUint(uint64(uid), 10))
+	return lookup(ctx, strconv.FormatUint(uint64(uid), 10))
 }
 
-// ParseUID takes a number as it is, and looks up a name.
+// ParseUID is Lookup, but a number needs no account, since a user who has been
+// removed can still have jobs and records.
 func ParseUID(ctx context.Context, nameOrUID string) (uint32, error) {
+	// A number must also work while the name service hangs.
 	if uid, err := parseID(nameOrUID); err == nil {
+		ctx, cancel := context.WithTimeout(ctx, numberLookupTimeout)
+		defer cancel()
+		if account, err := Lookup(ctx, nameOrUID); err == nil {
+			return account.UID, nil
+		}
 		return uid, nil
 	}
 	account, err := Lookup(ctx, nameOrUID)

@@ -14,6 +14,7 @@ type backend interface {
 	socket.Manager
 	Mode() string
 	Live(manager.Caller) []api.Record
+	Holder(id string) api.Target
 	StepOf(pid int) (string, error)
 	Status(context.Context, manager.Caller, api.Target) (api.Record, error)
 	Cancel(ctx context.Context, c manager.Caller, target api.Target, grace *time.Duration) (api.Target, error)

@@ -78,7 +78,14 @@ func targetMethods() []method {
 	}
 }
 
-func (c *call) target() api.Target { return api.Target{ID: c.object.id} }
+// target returns what the call is about. An id that the caller has passed means that
+// caller's own job first. An object must be the one that was listed, so it is the live job.
+func (c *call) target() api.Target {
+	if c.object.path == managerPath {
+		return api.Target{ID: c.object.id}
+	}
+	return c.manager.Holder(c.object.id)
+}
 
 func createJob(c *call) ([]any, error) {
 	spec := api.JobSpec{ID: c.args[0].(string)}
@@ -132,7 +139,7 @@ func get(job bool) func(*call) ([]any, error) {
 		if strings.Contains(id, ".") == job {
 			return nil, api.Errorf(api.InvalidArgument, "%.80q is the wrong kind of id: GetJob takes JOB, and GetStep JOB.STEP", id)
 		}
-		_, err := c.manager.Identify(c.ctx, api.Target{ID: id})
+		_, err := c.manager.Identify(c.ctx, c.caller, api.Target{ID: id})
 		return []any{pathOf(id)}, err
 	}
 }

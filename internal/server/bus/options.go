@@ -66,19 +66,20 @@ func (o options) and(more options) options {
 
 func limitOptions(l *api.Limits, bestEffort *bool) options {
 	return options{
-		"MemoryMax":       ceiling(&l.MemoryBytes),
-		"MemorySwapMax":   given(&l.SwapBytes),
-		"CPUs":            ceiling(&l.CPUs),
-		"IOMax":           given(&l.IOMax),
-		"Gres":            given(&l.Gres),
-		"AllowedCPUs":     given(&l.CPUSet),
-		"CPUQuotaPercent": ceiling(&l.CPUQuotaPercent),
-		"TasksMax":        ceiling(&l.Pids),
-		"TimeLimitUSec":   ceiling(&l.TimeUSec),
-		"GraceUSec":       given(&l.GraceUSec),
-		"StuckAfterUSec":  given(&l.StuckAfterUSec),
-		"OOMKillStep":     given(&l.OOMKillStep),
-		"BestEffort":      into(bestEffort),
+		"MemoryMax":          ceiling(&l.MemoryBytes),
+		"MemorySwapMax":      given(&l.SwapBytes),
+		"CPUs":               ceiling(&l.CPUs),
+		"IOMax":              given(&l.IOMax),
+		"Gres":               given(&l.Gres),
+		"AllowedCPUs":        given(&l.CPUSet),
+		"CPUQuotaPercent":    ceiling(&l.CPUQuotaPercent),
+		"TasksMax":           ceiling(&l.Pids),
+		"TimeLimitUSec":      ceiling(&l.TimeUSec),
+		"GraceUSec":          given(&l.GraceUSec),
+		"StuckAfterUSec":     given(&l.StuckAfterUSec),
+		"WaitStragglersUSec": given(&l.WaitStragglersUSec),
+		"OOMKillStep":        given(&l.OOMKillStep),
+		"BestEffort":         into(bestEffort),
 	}
 }
 

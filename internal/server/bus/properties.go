@@ -113,6 +113,7 @@ func recordProperties() []property {
 		counter("CPUs", announced, func(r api.Record) *uint64 { return r.Limits.CPUs }),
 		ofRecord("IOMax", announced, func(r api.Record) string { return orEmpty(r.Limits.IOMax) }),
 		ofRecord("Gres", constant, func(r api.Record) string { return orEmpty(r.Limits.Gres) }),
+		ofRecord("GPUEnvironment", constant, func(r api.Record) []string { return append([]string{}, r.GPUEnvironment...) }),
 		counter("TimeLimitUSec", announced, func(r api.Record) *uint64 { return r.Limits.TimeUSec }),
 		ofRecord("Unenforced", announced, func(r api.Record) []string { return append([]string{}, r.Unenforced...) }),
 		counter("WallUSec", silent, func(r api.Record) *uint64 { return r.Usage.WallUSec }),
@@ -159,7 +160,7 @@ func readProperties(c *call) (map[string]dbus.Variant, error) {
 	}
 	var record api.Record
 	if job, step, err := api.SplitID(c.object.id); err == nil {
-		if record, err = c.manager.Status(c.ctx, c.caller, api.Target{ID: job + "." + cmp.Or(step, api.MainStep)}); err != nil {
+		if record, err = c.manager.Status(c.ctx, c.caller, c.manager.Holder(job+"."+cmp.Or(step, api.MainStep))); err != nil {
 			return nil, err
 		}
 	}

@@ -57,7 +57,7 @@ func getRecord(c *call) ([]any, error) {
 
 func getNode(c *call) ([]any, error) {
 	d := document{claim: c.claim, tooLarge: `the node's description is too large for the bus; use "stepmgr node --json"`}
-	node, err := c.manager.Node()
+	node, err := c.manager.Node(c.caller)
 	if err != nil {
 		return nil, err
 	}

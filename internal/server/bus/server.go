@@ -43,20 +43,34 @@ type Server struct {
 	subscribe func() socket.Subscription
 	events    socket.Subscription
 	memory    budget.Pool
+	// gate, if set, is called before each call, and its error is the answer.
+	gate func() error
+	// attached is closed once manager, subscribe and events are set.
+	attached chan struct{}
+	serving  sync.Once
 }
 
-// New returns a Server that has begun to collect events.
-func New(m *manager.Manager, log *slog.Logger) *Server {
-	subscribe := func() socket.Subscription { return m.Subscribe(manager.Caller{}) }
-	return &Server{manager: m, log: log, address: busSocket(), subscribe: subscribe, events: subscribe()}
+// New returns a Server without a manager. Until Attach has been called, gate must
+// return the error that callers get.
+func New(gate func() error, log *slog.Logger) *Server {
+	return &Server{gate: gate, log: log, address: busSocket(), attached: make(chan struct{})}
+}
+
+// Attach gives the Server its manager, and begins to collect events.
+func (s *Server) Attach(m *manager.Manager) {
+	s.manager, s.subscribe = m, func() socket.Subscription { return m.Subscribe(manager.Caller{}) }
+	s.events = s.subscribe()
+	close(s.attached)
 }
 
 // Serve returns after the first attempt to take the name, so that the service is
 // on the bus when it reports ready. A missing bus keeps no job from running.
 func (s *Server) Serve() {
-	tried := make(chan struct{})
-	go s.stayConnected(sync.OnceFunc(func() { close(tried) }))
-	<-tried
+	s.serving.Do(func() {
+		tried := make(chan struct{})
+		go s.stayConnected(sync.OnceFunc(func() { close(tried) }))
+		<-tried
+	})
 }
 
 func (s *Server) stayConnected(tried func()) {
@@ -146,6 +160,11 @@ func (s *Server) connect() (*dbus.Conn, error) {
 // relay turns events into signals until the connection ends. Those that come
 // while the bus is away wait for its return.
 func (s *Server) relay(conn *dbus.Conn) {
+	select {
+	case <-s.attached:
+	case <-conn.Context().Done():
+		return
+	}
 	for {
 		event, err := s.events.Next(conn.Context())
 		switch {

@@ -44,10 +44,7 @@ func (s *session) receive(h header, body io.Reader) {
 		s.refuse(h, err)
 		return
 	}
-	c := &call{
-		ctx: s.conn.Context(), manager: s.server.manager,
-		caller: manager.Caller{UID: uid}, claim: s.server.memory.NewClaim(uid, userShare),
-	}
+	c := &call{ctx: s.conn.Context(), caller: manager.Caller{UID: uid}, claim: s.server.memory.NewClaim(uid, userShare)}
 	if err := c.claim.Grow(max(callCost, 2*shortReply+h.size*costPerByte)); err != nil {
 		s.refuse(h, err)
 		return
@@ -66,6 +63,12 @@ func (s *session) receive(h header, body io.Reader) {
 }
 
 func (s *session) handle(c *call, h header, body []byte) (results []any, err error) {
+	if s.server.gate != nil {
+		if err := s.server.gate(); err != nil {
+			return nil, err
+		}
+	}
+	c.manager = s.server.manager
 	m := peerMethod(h.member)
 	if h.iface != peerName {
 		if c.object, err = objectAt(dbus.ObjectPath(h.path)); err != nil {

@@ -35,6 +35,8 @@ type scripted struct {
 
 func (m *scripted) Live(manager.Caller) []api.Record { return nil }
 
+func (m *scripted) Holder(id string) api.Target { return api.Target{ID: id} }
+
 func (m *scripted) Status(context.Context, manager.Caller, api.Target) (api.Record, error) {
 	return m.job, nil
 }
@@ -49,7 +51,7 @@ func (m *scripted) VisitJob(_ context.Context, _ manager.Caller, _ api.Target, h
 	return err
 }
 
-func (m *scripted) Identify(_ context.Context, target api.Target) (api.Target, error) {
+func (m *scripted) Identify(_ context.Context, _ manager.Caller, target api.Target) (api.Target, error) {
 	m.waiting.Add(1)
 	<-m.release
 	return target, nil

@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"os/signal"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	notify "github.com/coreos/go-systemd/v22/daemon"
@@ -21,6 +23,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/store"
 	"github.com/stepmgr/stepmgr/internal/server/bus"
 	"github.com/stepmgr/stepmgr/internal/server/logging"
+	"github.com/stepmgr/stepmgr/internal/server/logout"
 	"github.com/stepmgr/stepmgr/internal/server/manager"
 	"github.com/stepmgr/stepmgr/internal/server/metrics"
 	"github.com/stepmgr/stepmgr/internal/server/socket"
@@ -28,8 +31,8 @@ import (
 )
 
 const (
-	// linger is how long an on-demand manager waits for another job.
-	linger = 3 * time.Second
+	// idleExit is how long an on-demand manager waits for another job.
+	idleExit = 3 * time.Second
 	// statusEvery spaces out updates of the service's status line, each of which
 	// systemd broadcasts on the bus.
 	statusEvery = time.Second
@@ -41,19 +44,33 @@ type Options struct {
 	Config string
 	// OnDemand makes the manager exit when idle, and give way to any other.
 	OnDemand bool
+	// BadUsage is a fault in the command line. The manager then only tells its clients of that.
+	BadUsage error
 }
 
 type daemon struct {
 	options Options
 	paths   paths.Paths
 	log     *slog.Logger
+	// activated is systemd's socket, if there is one.
+	activated   *os.File
+	locked      bool
+	listener    *net.UnixListener
+	closeSocket func()
+	// gate is set after a failed start, and returns what a client is to be told.
+	gate    func() error
 	placer  *placement.Placer
 	store   *store.Store
 	manager *manager.Manager
+	logouts *logout.Guard
 	server  *socket.Server
+	bus     *bus.Server
 	metrics *metrics.Exporter
+
 	// reloading keeps a signal and a request from applying half of each other's settings.
 	reloading sync.Mutex
+	// badSettings is why the manager runs on its last good settings, or nil.
+	badSettings atomic.Pointer[error]
 }
 
 // Run runs a manager until it is told to stop. That touches no job.
@@ -66,78 +83,110 @@ func Run(options Options) error {
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
 
-	d := &daemon{options: options, paths: paths.Own(), log: log}
-	closeSocket, err := d.start(inherited.listener)
+	d := &daemon{options: options, paths: paths.Own(), log: log, activated: inherited.listener, closeSocket: func() {}, gate: func() error { return nil }}
+	if d.paths.System && !options.OnDemand {
+		d.bus = bus.New(func() error { return d.gate() }, log)
+	}
+	err := d.start()
 	if errors.Is(err, errRunning) && options.OnDemand {
 		inherited.ready(nil) // The client needs a manager, and there is one.
 		return nil
 	}
-	if inherited.ready(err); err != nil {
-		if MayPass(err) && !options.OnDemand && os.Getenv("NOTIFY_SOCKET") != "" {
-			time.Sleep(retryPause)
+	if err != nil && os.Getenv("NOTIFY_SOCKET") != "" {
+		err = d.afterFailure(err, signals)
+		// systemd restarts an on-demand manager after any status but 0.
+		if errors.Is(err, errStopped) || (err != nil && options.OnDemand && d.listener != nil && !MayPass(err)) {
+			d.closeSocket()
+			return nil
 		}
+	}
+	if inherited.ready(err); err != nil {
+		d.closeSocket()
 		return err
 	}
-	idle := d.serve(signals)
+	d.stop(d.serve(signals))
+	return nil
+}
+
+// start may be called again after it has returned a refusal.
+func (d *daemon) start() error {
+	if d.options.BadUsage != nil {
+		return refusal{fmt.Errorf("the service's command line is wrong: %w", d.options.BadUsage)}
+	} else if err := d.paths.MakeRuntime(); err != nil {
+		return refuseBadSetup(err)
+	}
+	if !d.locked {
+		if err := lock(d.paths, d.options.OnDemand); err != nil {
+			return err
+		}
+		d.locked = true
+	}
+	settings, err := d.firstSettings()
+	if err != nil {
+		return err
+	}
+	node, err := migrate.Open()
+	if err != nil {
+		return refuseBadSetup(err)
+	} else if err := leaveJobs(node); err != nil {
+		return refuseBadSetup(err)
+	} else if err := d.listen(); err != nil {
+		return err
+	}
+	d.placer = newPlacer(node, d.paths)
+	if d.store, err = store.Open(d.paths, retention(settings), d.log); err != nil {
+		return err
+	}
+	d.manager = manager.New(d.placer, d.store, settings, !d.options.OnDemand, d.log)
+	// Subscribers come first, to hear of the steps that ended while no manager ran.
+	d.metrics = metrics.New(d.manager, d.log)
+	if d.bus != nil {
+		d.bus.Attach(d.manager)
+	}
+	if err := d.manager.Recover(); err != nil {
+		return err
+	}
+	d.logouts = logout.New(d.paths, d.placer.Systemd, d.log)
+	d.manager.GuardAgainstLogouts(d.logouts)
+	if err := d.metrics.Listen(settings.MetricsListen); err != nil {
+		d.log.Error("carrying on without metrics", "error", err)
+	}
+	if problem := d.badSettings.Load(); problem != nil {
+		d.noteBadSettings(*problem)
+		go d.awaitGoodSettings()
+	}
+	d.server = socket.Serve(d.listener, d.manager, d.reload, d.log)
+	if d.bus != nil {
+		d.bus.Serve()
+	}
+	_ = os.Remove(d.failingMarker()) // It is there only after failed starts.
+	return nil
+}
+
+func (d *daemon) listen() error {
+	if d.listener != nil {
+		return nil
+	}
+	listener, closeSocket, err := listen(d.paths, d.activated)
+	if err == nil {
+		d.listener, d.closeSocket = listener, closeSocket
+	}
+	return err
+}
+
+func (d *daemon) stop(idle bool) {
 	tell(notify.SdNotifyStopping)
-	closeSocket()
+	d.closeSocket()
 	if idle {
-		ctx, cancel := context.WithTimeout(context.Background(), linger)
+		ctx, cancel := context.WithTimeout(context.Background(), idleExit)
 		defer cancel()
 		_ = d.placer.ReleaseTop(ctx) // An empty slice that stays does no harm.
 	}
 	d.manager.Halt()
 	if err := d.store.Close(); err != nil {
-		log.Error("the next manager will try again", "error", err)
+		d.log.Error("the next manager will try again", "error", err)
 	}
-	return nil
-}
-
-func (d *daemon) start(activated *os.File) (closeSocket func(), err error) {
-	if err := d.paths.MakeRuntime(); err != nil {
-		return nil, refuseBadSetup(err)
-	}
-	if err := lock(d.paths, d.options.OnDemand); err != nil {
-		return nil, err
-	}
-	settings, err := d.firstSettings()
-	if err != nil {
-		return nil, err
-	}
-	node, err := migrate.Open()
-	if err != nil {
-		return nil, refuseBadSetup(err)
-	}
-	if err := leaveJobs(node); err != nil {
-		return nil, refuseBadSetup(err)
-	}
-	d.placer = newPlacer(node, d.paths)
-	if d.store, err = store.Open(d.paths, retention(settings), d.log); err != nil {
-		return nil, err
-	}
-	listener, closeSocket, err := listen(d.paths, activated)
-	if err != nil {
-		return nil, err
-	}
-	d.manager = manager.New(d.placer, d.store, settings, !d.options.OnDemand, d.log)
-	// Subscribers come first, to hear of the steps that ended while no manager ran.
-	d.metrics = metrics.New(d.manager, d.log)
-	var frontEnd *bus.Server
-	if d.paths.System && !d.options.OnDemand {
-		frontEnd = bus.New(d.manager, d.log)
-	}
-	if err := d.manager.Recover(); err != nil {
-		closeSocket()
-		return nil, err
-	}
-	if err := d.metrics.Listen(settings.MetricsListen); err != nil {
-		d.log.Error("carrying on without metrics", "error", err)
-	}
-	d.server = socket.Serve(listener, d.manager, d.reload, d.log)
-	if frontEnd != nil {
-		frontEnd.Serve()
-	}
-	return closeSocket, nil
+	d.logouts.Close()
 }
 
 // serve returns on SIGTERM or SIGINT, or with true once an on-demand manager is idle.
@@ -149,7 +198,7 @@ func (d *daemon) serve(signals <-chan os.Signal) (idle bool) {
 	status, shown := time.After(0), ""
 	for active := true; ; {
 		if active && d.options.OnDemand {
-			idleness = time.After(linger)
+			idleness = time.After(idleExit)
 		}
 		if active && status == nil {
 			status = time.After(statusEvery)
@@ -191,6 +240,9 @@ func (d *daemon) statusLine() string {
 	}
 	if err := d.store.Trouble(); err != nil {
 		line += "; " + err.Error()
+	}
+	if problem := d.badSettings.Load(); problem != nil {
+		line += "; on the last good settings: " + oneLine(*problem)
 	}
 	return line
 }

@@ -65,12 +65,12 @@ func (i inheritance) ready(problem error) {
 // listen uses systemd's socket, or makes one. The caller must hold the lock.
 func listen(p paths.Paths, activated *os.File) (listener *net.UnixListener, remove func(), err error) {
 	if activated != nil {
-		defer activated.Close()
 		inherited, err := net.FileListener(activated)
 		listener, isUnix := inherited.(*net.UnixListener)
 		if !isUnix {
 			return nil, nil, refuseBadSetup(errors.Join(errors.New("the socket from systemd is not a Unix stream socket; check stepmgr.socket"), err))
 		}
+		activated.Close()
 		return listener, func() {}, nil
 	}
 	if err := os.Remove(p.Socket()); err != nil && !errors.Is(err, fs.ErrNotExist) {

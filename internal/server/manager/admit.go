@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"slices"
 	"strconv"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -12,6 +13,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/resources"
 	"github.com/stepmgr/stepmgr/internal/node/spawn/anchor"
 	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
+	"github.com/stepmgr/stepmgr/internal/node/spawn/inherit"
 	"github.com/stepmgr/stepmgr/internal/node/store"
 	"github.com/stepmgr/stepmgr/internal/node/users"
 )
@@ -25,8 +27,9 @@ type startRequest struct {
 	spec       api.StepSpec
 	supervisor *job.ProcessID
 	// The workers of the start fill these in.
-	tasks  hold.Spec
-	anchor *anchor.Anchor
+	inheritance inherit.Inheritance
+	tasks       hold.Spec
+	anchor      *anchor.Anchor
 }
 
 // CreateJob makes a job without a command. It lives until it is finished, cancelled or out of time.
@@ -141,7 +144,8 @@ func (m *Manager) startJob(request *startRequest, owner uint32) (api.Result, err
 		return api.Result{}, err
 	}
 	return m.startOnce(request, func(s *step) (api.Result, error) {
-		start, err := m.resolveStart(request, owner, resources.NewJob)
+		notice := *m.notice.Load() // It is about the settings, so it is read before them.
+		start, err := m.resolveStart(request, nil, owner, resources.NewJob)
 		if start.JobID = request.spec.NewJobID; err == nil && start.JobID == "" {
 			start.JobID, err = m.numberJob(request.ctx)
 		}
@@ -160,7 +164,15 @@ func (m *Manager) startJob(request *startRequest, owner uint32) (api.Result, err
 			return api.Result{}, cmp.Or(err, job.StillLive(r.id))
 		}
 		go r.run()
-		return r.ask("", start)
+		result, err := r.ask("", start)
+		if err != nil {
+			return result, err
+		}
+		result.Warnings = slices.Concat(result.Warnings, m.logouts.Warnings(m.protect(s, request.from.at, false)))
+		if notice != "" {
+			result.Warnings = append(result.Warnings, notice)
+		}
+		return result, nil
 	})
 }
 
@@ -185,16 +197,20 @@ func (m *Manager) numberJob(ctx context.Context) (string, error) {
 }
 
 func (r *runner) addStep(request *startRequest, s *step) (api.Result, error) {
-	start, err := r.m.resolveStart(request, r.main.view().Record.UID, resources.NewStep)
+	start, err := r.m.resolveStart(request, r, r.main.view().Record.UID, resources.NewStep)
 	if err = cmp.Or(err, request.from.mayEnter(r.main.site().Job)); err != nil {
 		return api.Result{}, err
 	}
 	s.runner = r
-	return r.ask("", start)
+	result, err := r.ask("", start)
+	if err == nil {
+		result.Warnings = slices.Concat(result.Warnings, logoutWarnings(request))
+	}
+	return result, err
 }
 
-// resolveStart reads all that the job needs to decide on a start.
-func (m *Manager) resolveStart(request *startRequest, owner uint32, purpose resources.Purpose) (job.Start, error) {
+// resolveStart reads all that the job needs to decide on a start. r is nil for a new job.
+func (m *Manager) resolveStart(request *startRequest, r *runner, owner uint32, purpose resources.Purpose) (job.Start, error) {
 	spec := request.spec
 	start := job.Start{
 		Request: m.request(request.ctx, request.caller), Owner: owner, Key: spec.Key, Name: spec.Name,
@@ -204,6 +220,6 @@ func (m *Manager) resolveStart(request *startRequest, owner uint32, purpose reso
 		start.Tasks, start.Detached = cmp.Or(len(spec.Held), spec.Tasks, 1), len(spec.Held) == 0
 	}
 	var err error
-	start.Limits, err = m.resolveLimits(request.ctx, request.caller, owner, spec.Limits, purpose)
+	start.Limits, err = m.resolveLimits(request.ctx, request.caller, r, owner, spec.Limits, purpose, spec.BestEffort)
 	return start, cmp.Or(err, m.store.CheckBacklog(owner))
 }

@@ -47,14 +47,25 @@ func (m *Manager) Adopt(c Caller, target api.Target, pid int) (api.Record, error
 	}
 	result, err := s.ask(job.MoveIn{Request: m.request(ctx, c), Processes: []job.ProcessID{process.ID()}})
 	if err == nil {
+		endOOMImmunity(process)
 		s.log().Info(fmt.Sprintf("adopted process %d", pid))
 	} else if refused := api.CodeOf(err) == api.WrongState || errors.Is(err, job.ErrBusy); !refused && !process.Exited() {
 		// With several hierarchies it may have got halfway. A refusal has moved nothing,
 		// and must not undo what another request has.
-		maps.DeleteFunc(origin.at, func(key, _ string) bool { return s.payload().Location()[key] == "" })
+		maps.DeleteFunc(origin.at, func(key, _ string) bool { return s.payload().Location()[key] == "" && s.site().CPU[key] == "" })
 		_ = m.placer.Node.Group(origin.at).Add(pid)
 	}
 	return result.Record, err
+}
+
+// endOOMImmunity is for processes that join a step. A daemon's children inherit its
+// immunity, and the job's other processes would then die for their memory.
+func endOOMImmunity(processes ...*proc.Handle) {
+	for _, process := range processes {
+		if proc.OOMImmune(process.PID()) {
+			_ = proc.SetOOMScoreAdj(process.PID(), 0) // If it stays immune, the job notices at the limit.
+		}
+	}
 }
 
 func alreadyInStep(pid int, id string) error {
@@ -100,12 +111,7 @@ func (m *Manager) Enclose(c Caller, spec api.Enclosure) (api.Result, error) {
 	if err != nil {
 		return api.Result{}, err
 	}
-	for _, process := range processes {
-		// A daemon's children inherit its immunity, and would then hang at the limit.
-		if proc.OOMImmune(process.PID()) {
-			_ = proc.SetOOMScoreAdj(process.PID(), 0)
-		}
-	}
+	endOOMImmunity(processes...)
 	result, err := s.ask(job.MoveIn{Request: m.request(ctx, c), Processes: idsOf(processes), Enclose: true})
 	result.Warnings = warnings
 	return result, err

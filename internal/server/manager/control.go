@@ -30,7 +30,7 @@ func (s *step) tell(e job.RequestEvent) error {
 // Cancel ends a step, or with a job's id or main step the whole job. It does not
 // wait, and a target that has already finished is no error.
 func (m *Manager) Cancel(ctx context.Context, c Caller, target api.Target, grace *time.Duration) (api.Target, error) {
-	found, err := m.resolve(ctx, target)
+	found, err := m.resolve(ctx, c, target)
 	if err = cmp.Or(err, c.MayUse(found.record)); err != nil {
 		return target, err
 	}
@@ -56,7 +56,7 @@ func (m *Manager) CancelAndWait(ctx context.Context, c Caller, target api.Target
 // work of a job without a command is done, and ends what is left. It does not
 // wait, and a target that has already finished is no error.
 func (m *Manager) End(ctx context.Context, c Caller, target api.Target, statuses []uint32, grace *time.Duration) (api.Target, error) {
-	found, err := m.resolve(ctx, target)
+	found, err := m.resolve(ctx, c, target)
 	if err == nil && found.step != nil {
 		exit := found.step.exit(statuses)
 		err = found.step.tell(job.Finish{Request: m.request(ctx, c), Exit: exit, Grace: grace})
@@ -110,7 +110,7 @@ func (m *Manager) Update(ctx context.Context, c Caller, target api.Target, asked
 	if head == head.runner.main {
 		group, purpose = head.slice(), resources.JobUpdate
 	}
-	if update.Limits, err = m.resolveLimits(ctx, c, found.record.UID, asked, purpose); err != nil {
+	if update.Limits, err = m.resolveLimits(ctx, c, head.runner, found.record.UID, asked, purpose, bestEffort); err != nil {
 		return api.Result{}, err
 	}
 	update.HeldBytes = *cmp.Or(group.HeldMemory(), new(uint64))
@@ -135,11 +135,5 @@ func (m *Manager) Signal(ctx context.Context, c Caller, target api.Target, signa
 	if found.wholeJob {
 		steps = m.started(found.step.runner.steps)
 	}
-	for _, s := range steps {
-		// The payload's path may be another step's once this one is empty.
-		if !s.view().Counted {
-			err = errors.Join(err, s.payload().Signal(unix.Signal(signal)))
-		}
-	}
-	return err
+	return signalSteps(steps, unix.Signal(signal))
 }

@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"reflect"
+	"slices"
 
 	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/internal/node/hardware"
+	"github.com/stepmgr/stepmgr/internal/node/placement"
 )
 
 // limitError names the limit that failed. It is nil for nil.
@@ -23,6 +26,8 @@ func (s *step) limitAndWatch(ctx context.Context, a job.SetLimits) (set job.Limi
 	if set.Err = s.setLimits(ctx, a); set.Err != nil {
 		return set
 	}
+	set.Above = s.boundsAbove(a.Step)
+	set.PidsHitsAbove = s.payload().PidsHits().Above
 	s.watch()
 	if baseline, err := s.payload().OOM(); err == nil {
 		set.Baseline = &baseline
@@ -32,6 +37,40 @@ func (s *step) limitAndWatch(ctx context.Context, a job.SetLimits) (set job.Limi
 	return set
 }
 
+// boundsAbove reads the limits of the cgroups above the job, if any of them could matter.
+func (s *step) boundsAbove(own cgroup.Limits) []cgroup.Bound {
+	if !own.Has(cgroup.Memory) && !own.Has(cgroup.CPUQuota) && !own.Has(cgroup.Pids) {
+		return nil
+	}
+	return s.m.placer.Node.Group(s.site().Job.Parent()).Bounds()
+}
+
+func (s *step) hasMemoryLimitAbove() bool {
+	return slices.ContainsFunc(s.payload().Bounds(), func(bound cgroup.Bound) bool { return bound.Resource == cgroup.Memory })
+}
+
+// explainCPUs replaces the kernel's refusal of some CPUs, if a cpuset above the job is its cause.
+func (s *step) explainCPUs(ctx context.Context, r cgroup.Resource, limits cgroup.Limits, err error) error {
+	if r != cgroup.CPUs || err == nil || errors.Is(err, cgroup.ErrUnsupported) || cgroup.Shortage(err) {
+		return err
+	}
+	if allowed, _ := s.runner.driver.AllowedCPUs(ctx, s.site()); allowed != nil && len(limits.CPUs.Minus(allowed)) > 0 {
+		return fmt.Errorf("a cpuset above the job allows only CPU %s", allowed)
+	}
+	return err
+}
+
+// takeBack lifts a limit that has failed from a new step, and from a new job. The kernel
+// may hold part of it, and under --best-effort the record will say that there is none.
+func (s *step) takeBack(ctx context.Context, r cgroup.Resource, a job.SetLimits) (err error) {
+	driver := s.runner.driver
+	if a.Job != nil {
+		rest := a.Job.Without(r)
+		err = cmp.Or(driver.RequestJobLimits(ctx, s.site(), rest), driver.EnforceJobLimit(s.site(), r, rest))
+	}
+	return cmp.Or(err, driver.SetStepLimit(ctx, s.site(), r, a.Step.Without(r)))
+}
+
 // setLimits sets and reads back every limit of a new step, and of a new job.
 func (s *step) setLimits(ctx context.Context, a job.SetLimits) (err error) {
 	for _, r := range cgroup.Resources() {
@@ -39,11 +78,17 @@ func (s *step) setLimits(ctx context.Context, a job.SetLimits) (err error) {
 			err = s.runner.driver.EnforceJobLimit(s.site(), r, *a.Job)
 		}
 		if err == nil && a.Step.Has(r) {
-			err = s.payload().Set(r, a.Step)
+			err = s.runner.driver.SetStepLimit(ctx, s.site(), r, a.Step)
 		}
-		if err != nil {
-			return s.limitError(string(r), r, err)
+		if err == nil {
+			continue
 		}
+		if err = s.explainCPUs(ctx, r, a.Step, err); !errors.Is(err, cgroup.ErrUnsupported) {
+			if errBack := s.takeBack(ctx, r, a); errBack != nil {
+				return errors.Join(err, errBack)
+			}
+		}
+		return s.limitError(string(r), r, err)
 	}
 	if a.KillTogether {
 		err = s.killTogether(true)
@@ -89,18 +134,19 @@ func (s *step) changeLimits(ctx context.Context, a job.ChangeLimits) job.LimitsC
 			if change.Before.Differs(r, change.After) || (alsoCPUs && r == cgroup.CPUs && change.After.Has(r)) {
 				try(func() error {
 					if err := set(r, change.After); r != cgroup.Swap || !a.SwapImplied || !errors.Is(err, cgroup.ErrUnsupported) {
-						return s.limitError(string(r), r, err)
+						return s.limitError(string(r), r, s.explainCPUs(ctx, r, change.After, err))
 					}
 					return nil
 				})
 			}
 		}
 	}
-	if driver := s.runner.driver; a.Job != nil && !reflect.DeepEqual(a.Job.Before, a.Job.After) {
+	driver := s.runner.driver
+	if a.Job != nil && !reflect.DeepEqual(a.Job.Before, a.Job.After) {
 		// On cgroup v1 no group's quota may ever be above its parent's.
 		for _, change := range a.Steps {
-			if change.After.CPUQuota != nil {
-				_ = s.m.step(change.Step).payload().Set(cgroup.CPUQuota, change.After) // A raise is refused now, and done below.
+			if change.After.CPUQuota != nil && change.Before.Differs(cgroup.CPUQuota, change.After) {
+				_ = driver.SetStepLimit(ctx, s.m.step(change.Step).site(), cgroup.CPUQuota, change.After) // A raise is refused now, and done below.
 			}
 		}
 		try(func() error { return driver.RequestJobLimits(ctx, s.site(), a.Job.After) })
@@ -109,10 +155,31 @@ func (s *step) changeLimits(ctx context.Context, a job.ChangeLimits) job.LimitsC
 	for _, change := range a.Steps {
 		other := s.m.step(change.Step)
 		// On cgroup v1 a step that had just its job's CPUs has followed the job's change.
-		each(change, a.Job != nil && a.Job.Before.Differs(cgroup.CPUs, a.Job.After), other.payload().Set)
+		each(change, a.Job != nil && a.Job.Before.Differs(cgroup.CPUs, a.Job.After), func(r cgroup.Resource, l cgroup.Limits) error {
+			return driver.SetStepLimit(ctx, other.site(), r, l)
+		})
 		if change.KillTogether != nil {
 			try(func() error { return other.killTogether(*change.KillTogether) })
 		}
 	}
-	return job.LimitsChanged{Err: first, SwapUncounted: !s.payload().Controls(cgroup.Swap)}
+	// This comes last, because it cannot be taken back.
+	for _, change := range a.Steps {
+		if change.ClearAffinity {
+			try(func() error { return placement.ClearAffinity(s.m.step(change.Step).payload().Procs) })
+		}
+	}
+	return job.LimitsChanged{
+		Err: first, SwapUncounted: !s.payload().Controls(cgroup.Swap),
+		Above: s.m.placer.Node.Group(s.site().Job.Parent()).Bounds(),
+	}
+}
+
+// usage reads the step's counters.
+func (s *step) usage() cgroup.Usage {
+	return s.payload().Usage().Or(s.m.placer.CPUUsage(s.site(), false))
+}
+
+// jobUsage reads the counters of a main step's whole job.
+func (s *step) jobUsage() cgroup.Usage {
+	return s.slice().Usage().Or(s.m.placer.CPUUsage(s.site(), true))
 }

@@ -28,6 +28,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/spawn/anchor"
 	"github.com/stepmgr/stepmgr/internal/node/store"
 	"github.com/stepmgr/stepmgr/internal/node/users"
+	"github.com/stepmgr/stepmgr/internal/server/logout"
 	"github.com/stepmgr/stepmgr/oomd"
 )
 
@@ -36,13 +37,16 @@ type Caller = access.Caller
 
 // A Manager is safe for concurrent use.
 type Manager struct {
-	placer      *placement.Placer
-	store       *store.Store
-	log         *slog.Logger
-	bootID      string
-	kernelLog   *evidence.KernelLog
-	logins      users.Logins
-	launcher    anchor.Launcher
+	placer    *placement.Placer
+	store     *store.Store
+	log       *slog.Logger
+	bootID    string
+	kernelLog *evidence.KernelLog
+	logins    users.Logins
+	launcher  anchor.Launcher
+	logouts   *logout.Guard
+	// notice is a warning for everyone who starts a job.
+	notice      atomic.Pointer[string]
 	settings    atomic.Pointer[config.Config]
 	events      broadcaster
 	lastRequest atomic.Uint64
@@ -73,6 +77,7 @@ func New(placer *placement.Placer, st *store.Store, settings config.Config, perm
 	}
 	m.life, m.halt = context.WithCancel(context.Background())
 	m.Configure(settings)
+	m.SetNotice("")
 	return m
 }
 
@@ -82,6 +87,9 @@ func (m *Manager) Halt() { m.halt() }
 
 // Configure applies new settings. Live steps keep the defaults that they started with.
 func (m *Manager) Configure(settings config.Config) { m.settings.Store(&settings) }
+
+// SetNotice sets a warning that each new job gets. An empty one removes it.
+func (m *Manager) SetNotice(warning string) { m.notice.Store(&warning) }
 
 // Settings returns the settings in force.
 func (m *Manager) Settings() config.Config { return *m.settings.Load() }

@@ -56,6 +56,10 @@ func (s *step) watch() {
 	w.watching = true
 	add(s.payload().WatchFrozen(w.freezerChanged))
 	add(s.payload().WatchOOM(w.oomChanged))
+	// A hit of the job's limit that kills nobody shows in no payload's memory.events.
+	if s == s.runner.main && s.payload().AnnouncesEveryOOM() {
+		add(s.slice().WatchOOM(w.oomChanged))
+	}
 }
 
 func (w *monitor) stopWatching() {

@@ -12,6 +12,7 @@ import (
 	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/base/failpoint"
 	"github.com/stepmgr/stepmgr/internal/core/job"
+	"github.com/stepmgr/stepmgr/internal/node/placement"
 	"github.com/stepmgr/stepmgr/internal/node/proc"
 	"github.com/stepmgr/stepmgr/migrate"
 )
@@ -81,12 +82,20 @@ func (r *runner) pinHeld(c Caller, held []int) (tasks []*proc.Handle, client *pr
 	return tasks, client, nil
 }
 
+func readMasks(tasks []*proc.Handle) map[int]placement.Affinities {
+	masks := map[int]placement.Affinities{}
+	for _, task := range tasks {
+		masks[task.PID()] = placement.ReadAffinities(task.PID())
+	}
+	return masks
+}
+
 // move is the one way into a payload.
 func (s *step) move(ctx context.Context, start *startRequest, a job.Move) error {
 	if s.view().Phase != job.Moving {
 		processes := openAll(a.Processes)
 		defer closeAll(processes)
-		return s.moveEach(ctx, processes, a)
+		return s.moveEach(ctx, processes, nil, a)
 	}
 	record := s.view().Record
 	for _, task := range s.tasks {
@@ -94,24 +103,44 @@ func (s *step) move(ctx context.Context, start *startRequest, a job.Move) error 
 		switch limited := record.Limits.MemoryBytes != nil; {
 		case limited && !s.anchorSpared:
 			_ = proc.SetOOMScoreAdj(task.PID(), proc.OOMFirst)
-		case record.Detached || (limited && proc.OOMImmune(task.PID())):
+		case proc.OOMImmune(task.PID()) && (limited || s.hasMemoryLimitAbove()):
 			_ = proc.SetOOMScoreAdj(task.PID(), 0)
 		}
 	}
 	defer failpoint.Reach("start-placed")
-	return s.moveEach(start.ctx, s.tasks, a)
+	return s.moveEach(start.ctx, s.tasks, s.heldMasks, a)
+}
+
+// add moves a process in. It clears the process's affinity mask, or else keeps it on any kernel.
+// masks are those that the process had earlier. If masks is nil, add keeps the present ones.
+func (s *step) add(ctx context.Context, pid int, masks placement.Affinities, clearAffinity bool) error {
+	if clearAffinity {
+		if err := s.runner.driver.Add(ctx, s.site(), pid); err != nil {
+			return err
+		}
+		return placement.ClearAffinity(func() ([]int, error) { return []int{pid}, nil })
+	}
+	origin, err := migrate.Locate(pid)
+	if err != nil {
+		return err
+	}
+	if masks == nil {
+		masks = placement.ReadAffinities(pid)
+	}
+	defer masks.Restore(pid, s.m.placer.Node.Group(origin).AllowedCPUs)
+	return s.runner.driver.Add(ctx, s.site(), pid)
 }
 
 // moveEach confirms each arrival, because the kernel accepts a dying process and
 // moves nothing. It checks --pids itself, which the kernel does only at a fork.
-func (s *step) moveEach(ctx context.Context, processes []*proc.Handle, a job.Move) error {
+func (s *step) moveEach(ctx context.Context, processes []*proc.Handle, masks map[int]placement.Affinities, a job.Move) error {
 	above := func(group *migrate.Group, most *uint64) bool { return *cmp.Or(group.Usage().Pids, most) > *most }
 	for _, process := range processes {
 		pid := process.PID()
 		if process.Exited() {
 			return noSuchProcess(pid)
 		}
-		err := s.runner.driver.Add(ctx, s.site(), pid)
+		err := s.add(ctx, pid, masks[pid], a.ClearAffinity)
 		where, errWhere := locate(pid)
 		stat, errStat := process.Stat()
 		switch {

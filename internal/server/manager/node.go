@@ -2,50 +2,108 @@ package manager
 
 import (
 	"context"
-	"os"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/config"
 	"github.com/stepmgr/stepmgr/internal/core/resources"
-	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
 	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 	"github.com/stepmgr/stepmgr/internal/node/hardware"
+	"github.com/stepmgr/stepmgr/migrate"
 )
 
 // resolveLimits checks a request for limits against the node and the owner's policy.
-func (m *Manager) resolveLimits(ctx context.Context, c Caller, owner uint32, asked api.Limits, purpose resources.Purpose) (resources.Request, error) {
+// r is the job, or nil for a new one.
+func (m *Manager) resolveLimits(ctx context.Context, c Caller, r *runner, owner uint32, asked api.Limits, purpose resources.Purpose, bestEffort bool) (resources.Request, error) {
 	settings := m.Settings()
 	policy, err := m.logins.Policy(ctx, settings, owner)
 	if err != nil {
 		return resources.Request{}, err
 	}
 	choosesCPUs := asked.CPUs != nil || (purpose == resources.NewJob && policy.Defaults.CPUs != nil)
-	node, err := m.readNode(settings, choosesCPUs || asked.CPUSet != nil, choosesCPUs)
+	node, err := m.readNode(ctx, c, r, settings, choosesCPUs || asked.CPUSet != nil, choosesCPUs)
 	if err != nil {
 		return resources.Request{}, err
 	}
+	addCapacity(&node, asked)
 	request, err := resources.NewRequest(asked, purpose, c.Root(), resources.Policy{
 		Defaults: policy.Defaults, Ceilings: policy.Ceilings,
-		Grace: settings.Grace, StuckAfter: settings.StuckAfter, MaxSteps: settings.StepsPerUser, Memory: settings.Memory,
+		Grace: settings.Grace, StuckAfter: settings.StuckAfter, WaitStragglersUSec: settings.WaitStragglersUSec,
+		MaxSteps: settings.StepsPerUser, Memory: settings.Memory,
 	}, node)
-	// systemd would accept and ignore numbers that are no disk's.
-	for _, limit := range limits.Kernel(request.Limits).IO {
-		if _, err := os.Stat("/sys/dev/block/" + limit.Disk.String() + "/queue"); err != nil {
-			return request, api.Errorf(api.InvalidArgument, "--io-max: %s is not a whole disk of this node; name one that lsblk lists", limit.Disk)
-		}
+	if err != nil {
+		return resources.Request{}, err
 	}
-	return request, err
+	// A caller on D-Bus gets no warnings, so the log has them too.
+	for _, warning := range request.Shortfalls(nil) {
+		m.log.Warn(warning, "uid", c.UID)
+	}
+	return onWholeDisks(request, bestEffort)
+}
+
+// addCapacity reads how much the node has of each thing that is to be limited.
+func addCapacity(node *resources.Node, asked api.Limits) {
+	if asked.SwapBytes != nil {
+		node.Swap = hardware.Swap()
+	}
+	if asked.Pids != nil {
+		node.MaxThreads = hardware.MaxThreads()
+	}
+	if asked.CPUQuotaPercent != nil && node.Online == nil {
+		node.Online, _ = hardware.OnlineCPUs(hardware.System()) // Without them there is only no warning.
+	}
+}
+
+// onWholeDisks replaces each partition in a request by its disk. It refuses numbers
+// that are no disk's, which systemd would accept and ignore. With bestEffort they stay,
+// and the limit is dropped when it cannot be read back.
+func onWholeDisks(request resources.Request, bestEffort bool) (resources.Request, error) {
+	var whole cgroup.IOLimits
+	for _, limit := range limits.Kernel(request.Limits).IO {
+		disk, err := limit.Disk.Whole()
+		if cgroup.Shortage(err) {
+			return request, err
+		} else if err == nil {
+			limit.Disk = disk
+		} else if !bestEffort {
+			return request, api.Errorf(api.InvalidArgument, "--io-max: %s is no disk of this node; name one that lsblk lists", limit.Disk)
+		}
+		whole = whole.Lesser(cgroup.IOLimits{limit})
+	}
+	if whole != nil {
+		request.Limits.IOMax = new(whole.String())
+		request.Asked.IOMax = request.Limits.IOMax
+	}
+	return request, nil
+}
+
+// allowedCPUs lists the CPUs that the cpusets above a job allow. If r is nil, the job is one
+// that the caller would create. The list is nil if nothing is known of any cpuset.
+func (m *Manager) allowedCPUs(ctx context.Context, c Caller, r *runner) (cgroup.CPUSet, error) {
+	if r != nil {
+		return r.driver.AllowedCPUs(ctx, r.main.site())
+	}
+	from, _ := migrate.Locate(c.PID) // Only direct placement needs it, and fails below without it.
+	if site, err := m.placer.PlanJob("", from, m.Settings().Placement); err == nil {
+		return m.placer.For(site).AllowedCPUs(ctx, site)
+	}
+	return nil, nil // A start will be refused with the reason.
 }
 
 // readNode reads of the CPUs only as much as is needed, since most starts need nothing.
-func (m *Manager) readNode(settings config.Config, withCPUs, withTopology bool) (node resources.Node, err error) {
+func (m *Manager) readNode(ctx context.Context, c Caller, r *runner, settings config.Config, withCPUs, withTopology bool) (node resources.Node, err error) {
 	node = resources.Node{
 		ReservedCPUs: settings.ReservedCPUs, Memory: hardware.Memory(), ReservedMemory: settings.ReservedMemory,
-		Pool: gres.Survey(settings.Gres, cgroup.StatDevice), Private: !m.placer.System,
+		Pool: hardware.Pool(settings.Gres), Private: !m.placer.System,
 	}
 	if withCPUs || len(node.ReservedCPUs) > 0 {
 		node.Online, err = hardware.OnlineCPUs(hardware.System())
+	}
+	if err == nil && node.Online != nil {
+		var allowed cgroup.CPUSet
+		if allowed, err = m.allowedCPUs(ctx, c, r); allowed != nil {
+			node.ForbiddenCPUs = node.Online.Minus(allowed)
+		}
 	}
 	if err == nil && withTopology {
 		node.Topology, err = hardware.Topology(hardware.System(), node.Online)
@@ -54,8 +112,10 @@ func (m *Manager) readNode(settings config.Config, withCPUs, withTopology bool) 
 }
 
 // Node returns what the node has to give, what is free, and who holds the rest.
-func (m *Manager) Node() (api.Node, error) {
-	node, err := m.readNode(m.Settings(), true, true)
+func (m *Manager) Node(c Caller) (api.Node, error) {
+	ctx, cancel := m.changeContext()
+	defer cancel()
+	node, err := m.readNode(ctx, c, nil, m.Settings(), true, true)
 	if err != nil {
 		return api.Node{}, err
 	}

@@ -2,6 +2,7 @@ package manager
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/config"
 	"github.com/stepmgr/stepmgr/internal/core/job"
+	"github.com/stepmgr/stepmgr/internal/node/proc"
 	"github.com/stepmgr/stepmgr/oomd"
 )
 
@@ -70,6 +72,21 @@ func (r *runner) recheckOOM(wholeNode bool) {
 	}
 	for _, s := range steps {
 		cgroup.Notify(s.monitor.oomChanged)
+	}
+}
+
+func (s *step) liftOOMImmunity(a job.LiftOOMImmunity) {
+	steps := []*step{s}
+	if a.WholeJob {
+		steps = s.m.started(s.runner.steps)
+	}
+	for _, s := range steps {
+		pids, _ := s.payload().Procs() // While the hits go on, the job asks again.
+		for _, pid := range pids {
+			if proc.OOMImmune(pid) && proc.SetOOMScoreAdj(pid, 0) == nil {
+				s.log().Warn(fmt.Sprintf("process %d is no longer immune to the OOM killer, because it is under a memory limit", pid))
+			}
+		}
 	}
 }
 

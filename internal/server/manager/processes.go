@@ -6,17 +6,13 @@ import (
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 	"github.com/stepmgr/stepmgr/internal/core/job"
+	"github.com/stepmgr/stepmgr/internal/node/exitnote"
 	"github.com/stepmgr/stepmgr/internal/node/proc"
 )
 
-const (
-	// killCheck spaces out the looks for a kill that has not worked, of which the kernel sends no word.
-	killCheck = 5 * time.Second
-	// maxStragglers bounds how many a record names.
-	maxStragglers = 8
-)
+// killCheck spaces out the looks for a kill that has not worked, of which the kernel sends no word.
+const killCheck = 5 * time.Second
 
 // followProcesses reports the deaths that end a step.
 func (s *step) followProcesses() {
@@ -27,7 +23,10 @@ func (s *step) followProcesses() {
 		s.anchor.AfterExit(s.life, ends(api.EndAnchorLost))
 	}
 	if s.client != nil {
-		s.client.AfterExit(s.life, ends(api.EndClientGone))
+		s.client.AfterExit(s.life, func() {
+			s.takeExitNote()
+			s.post(job.EndedOutside{Cause: api.EndClientGone})
+		})
 	}
 	if id := s.view().Supervisor; id != nil {
 		supervisor := proc.Open(*id)
@@ -38,6 +37,16 @@ func (s *step) followProcesses() {
 	}
 }
 
+// takeExitNote reports the statuses that the client left because no manager answered it.
+func (s *step) takeExitNote() {
+	note, v := exitnote.For(s.key), s.view()
+	if statuses := note.Read(v.Requester); statuses != nil {
+		// A note that the job refuses is as good as none.
+		_ = s.m.Exited(Caller{UID: v.Requester, PID: v.Client.PID}, s.key, statuses)
+		note.Remove()
+	}
+}
+
 // afterAllExit waits for one task at a time, so that many cost no more than one.
 func afterAllExit(ctx context.Context, tasks []*proc.Handle, then func()) {
 	if len(tasks) == 0 {
@@ -45,18 +54,6 @@ func afterAllExit(ctx context.Context, tasks []*proc.Handle, then func()) {
 		return
 	}
 	tasks[0].AfterExit(ctx, func() { afterAllExit(ctx, tasks[1:], then) })
-}
-
-// exit looks at what the tasks have left behind.
-func (s *step) exit(statuses []uint32) job.TasksExited {
-	pids, _ := s.payload().Procs() // Uncounted stragglers are ended all the same.
-	exit := job.TasksExited{Statuses: statuses, Stragglers: len(pids)}
-	for _, pid := range pids[:min(len(pids), maxStragglers)] {
-		if comm := proc.Comm(pid); comm != "" {
-			exit.Sample = append(exit.Sample, api.Process{PID: pid, Comm: comm})
-		}
-	}
-	return exit
 }
 
 // followEnclosed keeps a supervisor that is stopped or wedged from prolonging a
@@ -71,7 +68,7 @@ func (s *step) followEnclosed() {
 			_ = task.Wait(s.life) // It fails only once the step has gone.
 			task.Close()
 		}
-		patience, cancel := context.WithTimeout(s.life, quantity.Duration(v.Record.Limits.StuckAfterUSec))
+		patience, cancel := context.WithTimeout(s.life, job.StuckAfter(v.Record.Limits))
 		v, err = s.await(patience, hasMore)
 		if cancel(); errors.Is(err, context.DeadlineExceeded) {
 			tasks := openAll(all)

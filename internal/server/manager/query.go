@@ -7,97 +7,16 @@ import (
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/internal/node/store"
 )
-
-// A match is what a target names.
-type match struct {
-	// step is nil once the step is only history.
-	step     *step
-	record   api.Record
-	jobKey   string
-	wholeJob bool
-}
-
-// resolve finds a target among the live steps, and then in the history. It waits
-// for a step that is just starting.
-func (m *Manager) resolve(ctx context.Context, target api.Target) (match, error) {
-	jobID, name, err := api.SplitID(target.ID)
-	if target.Key != "" && target.ID == "" {
-		name, err = api.MainStep, nil
-	}
-	if err = cmp.Or(err, checkKey(target.Key)); err != nil {
-		return match{}, err
-	}
-	wholeJob, jobKey := name == "", ""
-	name = cmp.Or(name, api.MainStep)
-	m.mu.Lock()
-	s := m.steps[target.Key]
-	if main := m.jobs[jobID]; target.Key == "" && main != nil {
-		s = cmp.Or(main.runner.steps[name], main)
-	}
-	m.mu.Unlock()
-	if s != nil {
-		v, err := s.await(ctx, func(v *job.View) bool { return v.Started || v.Answered })
-		if err != nil {
-			return match{}, err
-		} else if v.Started && (target.Key != "" || v.Record.Step == name) {
-			return match{s, v.At(monotonic()), v.JobKey, wholeJob && v.JobKey == s.key}, nil
-		} else if v.Started || v.JobKey != s.key {
-			jobKey = v.JobKey
-		}
-	}
-	past, err := m.findPast(ctx, target.Key, jobID, jobKey, name)
-	if err != nil {
-		return match{}, err
-	} else if past == nil {
-		return match{}, api.Errorf(api.NoSuchJob, "there is no job %s; \"stepmgr list --all\" shows the live and recent ones", jobID)
-	}
-	return match{nil, past.Record, past.JobKey, wholeJob && past.Record.Step == api.MainStep}, nil
-}
-
-// findPast searches the history. jobKey is given if the job itself is live.
-func (m *Manager) findPast(ctx context.Context, key, jobID, jobKey, name string) (*store.Past, error) {
-	if key != "" {
-		return m.store.ByKey(ctx, key)
-	}
-	if jobKey == "" {
-		main, err := m.store.Job(ctx, jobID)
-		if main == nil || name == api.MainStep {
-			return main, err
-		}
-		jobKey = main.JobKey
-	}
-	past, err := m.store.Step(ctx, jobKey, name)
-	if past == nil && err == nil {
-		err = api.Errorf(api.NoSuchStep, "job %s has no step %s; \"stepmgr status %s\" lists its steps", jobID, name, jobID)
-	}
-	return past, err
-}
-
-// Identify adds its key to a target, which then keeps its meaning when the id is reused.
-func (m *Manager) Identify(ctx context.Context, target api.Target) (api.Target, error) {
-	found, err := m.resolve(ctx, target)
-	return api.Target{ID: target.ID, Key: found.record.Key}, err
-}
-
-// liveTarget finds a live step that the caller may use.
-func (m *Manager) liveTarget(ctx context.Context, c Caller, target api.Target) (match, error) {
-	found, err := m.resolve(ctx, target)
-	if err = cmp.Or(err, c.MayUse(found.record)); err == nil && found.record.State.Final() {
-		err = api.Errorf(api.WrongState, "%s has ended as %s; \"stepmgr list\" shows what is live", target.ID, found.record.State)
-	}
-	return found, err
-}
 
 // current returns a step's record with its usage as of now.
 func (s *step) current() api.Record {
 	s.m.mu.Lock()
 	anchors := len(s.runner.steps)
 	s.m.mu.Unlock()
-	return s.view().WithUsage(s.payload().Usage, func() cgroup.Usage { return s.slice().Usage() }, anchors).At(monotonic())
+	return s.view().WithUsage(s.usage, s.jobUsage, anchors).At(monotonic())
 }
 
 // listed names a step without holding on to it, since a reader may stall for any time.
@@ -121,13 +40,15 @@ func (m *Manager) Status(ctx context.Context, c Caller, target api.Target) (reco
 // VisitJob gives what Status would, in parts: the record without its steps, and
 // then each step in order. each is not called unless the target is a whole job.
 func (m *Manager) VisitJob(ctx context.Context, c Caller, target api.Target, head, each func(api.Record) error) error {
-	found, err := m.resolve(ctx, target)
+	found, err := m.resolve(ctx, c, target)
 	if err != nil {
 		return err
 	}
 	main := found.record
 	if found.step != nil {
-		main = found.step.current()
+		if main = found.step.current(); !found.step.view().Counted {
+			main.PidsLimitHits = found.step.payload().PidsHits().Own
+		}
 	}
 	if main = c.Redact(main); !found.wholeJob {
 		return head(main)
@@ -169,7 +90,7 @@ func (m *Manager) VisitJob(ctx context.Context, c Caller, target api.Target, hea
 // Wait returns a target's record once it is final or stuck. Until then it calls
 // progress, if that is not nil, each time the step has suffered OOM kills.
 func (m *Manager) Wait(ctx context.Context, c Caller, target api.Target, progress func(api.Record) error) (api.Record, error) {
-	found, err := m.resolve(ctx, target)
+	found, err := m.resolve(ctx, c, target)
 	over := func(r api.Record) bool { return r.State.Final() || r.State == api.Stuck }
 	for told := uint64(0); err == nil && !over(found.record); {
 		var v *job.View

@@ -1,10 +1,7 @@
 package manager
 
 import (
-	"fmt"
-	"os"
 	"slices"
-	"strings"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/core/job"
@@ -15,11 +12,7 @@ import (
 
 // Recover carries on with each saved job from where the last manager was.
 func (m *Manager) Recover() error {
-	bootID, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	if err != nil {
-		return fmt.Errorf("read the boot id: %w", err)
-	}
-	m.bootID, m.kernelLog = strings.TrimSpace(string(bootID)), evidence.OpenKernelLog(monotonic())
+	m.bootID, m.kernelLog = m.store.BootID(), evidence.OpenKernelLog(monotonic())
 	saved, err := m.store.Load()
 	if err != nil {
 		return err

@@ -146,6 +146,8 @@ func (r *runner) perform(s *step, action job.Action) job.Event {
 		s.abortFreeze()
 	case job.RecheckOOM:
 		r.recheckOOM(a.WholeNode)
+	case job.LiftOOMImmunity:
+		go s.liftOOMImmunity(a)
 	case job.RelievePressure:
 		go m.relievePressure()
 	case job.Freeze:
@@ -187,6 +189,8 @@ func (s *step) work(action job.Action, start *startRequest) job.Event {
 		return s.changeLimits(ctx, a)
 	case job.CheckStopping:
 		return job.StopChecked{Stopping: s.stopping()}
+	case job.WatchStragglers:
+		return s.watchStragglers(a)
 	case job.Warn:
 		return job.Warned{Err: s.warn(a)}
 	case job.AwaitEmpty:
@@ -202,7 +206,7 @@ func (s *step) work(action job.Action, start *startRequest) job.Event {
 	case job.AskAnchor:
 		return s.askAnchor()
 	case job.ReadJobUsage:
-		return job.JobUsageRead{Usage: s.slice().Usage()}
+		return job.JobUsageRead{Usage: s.jobUsage()}
 	case job.RunHook:
 		s.m.runHook(a, s)
 		return job.HookRan{Recovered: a.Recovered}

@@ -18,15 +18,23 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/placement"
 	"github.com/stepmgr/stepmgr/internal/node/proc"
 	"github.com/stepmgr/stepmgr/internal/node/spawn/anchor"
+	"github.com/stepmgr/stepmgr/internal/node/spawn/execfail"
 	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
 	"github.com/stepmgr/stepmgr/internal/node/users"
 )
 
-// execPatience bounds the wait for a detached command's exec, since opening its files can hang.
-const execPatience = 2 * time.Second
+// Opening a detached command's files can hang. These bound the wait for its exec,
+// and for the look at why that has failed.
+const (
+	execPatience    = 2 * time.Second
+	explainPatience = 5 * time.Second
+)
 
 func (s *step) spawn(start *startRequest) (spawned job.Spawned) {
 	if record := s.view().Record; record.Detached {
+		if start.inheritance, spawned.Err = s.m.readInheritance(start, record.UID); spawned.Err != nil {
+			return spawned
+		}
 		if start.tasks, spawned.Err = s.m.describeTasks(start, record); spawned.Err != nil {
 			return spawned
 		}
@@ -40,6 +48,7 @@ func (s *step) spawn(start *startRequest) (spawned job.Spawned) {
 	s.anchorSpared = proc.SetOOMScoreAdj(s.anchor.PID(), proc.OOMNever) == nil
 	if len(start.spec.Held) > 0 {
 		if s.tasks, s.client, spawned.Err = s.runner.pinHeld(start.caller, start.spec.Held); spawned.Err == nil {
+			s.heldMasks = readMasks(s.tasks)
 			spawned.Tasks, spawned.Client = idsOf(s.tasks), new(s.client.ID())
 		}
 	}
@@ -62,13 +71,19 @@ func texts(raw []api.Text) []string {
 
 // describeTasks describes the tasks of a detached step, which run as the job's owner.
 func (m *Manager) describeTasks(request *startRequest, record api.Record) (hold.Spec, error) {
-	spec := request.spec
+	spec, inherited := request.spec, request.inheritance
+	attributes, err := inherited.Attributes()
+	if err != nil {
+		return hold.Spec{}, err
+	}
 	detach := &hold.Detach{
 		UID:    record.UID,
-		Umask:  *cmp.Or(spec.Umask, new(uint32(0o022))),
-		Dir:    cmp.Or(string(spec.Directory), "/"),
-		Stdout: cmp.Or(string(spec.Stdout), os.DevNull),
-		Stderr: string(spec.Stderr),
+		SetIDs: m.placer.System, GID: inherited.GID, Groups: inherited.Groups,
+		Umask:      *cmp.Or(spec.Umask, &inherited.Umask),
+		Attributes: attributes,
+		Dir:        cmp.Or(string(spec.Directory), "/"),
+		Stdout:     cmp.Or(string(spec.Stdout), os.DevNull),
+		Stderr:     string(spec.Stderr),
 	}
 	if filepath.Clean(detach.Stderr) == filepath.Clean(detach.Stdout) {
 		detach.Stderr = ""
@@ -78,17 +93,20 @@ func (m *Manager) describeTasks(request *startRequest, record api.Record) (hold.
 	if request.caller.UID != record.UID {
 		env = nil
 	}
-	if env == nil || m.placer.System {
+	if env == nil || (detach.SetIDs && !inherited.Whole) {
 		account, err := m.logins.Lookup(request.ctx, record.UID)
 		if err != nil {
 			return hold.Spec{}, err
 		}
-		detach.SetIDs, detach.GID, detach.Groups = m.placer.System, account.GID, account.GIDs
+		if !inherited.Whole {
+			detach.GID, detach.Groups = account.GID, account.GIDs
+		}
 		if env == nil {
 			env = []string{"HOME=" + account.Home, "USER=" + account.Name, "LOGNAME=" + account.Name, "SHELL=" + account.Shell, "PATH=" + users.LoginPath}
 		}
 	}
-	env = lastOfEachName(slices.Concat(env, texts(spec.Environment), job.Result(record).Environment))
+	result := job.Result(record)
+	env = lastOfEachName(slices.Concat(result.WithoutStale(env), texts(spec.Environment), result.Environment))
 	return hold.Spec{Tasks: max(spec.Tasks, 1), Argv: texts(spec.Command), Env: env, Detach: detach}, nil
 }
 
@@ -126,6 +144,9 @@ func (s *step) openScope(start *startRequest, a job.OpenScope) job.ScopeOpened {
 func (s *step) forkTasks(start *startRequest) (forked job.TasksForked) {
 	s.tasks, forked.Err = start.anchor.Fork(start.ctx)
 	failpoint.Reach("start-forked")
+	if forked.Err == nil {
+		forked.Warnings, forked.Err = s.applyInheritance(start)
+	}
 	switch pids := s.runner.main.view().Record.Limits.Pids; {
 	case errors.Is(forked.Err, anchor.ErrNoPids) && pids != nil:
 		forked.Err = noRoomForPids("job "+s.runner.id, *pids)
@@ -151,7 +172,9 @@ func (s *step) releaseTasks(start *startRequest) (problem string) {
 	ctx, cancel := context.WithTimeout(s.life, execPatience)
 	defer cancel()
 	if failure, failed := start.anchor.Failure(ctx); failed {
-		return anchor.Explain(failure, start.tasks)
+		ctx, cancel := context.WithTimeout(s.life, explainPatience)
+		defer cancel()
+		return execfail.Explain(ctx, failure, start.tasks)
 	}
 	return ""
 }

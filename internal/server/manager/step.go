@@ -38,10 +38,16 @@ type step struct {
 	anchor, client *proc.Handle
 	tasks          []*proc.Handle
 	anchorSpared   bool
+	// heldMasks are the affinity masks of the attached tasks, by pid. They are read before
+	// the step's cgroups are created, because that can enable the cpuset controller, and
+	// kernels before Linux 6.2 then reset the masks.
+	heldMasks map[int]placement.Affinities
 
 	monitor monitor
 	// warned are the processes that have had their SIGTERM.
 	warned []int
+	// lastTerm is the last SIGTERM that a request to signal the step has sent.
+	lastTerm atomic.Pointer[sentTerm]
 }
 
 // A snapshot is a view, and a channel that is closed when it is replaced.

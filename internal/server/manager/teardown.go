@@ -36,6 +36,14 @@ func (s *step) stopping() bool {
 	return s.runner.driver.Stopping(ctx, s.site())
 }
 
+// systemdSendsTerm reports whether a stop of the scope brings the step its SIGTERM. A stop
+// that waits for other units may come after the grace, so it is not awaited for long.
+func (s *step) systemdSendsTerm() bool {
+	ctx, cancel := context.WithTimeout(s.life, systemdPatience)
+	defer cancel()
+	return s.runner.driver.AwaitStopping(ctx, s.site())
+}
+
 // warn fails only for a shortage. Other errors would come again, as for a setuid
 // process that a user's own manager may not signal.
 func (s *step) warn(a job.Warn) error {
@@ -48,14 +56,12 @@ func (s *step) warn(a job.Warn) error {
 		}
 	}
 	pids, err := s.payload().Procs()
-	if !a.Signal || (len(pids) > 0 && a.UnlessStopping && s.stopping()) {
+	if !a.Signal || (len(pids) > 0 && a.UnlessStopping && s.systemdSendsTerm()) {
 		return nil
 	}
+	s.warned = append(s.warned, s.spareSecondTerm(pids)...)
 	for batch := range slices.Chunk(slices.DeleteFunc(pids, func(pid int) bool { return slices.Contains(s.warned, pid) }), warnBatch) {
-		failure := cgroup.SignalEach(func() ([]int, error) {
-			still, err := s.payload().Procs()
-			return slices.DeleteFunc(still, func(pid int) bool { _, in := slices.BinarySearch(batch, pid); return !in }), err
-		}, unix.SIGTERM, unix.SIGCONT)
+		failure := s.signalListed(batch, unix.SIGTERM, unix.SIGCONT)
 		if err = cmp.Or(failure, err); cgroup.Shortage(err) {
 			break
 		}
@@ -85,7 +91,7 @@ func (s *step) gatherEvidence() job.EvidenceGathered {
 	ctx, cancel := context.WithTimeout(s.life, evidencePatience)
 	defer cancel()
 	pids, _ := s.payload().Procs() // A report without tasks still has to go out.
-	return job.EvidenceGathered{Tasks: evidence.Gather(ctx, pids)}
+	return job.EvidenceGathered{Tasks: evidence.Gather(ctx, pids), SiteStuckAfter: s.m.settings.Load().StuckAfter}
 }
 
 func (s *step) readCounters() job.CountersRead {
@@ -99,7 +105,8 @@ func (s *step) readCounters() job.CountersRead {
 		}
 	}
 	// Usage hides its errors, so a shortage is noticed by the reading after it.
-	read.Usage, read.ClientDying = s.payload().Usage(), s.client != nil && s.client.Dying()
+	read.Usage, read.ClientDying = s.usage(), s.client != nil && s.client.Dying()
+	read.PidsHits = s.payload().PidsHits()
 	oom, err := s.readOOM()
 	if cgroup.Shortage(err) {
 		return job.CountersRead{Err: err}
@@ -169,7 +176,7 @@ func (m *Manager) runHook(a job.RunHook, s *step) {
 		return
 	}
 	for _, other := range m.started(m.steps) {
-		if v := other.view(); v.Record.StuckItself() && v.Phase < job.Finished {
+		if v := other.view(); v.StuckHookBegun && v.Phase < job.Finished {
 			notice.StuckSteps++
 		}
 	}

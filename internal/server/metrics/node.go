@@ -43,7 +43,7 @@ func (p *page) writeNode(mode string, live []api.Record, totals counters) {
 	p.sample(float64(totals.stragglers))
 
 	p.family("oom_kills_total", counter, "Processes killed for lack of memory, by the cause of their step's first kill.")
-	causes := []oomd.Cause{oomd.StepLimit, oomd.JobLimit, oomd.ParentLimit, oomd.Node, oomd.Pressure, oomd.Unknown}
+	causes := []oomd.Cause{oomd.InnerLimit, oomd.StepLimit, oomd.JobLimit, oomd.ParentLimit, oomd.Node, oomd.Pressure, oomd.Unknown}
 	causes = slices.AppendSeq(causes, maps.Keys(totals.oomKills))
 	slices.Sort(causes)
 	for _, cause := range slices.Compact(causes) {

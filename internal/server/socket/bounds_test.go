@@ -41,7 +41,7 @@ func needDescriptors(t *testing.T, count uint64) {
 	var limit unix.Rlimit
 	must(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
 	if limit.Cur < count {
-		t.Skipf("the test needs %d descriptors, and may have %d", count, limit.Cur)
+		t.Fatalf("the test needs %d descriptors, and may have %d; raise ulimit -Hn", count, limit.Cur)
 	}
 }
 

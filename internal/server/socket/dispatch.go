@@ -21,6 +21,9 @@ const (
 
 // dispatch carries out a request and returns its last response. Earlier ones go to out.
 func (s *Server) dispatch(ctx context.Context, c manager.Caller, r *api.Request, out *answer) (api.Response, error) {
+	if err := checkFilter(r.Filter); err != nil {
+		return api.Response{}, err
+	}
 	switch r.Op {
 	case api.OpWait, api.OpCancel, api.OpEnd:
 		return s.awaitEnd(ctx, c, r, out)
@@ -62,7 +65,7 @@ func (s *Server) act(ctx context.Context, c manager.Caller, r *api.Request) (api
 
 func (s *Server) awaitEnd(ctx context.Context, c manager.Caller, r *api.Request, out *answer) (api.Response, error) {
 	// The key goes first, so that a client that reconnects does not meet the next holder of the id.
-	target, err := s.manager.Identify(ctx, r.Target)
+	target, err := s.manager.Identify(ctx, c, r.Target)
 	if err == nil && r.Target.Key == "" {
 		err = out.send(api.Response{Target: &target})
 	}
@@ -109,7 +112,7 @@ func (s *Server) query(ctx context.Context, c manager.Caller, r *api.Request, ou
 	case api.OpHistory:
 		return api.Response{}, s.manager.History(ctx, c, r.Filter, out.sendRecord)
 	}
-	node, err := s.manager.Node()
+	node, err := s.manager.Node(c)
 	return api.Response{Node: &node}, err
 }
 

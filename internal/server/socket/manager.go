@@ -14,7 +14,7 @@ import (
 type Manager interface {
 	Settings() config.Config
 	Counts() manager.Counts
-	Node() (api.Node, error)
+	Node(manager.Caller) (api.Node, error)
 
 	CreateJob(manager.Caller, api.JobSpec) (api.Result, error)
 	Start(manager.Caller, api.StepSpec) (api.Result, error)
@@ -29,7 +29,7 @@ type Manager interface {
 	End(ctx context.Context, c manager.Caller, target api.Target, statuses []uint32, grace *time.Duration) (api.Target, error)
 	Exited(c manager.Caller, key string, statuses []uint32) error
 
-	Identify(context.Context, api.Target) (api.Target, error)
+	Identify(context.Context, manager.Caller, api.Target) (api.Target, error)
 	Wait(ctx context.Context, c manager.Caller, target api.Target, progress func(api.Record) error) (api.Record, error)
 	VisitJob(ctx context.Context, c manager.Caller, target api.Target, head, step func(api.Record) error) error
 	List(ctx context.Context, c manager.Caller, filter api.Filter, visit func(api.Record) error) error

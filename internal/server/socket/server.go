@@ -79,10 +79,23 @@ func (s *Server) accept() {
 			// Descriptors or memory have run out, and nothing announces their return.
 			s.log.Error("cannot accept a connection", "error", err)
 			<-time.After(time.Second)
-		} else if !s.admit(conn) {
-			conn.Close()
+		} else {
+			s.Take(conn)
 		}
 	}
+}
+
+// Take serves a connection that has been accepted.
+func (s *Server) Take(conn *net.UnixConn) {
+	if !s.admit(conn) {
+		conn.Close()
+	}
+}
+
+// Refuse answers a new connection with an error, whatever it asks, and closes it.
+func Refuse(conn *net.UnixConn, reason error) {
+	defer conn.Close()
+	_, _ = conn.Write(new(answer).lastLine(api.Response{}, reason)) // A new socket takes one line without blocking.
 }
 
 // admit runs in the accepting goroutine, so that refused connections cannot pile up.

@@ -42,7 +42,7 @@ func (m *scripted) Start(c manager.Caller, _ api.StepSpec) (api.Result, error) {
 	return api.Result{Record: api.Record{UID: c.UID, Pids: []int{c.PID}}}, nil
 }
 
-func (m *scripted) Identify(_ context.Context, target api.Target) (api.Target, error) {
+func (m *scripted) Identify(_ context.Context, _ manager.Caller, target api.Target) (api.Target, error) {
 	return api.Target{ID: target.ID, Key: "key"}, nil
 }
 

@@ -26,13 +26,20 @@ func (id ID) String() string {
 // given for the special steps.
 func ParseID(text string) (ID, error) {
 	job, step, hasStep := strings.Cut(text, ".")
-	id := ID{job, stepName(step)}
+	id := ID{withoutLeadingZeros(job), stepName(withoutLeadingZeros(step))}
 	if !isNumber(job) && !isSLUID(job) {
 		return ID{}, fmt.Errorf("bad Slurm job id %.40q: give the plain number, which \"squeue -o %%A\" also shows for a task of an array", job)
 	} else if hasStep && !isNumber(step) && step != "batch" && step != "extern" && step != "interactive" {
 		return ID{}, fmt.Errorf("bad Slurm step %.40q: give a number, batch, extern or interactive", step)
 	}
 	return id, nil
+}
+
+func withoutLeadingZeros(text string) string {
+	if number, err := strconv.ParseUint(text, 10, 32); err == nil {
+		return strconv.FormatUint(number, 10)
+	}
+	return text
 }
 
 func stepName(step string) string {

@@ -36,6 +36,10 @@ func blame(report cgroup.OOMReport) *api.OOM {
 	}
 	oom.Cause = new(oomd.Unknown)
 	causes, hit := []oomd.Cause{oomd.StepLimit, oomd.StepLimit, oomd.JobLimit, oomd.ParentLimit}, 0
+	if report.Below.Hits > 0 {
+		hit++
+		oom.Cause, oom.LimitBytes = new(oomd.InnerLimit), report.Below.Limit
+	}
 	for i, level := range report.Levels {
 		if level.Hits > 0 {
 			hit++
@@ -52,17 +56,14 @@ func blame(report cgroup.OOMReport) *api.OOM {
 
 // readV1OOM sums the leaves, since v1 counts a kill only where the victim was.
 // It does not keep which limit was hit.
-func readV1OOM(step cgroup.Dir) (oom *api.OOM) {
-	tree, _ := step.Tree()
-	for _, dir := range tree {
-		counters, _ := dir.Counters("memory.oom_control")
-		kills, counted := counters["oom_kill"]
-		if counted && oom == nil {
-			oom = &api.OOM{}
-		}
-		if kills > 0 {
-			oom.Kills, oom.Cause = oom.Kills+kills, new(oomd.Unknown)
-		}
+func readV1OOM(step cgroup.Dir) *api.OOM {
+	kills, _ := step.Total("memory.oom_control", "oom_kill")
+	if kills == nil {
+		return nil
+	}
+	oom := &api.OOM{Kills: *kills}
+	if oom.Kills > 0 {
+		oom.Cause = new(oomd.Unknown)
 	}
 	return oom
 }

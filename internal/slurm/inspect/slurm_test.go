@@ -11,8 +11,8 @@ import (
 func TestParseID(t *testing.T) {
 	for text, want := range map[string]string{
 		"12": "12", "12.0": "12.0", "12.batch": "12.batch", "12.4294967291": "12.batch", "12.4294967292": "12.extern",
-		"s5K1KKYAYG5D00.1": "s5K1KKYAYG5D00.1",
-		"":                 "", "12.": "", "12_4": "", "12.main": "", "../1": "", "-1": "",
+		"s5K1KKYAYG5D00.1": "s5K1KKYAYG5D00.1", "012.00": "12.0",
+		"": "", "12.": "", "12_4": "", "12.main": "", "../1": "", "-1": "",
 	} {
 		if id, err := ParseID(text); id.String() != want || (err != nil) != (want == "") {
 			t.Errorf("%q: want %q, have %q, %v", text, want, id, err)

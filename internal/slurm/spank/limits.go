@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"io/fs"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -86,34 +85,4 @@ func coreOrder(system fs.FS) ([]cgroup.CPUSet, error) {
 	}
 	slices.SortFunc(topology.Cores, func(a, b cgroup.CPUSet) int { return slices.Compare(paths[a[0]], paths[b[0]]) })
 	return topology.Cores, nil
-}
-
-// gpuVariables are those in which Slurm names a task's GPUs for their runtimes.
-var gpuVariables = []string{"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "GPU_DEVICE_ORDINAL"}
-
-// renumberGPUs does what Slurm does only under its own ConstrainDevices: runtimes
-// count the devices that they can open, so a confined task's begin at 0.
-func (c Callback) renumberGPUs() {
-	given := c.Job.GPUs
-	if _, err := strconv.Atoi(c.ID.Step); err == nil {
-		given = c.Step.GPUs
-	}
-	for _, name := range gpuVariables {
-		if local, ok := renumber(os.Getenv(name), given); ok {
-			c.order("setenv", name+"="+local)
-		}
-	}
-}
-
-// renumber is false for a list that is not part of the given one, such as of UUIDs.
-func renumber(list, given string) (string, bool) {
-	all, entries := strings.Split(given, ","), strings.Split(list, ",")
-	for i, entry := range entries {
-		place := slices.Index(all, entry)
-		if place < 0 || entry == "" {
-			return "", false
-		}
-		entries[i] = strconv.Itoa(place)
-	}
-	return strings.Join(entries, ","), true
 }

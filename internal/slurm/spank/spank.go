@@ -30,6 +30,8 @@ type Items struct {
 	Job, Step Allocation
 	// OOMKillStep is the user's --oom-kill-step.
 	OOMKillStep bool
+	// CanUnset says that the plugin knows the order "unsetenv". One that was built for an earlier release does not.
+	CanUnset bool
 }
 
 // An Allocation is a job's or a step's share of this node, in Slurm's terms.
@@ -45,7 +47,7 @@ type Callback struct {
 	Manager *client.Client
 	// Runs is the directory for what the prolog passes on.
 	Runs string
-	// Reply takes the plugin's orders, a line each: "say TEXT", "setenv NAME=VALUE" or "fail-job".
+	// Reply takes the plugin's orders, a line each: "say TEXT", "setenv NAME=VALUE", "unsetenv NAME" or "fail-job".
 	Reply io.Writer
 }
 
@@ -57,8 +59,7 @@ func (c Callback) Run(ctx context.Context, name string) error {
 	case "place":
 		return c.place(ctx)
 	case "environment":
-		c.renumberGPUs()
-		return nil
+		return c.nameGPUs(ctx)
 	case "task-exit":
 		return c.taskExit(ctx)
 	case "extern-exit":

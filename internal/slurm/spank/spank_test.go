@@ -71,14 +71,6 @@ func TestStepLimits(t *testing.T) {
 	}
 }
 
-func TestRenumber(t *testing.T) {
-	for list, want := range map[string]string{"1,3": "0,1", "3": "1", "": "", "2": "", "GPU-5a": ""} {
-		if have, ok := renumber(list, "1,3"); have != want || ok != (want != "") {
-			t.Errorf("%q: want %q, have %q, %v", list, want, have, ok)
-		}
-	}
-}
-
 func TestOnlyAHiddenKillOrTheScriptsFailsTheJob(t *testing.T) {
 	killed := api.Record{OOM: &api.OOM{Kills: 1, Cause: new(oomd.StepLimit)}}
 	for _, test := range []struct {

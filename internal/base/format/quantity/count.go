@@ -1,16 +1,21 @@
 package quantity
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 )
 
-// ParseCount reads a whole number.
+// ParseCount reads a whole number in decimal, even if it has leading zeros. It
+// allows what programs print around one: spaces, and a final ".0".
 func ParseCount(text string) (uint64, error) {
-	n, err := strconv.ParseUint(text, 10, 63)
-	if err != nil {
-		return 0, fmt.Errorf("%q is not a whole number; write one such as 100", text)
+	digits := strings.TrimSuffix(strings.TrimSpace(text), ".0")
+	n, err := strconv.ParseUint(digits, 10, 63)
+	if errors.Is(err, strconv.ErrRange) {
+		return 0, fmt.Errorf("%q is too large; write a smaller number", text)
+	} else if err != nil {
+		return 0, fmt.Errorf("%q is not a whole number%s; write only digits, such as 100", text, numberMistake(text))
 	}
 	return n, nil
 }

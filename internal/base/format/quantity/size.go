@@ -1,9 +1,8 @@
-// Package quantity reads and writes sizes, counts and times as people spell them.
+// Package quantity reads and writes sizes, counts, times and dates as people spell them.
 package quantity
 
 import (
 	"fmt"
-	"math/big"
 	"strconv"
 	"strings"
 )
@@ -30,23 +29,32 @@ func ParseBytes(text string) (uint64, error) {
 	return bytes, err
 }
 
+// SizeWarning returns a warning if text is a size for ParseSize that has no unit,
+// and is so large that its writer must have meant bytes. Otherwise it returns "".
+func SizeWarning(text string) string {
+	// No node has this many mebibytes, and few limits are fewer bytes.
+	const likelyBytes = 1 << 24
+	n, err := ParseCount(text)
+	if err != nil || n < likelyBytes || n > maxSize/mebibyte {
+		return ""
+	}
+	return fmt.Sprintf("%d has no unit, so it is read as MiB and means %s; if you meant %s, write %[1]dB", n, FormatSize(n*mebibyte), FormatSize(n))
+}
+
 func parseBytes(text string, bareUnit uint64) (bytes, unit uint64, err error) {
-	trimmed := strings.TrimSpace(text)
-	suffix := strings.TrimLeft(trimmed, "0123456789.")
-	number, isNumber := new(big.Rat).SetString(trimmed[:len(trimmed)-len(suffix)])
-	unit, isUnit := sizeUnit(strings.ToUpper(strings.TrimSpace(suffix)), bareUnit)
-	if !isNumber || !isUnit {
-		return 0, 0, fmt.Errorf("%q is not a size; write a number with K, M, G or T, such as 512M or 1.5G", text)
+	number, suffix := cutNumber(strings.TrimSpace(text))
+	unit, isUnit := sizeUnit(strings.ToUpper(suffix), bareUnit)
+	if number == nil || !isUnit {
+		return 0, 0, fmt.Errorf("%q is not a size%s; write a number with K, M, G or T, such as 512M or 1.5G", text, numberMistake(text))
 	}
-	number.Mul(number, new(big.Rat).SetUint64(unit))
-	whole := new(big.Int).Quo(number.Num(), number.Denom())
-	if !number.IsInt() {
-		whole.Add(whole, big.NewInt(1))
+	whole := roundUp(number, unit)
+	switch {
+	case whole.IsUint64() && whole.Uint64() <= maxSize:
+		return whole.Uint64(), unit, nil
+	case suffix == "" && unit == mebibyte:
+		return 0, 0, fmt.Errorf("%q has no unit, so it is read as MiB, and that is more than any machine has; add its unit, which is B for bytes", text)
 	}
-	if !whole.IsUint64() || whole.Uint64() > maxSize {
-		return 0, 0, fmt.Errorf("%q is more than any machine has; check its unit, or write 0 for no limit", text)
-	}
-	return whole.Uint64(), unit, nil
+	return 0, 0, fmt.Errorf("%q is more than any machine has; check its unit", text)
 }
 
 func sizeUnit(suffix string, bareUnit uint64) (uint64, bool) {
@@ -58,7 +66,7 @@ func sizeUnit(suffix string, bareUnit uint64) (uint64, bool) {
 	}
 	power := strings.IndexByte("KMGTP", suffix[0]) + 1
 	rest := suffix[1:]
-	return 1 << (10 * power), power > 0 && (rest == "" || rest == "B" || rest == "IB")
+	return 1 << (10 * power), power > 0 && (rest == "" || rest == "B" || rest == "I" || rest == "IB")
 }
 
 // FormatSize writes a size with at most one decimal, such as "64M" or "1.5G".

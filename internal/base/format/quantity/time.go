@@ -1,10 +1,14 @@
 package quantity
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"math/big"
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 )
 
 const (
@@ -13,32 +17,76 @@ const (
 	MaxDuration = 20 * 365 * day
 )
 
+// durationUnit returns 0 for a word that is no unit.
+func durationUnit(word string) time.Duration {
+	switch word {
+	case "ns":
+		return time.Nanosecond
+	case "us", "µs", "μs", "usec":
+		return time.Microsecond
+	case "ms", "msec":
+		return time.Millisecond
+	case "s", "sec", "secs", "second", "seconds":
+		return time.Second
+	case "m", "min", "mins", "minute", "minutes":
+		return time.Minute
+	case "h", "hr", "hrs", "hour", "hours":
+		return time.Hour
+	case "d", "day", "days":
+		return day
+	case "w", "week", "weeks":
+		return 7 * day
+	}
+	return 0
+}
+
 // ParseDuration reads a duration that has its units: "500ms", "90s", "1h30m",
-// "2d12h". Only 0 needs none.
+// "2 days". Only 0 needs none.
 func ParseDuration(text string) (time.Duration, error) {
-	bad := fmt.Errorf("%q is not a duration; write a number with its unit, such as 30s, 5m, 1h30m or 2d", text)
-	rest, total := strings.ToLower(strings.TrimSpace(text)), 0.0
-	if rest == "" || strings.ContainsAny(rest, "+-") {
-		return 0, bad
+	return parseDuration(text, "duration", "write a number with its unit, such as 30s, 5m, 1h30m or 2d")
+}
+
+// parseDuration calls the text a kind of value in its errors, and ends them with the remedy.
+func parseDuration(text, kind, remedy string) (time.Duration, error) {
+	bad := func(cause string) error {
+		return fmt.Errorf("%q is not a %s%s; %s", text, kind, cmp.Or(numberMistake(text), cause), remedy)
 	}
-	if days, after, found := strings.Cut(rest, "d"); found {
-		count, err := strconv.ParseFloat(days, 64)
-		if err != nil || strings.Trim(days, "0123456789.") != "" {
-			return 0, bad
+	rest, total := strings.ToLower(strings.TrimSpace(text)), new(big.Int)
+	if rest == "0" {
+		return 0, nil
+	}
+	for {
+		number, afterNumber := cutNumber(rest)
+		afterUnit := strings.TrimLeftFunc(afterNumber, unicode.IsLetter)
+		word := strings.TrimSuffix(afterNumber, afterUnit)
+		switch {
+		case number == nil, word == "" && afterUnit != "":
+			return 0, bad("")
+		case word == "":
+			return 0, bad(", because " + rest + " has no unit")
+		case strings.HasPrefix(word, "mo"), strings.HasPrefix(word, "y"):
+			return 0, bad(", because months and years have no fixed length")
+		case durationUnit(word) == 0:
+			return 0, bad(fmt.Sprintf(", because %q is no unit of time", word))
 		}
-		rest, total = after, count*float64(day)
-	}
-	var remainder time.Duration
-	if rest != "" {
-		var err error
-		if remainder, err = time.ParseDuration(strings.ReplaceAll(rest, "min", "m")); err != nil {
-			return 0, bad
+		total.Add(total, roundUp(number, uint64(durationUnit(word))))
+		if rest = strings.TrimSpace(afterUnit); rest == "" {
+			break
 		}
 	}
-	if total+float64(remainder) > float64(MaxDuration) {
+	if !total.IsInt64() || total.Int64() > int64(MaxDuration) {
 		return 0, tooLong(text)
 	}
-	return time.Duration(total) + remainder, nil
+	return time.Duration(total.Int64()), nil
+}
+
+// AgeWarning returns a warning for an age such as "6M", which is months to systemd
+// and minutes to ParseDuration. Otherwise it returns "".
+func AgeWarning(text string) string {
+	if number, unit := cutNumber(strings.TrimSpace(text)); number == nil || unit != "M" {
+		return ""
+	}
+	return text + " is read as minutes; write months as days, such as 90d, or minutes with a small m"
 }
 
 func tooLong(text string) error {
@@ -48,17 +96,14 @@ func tooLong(text string) error {
 // ParseTimeLimit reads a duration, or one of Slurm's forms: M, M:S, H:M:S, D-H,
 // D-H:M and D-H:M:S. It returns 0 for no limit.
 func ParseTimeLimit(text string) (time.Duration, error) {
-	bad := fmt.Errorf("%q is not a time limit; write minutes (10), H:M:S (02:00:00), D-H (1-12) or units (90s, 1h30m)", text)
-	trimmed := strings.ToLower(strings.TrimSpace(text))
-	if trimmed == "-1" || trimmed == "infinite" || trimmed == "unlimited" {
+	const remedy = "write minutes (10), H:M:S (02:00:00), D-H (1-12) or units (90s, 1h30m)"
+	bad := func() error { return fmt.Errorf("%q is not a time limit%s; %s", text, numberMistake(text), remedy) }
+	trimmed := strings.TrimSpace(text)
+	if trimmed == "-1" || IsUnlimited(text) {
 		return 0, nil
 	}
 	if strings.Trim(trimmed, "0123456789:-") != "" {
-		limit, err := ParseDuration(text)
-		if err != nil {
-			return 0, bad
-		}
-		return limit, nil
+		return parseDuration(text, "time limit", remedy)
 	}
 	days, clock, hasDays := strings.Cut(trimmed, "-")
 	fields, units := strings.Split(trimmed, ":"), []time.Duration{time.Minute, time.Second}
@@ -69,13 +114,13 @@ func ParseTimeLimit(text string) (time.Duration, error) {
 		units = []time.Duration{time.Hour, time.Minute, time.Second}
 	}
 	if len(fields) > len(units) {
-		return 0, bad
+		return 0, bad()
 	}
 	var limit time.Duration
 	for i, field := range fields {
 		count, err := strconv.ParseUint(field, 10, 63)
-		if err != nil {
-			return 0, bad
+		if errors.Is(err, strconv.ErrSyntax) {
+			return 0, bad()
 		}
 		if time.Duration(count) > (MaxDuration-limit)/units[i] {
 			return 0, tooLong(text)

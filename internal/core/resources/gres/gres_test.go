@@ -17,6 +17,7 @@ func TestParseRequest(t *testing.T) {
 	for text, want := range map[string]string{
 		"gpu": "gpu:1", "gpu:2": "gpu:2", "gpu:a100": "gpu:a100:1", "gpu:1g.5gb:3": "gpu:1g.5gb:3", "gpu:40g:1": "gpu:40g:1",
 		"gpu:0, bw:2k": "gpu:0,bw:2048", "none": "none", "gpu@0,gpu@12,gpu": "gpu@0,gpu@12,gpu:1",
+		"gpu:16g,gpu:32g": "gpu:17179869184,gpu:34359738368", "gpu:16g,gpu:16g": "", "gpu:3090:1": "", "gpu:0-1": "", "gpu@0-1": "", "none,gpu": "", "gpu:a100@0": "",
 		"gpu@": "", "gpu@-1": "", "gpu@1:2": "", "gpu@1,gpu@1": "", "@1": "",
 		"": "", "gpu:": "", ":1": "", "gpu:-1": "", "gpu:a:b": "", "gpu:1:2": "", "gpu,gpu:2": "", "g\x1bpu": "", "gpu:99999999999999999999": "",
 	} {
@@ -122,18 +123,6 @@ func TestFaultsNameTheFileAndKeepTheNumbering(t *testing.T) {
 	if len(pool.Faults) != 2 || !strings.Contains(pool.Fault(Request{{Name: "gpu", Count: 1}}).Error(), "/dev/absent") ||
 		!errors.Is(pool.Faults[1], cgroup.ErrNotDevice) || describe(pool.Resources) != "gpu2*1" || pool.Fault(Request{{Name: "fpga", Count: 1}}) != nil {
 		t.Errorf("have %+v", pool)
-	}
-}
-
-func TestEnvironment(t *testing.T) {
-	given := testPool().Resources[1:3]
-	for confined, want := range map[bool]string{true: "0,1", false: "1,2"} {
-		if got := strings.Join(Environment(given, confined), " "); got != "CUDA_VISIBLE_DEVICES="+want+" ROCR_VISIBLE_DEVICES="+want {
-			t.Errorf("confined %v: %s", confined, got)
-		}
-	}
-	if got := Environment(testPool().Resources[5:], true); got != nil {
-		t.Errorf("a licence set %v", got)
 	}
 }
 

@@ -1,6 +1,7 @@
 package gres
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -15,9 +16,16 @@ type Entry struct {
 	Files, MultipleFiles []string
 	// Count is spread evenly over Files. With no file it is all there is.
 	Count uint64
+	// Detect takes the node's cards in place of Files: those whose vendor or model contains Match.
+	Detect bool
+	Match  string
+	// Env is nil for the vendor's own runtime.
+	Env []Runtime
+	// UUIDs is nil to name cards by UUID only where the step can open others too.
+	UUIDs *bool
 }
 
-// A Fault is a file of the pool that is missing or is no device.
+// A Fault is a file of the pool that is missing or is no device, or a name for which no card was detected.
 type Fault struct {
 	Name string
 	Err  error
@@ -32,45 +40,79 @@ type Pool struct {
 	Resources []api.Resource
 	Faults    []Fault
 	rules     []cgroup.DeviceRule
+	// origins has the entry of each of Resources.
+	entries, origins []Entry
+	cards            []foundCard
+	// numbered counts the resources of each name, with those that have a fault.
+	numbered map[string]int
 }
 
-// Survey looks at every file through stat. Drivers make their nodes late and number them
-// anew, so a pool is surveyed whenever it is used.
-func Survey(entries []Entry, stat func(path string, access cgroup.DeviceAccess) (cgroup.DeviceRule, error)) Pool {
-	var pool Pool
-	numbered := map[string]int{}
-	add := func(r api.Resource, files []string) {
-		r.Index, r.Devices = numbered[r.Name], []api.Device{}
-		numbered[r.Name]++
-		for _, file := range files {
-			if rule, err := stat(file, cgroup.DeviceAll); err != nil {
-				pool.Faults = append(pool.Faults, Fault{r.Name, err})
-			} else {
-				pool.rules = append(pool.rules, rule)
-				r.Devices = append(r.Devices, api.Device{Path: file, Kind: string(rule.Kind()), Major: rule.Major(), Minor: rule.Minor()})
-			}
-		}
-		if len(r.Devices) < len(files) {
-			return
-		}
-		// Two counts of one thing add up. Two names for one device do not.
-		if at := slices.IndexFunc(pool.Resources, func(other api.Resource) bool { return same(r, other) }); at < 0 {
-			pool.Resources = append(pool.Resources, r)
-		} else if len(files) == 0 {
-			pool.Resources[at].Count = min(pool.Resources[at].Count+r.Count, MaxCount)
-		}
+// A Stat looks at a device node, as cgroup.StatDevice does.
+type Stat func(path string, access cgroup.DeviceAccess) (cgroup.DeviceRule, error)
+
+func (stat Stat) device(path string) (api.Device, cgroup.DeviceRule, error) {
+	rule, err := stat(path, cgroup.DeviceAll)
+	if err != nil {
+		return api.Device{Path: path}, rule, err
 	}
+	return api.Device{Path: path, Kind: string(rule.Kind()), Major: rule.Major(), Minor: rule.Minor()}, rule, nil
+}
+
+// ErrNoCard is the Fault of a name that has only entries with Detect, and no card.
+var ErrNoCard = errors.New("detect finds no such card in the files of NVIDIA's or AMD's driver")
+
+// Survey looks at every file through stat. Drivers make their nodes late and number them
+// anew, so a pool is surveyed whenever it is used. cards are all the node's GPUs, each
+// vendor's in the order in which its runtime numbers them.
+func Survey(entries []Entry, stat Stat, cards ...Card) Pool {
+	pool := Pool{entries: entries, cards: findCards(cards, stat), numbered: map[string]int{}}
+	detected := map[string]bool{}
 	for _, e := range entries {
+		if e.Detect {
+			if !detected[e.Name] {
+				pool.addDetected(e.Name, stat)
+			}
+			detected[e.Name] = true
+			continue
+		}
 		r := api.Resource{Name: e.Name, Type: e.Type, Count: max(e.Count/uint64(max(len(e.Files), 1)), 1)}
 		r.Shared = len(e.MultipleFiles) > 0 || (len(e.Files) > 0 && r.Count > 1)
 		for _, file := range e.Files {
-			add(r, []string{file})
+			pool.add(e, r, []string{file}, stat)
 		}
 		if len(e.Files) == 0 {
-			add(r, e.MultipleFiles)
+			pool.add(e, r, e.MultipleFiles, stat)
+		}
+	}
+	// One configuration may serve nodes with different cards, so one entry that finds some is enough.
+	for _, e := range entries {
+		if fault := (Fault{e.Name, ErrNoCard}); pool.numbered[e.Name] == 0 && !slices.Contains(pool.Faults, fault) {
+			pool.Faults = append(pool.Faults, fault)
 		}
 	}
 	return pool
+}
+
+// add enters one resource of these files, or a fault for each that is no device.
+func (p *Pool) add(e Entry, r api.Resource, files []string, stat Stat) {
+	r.Index, r.Devices = p.numbered[r.Name], []api.Device{}
+	p.numbered[r.Name]++
+	for _, file := range files {
+		if device, rule, err := stat.device(file); err != nil {
+			p.Faults = append(p.Faults, Fault{r.Name, err})
+		} else {
+			p.rules, r.Devices = append(p.rules, rule), append(r.Devices, device)
+		}
+	}
+	if len(r.Devices) < len(files) {
+		return
+	}
+	// Two counts of one thing add up. Two names for one device do not.
+	if at := slices.IndexFunc(p.Resources, func(other api.Resource) bool { return same(r, other) }); at < 0 {
+		p.Resources, p.origins = append(p.Resources, p.identify(r)), append(p.origins, e)
+	} else if len(files) == 0 {
+		p.Resources[at].Count = min(p.Resources[at].Count+r.Count, MaxCount)
+	}
 }
 
 // Fault returns the first fault among the resources that a request names.

@@ -4,6 +4,7 @@ package gres
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -15,6 +16,12 @@ const None = "none"
 
 // MaxCount keeps sums of counts far from wrapping around.
 const MaxCount = 1 << 56
+
+// Names and types are spelt within these.
+const (
+	nameCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.+-"
+	maxNameBytes   = 64
+)
 
 // An Item asks for a number of one resource. An empty Type takes any.
 type Item struct {
@@ -29,38 +36,60 @@ type Item struct {
 type Request []Item
 
 // ParseRequest reads NAME[:TYPE][:N] and NAME@INDEX items, separated by commas.
+// It reads the last word of gpu:16g as a count, so SpellOutTypes must come first.
 func ParseRequest(text string) (Request, error) {
 	if text == None {
 		return nil, nil
 	}
 	var request Request
+	var kinds []string
 	for spec := range strings.SplitSeq(text, ",") {
-		fields := strings.Split(strings.TrimSpace(spec), ":")
-		item := Item{Name: fields[0], Count: 1}
-		if name, number, _ := strings.Cut(item.Name, "@"); len(fields) == 1 {
-			if index, err := strconv.ParseUint(number, 10, 16); err == nil {
-				item.Name, item.Named, item.Index = name, true, int(index)
-			}
+		spec = strings.TrimSpace(spec)
+		item, err := parseItem(spec)
+		if err != nil {
+			return nil, fmt.Errorf("%.80q is not NAME[:TYPE][:N] or NAME@INDEX; %w", spec, err)
 		}
-		if count, err := ParseCount(fields[len(fields)-1]); len(fields) > 1 && err == nil {
-			item.Count, fields = count, fields[:len(fields)-1]
+		// Until the pool has settled it, gpu:16g may be another kind than gpu:32g.
+		kind := item.kind()
+		if _, word, _ := strings.Cut(spec, ":"); couldBeTypeOrCount(word) {
+			kind = spec
 		}
-		err := CheckName(item.Name)
-		if len(fields) > 1 {
-			item.Type = fields[1]
-			err = cmp.Or(err, CheckType(item.Type))
+		if slices.Contains(kinds, kind) {
+			return nil, fmt.Errorf("%s is asked for twice; give it once, with the sum", kind)
 		}
-		if err != nil || len(fields) > 2 {
-			return nil, fmt.Errorf("%.80q is not NAME[:TYPE][:N] or NAME@INDEX; write one such as gpu:2, gpu:a100:1 or gpu@0", spec)
-		}
-		for _, earlier := range request {
-			if earlier.kind() == item.kind() {
-				return nil, fmt.Errorf("%s is asked for twice; give it once, with the sum", item.kind())
-			}
-		}
-		request = append(request, item)
+		request, kinds = append(request, item), append(kinds, kind)
 	}
 	return request, nil
+}
+
+// parseItem's error is the remedy.
+func parseItem(spec string) (Item, error) {
+	fields := strings.Split(spec, ":")
+	item := Item{Name: fields[0], Count: 1}
+	if name, number, named := strings.Cut(spec, "@"); named {
+		index, err := strconv.ParseUint(number, 10, 16)
+		if err != nil || CheckName(name) != nil {
+			return item, errors.New("give each index an item of its own, without a type or a count, as in gpu@0,gpu@1")
+		}
+		return Item{Name: name, Count: 1, Named: true, Index: int(index)}, nil
+	}
+	if count, err := ParseCount(fields[len(fields)-1]); len(fields) > 1 && err == nil {
+		item.Count, fields = count, fields[:len(fields)-1]
+	}
+	if len(fields) > 1 {
+		item.Type = fields[1]
+	}
+	switch {
+	case spec == None:
+		return item, fmt.Errorf("%s cannot be combined with other items", None)
+	case CheckName(item.Name) != nil, len(fields) > 1 && CheckName(item.Type) != nil:
+		return item, errors.New("write one such as gpu:2, gpu:a100:1 or gpu@0")
+	case len(fields) > 2:
+		return item, errors.New("the count is a whole number and comes last, as in gpu:a100:2")
+	case len(fields) > 1 && CheckType(item.Type) != nil:
+		return item, errors.New("a count is one whole number and a type has a letter in it, as in gpu:rtx4090:2")
+	}
+	return item, nil
 }
 
 // ParseCount reads a whole number. As in Slurm, K to P are powers of 1024.
@@ -79,8 +108,7 @@ func ParseCount(text string) (uint64, error) {
 
 // CheckName refuses a name that a request could not spell.
 func CheckName(name string) error {
-	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.+-"
-	if name == "" || name == None || len(name) > 64 || strings.Trim(name, allowed) != "" {
+	if name == "" || name == None || len(name) > maxNameBytes || strings.Trim(name, nameCharacters) != "" {
 		return fmt.Errorf("%.80q cannot be asked for with --gres; use 1 to 64 letters, digits, '_', '.', '+' or '-', and not %q", name, None)
 	}
 	return nil

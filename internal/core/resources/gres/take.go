@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/stepmgr/stepmgr/api"
 )
@@ -124,23 +122,4 @@ func Kinds(resources []api.Resource) []string {
 	}
 	slices.Sort(kinds)
 	return slices.Compact(kinds)
-}
-
-// Environment tells GPU runtimes which devices to use. They count only those
-// that they can open, so a confined process numbers its own from 0.
-func Environment(given []api.Resource, confined bool) []string {
-	var numbers []string
-	for _, r := range given {
-		if len(r.Devices) > 0 && slices.Contains([]string{"gpu", "mps", "shard"}, r.Name) {
-			if confined {
-				r.Index = len(numbers)
-			}
-			numbers = append(numbers, strconv.Itoa(r.Index))
-		}
-	}
-	if numbers == nil {
-		return nil
-	}
-	list := strings.Join(numbers, ",")
-	return []string{"CUDA_VISIBLE_DEVICES=" + list, "ROCR_VISIBLE_DEVICES=" + list}
 }

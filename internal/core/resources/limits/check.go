@@ -43,8 +43,8 @@ func Check(request api.Limits, online cgroup.CPUSet) error {
 		return invalid("--cpu-quota: %d%% is more than any machine has; 100 is one CPU, and 0 means no limit", *request.CPUQuotaPercent)
 	case above(request.Pids, MaxPids):
 		return invalid("--pids: the kernel allows at most %d; 0 means no limit", MaxPids)
-	case above(request.TimeUSec, maxUSec), above(request.GraceUSec, maxUSec), above(request.StuckAfterUSec, maxUSec):
-		return invalid("--time, --grace and --stuck-after may be at most 20 years; check the unit")
+	case above(request.TimeUSec, maxUSec), above(request.GraceUSec, maxUSec), above(request.StuckAfterUSec, maxUSec), above(request.WaitStragglersUSec, maxUSec):
+		return invalid("--time, --grace, --stuck-after and --wait-stragglers may be at most 20 years; check the unit")
 	case request.StuckAfterUSec != nil && *request.StuckAfterUSec == 0:
 		return invalid("--stuck-after: even SIGKILL takes a moment; give a duration such as 60s")
 	case request.CPUs != nil && request.CPUSet != nil:
@@ -90,6 +90,13 @@ func ceilings() []ceiling {
 		{"pids", func(l api.Limits) *uint64 { return l.Pids }, func(n uint64) string { return strconv.FormatUint(n, 10) }},
 		{"time", func(l api.Limits) *uint64 { return l.TimeUSec }, func(n uint64) string { return quantity.FormatDuration(quantity.Duration(&n)) }},
 	}
+}
+
+// Number returns the limit on memory, swap, CPU time or pids, and how to write such a number. It is 0 if l has none.
+func Number(l api.Limits, r cgroup.Resource) (value uint64, format func(uint64) string) {
+	all := ceilings()
+	c := all[slices.IndexFunc(all, func(c ceiling) bool { return c.flag == string(r) })]
+	return *cmp.Or(c.value(l), new(uint64(0))), c.format
 }
 
 // Within refuses a request that asks for more than the job has.
@@ -156,10 +163,20 @@ func Raised(old, next api.Limits) string {
 		return "grace"
 	case old.StuckAfterUSec != nil && quantity.Duration(next.StuckAfterUSec) > quantity.Duration(old.StuckAfterUSec):
 		return "stuck-after"
+	case StragglerWait(next) > StragglerWait(old):
+		return "wait-stragglers"
 	case KillsStep(old) && !KillsStep(next):
 		return "oom-kill-step"
 	}
 	return ""
+}
+
+// defaultStragglerWait is the most that working stragglers get without --wait-stragglers.
+const defaultStragglerWait = 30 * time.Second
+
+// StragglerWait returns the most time that processes may outlive a step's tasks.
+func StragglerWait(l api.Limits) time.Duration {
+	return quantity.Duration(cmp.Or(l.WaitStragglersUSec, quantity.USec(defaultStragglerWait)))
 }
 
 // KillsStep reports whether one OOM kill ends the whole step.

@@ -21,18 +21,19 @@ func Merge(own, request api.Limits) api.Limits {
 		return cmp.Or(asked, old)
 	}
 	merged := api.Limits{
-		MemoryBytes:     ceiling(own.MemoryBytes, request.MemoryBytes),
-		SwapBytes:       cmp.Or(request.SwapBytes, own.SwapBytes),
-		CPUs:            own.CPUs,
-		CPUSet:          own.CPUSet,
-		IOMax:           ioText(disks(api.Limits{IOMax: cmp.Or(request.IOMax, own.IOMax)})),
-		Gres:            cmp.Or(request.Gres, own.Gres),
-		CPUQuotaPercent: ceiling(own.CPUQuotaPercent, request.CPUQuotaPercent),
-		Pids:            ceiling(own.Pids, request.Pids),
-		TimeUSec:        ceiling(own.TimeUSec, request.TimeUSec),
-		GraceUSec:       cmp.Or(request.GraceUSec, own.GraceUSec),
-		StuckAfterUSec:  cmp.Or(request.StuckAfterUSec, own.StuckAfterUSec),
-		OOMKillStep:     cmp.Or(request.OOMKillStep, own.OOMKillStep),
+		MemoryBytes:        ceiling(own.MemoryBytes, request.MemoryBytes),
+		SwapBytes:          cmp.Or(request.SwapBytes, own.SwapBytes),
+		CPUs:               own.CPUs,
+		CPUSet:             own.CPUSet,
+		IOMax:              ioText(disks(api.Limits{IOMax: cmp.Or(request.IOMax, own.IOMax)})),
+		Gres:               cmp.Or(request.Gres, own.Gres),
+		CPUQuotaPercent:    ceiling(own.CPUQuotaPercent, request.CPUQuotaPercent),
+		Pids:               ceiling(own.Pids, request.Pids),
+		TimeUSec:           ceiling(own.TimeUSec, request.TimeUSec),
+		GraceUSec:          cmp.Or(request.GraceUSec, own.GraceUSec),
+		StuckAfterUSec:     cmp.Or(request.StuckAfterUSec, own.StuckAfterUSec),
+		WaitStragglersUSec: cmp.Or(request.WaitStragglersUSec, own.WaitStragglersUSec),
+		OOMKillStep:        cmp.Or(request.OOMKillStep, own.OOMKillStep),
 	}
 	if request.CPUSet != nil {
 		merged.CPUs, merged.CPUSet = nil, new(CPUSet(request).String())
@@ -126,18 +127,19 @@ func Effective(own, job api.Limits) api.Limits {
 		placed.CPUs = nil
 	}
 	return api.Limits{
-		MemoryBytes:     lesser(own.MemoryBytes, job.MemoryBytes),
-		SwapBytes:       lesser(swap(own), swap(job)),
-		CPUs:            placed.CPUs,
-		CPUSet:          placed.CPUSet,
-		IOMax:           ioText(disks(own).Lesser(disks(job))),
-		Gres:            cmp.Or(own.Gres, job.Gres),
-		CPUQuotaPercent: lesser(own.CPUQuotaPercent, job.CPUQuotaPercent),
-		Pids:            lesser(own.Pids, job.Pids),
-		TimeUSec:        own.TimeUSec,
-		GraceUSec:       cmp.Or(own.GraceUSec, job.GraceUSec),
-		StuckAfterUSec:  cmp.Or(own.StuckAfterUSec, job.StuckAfterUSec),
-		OOMKillStep:     cmp.Or(own.OOMKillStep, job.OOMKillStep),
+		MemoryBytes:        lesser(own.MemoryBytes, job.MemoryBytes),
+		SwapBytes:          lesser(swap(own), swap(job)),
+		CPUs:               placed.CPUs,
+		CPUSet:             placed.CPUSet,
+		IOMax:              ioText(disks(own).Lesser(disks(job))),
+		Gres:               cmp.Or(own.Gres, job.Gres),
+		CPUQuotaPercent:    lesser(own.CPUQuotaPercent, job.CPUQuotaPercent),
+		Pids:               lesser(own.Pids, job.Pids),
+		TimeUSec:           own.TimeUSec,
+		GraceUSec:          cmp.Or(own.GraceUSec, job.GraceUSec),
+		StuckAfterUSec:     cmp.Or(own.StuckAfterUSec, job.StuckAfterUSec),
+		WaitStragglersUSec: cmp.Or(own.WaitStragglersUSec, job.WaitStragglersUSec),
+		OOMKillStep:        cmp.Or(own.OOMKillStep, job.OOMKillStep),
 	}
 }
 
@@ -175,6 +177,14 @@ func ResourceOf(flag string) cgroup.Resource {
 		return cgroup.CPUs
 	}
 	return cgroup.Resource(flag)
+}
+
+// Lifts reports whether a request asks for no limit on r.
+func Lifts(request api.Limits, r cgroup.Resource) bool {
+	if r == cgroup.CPUs {
+		return request.CPUs != nil && *request.CPUs == 0
+	}
+	return Without(request, r) != request && !Kernel(Merge(api.Limits{}, request)).Has(r)
 }
 
 // Without returns l with no limit on r.

@@ -128,14 +128,15 @@ func TestCPUPercent(t *testing.T) {
 func TestRaised(t *testing.T) {
 	old := api.Limits{MemoryBytes: n(2 * mib), CPUSet: new("0-1"), TimeUSec: n(9), GraceUSec: n(9), StuckAfterUSec: n(9), OOMKillStep: new(true)}
 	for want, request := range map[string]api.Limits{
-		"":              {MemoryBytes: n(mib), CPUSet: new("1"), Pids: n(5), GraceUSec: n(0)},
-		"mem":           {MemoryBytes: n(3 * mib)},
-		"swap":          {SwapBytes: n(api.UnlimitedSwap)},
-		"time":          {TimeUSec: n(0)},
-		"cpuset":        {CPUSet: new("1-2")},
-		"grace":         {GraceUSec: n(10)},
-		"stuck-after":   {StuckAfterUSec: n(10)},
-		"oom-kill-step": {OOMKillStep: new(false)},
+		"":                {MemoryBytes: n(mib), CPUSet: new("1"), Pids: n(5), GraceUSec: n(0)},
+		"mem":             {MemoryBytes: n(3 * mib)},
+		"swap":            {SwapBytes: n(api.UnlimitedSwap)},
+		"time":            {TimeUSec: n(0)},
+		"cpuset":          {CPUSet: new("1-2")},
+		"grace":           {GraceUSec: n(10)},
+		"stuck-after":     {StuckAfterUSec: n(10)},
+		"oom-kill-step":   {OOMKillStep: new(false)},
+		"wait-stragglers": {WaitStragglersUSec: n(31e6)},
 	} {
 		if got := Raised(old, Merge(old, request)); got != want {
 			t.Errorf("want %q, have %q", want, got)

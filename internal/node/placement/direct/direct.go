@@ -19,6 +19,11 @@ func New(tree placement.Tree) *Driver { return &Driver{tree: tree} }
 // Traits implements placement.Driver.
 func (*Driver) Traits(placement.Site) placement.Traits { return placement.Traits{} }
 
+// AllowedCPUs implements placement.Driver.
+func (d *Driver) AllowedCPUs(_ context.Context, site placement.Site) (cgroup.CPUSet, error) {
+	return d.tree.Node.Group(site.Root).AllowedCPUs()
+}
+
 // Open implements placement.Driver.
 func (d *Driver) Open(_ context.Context, site placement.Site, request placement.Request) (placement.Site, error) {
 	payer := site.Job
@@ -60,6 +65,11 @@ func (d *Driver) Add(_ context.Context, site placement.Site, pid int) error {
 	return d.tree.Node.Group(site.Payload()).Add(pid)
 }
 
+// SetStepLimit implements placement.Driver.
+func (d *Driver) SetStepLimit(_ context.Context, site placement.Site, r cgroup.Resource, limits cgroup.Limits) error {
+	return d.tree.Node.Group(site.Payload()).Set(r, limits)
+}
+
 // RequestJobLimits implements placement.Driver. Nobody else owns the slice.
 func (*Driver) RequestJobLimits(context.Context, placement.Site, cgroup.Limits) error { return nil }
 
@@ -95,6 +105,9 @@ func (d *Driver) Abandon(ctx context.Context, site placement.Site) error {
 
 // Stopping implements placement.Driver. The job has no unit to stop.
 func (*Driver) Stopping(context.Context, placement.Site) bool { return false }
+
+// AwaitStopping implements placement.Driver.
+func (*Driver) AwaitStopping(context.Context, placement.Site) bool { return false }
 
 // Thaw implements placement.Driver. The job has no unit to freeze.
 func (*Driver) Thaw(context.Context, placement.Site) error { return nil }

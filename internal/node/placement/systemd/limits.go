@@ -5,25 +5,71 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"slices"
 	"strconv"
 
 	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/node/placement"
+	"github.com/stepmgr/stepmgr/migrate"
 )
+
+// AllowedCPUs implements placement.Driver.
+func (d *Driver) AllowedCPUs(ctx context.Context, site placement.Site) (cgroup.CPUSet, error) {
+	if site.Job != nil {
+		return d.tree.Node.Group(site.Job.Parent()).AllowedCPUs()
+	} else if h, _ := d.tree.Node.Layout.Find("cpuset"); h.Version != 2 || d.tree.Node.Layout.Mode != migrate.Unified {
+		return d.tree.Node.Group(site.Root).AllowedCPUs()
+	}
+	// The kernel learns of the slice's AllowedCPUs only when the slice starts.
+	if top := d.top.Load(); top == nil || !top.Exists() {
+		path, err := d.conn.ControlGroup(ctx, placement.TopSlice)
+		if err != nil {
+			return nil, explainTimeout(err)
+		}
+		d.top.Store(d.tree.Node.Group(migrate.Location{"": path}))
+	}
+	return d.top.Load().AllowedCPUs()
+}
+
+// SetStepLimit implements placement.Driver.
+func (d *Driver) SetStepLimit(ctx context.Context, site placement.Site, r cgroup.Resource, limits cgroup.Limits) error {
+	if r == cgroup.CPUQuota && site.CPU != nil {
+		return d.setLateQuota(ctx, site, limits)
+	}
+	return d.tree.Node.Group(site.Payload()).Set(r, limits)
+}
 
 // RequestJobLimits implements placement.Driver.
 func (d *Driver) RequestJobLimits(ctx context.Context, site placement.Site, limits cgroup.Limits) error {
-	// For a slice that has gone, systemd would keep the limits for the next job of that id.
+	if err := d.checkSliceExists(site); err != nil {
+		return err
+	}
+	return d.conn.SetLimits(ctx, site.Slice, withoutStackedDisks(limits))
+}
+
+// withoutStackedDisks leaves the volumes of LVM, LUKS and md to EnforceJobLimit.
+// systemd would limit a disk beneath them instead, and so its other volumes too.
+func withoutStackedDisks(limits cgroup.Limits) cgroup.Limits {
+	limits.IO = slices.DeleteFunc(slices.Clone(limits.IO), func(l cgroup.IOLimit) bool { return len(l.Disk.Beneath()) > 0 })
+	return limits
+}
+
+// checkSliceExists comes before a change of the slice's properties. For a slice that
+// has gone, systemd would keep them for the next job of that id.
+func (d *Driver) checkSliceExists(site placement.Site) error {
 	if !d.tree.Node.Group(site.Main().Anchor()).Exists() {
 		return errors.New("the job's scope has gone")
 	} else if d.conn == nil {
 		return noSystemd()
 	}
-	return d.conn.SetLimits(ctx, site.Slice, limits)
+	return nil
 }
 
 // EnforceJobLimit implements placement.Driver.
 func (d *Driver) EnforceJobLimit(site placement.Site, r cgroup.Resource, limits cgroup.Limits) error {
+	if r == cgroup.CPUQuota && site.CPU != nil {
+		site = site.InCPU()
+	}
 	return d.tree.Node.Group(site.Job).Confirm(r, limits)
 }
 

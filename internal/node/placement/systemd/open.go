@@ -39,10 +39,14 @@ func (d *Driver) makeSite(ctx context.Context, site placement.Site, request plac
 	if site.IsMain() {
 		site.Job = site.Root.Child(site.Slice)
 		maps.Copy(site.Job, made)
+		if d.withholdsCPU(site, request.JobLimits) {
+			site = d.splitOffCPU(site)
+		}
 		if err := d.tree.Node.Group(site.Root.Child(site.Slice)).Create(); err != nil {
 			return site, err
 		}
 	}
+	d.countCPU(ctx, site, request.Anchor)
 	return site, d.tree.MakeStep(site, request.Anchor)
 }
 
@@ -56,9 +60,12 @@ func (d *Driver) startUnits(ctx context.Context, site placement.Site, request pl
 		Controllers: d.tree.Node.SystemdControllers(),
 		StopTimeout: request.StopTimeout,
 	}
+	if d.withholdsCPU(site, request.JobLimits) {
+		unit.Controllers, unit.OnlyControllers = d.tree.Node.SystemdControllersButCPU(), true
+	}
 	var slice *scope.Slice
 	if site.IsMain() {
-		slice = &scope.Slice{Name: site.Slice, Description: "stepmgr job " + request.JobID, Limits: request.JobLimits}
+		slice = &scope.Slice{Name: site.Slice, Description: "stepmgr job " + request.JobID, Limits: withoutStackedDisks(request.JobLimits)}
 	} else {
 		// Otherwise a step that joins a job which has just ended would get an
 		// implicit slice without limits.
@@ -68,7 +75,7 @@ func (d *Driver) startUnits(ctx context.Context, site placement.Site, request pl
 	case errors.Is(err, scope.ErrExists):
 		return nil, api.Errorf(api.Exists, "systemd already has a unit %s or %s that is not this job's; choose another id, or stop it with systemctl", site.Scope, site.Slice)
 	case errors.Is(err, context.DeadlineExceeded):
-		return nil, api.Errorf(api.TimedOut, "%v; check it with \"systemctl status\", or allow longer with timeouts.start", err)
+		return nil, explainTimeout(err)
 	case err != nil:
 		return nil, fmt.Errorf("%w; %w", err, placement.ErrNotMade)
 	}
@@ -81,6 +88,13 @@ func (d *Driver) startUnits(ctx context.Context, site placement.Site, request pl
 		return nil, placement.CannotPlace(err)
 	}
 	return at.Parent(), nil
+}
+
+func explainTimeout(err error) error {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return api.Errorf(api.TimedOut, "%v; check it with \"systemctl status\", or allow longer with timeouts.start", err)
+	}
+	return err
 }
 
 // payer returns the cgroup that is charged for a new site, as far as it is known.
@@ -110,6 +124,8 @@ func (d *Driver) Add(ctx context.Context, site placement.Site, pid int) error {
 	if d.conn != nil && !d.tree.System && errors.Is(err, fs.ErrPermission) {
 		// Only systemd may take a process out of a login session.
 		return d.conn.Attach(ctx, site.Scope, "/"+placement.PayloadLeaf, pid)
+	} else if err == nil && site.CPU != nil {
+		return d.addToCPU(site, pid)
 	}
 	return err
 }

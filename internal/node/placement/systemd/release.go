@@ -56,6 +56,11 @@ func (d *Driver) Stopping(ctx context.Context, site placement.Site) bool {
 	return state == "deactivating"
 }
 
+// AwaitStopping implements placement.Driver.
+func (d *Driver) AwaitStopping(ctx context.Context, site placement.Site) bool {
+	return d.conn != nil && d.conn.AwaitStopping(ctx, site.Scope)
+}
+
 // Thaw implements placement.Driver.
 func (d *Driver) Thaw(ctx context.Context, site placement.Site) error {
 	if d.conn == nil {

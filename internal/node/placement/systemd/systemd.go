@@ -4,9 +4,11 @@ package systemd
 
 import (
 	"sync"
+	"sync/atomic"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/node/placement"
+	"github.com/stepmgr/stepmgr/migrate"
 	"github.com/stepmgr/stepmgr/scope"
 )
 
@@ -17,6 +19,8 @@ type Driver struct {
 	capFile string
 
 	capping sync.Mutex
+	// top is the cgroup of the slice above all jobs, once systemd has named it.
+	top atomic.Pointer[migrate.Group]
 }
 
 // New returns a Driver. capFile notes the cap that CapMemory has set, for as

@@ -43,6 +43,11 @@ func (l *Launcher) Start(ctx context.Context, spec hold.Spec) (*Anchor, error) {
 	case <-ctx.Done():
 		return nil, fmt.Errorf("wait to start the anchor: %w", ctx.Err())
 	}
+	if spec.Detach != nil && spec.Detach.Attributes != l.attributes {
+		// Some attributes cannot be taken back, so they get a launcher of their own.
+		l = &Launcher{attributes: spec.Detach.Attributes}
+		defer func() { l.dismiss(l.helper) }()
+	}
 	for again := true; ; again = false {
 		control, helper, err := l.order()
 		if err == nil {
@@ -110,22 +115,3 @@ func (a *Anchor) Failure(ctx context.Context) (hold.Failure, bool) {
 
 // Close drops the connection to the anchor.
 func (a *Anchor) Close() { a.control.Close() }
-
-// Explain says why tasks did not run their command.
-func Explain(failure hold.Failure, spec hold.Spec) string {
-	errno := unix.Errno(failure.Errno)
-	switch failure.Stage {
-	case hold.StageIdentity:
-		return fmt.Sprintf("cannot become user %d: %v", spec.Detach.UID, errno)
-	case hold.StageDir:
-		return fmt.Sprintf("cannot enter the directory %q: %v; start from one that the job's owner may enter", spec.Detach.Dir, errno)
-	case hold.StageStdout:
-		return fmt.Sprintf("cannot open the output file %q: %v; name one that the job's owner may write", spec.Detach.Stdout, errno)
-	case hold.StageStderr:
-		return fmt.Sprintf("cannot open the error file %q: %v; name one that the job's owner may write", spec.Detach.Stderr, errno)
-	}
-	if errno == unix.ENOENT {
-		return fmt.Sprintf("%q: command not found; check its spelling and PATH", spec.Argv[0])
-	}
-	return fmt.Sprintf("cannot execute %q: %v", spec.Argv[0], errno)
-}

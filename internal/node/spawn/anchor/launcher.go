@@ -16,6 +16,8 @@ import (
 type Launcher struct {
 	mu     sync.Mutex
 	helper *helper
+	// attributes are those of all its anchors.
+	attributes hold.Attributes
 }
 
 type helper struct{ pid, socket int }
@@ -31,7 +33,7 @@ func socketPair() (ours, theirs int, err error) {
 	return pair[0], pair[1], nil
 }
 
-func startHelper() (*helper, error) {
+func startHelper(attributes hold.Attributes) (*helper, error) {
 	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
@@ -53,6 +55,8 @@ func startHelper() (*helper, error) {
 		unix.Close(ours)
 		return nil, err
 	}
+	// A failure shows as an anchor that does not answer.
+	_ = unix.Sendmsg(ours, attributes.Encode(), nil, nil, unix.MSG_NOSIGNAL)
 	return &helper{pid, ours}, nil
 }
 
@@ -61,7 +65,7 @@ func (l *Launcher) order() (control *os.File, asked *helper, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.helper == nil {
-		if l.helper, err = startHelper(); err != nil {
+		if l.helper, err = startHelper(l.attributes); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -79,7 +83,7 @@ func (l *Launcher) order() (control *os.File, asked *helper, err error) {
 func (l *Launcher) dismiss(h *helper) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.helper != h {
+	if h == nil || l.helper != h {
 		return
 	}
 	l.helper = nil

@@ -101,23 +101,20 @@ func TestFailuresNameTheirStage(t *testing.T) {
 		status uint32
 		stage  hold.Stage
 		errno  unix.Errno
-		words  string
 	}{
-		{func(s *hold.Spec) { s.Detach.Dir += "/none" }, 125, hold.StageDir, unix.ENOENT, "cannot enter the directory"},
-		{func(s *hold.Spec) { s.Detach.Stdout = "none/out" }, 125, hold.StageStdout, unix.ENOENT, `output file "none/out"`},
-		{func(s *hold.Spec) { s.Detach.Stderr = "." }, 125, hold.StageStderr, unix.EISDIR, `error file "."`},
-		{func(s *hold.Spec) { s.Argv[0] = "no-such-command" }, 127, hold.StageExec, unix.ENOENT, "command not found"},
-		{func(s *hold.Spec) { s.Argv[0] = "./plain" }, 126, hold.StageExec, unix.EACCES, `cannot execute "./plain"`},
-		{func(s *hold.Spec) { s.Argv[0] = strings.Repeat("x", 5000) }, 126, hold.StageExec, unix.ENAMETOOLONG, "too long"},
+		{func(s *hold.Spec) { s.Detach.Dir += "/none" }, 125, hold.StageDir, unix.ENOENT},
+		{func(s *hold.Spec) { s.Detach.Stdout = "none/out" }, 125, hold.StageStdout, unix.ENOENT},
+		{func(s *hold.Spec) { s.Detach.Stderr = "." }, 125, hold.StageStderr, unix.EISDIR},
+		{func(s *hold.Spec) { s.Argv[0] = "no-such-command" }, 127, hold.StageExec, unix.ENOENT},
+		{func(s *hold.Spec) { s.Argv[0] = "./plain" }, 126, hold.StageExec, unix.EACCES},
+		{func(s *hold.Spec) { s.Argv[0] = strings.Repeat("x", 5000) }, 126, hold.StageExec, unix.ENAMETOOLONG},
 	} {
 		spec := script(t, 2, "true")
 		must(t, os.WriteFile(filepath.Join(spec.Detach.Dir, "plain"), nil, 0o644))
 		c.spoil(&spec)
 		statuses, failure := run(t, spec)
 		if !slices.Equal(statuses, []uint32{c.status << 8, c.status << 8}) || failure != (hold.Failure{Stage: c.stage, Errno: uint32(c.errno)}) {
-			t.Errorf("%s: have %#x and %+v", c.words, statuses, failure)
-		} else if got := Explain(failure, spec); !strings.Contains(got, c.words) {
-			t.Errorf("want %q in %q", c.words, got)
+			t.Errorf("want %q in stage %d, have %#x and %+v", c.errno, c.stage, statuses, failure)
 		}
 	}
 }

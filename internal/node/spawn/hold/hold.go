@@ -31,6 +31,8 @@ type Detach struct {
 	UID, GID uint32
 	Groups   []uint32
 	Umask    uint32
+	// Attributes reach the tasks through their launcher, and are no part of the plan.
+	Attributes Attributes
 	// Dir, Stdout and Stderr are used only once released, and after the ids have
 	// changed. An empty Stderr means the same file as Stdout.
 	Dir, Stdout, Stderr string
@@ -112,7 +114,7 @@ func (t *Tasks) fork(spec Spec) error {
 
 	p := (*plan)(unsafe.Pointer(&memory[0]))
 	p.env, p.report = uintptr(unsafe.Pointer(&t.sharedEnv[0])), uintptr(report[1])
-	restoreFileLimit()
+	RestoreFileLimit()
 	errno := p.forkAttached(uintptr(t.report))
 	syscall.Close(int(p.gate[0]))
 	t.gate = int(p.gate[1])

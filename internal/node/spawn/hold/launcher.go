@@ -7,10 +7,11 @@ import (
 )
 
 // The launcher is the manager's own binary, executed once with LauncherVariable
-// set and a socket as ControlFD. It forks an anchor for each socket that it is
-// sent there, which takes a tenth of the time of starting a Go program, and exits
-// when the manager does. An anchor has a single thread and no runtime: Go's own
-// threads would count against the job's pids, and wake up inside its memory limit.
+// set and a socket as ControlFD. It reads its Attributes there. Then it forks an
+// anchor for each socket that it is sent, which takes a tenth of the time of starting
+// a Go program, and exits when the manager does. An anchor has a single thread and no
+// runtime: Go's own threads would count against the job's pids, and wake up inside
+// its memory limit.
 //
 // Each such socket then leads to the anchor, whose answers are int64s, with a
 // negative errno for a failure:
@@ -57,7 +58,12 @@ func launchAnchors() int {
 	name := []byte(LauncherName + "\x00")
 	_, _, _ = syscall.RawSyscall(syscall.SYS_PRCTL, syscall.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0) // Only ps cares.
 	closeInheritedFiles()
-	restoreFileLimit()
+	RestoreFileLimit()
+	var attributes Attributes
+	if !readFull(ControlFD, bytesOf(&attributes)) {
+		return exitNotRun
+	}
+	attributes.takeOn() // During init, this goroutine stays on one thread.
 	stack, pageMask := mainStack(), uintptr(syscall.Getpagesize()-1)
 	rights := make([]byte, syscall.CmsgSpace(4))
 	for {

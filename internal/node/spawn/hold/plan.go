@@ -56,6 +56,7 @@ type plan struct {
 	failure         Failure
 	signals, oldSet uint64
 	action          [4]uint64
+	char            byte
 }
 
 // A block is a plan under construction, for use at the address base.
@@ -89,7 +90,7 @@ func (b *block) addTable(texts []string) uintptr {
 	return table
 }
 
-func bytesOf[T plan | uintptr | uint32 | int64 | Failure](value *T) []byte {
+func bytesOf[T plan | uintptr | uint32 | int64 | Failure | Attributes](value *T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(value)), unsafe.Sizeof(*value))
 }
 
@@ -104,7 +105,7 @@ func EncodePlan(spec Spec, base uintptr) []byte {
 
 	longest := 0
 	p.prefixes = b.end()
-	for _, prefix := range searchPrefixes(spec.Argv[0], spec.Env) {
+	for _, prefix := range SearchPrefixes(spec.Argv[0], spec.Env) {
 		b.addString(prefix)
 		p.prefixCount++
 		longest = max(longest, len(prefix))
@@ -154,10 +155,10 @@ func appendEnv(encoded []byte, env, extra []string) []byte {
 	return append(encoded, 0)
 }
 
-// restoreFileLimit undoes Go's raising of the soft limit on open files, which
+// RestoreFileLimit undoes Go's raising of the soft limit on open files, which
 // tasks must not inherit. Only package syscall knows the original, and it puts
 // that back before any exec, also one that fails.
-func restoreFileLimit() { _ = syscall.Exec("", nil, nil) }
+func RestoreFileLimit() { _ = syscall.Exec("", nil, nil) }
 
 func variableName(entry string) string {
 	for i := range len(entry) {
@@ -168,9 +169,9 @@ func variableName(entry string) string {
 	return entry
 }
 
-// searchPrefixes lists what execvp would put before the command. It looks at no
+// SearchPrefixes lists what execvp would put before the command. It looks at no
 // file: that is for the task, with its own identity and under its limits.
-func searchPrefixes(command string, env []string) []string {
+func SearchPrefixes(command string, env []string) []string {
 	if command == "" || len(split(command, '/')) > 1 {
 		return []string{""}
 	}

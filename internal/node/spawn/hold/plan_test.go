@@ -18,7 +18,7 @@ func TestSearchPrefixes(t *testing.T) {
 		{"bin/x", []string{"PATH=/a"}, []string{""}},
 		{"", []string{"PATH=/a"}, []string{""}},
 	} {
-		if got := searchPrefixes(c.command, c.env); !slices.Equal(got, c.want) {
+		if got := SearchPrefixes(c.command, c.env); !slices.Equal(got, c.want) {
 			t.Errorf("%q with %q: want %q, have %q", c.command, c.env, c.want, got)
 		}
 	}

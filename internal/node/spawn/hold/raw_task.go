@@ -174,7 +174,7 @@ func (p *plan) collectEnv(rank uintptr) {
 }
 
 // restoreSignals drops Go's handlers before it unblocks, so that a Ctrl-C that
-// came while the task was held ends it. An attached task keeps what its caller
+// came while the task was held ends it. A task keeps what its parent
 // ignores or blocks, as under nohup. A detached task's oldSet is empty.
 //
 //go:nosplit
@@ -182,7 +182,7 @@ func (p *plan) collectEnv(rank uintptr) {
 func (p *plan) restoreSignals() {
 	for sig := uintptr(1); sig <= lastSignal; sig++ {
 		must(syscall.SYS_RT_SIGACTION, sig, 0, uintptr(unsafe.Pointer(&p.action)), signalSetSize)
-		if handler := p.action[0]; handler > ignoreSignal || (handler == ignoreSignal && p.detached) {
+		if p.action[0] > ignoreSignal {
 			p.action = [4]uint64{}
 			must(syscall.SYS_RT_SIGACTION, sig, uintptr(unsafe.Pointer(&p.action)), 0, signalSetSize)
 		}
@@ -209,6 +209,9 @@ func (p *plan) exec() syscall.Errno {
 				worst = errno
 			}
 		case syscall.ENOEXEC:
+			if p.fileIsBinary() {
+				return errno
+			}
 			// A file without "#!" is a script for the shell.
 			*(*uintptr)(at(argv)) = p.file
 			must(syscall.SYS_EXECVE, *(*uintptr)(at(p.shellArgv)), p.shellArgv, p.envp, 0)
@@ -218,6 +221,25 @@ func (p *plan) exec() syscall.Errno {
 		}
 	}
 	return worst
+}
+
+// fileIsBinary reports whether there is a NUL in the file's first line, as in
+// a program for another machine. A shell would run such bytes as commands.
+// It does without sys, for which this chain has no stack left.
+//
+//go:nosplit
+//go:norace
+func (p *plan) fileIsBinary() bool {
+	fd, _, errno := syscall.RawSyscall6(syscall.SYS_OPENAT, currentDir, p.file, syscall.O_RDONLY|syscall.O_CLOEXEC, 0, 0, 0)
+	for errno == 0 && p.char != '\n' {
+		var n uintptr
+		if n, _, errno = syscall.RawSyscall6(syscall.SYS_READ, fd, uintptr(unsafe.Pointer(&p.char)), 1, 0, 0, 0); n != 1 {
+			return false
+		} else if p.char == 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // copyString copies a string with its NUL, and returns its length without.

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 
 	bolt "go.etcd.io/bbolt"
 
@@ -158,8 +159,8 @@ func (db *DB) Scan(filter api.Filter, from []byte) (Page, error) {
 // nextCandidate returns the given serial if every index selects it. Otherwise it
 // returns a lower one, and no record in between can match.
 func nextCandidate(tx *bolt.Tx, filter api.Filter, serial uint64) uint64 {
-	if filter.Job != "" {
-		serial = latestWith(tx, jobPrefix(filter.Job), serial)
+	if job, _, _ := strings.Cut(filter.Job, "."); job != "" {
+		serial = latestWith(tx, jobPrefix(job), serial)
 	}
 	if filter.UID != nil {
 		serial = latestWith(tx, userPrefix(*filter.UID), serial)

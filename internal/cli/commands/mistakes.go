@@ -1,0 +1,78 @@
+package commands
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+// explainFlagError adds the likely cause to an error of the flag parser.
+func explainFlagError(command *cobra.Command, err error) error {
+	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
+		switch flag, value := invalid.GetFlag(), invalid.GetValue(); {
+		case flag.NoOptDefVal == "true":
+			return fmt.Errorf("--%s is a switch, and %q is neither true nor false; write --%[1]s or --%[1]s=false", flag.Name, value)
+		case strings.HasPrefix(value, "--"):
+			return usageError(command, fmt.Sprintf("--%s needs a value, but is followed by %q", flag.Name, value))
+		}
+		return err // It names its own remedy.
+	}
+	problem := err.Error()
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
+		name := unknown.GetSpecifiedName()
+		if letters := unknown.GetSpecifiedShortnames(); letters != "" {
+			name, _, _ = strings.Cut(letters, "=")
+		}
+		if _, notSignal := parseSignal(name); notSignal == nil && command.Name() == "signal" {
+			return fmt.Errorf("the signal comes after the id, without a dash; write \"stepmgr signal ID %s\"", name)
+		} else if similar := similarFlag(command.Flags(), name); similar != "" {
+			problem += fmt.Sprintf(" (did you mean --%s?)", similar)
+		}
+	}
+	return usageError(command, problem)
+}
+
+// similarFlag finds the flag that a name abbreviates or extends, as --memory does --mem.
+func similarFlag(flags *pflag.FlagSet, name string) (similar string) {
+	name = strings.ReplaceAll(strings.ToLower(name), "_", "-")
+	flags.VisitAll(func(flag *pflag.Flag) {
+		related := len(name) > 1 && (strings.HasPrefix(flag.Name, name) || strings.HasPrefix(name, flag.Name))
+		if !flag.Hidden && (flag.Name == name || (related && similar == "")) {
+			similar = flag.Name
+		}
+	})
+	return similar
+}
+
+// A watchedValue keeps the warning about a flag's last value until the command
+// runs. Flags are also parsed for completion, which must print nothing.
+type watchedValue struct {
+	pflag.Value
+	warningFor func(text string) string
+	warning    string
+}
+
+func (w *watchedValue) Set(text string) error {
+	w.warning = w.warningFor(text)
+	return w.Value.Set(text)
+}
+
+// watchFlags has the command warn of a value that is accepted, but is probably
+// a mistake. warningFor returns "" for a sound one.
+func watchFlags(flags *pflag.FlagSet, warningFor func(text string) string, names ...string) {
+	for _, name := range names {
+		flag := flags.Lookup(name)
+		flag.Value = &watchedValue{Value: flag.Value, warningFor: warningFor}
+	}
+}
+
+func warnOfWatchedFlags(command *cobra.Command, _ []string) {
+	command.Flags().Visit(func(flag *pflag.Flag) {
+		if value, ok := flag.Value.(*watchedValue); ok && value.warning != "" {
+			warn(fmt.Sprintf("--%s: %s", flag.Name, value.warning))
+		}
+	})
+}

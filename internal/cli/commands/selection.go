@@ -1,0 +1,163 @@
+package commands
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/node/users"
+)
+
+// selectionFlags are --job, --user and --state. Each takes a list, and may be repeated.
+type selectionFlags struct {
+	ids, users []string
+	states     []api.State
+}
+
+func (f *selectionFlags) register(flags *pflag.FlagSet) {
+	flags.SortFlags = false
+	commaFlag(flags, &f.ids, "job", func(id string) (string, error) { return id, checkID(id) }, "only these jobs or steps, given as `IDS` separated by commas")
+	commaFlag(flags, &f.users, "user", func(user string) (string, error) { return user, checkNotEmpty(user) }, "only the jobs of these `USERS`, by name or number, separated by commas")
+	commaFlag(flags, &f.states, "state", parseState, "only steps in one of these `STATES`, separated by commas")
+}
+
+func commaFlag[T any](flags *pflag.FlagSet, target *[]T, name string, parse func(string) (T, error), usage string) {
+	flags.Func(name, usage, func(text string) error {
+		for item := range strings.SplitSeq(text, ",") {
+			value, err := parse(strings.TrimSpace(item))
+			if err != nil {
+				return err
+			}
+			*target = append(*target, value)
+		}
+		return nil
+	})
+}
+
+// parseState also takes Slurm's OUT_OF_MEMORY and OOM, and the American "canceled".
+func parseState(text string) (api.State, error) {
+	state := api.State(strings.ReplaceAll(strings.ToLower(text), "_", "-"))
+	switch {
+	case state == "oom":
+		return api.OutOfMemory, nil
+	case state == "canceled":
+		return api.Cancelled, nil
+	case !slices.Contains(api.States(), state):
+		return "", fmt.Errorf("%q is not a state; use one of %s", text, strings.Trim(fmt.Sprint(api.States()), "[]"))
+	}
+	return state, nil
+}
+
+func (f *selectionFlags) given() bool { return len(f.ids)+len(f.users)+len(f.states) > 0 }
+
+// checkStates is for a command that sees only live steps, or only finished ones.
+// It refuses a --state that can match none of those, and warns if a part of it cannot.
+func (f *selectionFlags) checkStates(seen need) error {
+	useless := slices.DeleteFunc(slices.Clone(f.states), func(state api.State) bool { return state.Final() == (seen == pastSteps) })
+	if len(useless) == 0 {
+		return nil
+	}
+	problem := fmt.Sprintf("--state %s matches no live step, because it is a final state; \"stepmgr history\" lists finished steps", useless[0])
+	if seen == pastSteps {
+		problem = fmt.Sprintf("--state %s matches no finished step, because it is a live state; \"stepmgr list\" lists live steps", useless[0])
+	}
+	if len(useless) == len(f.states) {
+		return errors.New(problem)
+	}
+	warn(problem)
+	return nil
+}
+
+func (f *selectionFlags) resolve(ctx context.Context) (selection, error) {
+	s := selection{ids: f.ids, filter: api.Filter{States: f.states}}
+	for _, user := range f.users {
+		uid, err := parseUser(ctx, user)
+		if err != nil {
+			return s, err
+		}
+		s.uids = append(s.uids, uid)
+	}
+	if len(s.ids) == 1 {
+		s.filter.Job, _, _ = strings.Cut(s.ids[0], ".") // An older manager matches nothing to a step's id.
+	}
+	if len(s.uids) == 1 {
+		s.filter.UID = &s.uids[0]
+	}
+	return s, nil
+}
+
+func parseUser(ctx context.Context, user string) (uint32, error) {
+	uid, err := users.ParseUID(ctx, user)
+	if err != nil {
+		return 0, fmt.Errorf("--user: %w; check it with \"getent passwd\"", err)
+	}
+	return uid, nil
+}
+
+// A selection is the steps that a command is about.
+type selection struct {
+	// filter is the part that a manager can apply. It names at most one job and one user.
+	filter api.Filter
+	ids    []string
+	uids   []uint32
+}
+
+func namesStep(id string, record api.Record) bool {
+	return id == record.Job || id == record.Job+"."+record.Step
+}
+
+// isAllInFilter reports whether keeps is true of every record that passes the filter.
+func (s selection) isAllInFilter() bool {
+	return len(s.uids) <= 1 && (len(s.ids) == 0 || s.ids[0] == s.filter.Job)
+}
+
+// keeps reports whether a record that has passed the filter is selected.
+func (s selection) keeps(record api.Record) bool {
+	return (len(s.uids) == 0 || slices.Contains(s.uids, record.UID)) &&
+		(len(s.ids) == 0 || slices.ContainsFunc(s.ids, func(id string) bool { return namesStep(id, record) }))
+}
+
+// live returns the selected live steps of all managers, in order of start.
+func (s selection) live(ctx context.Context) ([]api.Record, error) {
+	records, err := listLive(ctx, s.filter)
+	return slices.DeleteFunc(records, func(record api.Record) bool { return !s.keeps(record) }), err
+}
+
+// warnOfUnknown names each id and user number that matched none of the records
+// because it does not exist, so that a typing mistake does not look like an idle job.
+func (s selection) warnOfUnknown(ctx context.Context, found []api.Record) {
+	for _, id := range s.ids {
+		if slices.ContainsFunc(found, func(record api.Record) bool { return namesStep(id, record) }) {
+			continue
+		}
+		manager, err := managerOf(ctx, id)
+		if err == nil {
+			_, err = manager.Status(ctx, api.Target{ID: stepID(id)})
+		}
+		if code := api.CodeOf(err); code == api.NoSuchJob || code == api.NoSuchStep {
+			warn("--job: " + err.Error())
+		}
+	}
+	for _, uid := range s.uids {
+		if slices.ContainsFunc(found, func(record api.Record) bool { return record.UID == uid }) {
+			continue
+		} else if hasNoAccount(ctx, uid) {
+			warn("--user: no account on this node has the number " + strconv.FormatUint(uint64(uid), 10))
+		}
+	}
+}
+
+// hasNoAccount gives up on a name service that hangs, since it only serves a warning.
+func hasNoAccount(ctx context.Context, uid uint32) bool {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	_, err := users.LookupUID(ctx, uid)
+	return errors.Is(err, users.ErrUnknown)
+}

@@ -1,0 +1,52 @@
+package proc
+
+import (
+	"os"
+	"strconv"
+	"strings"
+)
+
+// Fields are the lines of /proc/PID/status, by their names.
+type Fields map[string]string
+
+// ReadFields reads /proc/PID/status.
+func ReadFields(pid int) (Fields, error) {
+	text, err := Read(pid, "status")
+	fields := Fields{}
+	for line := range strings.Lines(text) {
+		name, value, _ := strings.Cut(line, ":")
+		fields[name] = strings.TrimSpace(value)
+	}
+	return fields, err
+}
+
+// Mask returns a set of signals or capabilities, which is empty if the line is missing.
+func (f Fields) Mask(name string) uint64 {
+	mask, _ := strconv.ParseUint(f[name], 16, 64)
+	return mask
+}
+
+// Numbers returns the entries of a directory of /proc that are numbers: processes,
+// threads or descriptors. A directory that cannot be read has none.
+func Numbers(dir string) (numbers []int) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if number, err := strconv.Atoi(entry.Name()); err == nil {
+			numbers = append(numbers, number)
+		}
+	}
+	return numbers
+}
+
+// Children returns the children of all of a process's threads, as far as /proc tells.
+func Children(pid int) (children []int) {
+	for _, thread := range Numbers("/proc/" + strconv.Itoa(pid) + "/task") {
+		list, _ := Read(pid, "task/"+strconv.Itoa(thread)+"/children")
+		for word := range strings.FieldsSeq(list) {
+			if child, err := strconv.Atoi(word); err == nil {
+				children = append(children, child)
+			}
+		}
+	}
+	return children
+}

@@ -1,0 +1,163 @@
+package daemon
+
+import (
+	"errors"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	notify "github.com/coreos/go-systemd/v22/daemon"
+	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/config"
+	"github.com/stepmgr/stepmgr/internal/server/socket"
+)
+
+const (
+	// firstClientWait is enough to hear from a client for whom systemd has started the service.
+	firstClientWait = 300 * time.Millisecond
+	// explainFor is how long a manager that cannot start stays to tell its clients why.
+	// It bounds how often they can have systemd start it.
+	explainFor = 5 * time.Second
+	// passingFor is how long clients wait in silence for a failure that may pass.
+	passingFor = 10 * time.Second
+)
+
+// errStopped means that the manager was told to stop before it had started.
+var errStopped = errors.New("stopped")
+
+// An explainer stands in for a manager that could not start. A client that nobody
+// answers would hang, and have systemd start the service again without end.
+type explainer struct {
+	daemon *daemon
+	// asked is signalled for each client, and started is closed once the manager runs.
+	asked, started chan struct{}
+
+	mu sync.Mutex
+	// problem is nil once the manager runs. final says that no further attempt may be made.
+	problem error
+	final   bool
+}
+
+// afterFailure decides what follows a failed start under systemd. It returns nil
+// if the manager has started after all.
+func (d *daemon) afterFailure(problem error, signals <-chan os.Signal) error {
+	switch {
+	case !MayPass(problem):
+	case d.options.OnDemand:
+		return problem // Its client hears from systemd.
+	case d.failingFor() < passingFor:
+		time.Sleep(retryPause)
+		return problem
+	}
+	e := &explainer{daemon: d, problem: problem, asked: make(chan struct{}, 1), started: make(chan struct{})}
+	d.gate = e.ask
+	if (d.activated != nil || (d.locked && d.options.OnDemand)) && d.listen() == nil {
+		go e.answer(d.listener)
+	}
+	if d.bus != nil {
+		d.bus.Serve()
+	}
+	return e.wait(signals)
+}
+
+func (d *daemon) failingMarker() string { return filepath.Join(d.paths.Runtime, "failing") }
+
+// failingFor returns how long one start after another has failed. Its marker is a
+// directory, since making one needs neither a descriptor nor free space.
+func (d *daemon) failingFor() time.Duration {
+	_ = os.Mkdir(d.failingMarker(), 0o700) // It is there from the first failure.
+	info, err := os.Stat(d.failingMarker())
+	if err != nil {
+		return passingFor
+	}
+	return time.Since(info.ModTime()).Abs()
+}
+
+func (e *explainer) wait(signals <-chan os.Signal) error {
+	// Without a client the start fails at once, which is what "systemctl start" should show.
+	if !e.daemon.options.OnDemand && !MayPass(e.attempt(false)) {
+		select {
+		case <-e.asked:
+		case <-time.After(firstClientWait):
+			return e.attempt(true)
+		}
+	}
+	// If the start were still under way at our exit, a D-Bus client that came just
+	// then would share its failure, and never be answered.
+	if problem := e.attempt(false); problem != nil && !MayPass(problem) {
+		e.daemon.log.Error("telling clients why the manager cannot start", "error", problem)
+		tell(notify.SdNotifyReady + "\nSTATUS=cannot start: " + oneLine(problem))
+	}
+	for over := time.After(explainFor); ; {
+		select {
+		case <-e.started:
+			return nil
+		case <-over:
+			problem := e.attempt(true)
+			if problem != nil {
+				tell(notify.SdNotifyStopping)
+			}
+			return problem
+		case received := <-signals:
+			if problem := e.attempt(received != unix.SIGHUP); received == unix.SIGHUP {
+				continue
+			} else if problem == nil {
+				e.daemon.stop(false)
+			}
+			return errStopped
+		}
+	}
+}
+
+// attempt tries to start once more, where that can help, and returns what is in the way.
+func (e *explainer) attempt(last bool) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	// Every refusal comes before the first step of a start that cannot be repeated.
+	if _, refused := errors.AsType[refusal](e.problem); refused && !e.final {
+		if e.problem = e.daemon.start(); e.problem == nil {
+			close(e.started)
+		}
+	}
+	e.final = e.final || last
+	return e.problem
+}
+
+// ask returns the answer for a client, or nil if the manager now runs.
+func (e *explainer) ask() error {
+	cgroup.Notify(e.asked)
+	problem := e.attempt(false)
+	if problem == nil {
+		return nil
+	}
+	return api.Errorf(api.Unavailable, "the manager cannot start: %v; %s", problem, remedy(problem))
+}
+
+func (e *explainer) answer(listener *net.UnixListener) {
+	for {
+		conn, err := listener.AcceptUnix()
+		if err != nil {
+			return
+		} else if err := e.ask(); err != nil {
+			socket.Refuse(conn, err)
+		} else {
+			e.daemon.server.Take(conn)
+			return
+		}
+	}
+}
+
+func remedy(problem error) string {
+	if bad, ok := errors.AsType[*config.SourceError](problem); ok && strings.HasPrefix(bad.Source, config.EnvironmentPrefix) {
+		return `correct that with "systemctl edit stepmgr", and restart the service`
+	}
+	return "once that is corrected, the manager recovers by itself"
+}
+
+func oneLine(err error) string { return strings.ReplaceAll(err.Error(), "\n", "; ") }

@@ -1,0 +1,50 @@
+package manager
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/node/hardware"
+	"github.com/stepmgr/stepmgr/internal/node/proc"
+	"github.com/stepmgr/stepmgr/internal/node/spawn/anchor"
+	"github.com/stepmgr/stepmgr/internal/node/spawn/inherit"
+)
+
+// readInheritance reads from the calling process what its detached tasks are to get.
+func (m *Manager) readInheritance(request *startRequest, owner uint32) (inherit.Inheritance, error) {
+	var state inherit.State
+	caller, _, err := proc.Pin(request.caller.PID)
+	if err == nil {
+		defer caller.Close()
+		state, err = inherit.Read(request.ctx, caller)
+	}
+	if errors.Is(err, proc.ErrGone) {
+		return inherit.Inheritance{}, api.Errorf(api.AccessDenied, "the caller, process %d, has exited, and the command would inherit its limits; stay until the reply", request.caller.PID)
+	} else if err != nil {
+		return inherit.Inheritance{}, fmt.Errorf("read what the command inherits: %w", err)
+	}
+	// A caller that has all the CPUs of its cpuset has no mask of its own.
+	allowed, _ := m.placer.Node.Group(request.from.at).AllowedCPUs()
+	if allowed == nil {
+		allowed, _ = hardware.OnlineCPUs(hardware.System())
+	}
+	if allowed != nil && len(allowed.Minus(state.CPUs)) == 0 {
+		state.CPUs = nil
+	}
+	return state.For(request.caller.UID, owner), nil
+}
+
+// applyInheritance changes the held tasks, and returns warnings for the caller.
+func (s *step) applyInheritance(start *startRequest) ([]string, error) {
+	warnings, err := start.inheritance.Apply(start.ctx, s.tasks)
+	if slices.ContainsFunc(s.tasks, (*proc.Handle).Exited) {
+		return nil, anchor.ErrNoMemory // As during the fork, only the OOM killer ends a held task.
+	}
+	// D-Bus has no place for them in its reply.
+	for _, warning := range warnings {
+		s.log().Warn(warning)
+	}
+	return warnings, err
+}

@@ -1,0 +1,64 @@
+package manager
+
+import (
+	"context"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/internal/node/proc"
+	"github.com/stepmgr/stepmgr/internal/server/logout"
+	"github.com/stepmgr/stepmgr/migrate"
+)
+
+// GuardAgainstLogouts protects the recovered jobs, and each new one. Call it after
+// Recover, and before the first request.
+func (m *Manager) GuardAgainstLogouts(guard *logout.Guard) {
+	m.logouts = guard
+	for _, main := range m.started(m.jobs) {
+		var from migrate.Location
+		if client := main.view().Client; client != nil {
+			from, _ = migrate.Locate(client.PID) // A client that has gone ends its job.
+		}
+		m.protect(main, from, true)
+	}
+	guard.Recovered()
+}
+
+// protect guards a job until it ends. from is where its creator is, if that is known.
+func (m *Manager) protect(main *step, from migrate.Location, recovered bool) logout.Job {
+	v := main.view()
+	job := logout.Job{
+		Owner: v.Record.UID, Creator: v.Requester, Recovered: recovered, Attached: v.Client != nil, InSession: inSession(from),
+		Beneath: !main.runner.driver.Traits(main.site()).OutsideCreator,
+	}
+	job.IgnoresHangup = job.Attached && ignoresHangup(v.Client.PID)
+	release := m.logouts.Protect(job)
+	context.AfterFunc(main.life, func() {
+		if m.life.Err() == nil { // A manager that halts leaves its jobs protected.
+			release()
+		}
+	})
+	return job
+}
+
+// logoutWarnings is for a step that is not its job's first.
+func logoutWarnings(request *startRequest) []string {
+	step := logout.Job{Creator: request.caller.UID, Attached: len(request.spec.Held) > 0, InSession: inSession(request.from.at)}
+	step.IgnoresHangup = step.Attached && step.InSession && ignoresHangup(request.caller.PID)
+	return logout.StepWarnings(step)
+}
+
+func inSession(at migrate.Location) bool {
+	for _, path := range at {
+		if strings.HasPrefix(path, "/user.slice/") && strings.Contains(path, ".slice/session-") {
+			return true
+		}
+	}
+	return false
+}
+
+func ignoresHangup(pid int) bool {
+	fields, _ := proc.ReadFields(pid) // A process that has gone needs no warning.
+	return fields.Mask("SigIgn")&(1<<(unix.SIGHUP-1)) != 0
+}

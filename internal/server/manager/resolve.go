@@ -1,0 +1,128 @@
+package manager
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/core/job"
+	"github.com/stepmgr/stepmgr/internal/node/store"
+)
+
+// A match is what a target names.
+type match struct {
+	// step is nil once the step is only history.
+	step     *step
+	record   api.Record
+	jobKey   string
+	wholeJob bool
+}
+
+// resolve finds a target among the live steps, and then in the history. It waits
+// for a step that is just starting.
+//
+// Users choose ids, and two may choose the same. An id names the caller's own
+// latest job, and only failing that another's. For root a live job comes first,
+// because root must be able to end it.
+func (m *Manager) resolve(ctx context.Context, c Caller, target api.Target) (match, error) {
+	jobID, name, err := api.SplitID(target.ID)
+	if target.Key != "" && target.ID == "" {
+		name, err = api.MainStep, nil
+	}
+	if err = cmp.Or(err, checkKey(target.Key)); err != nil {
+		return match{}, err
+	}
+	wholeJob, jobKey := name == "", ""
+	name = cmp.Or(name, api.MainStep)
+	m.mu.Lock()
+	s := m.steps[target.Key]
+	if main := m.jobs[jobID]; target.Key == "" && main != nil {
+		s = cmp.Or(main.runner.steps[name], main)
+	}
+	m.mu.Unlock()
+	if s != nil {
+		switch v, err := s.await(ctx, func(v *job.View) bool { return v.Started || v.Answered }); {
+		case err != nil:
+			return match{}, err
+		case target.Key == "" && !c.ActsAs(v.Record.UID) && m.ownPastJob(ctx, c, jobID) != nil:
+			// The live job is another user's, and findPast has the caller's own.
+		case v.Started && (target.Key != "" || v.Record.Step == name):
+			return match{s, v.At(monotonic()), v.JobKey, wholeJob && v.JobKey == s.key}, nil
+		case v.Started || v.JobKey != s.key:
+			jobKey = v.JobKey
+		}
+	}
+	past, err := m.findPast(ctx, c, target.Key, jobID, jobKey, name)
+	if err != nil {
+		return match{}, err
+	} else if past == nil {
+		return match{}, api.Errorf(api.NoSuchJob, "there is no job %s; \"stepmgr list --all\" shows the live and recent ones", jobID)
+	}
+	return match{nil, past.Record, past.JobKey, wholeJob && past.Record.Step == api.MainStep}, nil
+}
+
+// findPast searches the history. jobKey is given if the job itself is live.
+func (m *Manager) findPast(ctx context.Context, c Caller, key, jobID, jobKey, name string) (*store.Past, error) {
+	if key != "" {
+		return m.store.ByKey(ctx, key)
+	}
+	if jobKey == "" {
+		main, err := m.store.Job(ctx, jobID)
+		if main != nil && main.Record.UID != c.UID && main.Requester != c.UID {
+			main = cmp.Or(m.ownPastJob(ctx, c, jobID), main)
+		}
+		if main == nil || name == api.MainStep {
+			return main, err
+		}
+		jobKey = main.JobKey
+	}
+	past, err := m.store.Step(ctx, jobKey, name)
+	if past == nil && err == nil {
+		err = api.Errorf(api.NoSuchStep, "job %s has no step %s; \"stepmgr status %s\" lists its steps", jobID, name, jobID)
+	}
+	return past, err
+}
+
+// ownPastJob finds the caller's latest finished job with an id. It is nil if there is
+// none, or if the history cannot be read, which must not hide another user's live job.
+func (m *Manager) ownPastJob(ctx context.Context, c Caller, jobID string) (main *store.Past) {
+	found := errors.New("found")
+	_ = m.store.Scan(ctx, api.Filter{Job: jobID, UID: &c.UID}, func(record api.Record) error {
+		if record.Step != api.MainStep {
+			return nil
+		}
+		main, _ = m.store.ByKey(ctx, record.Key)
+		return found
+	})
+	return main
+}
+
+// Identify adds its key to a target, which then keeps its meaning when the id is reused.
+func (m *Manager) Identify(ctx context.Context, c Caller, target api.Target) (api.Target, error) {
+	found, err := m.resolve(ctx, c, target)
+	return api.Target{ID: target.ID, Key: found.record.Key}, err
+}
+
+// Holder names the job or step that has an id now, whoever owns it. It has no key if none is live.
+func (m *Manager) Holder(id string) api.Target {
+	jobID, name, _ := api.SplitID(id) // A bad id is refused when the target is used.
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	target := api.Target{ID: id}
+	if main := m.jobs[jobID]; main != nil {
+		if s := main.runner.steps[cmp.Or(name, api.MainStep)]; s != nil && s.view().Started {
+			target.Key = s.key
+		}
+	}
+	return target
+}
+
+// liveTarget finds a live step that the caller may use.
+func (m *Manager) liveTarget(ctx context.Context, c Caller, target api.Target) (match, error) {
+	found, err := m.resolve(ctx, c, target)
+	if err = cmp.Or(err, c.MayUse(found.record)); err == nil && found.record.State.Final() {
+		err = api.Errorf(api.WrongState, "%s has ended as %s; \"stepmgr list\" shows what is live", target.ID, found.record.State)
+	}
+	return found, err
+}

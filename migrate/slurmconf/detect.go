@@ -1,0 +1,82 @@
+package slurmconf
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// A detector is a value of AutoDetect.
+type detector struct {
+	// supported says that stepmgr detects these cards too. vendor is empty for any.
+	supported bool
+	vendor    string
+	// runtime is the variable that Slurm sets for them, as env calls it.
+	runtime string
+}
+
+var detectors = map[string]detector{
+	"nvml":   {true, "nvidia", "cuda"},
+	"nvidia": {true, "nvidia", "cuda"},
+	"rsmi":   {true, "amd", "rocr"},
+	"full":   {supported: true},
+	"oneapi": {runtime: "ze"},
+}
+
+// migProfile matches the type of a MIG instance, such as 1g.5gb.
+var migProfile = regexp.MustCompile(`(?i)\dg\.\d+gb`)
+
+func (p *pool) detectorOf(rec record) setting { return cmp.Or(rec.get(fieldAutoDetect), p.autoDetect) }
+
+// detecting returns the resource with detect in place of files, if stepmgr can do what the setting asks.
+func (r resource) detecting(autoDetect setting) (_ resource, possible bool) {
+	d := detectors[strings.ToLower(autoDetect.value)]
+	r.detect, r.match = true, d.vendor
+	// Slurm's types are parts of a card's name. AMD's driver does not give the name that Slurm sees.
+	if r.kind != "" && d.vendor != "amd" {
+		r.match = r.kind
+	}
+	return r, d.supported && !migProfile.MatchString(r.kind)
+}
+
+// addDetected adds a line of GPUs that has no File.
+func (p *pool) addDetected(rec record, r resource) (judgement, error) {
+	r, possible := r.detecting(p.detectorOf(rec))
+	// An earlier entry would take all the cards that this one is for.
+	shadowed := slices.ContainsFunc(p.resources, func(other resource) bool {
+		return other.name == gpu && other.detect && other.match == r.match && other.kind != r.kind
+	})
+	if !possible || shadowed {
+		p.result.warn(rec.Position, "these GPUs are left out, since stepmgr cannot detect which files are theirs; add File or MultipleFiles to the line")
+		return judgement{Different, "Left out: stepmgr cannot detect these devices, and the line has no File."}, nil
+	} else if rec.has(fieldCount) {
+		return judgement{Different, "As an entry under gres with detect, which takes every such card, whatever Count says."}, p.append(rec, r)
+	}
+	return judgement{CarriedOver, "As an entry under gres with detect."}, p.append(rec, r)
+}
+
+// addUnlisted adds the GPUs of a node whose lines leave them all to AutoDetect.
+func (p *pool) addUnlisted() {
+	if !detects(p.autoDetect) || p.hasGPULines {
+		return
+	}
+	if r, possible := (resource{name: gpu}).detecting(p.autoDetect); possible {
+		p.resources = append(p.resources, r)
+		p.result.warn(p.autoDetect.Position, "no line says whether this node has GPUs; if it has none, remove the entry with detect, or every step will start with a warning")
+	} else {
+		p.result.warn(p.autoDetect.Position, `Slurm detects this node's GPUs and stepmgr cannot, so the pool has none; add a line with Name=gpu and their File ("slurmd -G" lists them)`)
+	}
+}
+
+func (p *pool) judgeAutoDetect(s setting) judgement {
+	switch {
+	case !detects(s):
+		return judgement{WithoutEffect, "stepmgr detects cards only where an entry has detect."}
+	case !detectors[strings.ToLower(s.value)].supported:
+		return judgement{Different, "stepmgr detects only NVIDIA's and AMD's cards, so its pool has only the files that the lines list."}
+	case p.hasGPULines && !p.hasGPUsWithoutFiles:
+		return judgement{Different, "The lines list the GPUs' files, so the pool has those and no others."}
+	}
+	return judgement{CarriedOver, "As detect, which finds whole cards and no MIG instances. Without a Type, a card's type is its model."}
+}

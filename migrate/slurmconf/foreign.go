@@ -1,0 +1,101 @@
+package slurmconf
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// foreignKeys has keys that only one of Slurm's other files takes, enough to recognise each.
+var foreignKeys = map[string][]string{
+	slurmConf: {
+		"clustername", "slurmctldhost", "controlmachine", "statesavelocation", "slurmdspooldir", "grestypes", "mpidefault",
+		"proctracktype", "taskplugin", "selecttype", "schedulertype", "partitionname",
+		"realmemory", "sockets", "corespersocket", "threadspercore", "nodeaddr", "gres", "feature", "features", "weight", "state",
+	},
+	"slurmdbd.conf":      {"dbdhost", "dbdaddr", "dbdport", "archivedir"},
+	"topology.conf":      {"switchname", "blockname"},
+	"acct_gather.conf":   {"energyipmifrequency", "energyipmipowersensors", "infinibandofedport", "profileinfluxdbhost"},
+	"job_container.conf": {"autobasepath", "basepath"},
+	"oci.conf":           {"runtimerun", "runtimequery", "runtimekill"},
+	"mpi.conf":           {"pmixdebug", "pmixdirectconn", "pmixenv", "pmixtimeout"},
+}
+
+const slurmConf = "slurm.conf"
+
+// foreignStarts recognises the files that have another grammar by their first line.
+var foreignStarts = []struct {
+	start *regexp.Regexp
+	what  string
+}{
+	{regexp.MustCompile(`^Configuration data as of `), `the output of "scontrol show config"`},
+	{regexp.MustCompile(`^(required|optional)\s+\S+\.so\b`), "a plugstack.conf"},
+	{regexp.MustCompile(`^(mount|default|(group|template)\s+\S+)\s*\{`), "libcgroup's cgconfig.conf"},
+	{regexp.MustCompile(`^(---|(- )?[a-z_.]+:(\s|$))`), "YAML, such as the stepmgr.yaml that import writes"},
+	{regexp.MustCompile(`^(\{|\[\s*(\{|$))`), "JSON"},
+}
+
+// anyKey finds keys without parsing the line, whose grammar may be another.
+var anyKey = regexp.MustCompile(`(?:^|\s)(\w+)\s*=`)
+
+func (l line) keys() (keys []string) {
+	for _, match := range anyKey.FindAllStringSubmatch(l.text, -1) {
+		keys = append(keys, strings.ToLower(match[1]))
+	}
+	return keys
+}
+
+// fileOfKey returns which of Slurm's other files takes the key, or "".
+func fileOfKey(key string) string {
+	for file, keys := range foreignKeys {
+		if slices.Contains(keys, key) {
+			return file
+		}
+	}
+	return ""
+}
+
+// refuseForeign says what a file is, if it is clearly none that import reads. It
+// goes by the content alone. One stray key in a file of ours is left to its line's error.
+func refuseForeign(lines []line) error {
+	if len(lines) == 0 {
+		return nil
+	}
+	refuse := func(l line, what string) error {
+		return l.fault(fmt.Errorf("this file is %s; import reads only cgroup.conf, gres.conf and the allowed-devices file, so leave it out", what))
+	}
+	for _, format := range foreignStarts {
+		if format.start.MatchString(lines[0].text) {
+			return refuse(lines[0], format.what)
+		}
+	}
+	if slices.ContainsFunc(lines, line.isOurs) {
+		return nil
+	}
+	for _, l := range lines {
+		keys := l.keys()
+		// A node of slurm.conf can be described with keys that gres.conf has too.
+		isNode := slices.Equal(keys, []string{"nodename", "cpus"})
+		for _, key := range keys {
+			if file := fileOfKey(key); file == slurmConf || isNode {
+				return l.fault(fmt.Errorf("this file is a %s, or a part of one, which import does not read; give the cgroup.conf and gres.conf that are usually beside it", slurmConf))
+			} else if file != "" {
+				return refuse(l, "Slurm's "+file)
+			}
+		}
+	}
+	if strings.HasPrefix(lines[0].text, "/") {
+		return refuse(lines[0], "no list of devices, since no line is one path under /dev")
+	}
+	return nil
+}
+
+// isOurs reports whether the line could only be from a file that import reads.
+func (l line) isOurs() bool {
+	isDevice := strings.HasPrefix(l.text, "/dev/") && len(strings.Fields(l.text)) == 1
+	return isDevice || slices.ContainsFunc(l.keys(), func(key string) bool {
+		_, isCgroup := cgroupKeys[key]
+		return isCgroup || key == "name" || key == "autodetect"
+	})
+}
