@@ -85,12 +85,12 @@ func (c cluster) cores() {
 }
 
 func (c cluster) gpus() {
-	const probe = `sh -c 'echo $0 $(for n in 0 1; do head -c0 /dev/nvidia$n 2>&1 | grep -q permitted || echo nvidia$n; done) cuda=$CUDA_VISIBLE_DEVICES.' `
+	const probe = `sh -c 'echo $0 $(for n in 0 1; do head -c0 /dev/nvidia$n 2>&1 | grep -q permitted || echo nvidia$n; done) cuda=$CUDA_VISIBLE_DEVICES$ROCR_VISIBLE_DEVICES$HIP_VISIBLE_DEVICES.' `
 	first := c.submit("--gres gpu:1", probe+"first; until [ -e release ]; do sleep 0.5; done")
 	c.await(0, "grep -qs first /home/alice/slurm-"+first+".out")
 	second := c.submit("--gres gpu:1", probe+"script; srun "+probe+"step; srun --gres none "+probe+"without")
 	c.contains(c.finish(second, "COMPLETED"), "script nvidia1 cuda=0.", "step nvidia1 cuda=0.", "without cuda=.")
-	c.contains(c.run(asAlice+"env SLURM_JOB_GPUS=1 SLURM_STEP_GPUS=1 srun -w node1 "+probe+"claimed"), "claimed cuda=.")
+	c.contains(c.run(asAlice+"env SLURM_JOB_GPUS=1 SLURM_STEP_GPUS=1 HIP_VISIBLE_DEVICES=1 srun -w node1 "+probe+"claimed"), "claimed cuda=.")
 	c.run("touch /home/alice/release")
 	c.contains(c.finish(first, "COMPLETED"), "first nvidia0 cuda=0.")
 }

@@ -60,7 +60,7 @@ func TestExitStatuses(t *testing.T) {
 		{[]string{"./plain"}, 7, api.StateFailed, ""},
 		{[]string{"no-such-command"}, 127, api.StateFailed, "not found"},
 		{[]string{"./data"}, 126, api.StateFailed, "permission denied"},
-		{[]string{"-n", "3", "sh", "-c", "exit $((STEPMGR_TASK_ID == 1 ? 9 : 2))"}, 9, api.StateFailed, ""},
+		{[]string{"-n", "3", "sh", "-c", "exit $((STEPMGR_TASK_ID == 1 ? 9 : 2))"}, 9, api.StateFailed, "task 1 with exit code 9"},
 		{[]string{"--time", "300ms", "sleep", "600"}, 124, api.Timeout, "time limit of 300ms"},
 		{[]string{"--pids", "1", "sleep", "0"}, 0, api.Completed, ""},
 	} {

@@ -80,8 +80,10 @@ func TestSlowSystemdThatNeverAnswers(t *testing.T) {
 
 func TestSystemdThatFailsTheStart(t *testing.T) {
 	onDemand(t)
+	// systemd caches which drop-in directories exist, and a transient unit need not refresh that.
 	mustSh(t, `mkdir /run/systemd/system/stepmgr-doomed.scope.d
 		printf '[Unit]\nRequires=no-such.service\n' >/run/systemd/system/stepmgr-doomed.scope.d/fail.conf
+		systemctl daemon-reload
 		systemd-run --quiet --unit stepmgr-taken --scope sleep 600 >/dev/null 2>&1 &`)
 	defer mustSh(t, "rm -r /run/systemd/system/stepmgr-doomed.scope.d; systemctl stop stepmgr-taken.scope")
 	stepmgr("run", "--id", "doomed", "touch", "ran").expect(t, 125, "stepmgr-doomed.scope", "no-such.service")

@@ -98,8 +98,7 @@ users: [{name: bob, defaults: {mem: 48M, pids: 20, cpus: 1}, ceilings: {gres: "g
 
 func TestSlowBandwidthRespectsIOMax(t *testing.T) {
 	withService(t)
-	disk := mustSh(t, "truncate -s 16M disk && losetup -f --show disk")
-	t.Cleanup(func() { mustSh(t, "losetup -d "+disk) })
+	disk := loopDisk(t, "disk")
 	job := newJob(t, "--io-max", disk+":rbps=1M,wbps=2M")
 	mustSh(t, "systemctl daemon-reload")
 	// A limit can only make the transfer take longer, so a slow machine cannot fail this.
@@ -117,7 +116,7 @@ func TestSlowBandwidthRespectsIOMax(t *testing.T) {
 	takesAtLeast(2, "of="+disk+" if=/dev/zero oflag=direct bs=64k count=64")
 	takesAtLeast(3.2, read, "--io-max", disk+":riops=10")
 	stepmgr("run", "--job", job, "--io-max", disk+":rbps=2M", "true").expect(t, 125, "more than the job's 1048576")
-	stepmgr("run", "--io-max", "120:7:rbps=2M", "true").expect(t, 125, "120:7 is not a whole disk")
+	stepmgr("run", "--io-max", "120:7:rbps=2M", "true").expect(t, 125, "120:7 is no disk")
 	stepmgr("run", "--io-max", "/proc:rbps=2M", "true").expect(t, 125, "neither a disk nor on")
 
 	ok(t, "update", job, "--io-max", disk+":rbps=512K")
