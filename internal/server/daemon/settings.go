@@ -75,7 +75,8 @@ func (d *daemon) noteBadSettings(problem error) {
 }
 
 // awaitGoodSettings reloads as soon as the configuration that the manager could not
-// start with has been corrected.
+// start with has been corrected. It polls, since the fault can also lie in a device
+// file that the configuration names, which a watch on the configuration would miss.
 func (d *daemon) awaitGoodSettings() {
 	// A file that an editor has just emptied is valid too, so two looks must agree.
 	var earlier *string

@@ -100,6 +100,7 @@ func (s *sessions) follow(uid uint32, o *owner) {
 }
 
 func (s *sessions) holdWhileNeeded(uid uint32, o *owner) {
+	// Without a watch, as when inotify has no room, nothing announces a login.
 	polling := !s.watching()
 	for started := false; ; {
 		if !s.hasJobs(o) {
