@@ -34,7 +34,7 @@ on demand. It takes over from such a manager. Stopping it touches no job.`,
 				settings, err := config.Load(cmp.Or(options.Config, paths.Own().Config), options.Config != "")
 				settings.WarnOfCards(hardware.Pool(settings.Gres))
 				for _, warning := range settings.Warnings {
-					say("warning: " + warning)
+					warn(warning)
 				}
 				return err
 			case reload:

@@ -110,7 +110,7 @@ type selection struct {
 }
 
 func namesStep(id string, record api.Record) bool {
-	return id == record.Job || id == record.Job+"."+record.Step
+	return api.Filter{Job: id}.Matches(record)
 }
 
 // isAllInFilter reports whether keeps is true of every record that passes the filter.

@@ -64,7 +64,7 @@ func liveRecords(ctx context.Context) []api.Record {
 	})
 }
 
-func mayControl(r api.Record) bool   { return os.Geteuid() == 0 || r.UID == uint32(os.Geteuid()) }
+func mayControl(r api.Record) bool   { return os.Geteuid() == 0 || isOwn(r) }
 func isMain(r api.Record) bool       { return r.Step == api.MainStep }
 func hasNoCommand(r api.Record) bool { return len(r.Pids) == 0 }
 func isRunning(r api.Record) bool    { return r.State == api.Running }

@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"strconv"
 	"strings"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/node/proc"
 )
 
 type thread struct {
@@ -45,10 +45,8 @@ func (t thread) field(name, key string) string {
 func threadsOf(ctx context.Context, pids []int) []thread {
 	var blocked, others []thread
 	for _, pid := range pids {
-		entries, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
-		for _, entry := range entries {
-			t := thread{pid: pid}
-			t.tid, _ = strconv.Atoi(entry.Name())
+		for _, tid := range proc.Threads(pid) {
+			t := thread{pid: pid, tid: tid}
 			t.comm, t.state = t.read("comm"), t.field("status", "State")
 			switch t.state {
 			case "", "Z", "X":

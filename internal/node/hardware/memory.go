@@ -20,4 +20,4 @@ func Swap() uint64 {
 }
 
 // HasSwap reports whether any swap space is in use.
-func HasSwap() bool { return sysinfo().Totalswap > 0 }
+func HasSwap() bool { return Swap() > 0 }

@@ -12,12 +12,16 @@ type Fields map[string]string
 // ReadFields reads /proc/PID/status.
 func ReadFields(pid int) (Fields, error) {
 	text, err := Read(pid, "status")
+	return parseFields(text), err
+}
+
+func parseFields(text string) Fields {
 	fields := Fields{}
 	for line := range strings.Lines(text) {
 		name, value, _ := strings.Cut(line, ":")
 		fields[name] = strings.TrimSpace(value)
 	}
-	return fields, err
+	return fields
 }
 
 // Mask returns a set of signals or capabilities, which is empty if the line is missing.
@@ -38,9 +42,12 @@ func Numbers(dir string) (numbers []int) {
 	return numbers
 }
 
+// Threads returns the ids of a process's threads. A process that has gone has none.
+func Threads(pid int) []int { return Numbers("/proc/" + strconv.Itoa(pid) + "/task") }
+
 // Children returns the children of all of a process's threads, as far as /proc tells.
 func Children(pid int) (children []int) {
-	for _, thread := range Numbers("/proc/" + strconv.Itoa(pid) + "/task") {
+	for _, thread := range Threads(pid) {
 		list, _ := Read(pid, "task/"+strconv.Itoa(thread)+"/children")
 		for word := range strings.FieldsSeq(list) {
 			if child, err := strconv.Atoi(word); err == nil {

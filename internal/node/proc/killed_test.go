@@ -8,7 +8,7 @@ func TestKillPending(t *testing.T) {
 		"SigPnd:\t0000000000000000\nShdPnd:\t0000000000004100": true,
 		"SigPnd:\t0000000000004000\nSigBlk:\t0000000000000100": false,
 	} {
-		if got := killPending("Name:\tx\n" + masks + "\n"); got != want {
+		if got := killPending(parseFields("Name:\tx\n" + masks + "\n")); got != want {
 			t.Errorf("%q: want %v", masks, want)
 		}
 	}

@@ -124,25 +124,15 @@ type Identity struct {
 
 // ReadIdentity reads /proc/PID/status.
 func ReadIdentity(pid int) (Identity, error) {
-	text, err := Read(pid, "status")
+	status, err := ReadFields(pid)
 	if err != nil {
 		return Identity{}, err
 	}
 	var id Identity
-	found := 0
-	for line := range strings.Lines(text) {
-		n := 0
-		switch name, values, _ := strings.Cut(line, ":"); name {
-		case "Tgid":
-			n, _ = fmt.Sscan(values, &id.Leader)
-		case "Uid":
-			n, _ = fmt.Sscan(values, &id.UIDs[0], &id.UIDs[1], &id.UIDs[2])
-		case "Gid":
-			n, _ = fmt.Sscan(values, &id.GIDs[0], &id.GIDs[1], &id.GIDs[2])
-		}
-		found += n
-	}
-	if found != 7 {
+	_, errLeader := fmt.Sscan(status["Tgid"], &id.Leader)
+	_, errUIDs := fmt.Sscan(status["Uid"], &id.UIDs[0], &id.UIDs[1], &id.UIDs[2])
+	_, errGIDs := fmt.Sscan(status["Gid"], &id.GIDs[0], &id.GIDs[1], &id.GIDs[2])
+	if errors.Join(errLeader, errUIDs, errGIDs) != nil {
 		return Identity{}, fmt.Errorf("cannot parse /proc/%d/status", pid)
 	}
 	return id, nil

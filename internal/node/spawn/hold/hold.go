@@ -129,6 +129,9 @@ func (t *Tasks) fork(spec Spec) error {
 	return nil
 }
 
+// InheritOnly narrows the environment of the spec to a part of it. It must come before Release.
+func (t *Tasks) InheritOnly(env []string) { t.env = env }
+
 // Release lets the tasks run, with extra variables in their environment.
 func (t *Tasks) Release(extraEnv []string) error {
 	env := appendEnv(nil, t.env, extraEnv)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"os"
 	"strconv"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -143,14 +142,12 @@ func (in Inheritance) set(pid int, before *State) error {
 // setAffinity lifts the manager's own mask first. A task then has all the CPUs of its
 // cpuset if the caller's mask has none of them, as an attached task does.
 func (in Inheritance) setAffinity(pid int) {
-	var all, callers [8192 / 64]uint64
-	for i := range all {
-		all[i] = ^uint64(0)
-	}
+	const maskCPUs = 8192 // Linux cannot be built for more.
+	all, callers := unix.NewCPUSet(maskCPUs), unix.NewCPUSet(maskCPUs)
+	all.Fill()
 	for _, cpu := range in.CPUs {
-		callers[cpu/64] |= 1 << (cpu % 64)
+		callers.Set(cpu)
 	}
-	for _, mask := range []*[len(all)]uint64{&all, &callers} {
-		_, _, _ = unix.Syscall(unix.SYS_SCHED_SETAFFINITY, uintptr(pid), unsafe.Sizeof(*mask), uintptr(unsafe.Pointer(mask)))
-	}
+	_ = unix.SchedSetaffinityDynamic(pid, all)
+	_ = unix.SchedSetaffinityDynamic(pid, callers)
 }
