@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // A detector is a value of AutoDetect.
@@ -25,7 +26,7 @@ var detectors = map[string]detector{
 }
 
 // migProfile matches the type of a MIG instance, such as 1g.5gb.
-var migProfile = regexp.MustCompile(`(?i)\dg\.\d+gb`)
+var migProfile = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)\dg\.\d+gb`) })
 
 func (p *pool) detectorOf(rec record) setting { return cmp.Or(rec.get(fieldAutoDetect), p.autoDetect) }
 
@@ -37,7 +38,7 @@ func (r resource) detecting(autoDetect setting) (_ resource, possible bool) {
 	if r.kind != "" && d.vendor != "amd" {
 		r.match = r.kind
 	}
-	return r, d.supported && !migProfile.MatchString(r.kind)
+	return r, d.supported && !migProfile().MatchString(r.kind)
 }
 
 // addDetected adds a line of GPUs that has no File.

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // foreignKeys has keys that only one of Slurm's other files takes, enough to recognise each.
@@ -25,22 +26,19 @@ var foreignKeys = map[string][]string{
 const slurmConf = "slurm.conf"
 
 // foreignStarts recognises the files that have another grammar by their first line.
-var foreignStarts = []struct {
-	start *regexp.Regexp
-	what  string
-}{
-	{regexp.MustCompile(`^Configuration data as of `), `the output of "scontrol show config"`},
-	{regexp.MustCompile(`^(required|optional)\s+\S+\.so\b`), "a plugstack.conf"},
-	{regexp.MustCompile(`^(mount|default|(group|template)\s+\S+)\s*\{`), "libcgroup's cgconfig.conf"},
-	{regexp.MustCompile(`^(---|(- )?[a-z_.]+:(\s|$))`), "YAML, such as the stepmgr.yaml that import writes"},
-	{regexp.MustCompile(`^(\{|\[\s*(\{|$))`), "JSON"},
+var foreignStarts = []struct{ pattern, what string }{
+	{`^Configuration data as of `, `the output of "scontrol show config"`},
+	{`^(required|optional)\s+\S+\.so\b`, "a plugstack.conf"},
+	{`^(mount|default|(group|template)\s+\S+)\s*\{`, "libcgroup's cgconfig.conf"},
+	{`^(---|(- )?[a-z_.]+:(\s|$))`, "YAML, such as the stepmgr.yaml that import writes"},
+	{`^(\{|\[\s*(\{|$))`, "JSON"},
 }
 
 // anyKey finds keys without parsing the line, whose grammar may be another.
-var anyKey = regexp.MustCompile(`(?:^|\s)(\w+)\s*=`)
+var anyKey = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?:^|\s)(\w+)\s*=`) })
 
 func (l line) keys() (keys []string) {
-	for _, match := range anyKey.FindAllStringSubmatch(l.text, -1) {
+	for _, match := range anyKey().FindAllStringSubmatch(l.text, -1) {
 		keys = append(keys, strings.ToLower(match[1]))
 	}
 	return keys
@@ -66,7 +64,7 @@ func refuseForeign(lines []line) error {
 		return l.fault(fmt.Errorf("this file is %s; import reads only cgroup.conf, gres.conf and the allowed-devices file, so leave it out", what))
 	}
 	for _, format := range foreignStarts {
-		if format.start.MatchString(lines[0].text) {
+		if regexp.MustCompile(format.pattern).MatchString(lines[0].text) {
 			return refuse(lines[0], format.what)
 		}
 	}

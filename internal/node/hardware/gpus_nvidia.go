@@ -18,7 +18,9 @@ import (
 const nvidiaDir = "proc/driver/nvidia/gpus"
 
 // Until it has initialised a card, the driver may print question marks for its UUID.
-var nvidiaUUID = regexp.MustCompile(`^GPU-[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$`)
+var nvidiaUUID = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^GPU-[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$`)
+})
 
 // An nvidiaCache spares each start the reading of every card's file, for which
 // some drivers wake the card and take their locks.
@@ -65,7 +67,7 @@ func (c *nvidiaCache) read(root fs.FS, file string) (card gres.Card, usable bool
 		return card, false
 	}
 	card = gres.Card{Vendor: api.NVIDIA, Path: "/dev/nvidia" + strconv.FormatUint(minor, 10), Model: fields["Model"]}
-	if card.UUID = nvidiaUUID.FindString(fields["GPU UUID"]); card.UUID != "" {
+	if card.UUID = nvidiaUUID().FindString(fields["GPU UUID"]); card.UUID != "" {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if c.files == nil {
