@@ -48,7 +48,7 @@ func (b DiskBytes) total(beneath func(Disk) []Disk) (total uint64) {
 	fromAbove := DiskBytes{}
 	for upper, bytes := range b {
 		if len(b) == 1 {
-			return bytes
+			return bytes // A single disk needs no look at sysfs.
 		}
 		// Sysfs does not tell how a volume spreads its bytes, so each disk may have got all.
 		for _, lower := range b.nextCounted(upper, beneath) {

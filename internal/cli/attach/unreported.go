@@ -9,7 +9,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/exitnote"
 )
 
-// noteAfter spares the usual step, whose report is answered at once, a note.
+// noteAfter delays the note. Most reports are answered at once, and then none is written.
 const noteAfter = 200 * time.Millisecond
 
 // unreported holds the tasks' statuses until a manager has them. If that takes a

@@ -119,7 +119,7 @@ func (e *explainer) wait(signals <-chan os.Signal) error {
 func (e *explainer) attempt(last bool) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	// Every refusal comes before the first step of a start that cannot be repeated.
+	// A start that was refused has done nothing yet that could not be repeated.
 	if _, refused := errors.AsType[refusal](e.problem); refused && !e.final {
 		if e.problem = e.daemon.start(); e.problem == nil {
 			close(e.started)

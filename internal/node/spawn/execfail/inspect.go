@@ -25,7 +25,7 @@ var ownMachine = map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_
 type fault struct {
 	// errno is what the task reports for it.
 	errno unix.Errno
-	// text goes on from the file's name.
+	// text is the rest of a sentence that begins with the file's name.
 	text string
 	// absent says that there is no such file at all.
 	absent bool
