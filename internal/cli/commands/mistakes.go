@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/stepmgr/stepmgr/internal/base/format/signals"
+
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 )
@@ -26,7 +28,7 @@ func explainFlagError(command *cobra.Command, err error) error {
 		if letters := unknown.GetSpecifiedShortnames(); letters != "" {
 			name, _, _ = strings.Cut(letters, "=")
 		}
-		if _, notSignal := parseSignal(name); notSignal == nil && command.Name() == "signal" {
+		if _, notSignal := signals.Parse(name); notSignal == nil && command.Name() == "signal" {
 			return fmt.Errorf("the signal comes after the id, without a dash; write \"stepmgr signal ID %s\"", name)
 		} else if similar := similarFlag(command.Flags(), name); similar != "" {
 			problem += fmt.Sprintf(" (did you mean --%s?)", similar)

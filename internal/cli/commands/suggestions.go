@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/stepmgr/stepmgr/internal/base/format/signals"
+
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
@@ -110,8 +112,8 @@ func describeIDs(records []api.Record) (ids []cobra.Completion) {
 }
 
 func suggestSignals(context.Context) (names []cobra.Completion) {
-	for signal := unix.Signal(1); signal <= lastSignal; signal++ {
-		if name := signalName(signal); name != "" {
+	for signal := unix.Signal(1); signal <= signals.Last; signal++ {
+		if name := signals.Name(signal); name != "" {
 			names = append(names, cobra.CompletionWithDesc(name, signal.String()))
 		}
 	}
