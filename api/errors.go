@@ -35,6 +35,8 @@ const (
 	// Interrupted means that a start was undone before its command ran, and may
 	// be tried again with new tasks.
 	Interrupted Code = "Interrupted"
+	// Dequeued means that a start was cancelled while it waited in the queue.
+	Dequeued Code = "Dequeued"
 	// Unavailable means that no manager answers.
 	Unavailable Code = "Unavailable"
 	Failed      Code = "Failed"

@@ -20,6 +20,11 @@ const (
 	// EventStepChanged means that a step was suspended, resumed or updated, or
 	// began to end.
 	EventStepChanged EventType = "StepChanged"
+	// EventJobQueued means that a job, or several of an array, became pending. If one
+	// ends without having started, it gets a JobFinished and no JobNew.
+	EventJobQueued EventType = "JobQueued"
+	// EventJobChanged means that a pending job was held, released or updated.
+	EventJobChanged EventType = "JobChanged"
 )
 
 // An Event is something that happened to a job or step.

@@ -38,4 +38,27 @@ type Limits struct {
 	WaitStragglersUSec *uint64 `json:"wait_stragglers_usec,omitempty"`
 	// OOMKillStep makes one OOM kill end the whole step.
 	OOMKillStep *bool `json:"oom_kill_step"`
+	// OnOOM is what follows the first OOM kill. In a request it overrides OOMKillStep.
+	OnOOM *OOMAction `json:"on_oom,omitempty"`
+	// Signal warns the tasks that the time limit is near.
+	Signal *Warning `json:"signal,omitempty"`
+}
+
+// An OOMAction is what the manager does at a step's first OOM kill.
+type OOMAction string
+
+// The actions.
+const (
+	OOMContinue OOMAction = "continue"
+	// OOMTerm ends the step as a cancel does, with its grace.
+	OOMTerm OOMAction = "term"
+	// OOMKill is the same as OOMKillStep.
+	OOMKill OOMAction = "kill"
+)
+
+// A Warning is a signal that goes to a step's tasks, and not to what they have forked,
+// some time before the time limit. In a request, the Number 0 asks for none.
+type Warning struct {
+	Number     int    `json:"number"`
+	BeforeUSec uint64 `json:"before_usec"`
 }

@@ -11,6 +11,7 @@ type State string
 
 // The live states, then the final ones in order of precedence.
 const (
+	Pending    State = "pending"
 	Running    State = "running"
 	Suspended  State = "suspended"
 	Completing State = "completing"
@@ -26,11 +27,13 @@ const (
 
 // States lists every state.
 func States() []State {
-	return []State{Running, Suspended, Completing, Stuck, OutOfMemory, Timeout, Cancelled, Lost, StateFailed, Completed}
+	return []State{Pending, Running, Suspended, Completing, Stuck, OutOfMemory, Timeout, Cancelled, Lost, StateFailed, Completed}
 }
 
 // Final reports whether a step in this state is empty and over.
-func (s State) Final() bool { return s != Running && s != Suspended && s != Completing && s != Stuck }
+func (s State) Final() bool {
+	return s != Pending && s != Running && s != Suspended && s != Completing && s != Stuck
+}
 
 // The exit statuses that stepmgr chooses itself.
 const (
@@ -51,23 +54,45 @@ type Record struct {
 	Key string `json:"key"`
 	// UID is the job's owner.
 	UID uint32 `json:"uid"`
+	// Name is the label that the step or its job was given. It need not be unique.
+	Name string `json:"name,omitempty"`
 	// Command is nil if the step has none, or the reader may not see it.
 	Command  []string `json:"command"`
 	Detached bool     `json:"detached"`
 	// Pids are the step's tasks, by rank.
 	Pids []int `json:"pids"`
+	// Directory is where a detached step runs. Output is the file with its first task's
+	// standard output, and ErrorOutput that with its standard error, if it is another.
+	// All three are empty if the reader may not see them.
+	Directory   string `json:"directory,omitempty"`
+	Output      string `json:"output,omitempty"`
+	ErrorOutput string `json:"error_output,omitempty"`
+	// OutputKept says that the manager has chosen Output, bounds it, and will delete it.
+	OutputKept bool `json:"output_kept,omitempty"`
+
+	// Submitted is when a job or step entered the queue. It is nil for one that never did.
+	Submitted *time.Time `json:"submitted,omitempty"`
+	Priority  int        `json:"priority,omitempty"`
+	// Pending is set in the state Pending only.
+	Pending *Wait  `json:"pending,omitempty"`
+	Array   *Array `json:"array,omitempty"`
+	// Attempt counts the times that the job was queued, from 1. Each attempt has its own record.
+	Attempt int `json:"attempt,omitempty"`
 
 	State State `json:"state"`
 	// ExitCode or Signal comes from the task with the highest exit status.
-	ExitCode *int       `json:"exit_code"`
-	Signal   *int       `json:"signal"`
-	Started  time.Time  `json:"started"`
-	Ended    *time.Time `json:"ended"`
+	ExitCode *int `json:"exit_code"`
+	Signal   *int `json:"signal"`
+	// Started is zero while a job is pending, and equal to Ended if it ended without having run.
+	Started time.Time  `json:"started,omitzero"`
+	Ended   *time.Time `json:"ended"`
 	// Ending says what began the step's end.
 	Ending *Ending `json:"ending"`
-	// Error says why a detached command could not be executed.
+	// Error says why a detached command could not be executed, or why a queued job never started.
 	Error *string `json:"error"`
 	OOM   *OOM    `json:"oom"`
+	// StepHitJobLimit says, in a main step, that the job's limit on memory has killed in another of its steps.
+	StepHitJobLimit bool `json:"step_hit_job_limit,omitempty"`
 	// Pressure is the latest time that the step thrashed at its memory limit.
 	Pressure *Pressure `json:"pressure"`
 	// Stragglers counts the processes that outlived the tasks and were ended.
@@ -119,6 +144,9 @@ func (r Record) ExitStatus() int {
 	} else if r.ExitCode != nil {
 		status = *r.ExitCode
 	}
+	if r.Array != nil && r.Array.States != nil && r.State.Final() {
+		return status // It is the highest among the array's jobs.
+	}
 	switch r.State {
 	case OutOfMemory:
 		return ExitOutOfMemory
@@ -130,9 +158,17 @@ func (r Record) ExitStatus() int {
 		}
 		return status
 	case StateFailed, Completed:
+		if r.NeverRan() && r.State == StateFailed {
+			return ExitFailure
+		}
 		return status
 	}
 	return ExitFailure
+}
+
+// NeverRan reports whether the record is that of a job which ended while it was pending.
+func (r Record) NeverRan() bool {
+	return r.Submitted != nil && r.Ended != nil && r.Started.Equal(*r.Ended) && r.Ending != nil && r.Ending.Cause != EndReboot
 }
 
 // UsageOfJob returns JobUsage, or Usage where the record has none.
@@ -170,6 +206,12 @@ const (
 	// EndAnchorLost means that the scope of a step without tasks was killed.
 	EndAnchorLost EndCause = "anchor-lost"
 	EndReboot     EndCause = "reboot"
+	// EndOOMTerm means that the first OOM kill ended the step with its grace.
+	EndOOMTerm EndCause = "oom-term"
+	// EndDependency means that a pending job's dependency can no longer be met.
+	EndDependency EndCause = "dependency"
+	// EndStartFailed means that a pending job's turn came, and it could not be started.
+	EndStartFailed EndCause = "start-failed"
 )
 
 // An Ending says what began a step's end.

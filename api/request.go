@@ -20,7 +20,9 @@ type JobSpec struct {
 	// ID is empty for a numbered job.
 	ID string `json:"id,omitempty"`
 	// Owner is a user's name or number. Only root may name somebody else.
-	Owner  string `json:"owner,omitempty"`
+	Owner string `json:"owner,omitempty"`
+	// Label becomes the record's Name.
+	Label  string `json:"label,omitempty"`
 	Limits Limits `json:"limits"`
 	// BestEffort goes on without the limits that cannot be enforced.
 	BestEffort bool `json:"best_effort,omitempty"`
@@ -39,6 +41,10 @@ type StepSpec struct {
 	Limits     Limits `json:"limits"`
 	BestEffort bool   `json:"best_effort,omitempty"`
 	Command    []Text `json:"command"`
+	// Label becomes the record's Name. A step without one has its job's.
+	Label string `json:"label,omitempty"`
+	// Queue has the request wait until the step fits, for as long as its caller stays.
+	Queue bool `json:"queue,omitempty"`
 
 	// Held are the tasks of an attached step: children of the caller that will
 	// not execute the command until the manager has answered. The step is
@@ -54,9 +60,12 @@ type StepSpec struct {
 	CallerEnvironment []Text `json:"caller_environment,omitempty"`
 	// Directory defaults to "/".
 	Directory Text `json:"directory,omitempty"`
-	// Stdout defaults to /dev/null and Stderr to Stdout. The job's owner opens them.
+	// Stdout defaults to a file that the manager keeps, and Stderr to Stdout. They are
+	// opened as the job's owner, and overwritten.
 	Stdout Text `json:"stdout,omitempty"`
 	Stderr Text `json:"stderr,omitempty"`
+	// Patterns has %j and its kind replaced in both. A Submission's always are.
+	Patterns bool `json:"patterns,omitempty"`
 	// Umask defaults to the caller's. The tasks also inherit its rlimits, priorities
 	// and the like, which the manager reads from the kernel.
 	Umask *uint32 `json:"umask,omitempty"`
@@ -76,8 +85,9 @@ func Texts(strings ...string) []Text {
 
 // A Filter selects steps. Its zero value selects all.
 type Filter struct {
-	// Job is a job's id, or a step's to select only that step.
+	// Job is the id of a job or an array, or a step's to select only that step.
 	Job    string  `json:"job,omitempty"`
+	Name   string  `json:"name,omitempty"`
 	UID    *uint32 `json:"uid,omitempty"`
 	States []State `json:"states,omitempty"`
 	// Since and Until select finished steps by when they ended.
@@ -90,7 +100,8 @@ type Filter struct {
 // Matches reports whether the filter, Last aside, selects r.
 func (f Filter) Matches(r Record) bool {
 	switch {
-	case f.Job != "" && f.Job != r.Job && f.Job != r.Job+"."+r.Step,
+	case f.Job != "" && f.Job != r.Job && f.Job != r.Job+"."+r.Step && (r.Array == nil || f.Job != r.Array.ID),
+		f.Name != "" && f.Name != r.Name,
 		f.UID != nil && *f.UID != r.UID,
 		len(f.States) > 0 && !slices.Contains(f.States, r.State),
 		r.Ended != nil && r.Ended.Before(f.Since),

@@ -23,6 +23,13 @@ const (
 	OpEvents    Op = "events"
 	OpNode      Op = "node"
 	OpReload    Op = "reload"
+
+	OpSubmit      Op = "submit"
+	OpAmend       Op = "amend"
+	OpRequeue     Op = "requeue"
+	OpQueue       Op = "queue"
+	OpPauseQueue  Op = "pause-queue"
+	OpResumeQueue Op = "resume-queue"
 )
 
 // A Request is the one line of JSON that a client sends on a connection. The
@@ -42,6 +49,11 @@ type Request struct {
 	// Statuses are the tasks' wait statuses, by rank.
 	Statuses []uint32 `json:"statuses,omitempty"`
 	Filter   Filter   `json:"filter,omitzero"`
+
+	Submission *Submission `json:"submission,omitempty"`
+	Amendment  *Amendment  `json:"amendment,omitempty"`
+	// Reason is why the queue is paused.
+	Reason string `json:"reason,omitempty"`
 }
 
 // A Response is one of the lines of JSON that answer a Request. The last has Done set.
@@ -56,6 +68,20 @@ type Response struct {
 	Result *Result `json:"result,omitempty"`
 	Node   *Node   `json:"node,omitempty"`
 	Event  *Event  `json:"event,omitempty"`
+
+	Queue    *Queue    `json:"queue,omitempty"`
+	Requeued *Requeued `json:"requeued,omitempty"`
+}
+
+// InnerRecord returns the record that a response carries in any of its fields, or nil.
+func (r Response) InnerRecord() *Record {
+	switch {
+	case r.Event != nil:
+		return &r.Event.Record
+	case r.Result != nil:
+		return &r.Result.Record
+	}
+	return r.Record
 }
 
 // A Result is the outcome of a start or an update.

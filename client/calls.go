@@ -61,13 +61,19 @@ func (c *Client) Status(ctx context.Context, target api.Target) (api.Record, err
 
 // Wait returns a target's record once it is final or stuck. onOOM, if not nil,
 // hears of OOM kills while the step still runs, perhaps more than once of each.
+// For a submitted job it returns the last attempt, and for an array the whole array.
 func (c *Client) Wait(ctx context.Context, target api.Target, onOOM func(api.Record)) (api.Record, error) {
-	return c.record(ctx, api.Request{Op: api.OpWait, Target: target}, func(response api.Response) error {
-		if onOOM != nil && response.Record != nil {
-			onOOM(*response.Record)
+	return c.record(ctx, api.Request{Op: api.OpWait, Target: target}, passRecords(onOOM))
+}
+
+// passRecords gives the record of each response to hear, unless that is nil.
+func passRecords(hear func(api.Record)) func(api.Response) error {
+	return func(response api.Response) error {
+		if hear != nil && response.Record != nil {
+			hear(*response.Record)
 		}
 		return nil
-	})
+	}
 }
 
 // Cancel ends a step or job and returns its record once it has gone. A nil grace
@@ -104,7 +110,8 @@ func (c *Client) Adopt(ctx context.Context, target api.Target, pid int) (api.Rec
 	return c.record(ctx, api.Request{Op: api.OpAdopt, Target: target, PID: pid}, nil)
 }
 
-// List returns the live steps that a filter selects, in order of start.
+// List returns the live steps that a filter selects, in order of start, and then the
+// pending jobs. One record can stand for many pending jobs of an array.
 func (c *Client) List(ctx context.Context, filter api.Filter) ([]api.Record, error) {
 	var records []api.Record
 	_, err := c.call(ctx, api.Request{Op: api.OpList, Filter: filter}, func(response api.Response) error {

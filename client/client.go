@@ -103,7 +103,11 @@ func (c *Client) exchange(ctx context.Context, patience time.Duration, request *
 	_ = json.NewEncoder(conn).Encode(request)
 	for responses := json.NewDecoder(conn); ; {
 		var response api.Response
-		switch err := responses.Decode(&response); {
+		err := responses.Decode(&response)
+		if record := response.InnerRecord(); record != nil {
+			record.FromWire()
+		}
+		switch {
 		case ctx.Err() != nil:
 			return api.Response{}, ctx.Err()
 		case err != nil:
@@ -128,7 +132,7 @@ func (c *Client) exchangeWhenThereIsRoom(ctx context.Context, patience time.Dura
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
 		response, err := c.exchange(ctx, patience, request, progress)
 		// A run that gave up its wait would take its step with it.
-		if !response.Busy || (waited > busyPatience && request.Op != api.OpWait) || (again != nil && !again()) {
+		if !response.Busy || (waited > busyPatience && request.Op != api.OpWait && (request.Step == nil || !request.Step.Queue)) || (again != nil && !again()) {
 			return response, err
 		}
 		// Clients that were refused together must not all come back together.

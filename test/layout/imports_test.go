@@ -40,8 +40,8 @@ func TestAGroupImportsOnlyGroupsAboveIt(t *testing.T) {
 
 // pure lists what the core may import besides itself.
 var pure = []string{
-	"cmp", "errors", "fmt", "iter", "maps", "math", "reflect", "slices", "strconv", "strings", "time", "unicode/utf8",
-	module + "api", module + "cgroup", module + "oomd", module + "internal/base/format/quantity",
+	"cmp", "encoding/json", "errors", "fmt", "iter", "maps", "math", "reflect", "slices", "strconv", "strings", "time", "unicode/utf8", "unique",
+	module + "api", module + "cgroup", module + "oomd", module + "internal/base/format/quantity", module + "internal/base/format/indices",
 }
 
 // impure lists the names in those packages that do I/O or read a clock.

@@ -50,6 +50,7 @@ func (c Caller) Redact(record api.Record) api.Record {
 		return record
 	}
 	record.Command, record.Error, record.StragglerSample = nil, nil, nil
+	record.Directory, record.Output, record.ErrorOutput = "", "", ""
 	if record.Stuck != nil {
 		record.Stuck = &api.StuckReport{Since: record.Stuck.Since, Step: record.Stuck.Step}
 	}

@@ -39,18 +39,18 @@ type answer struct {
 
 // send writes a response that is not the last.
 func (a *answer) send(response api.Response) error {
-	line, err := json.Marshal(response)
+	line, err := encode(response)
 	if err != nil {
 		return err
 	}
-	return a.write(append(line, '\n'), recordIn(response))
+	return a.write(append(line, '\n'), response.InnerRecord())
 }
 
 func (a *answer) sendRecord(record api.Record) error { return a.send(api.Response{Record: &record}) }
 
 // beginRecord starts the last response, and leaves its record open for addStep.
 func (a *answer) beginRecord(record api.Record) error {
-	line, err := json.Marshal(api.Response{Done: true, Record: &record})
+	line, err := encode(api.Response{Done: true, Record: &record})
 	if err == nil {
 		err = a.write(bytes.TrimSuffix(line, []byte("}}")), &record)
 	}
@@ -65,7 +65,7 @@ func (a *answer) addStep(step api.Record) error {
 	if a.closer == "}" {
 		lead = `,"steps":[`
 	}
-	document, err := json.Marshal(step)
+	document, err := json.Marshal(step.ToWire())
 	if err == nil {
 		err = a.write(append([]byte(lead), document...), &step)
 	}
@@ -79,7 +79,7 @@ func (a *answer) addStep(step api.Record) error {
 func (a *answer) finish(last api.Response, problem error) {
 	line := a.lastLine(last, problem)
 	if len(line) > shortLine {
-		refusal := a.write(line, recordIn(last))
+		refusal := a.write(line, last.InnerRecord())
 		if api.CodeOf(refusal) != api.TooMany {
 			return
 		}
@@ -93,7 +93,7 @@ func (a *answer) lastLine(last api.Response, problem error) []byte {
 		last = api.Response{Error: &api.Error{Code: api.CodeOf(problem), Message: problem.Error()}, Busy: budget.IsBusy(problem)}
 	}
 	last.Done = a.closer == "" // beginRecord has said so already.
-	line, err := json.Marshal(last)
+	line, err := encode(last)
 	switch {
 	case err != nil:
 		return a.lastLine(api.Response{}, err)
@@ -129,14 +129,12 @@ func (a *answer) write(data []byte, source *api.Record) error {
 	return err
 }
 
-func recordIn(response api.Response) *api.Record {
-	switch {
-	case response.Event != nil:
-		return &response.Event.Record
-	case response.Result != nil:
-		return &response.Result.Record
+// encode changes the response's record, which must therefore be the caller's own copy.
+func encode(response api.Response) ([]byte, error) {
+	if record := response.InnerRecord(); record != nil {
+		*record = record.ToWire()
 	}
-	return response.Record
+	return json.Marshal(response)
 }
 
 // waitUntilRead keeps the claim for as long as the kernel keeps the answer:
