@@ -26,6 +26,10 @@
 ## How long processes that outlive a command may go on, where a new job gives no
 ## --wait-stragglers: a duration, or "working" for as long as they work, up to 30s.
 #  wait_stragglers: working
+## A new job's --on-oom, where it gives none: "continue", "term" or "kill".
+#  on_oom: continue
+## A new job's --signal, where it gives none, such as USR1@90s.
+#  signal: none
 ## A new job's --mem, where it gives none. 0 is no limit.
 #  mem: 0
 ## A new job's --cpus, where it gives neither that nor --cpuset.
@@ -44,6 +48,12 @@
 #per_user:
 ## How many live steps one user may have, each job's main step included.
 #  steps: 4096
+## How many unfinished submissions one user may have. An array counts as one.
+#  pending: 20000
+## The most that is stored of one user's submissions, with their environments. At least 1M.
+#  pending_bytes: 256M
+## The most kept output of one user. At least 1M.
+#  output_bytes: 2G
 ## The most --mem of all of one user's live jobs together. 0 is no ceiling.
 #  mem: 0
 ## The most CPUs that they may hold together.
@@ -92,6 +102,21 @@
 ## This and constrain_swap may not both be false.
 #  constrain_ram: true
 
+#queue:
+## With true, all that is queued has --best-effort: what cannot be enforced is only counted.
+#  best_effort: false
+## How long a submitted job that did not complete can be requeued. Its stored
+## environment is then deleted. At least 1m.
+#  requeue_failed_for: 7d
+## The same for one that completed.
+#  requeue_completed_for: 1h
+
+#output:
+## The most output that is kept of one detached step. The oldest goes first. At least 1M.
+#  max_bytes: 100M
+## Kept output is deleted this long after its step has ended. At least 1m.
+#  max_age: 30d
+
 #history:
 ## Records of finished steps are dropped at this age, which counts only while the
 ## node is up. At least 1m.
@@ -107,6 +132,8 @@
 #  stuck: []
 ## What to run when a stuck step has finished.
 #  recovered: []
+## What to run when a job has ended.
+#  finished: []
 ## How long a hook may run before it is killed. At least 100ms.
 #  timeout: 30s
 

@@ -9,6 +9,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/stepmgr/stepmgr/api"
+
 	"github.com/spf13/viper"
 
 	"github.com/stepmgr/stepmgr/cgroup"
@@ -53,6 +55,8 @@ type Config struct {
 	Grace              time.Duration
 	StuckAfter         time.Duration
 	WaitStragglersUSec *uint64
+	OnOOM              *api.OOMAction
+	Signal             *api.Warning
 	StartTimeout       time.Duration
 	SuspendTimeout     time.Duration
 	StepsPerUser       int
@@ -61,9 +65,22 @@ type Config struct {
 	HistoryMaxRecords int
 	HistoryMaxBytes   uint64
 
-	// StuckHook and RecoveredHook are a program and its arguments, or empty.
+	// QueueBestEffort gives --best-effort to all that is queued.
+	QueueBestEffort bool
+	// These say how long a submitted job can be requeued once it has ended.
+	RequeueFailedFor, RequeueCompletedFor time.Duration
+	// These bound one user's unfinished submissions, and what is stored of all that user's.
+	PendingPerUser      int
+	PendingBytesPerUser uint64
+
+	// These bound kept output: for each step, for each user, and by its age.
+	OutputMaxBytes, OutputBytesPerUser uint64
+	OutputMaxAge                       time.Duration
+
+	// Each hook is a program and its arguments, or empty.
 	StuckHook     []string
 	RecoveredHook []string
+	FinishedHook  []string
 	HookTimeout   time.Duration
 
 	PressureAction       string
@@ -99,6 +116,13 @@ func Default() Config {
 		HistoryMaxAge:        90 * 24 * time.Hour,
 		HistoryMaxRecords:    100_000,
 		HistoryMaxBytes:      1 << 30,
+		RequeueFailedFor:     7 * 24 * time.Hour,
+		RequeueCompletedFor:  time.Hour,
+		PendingPerUser:       20_000,
+		PendingBytesPerUser:  256 << 20,
+		OutputMaxBytes:       100 << 20,
+		OutputBytesPerUser:   2 << 30,
+		OutputMaxAge:         30 * 24 * time.Hour,
 		HookTimeout:          30 * time.Second,
 		PressureAction:       PressureReport,
 		PressureStallPercent: 40,
@@ -110,38 +134,49 @@ func Default() Config {
 // settings maps each key to what reads its value.
 func (c *Config) settings() keys {
 	return c.Policy.keys("per_user").and(keys{
-		"placement":                choice(&c.Placement, PlacementAuto, PlacementSystemd, PlacementDirect),
-		"group":                    name(&c.Group),
-		"direct.move_processes":    boolean(&c.MoveProcesses),
-		"defaults.grace":           duration(&c.Grace, 0),
-		"defaults.stuck_after":     duration(&c.StuckAfter, time.Millisecond),
-		"defaults.wait_stragglers": stragglerWait(&c.WaitStragglersUSec),
-		"timeouts.start":           duration(&c.StartTimeout, time.Second),
-		"timeouts.suspend":         duration(&c.SuspendTimeout, 100*time.Millisecond),
-		"per_user.steps":           count(&c.StepsPerUser, 1),
-		"history.max_age":          duration(&c.HistoryMaxAge, time.Minute),
-		"history.max_records":      count(&c.HistoryMaxRecords, 1),
-		"history.max_bytes":        sizeAtLeast(&c.HistoryMaxBytes, 1<<20),
-		"hooks.stuck":              command(&c.StuckHook),
-		"hooks.recovered":          command(&c.RecoveredHook),
-		"hooks.timeout":            duration(&c.HookTimeout, 100*time.Millisecond),
-		"pressure.action":          choice(&c.PressureAction, PressureOff, PressureReport, PressureDryRun, PressureKill),
-		"pressure.stall_percent":   percent(&c.PressureStallPercent, LeastStallPercent),
-		"pressure.duration":        duration(&c.PressureDuration, 2*time.Second),
-		"pressure.pause":           duration(&c.PressurePause, time.Second),
-		"metrics.listen":           address(&c.MetricsListen),
-		"memory.constrain_ram":     boolean(&c.Memory.ConstrainRAM),
-		"memory.constrain_swap":    boolean(&c.Memory.ConstrainSwap),
-		"memory.ram_percent":       share(&c.Memory.RAMPercent, false),
-		"memory.swap_percent":      share(&c.Memory.SwapPercent, true),
-		"memory.max_ram_percent":   shareOrNone(&c.Memory.MaxRAMPercent, false),
-		"memory.max_swap_percent":  shareOrNone(&c.Memory.MaxSwapPercent, true),
-		"memory.min_ram":           size(&c.Memory.MinRAM),
-		"memory.node_memory":       size(&c.Memory.NodeMemory),
-		"reserved.cpus":            scalar(&c.ReservedCPUs, cgroup.ParseCPUSet),
-		"reserved.memory":          size(&c.ReservedMemory),
-		"gres":                     pool(&c.Gres),
-		"users":                    users(&c.Users),
+		"placement":                   choice(&c.Placement, PlacementAuto, PlacementSystemd, PlacementDirect),
+		"group":                       name(&c.Group),
+		"direct.move_processes":       boolean(&c.MoveProcesses),
+		"defaults.grace":              duration(&c.Grace, 0),
+		"defaults.stuck_after":        duration(&c.StuckAfter, time.Millisecond),
+		"defaults.wait_stragglers":    stragglerWait(&c.WaitStragglersUSec),
+		"defaults.on_oom":             oomAction(&c.OnOOM),
+		"defaults.signal":             warning(&c.Signal),
+		"queue.best_effort":           boolean(&c.QueueBestEffort),
+		"queue.requeue_failed_for":    duration(&c.RequeueFailedFor, time.Minute),
+		"queue.requeue_completed_for": duration(&c.RequeueCompletedFor, time.Minute),
+		"per_user.pending":            count(&c.PendingPerUser, 1),
+		"per_user.pending_bytes":      sizeAtLeast(&c.PendingBytesPerUser, 1<<20),
+		"per_user.output_bytes":       sizeAtLeast(&c.OutputBytesPerUser, 1<<20),
+		"output.max_bytes":            sizeAtLeast(&c.OutputMaxBytes, 1<<20),
+		"output.max_age":              duration(&c.OutputMaxAge, time.Minute),
+		"hooks.finished":              command(&c.FinishedHook),
+		"timeouts.start":              duration(&c.StartTimeout, time.Second),
+		"timeouts.suspend":            duration(&c.SuspendTimeout, 100*time.Millisecond),
+		"per_user.steps":              count(&c.StepsPerUser, 1),
+		"history.max_age":             duration(&c.HistoryMaxAge, time.Minute),
+		"history.max_records":         count(&c.HistoryMaxRecords, 1),
+		"history.max_bytes":           sizeAtLeast(&c.HistoryMaxBytes, 1<<20),
+		"hooks.stuck":                 command(&c.StuckHook),
+		"hooks.recovered":             command(&c.RecoveredHook),
+		"hooks.timeout":               duration(&c.HookTimeout, 100*time.Millisecond),
+		"pressure.action":             choice(&c.PressureAction, PressureOff, PressureReport, PressureDryRun, PressureKill),
+		"pressure.stall_percent":      percent(&c.PressureStallPercent, LeastStallPercent),
+		"pressure.duration":           duration(&c.PressureDuration, 2*time.Second),
+		"pressure.pause":              duration(&c.PressurePause, time.Second),
+		"metrics.listen":              address(&c.MetricsListen),
+		"memory.constrain_ram":        boolean(&c.Memory.ConstrainRAM),
+		"memory.constrain_swap":       boolean(&c.Memory.ConstrainSwap),
+		"memory.ram_percent":          share(&c.Memory.RAMPercent, false),
+		"memory.swap_percent":         share(&c.Memory.SwapPercent, true),
+		"memory.max_ram_percent":      shareOrNone(&c.Memory.MaxRAMPercent, false),
+		"memory.max_swap_percent":     shareOrNone(&c.Memory.MaxSwapPercent, true),
+		"memory.min_ram":              size(&c.Memory.MinRAM),
+		"memory.node_memory":          size(&c.Memory.NodeMemory),
+		"reserved.cpus":               scalar(&c.ReservedCPUs, cgroup.ParseCPUSet),
+		"reserved.memory":             size(&c.ReservedMemory),
+		"gres":                        pool(&c.Gres),
+		"users":                       users(&c.Users),
 	})
 }
 

@@ -15,7 +15,7 @@ import (
 const EnvironmentPrefix = "STEPMGRD_"
 
 // listKeys take a list, which a variable gives in YAML.
-var listKeys = []string{"gres", "hooks.recovered", "hooks.stuck", "users"}
+var listKeys = []string{"gres", "hooks.finished", "hooks.recovered", "hooks.stuck", "users"}
 
 // variableFor turns defaults.grace into STEPMGRD_DEFAULTS_GRACE.
 func variableFor(key string) string {

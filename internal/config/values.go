@@ -13,6 +13,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/base/format/signals"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
+
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 )
 
@@ -80,6 +84,30 @@ func stragglerWait(field **uint64) setter {
 		}
 		d, err := quantity.ParseDuration(text)
 		return quantity.USec(d), err
+	})
+}
+
+// oomAction gives nil for "continue", which is what a job does unasked.
+func oomAction(field **api.OOMAction) setter {
+	return scalar(field, func(text string) (*api.OOMAction, error) {
+		action := api.OOMAction(text)
+		if action == api.OOMContinue {
+			return nil, nil
+		} else if !slices.Contains(limits.OOMActions(), action) {
+			return nil, fmt.Errorf("%q is not one of continue, term, kill", text)
+		}
+		return &action, nil
+	})
+}
+
+// warning gives nil for "none".
+func warning(field **api.Warning) setter {
+	return scalar(field, func(text string) (*api.Warning, error) {
+		warning, err := signals.ParseWarning(text)
+		if err != nil || warning.Number == 0 {
+			return nil, err
+		}
+		return warning, nil
 	})
 }
 

@@ -64,6 +64,8 @@ type (
 	RecheckOOM struct{ WholeNode bool }
 	// LiftOOMImmunity lets the OOM killer choose the processes of the step, or of the whole job.
 	LiftOOMImmunity struct{ WholeJob bool }
+	// SignalTasks sends a signal to the step's tasks, and not to what they have forked.
+	SignalTasks struct{ Signal int }
 	// RelievePressure asks for one thrashing step of the node to be Condemned.
 	RelievePressure struct{}
 )
@@ -78,7 +80,11 @@ type (
 		Anchor ProcessID
 		Tasks  []ProcessID
 		Client *ProcessID
-		Err    error
+		// These are for the record of a detached step.
+		Output, ErrorOutput string
+		OutputKept          bool
+		Warnings            []string
+		Err                 error
 	}
 	// ResizeJob sets the job's limit on pids.
 	ResizeJob  struct{ Limits cgroup.Limits }
@@ -264,6 +270,7 @@ func (Supervise) isAction()       {}
 func (AbortFreeze) isAction()     {}
 func (RecheckOOM) isAction()      {}
 func (RelievePressure) isAction() {}
+func (SignalTasks) isAction()     {}
 func (LiftOOMImmunity) isAction() {}
 func (WatchStragglers) isAction() {}
 func (Spawn) isAction()           {}

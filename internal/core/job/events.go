@@ -46,6 +46,16 @@ type RequestEvent interface {
 	Header() Request
 }
 
+// An Origin is what a step's record says of its request, and of its time in the queue.
+type Origin struct {
+	Label, Directory string
+	Submitted        *time.Time
+	Priority         int
+	Array            *api.Array
+	// Attempt is 0 for a job that has only one.
+	Attempt int
+}
+
 // The requests.
 type (
 	// Start adds a step. A job's first makes the job, and its main step.
@@ -63,6 +73,9 @@ type (
 		BestEffort bool
 		// Supervisor makes it an enclosed step, whose processes come with MoveIn.
 		Supervisor *ProcessID
+		// Parent is the key of the step that the caller is in, unless that is the main one.
+		Parent string
+		Origin
 	}
 	// Cancel ends a step or job. A nil Grace means its own.
 	Cancel struct {

@@ -44,6 +44,12 @@ func (e OOMRead) apply(j *Job, s *step) {
 	j.announce(s, api.EventOutOfMemory)
 	if limits.KillsStep(s.Record.Limits) {
 		j.end(s, reason{cause: api.EndOOMKillStep, grace: noGrace})
+	} else if limits.TermsStep(s.Record.Limits) {
+		j.end(s, reason{cause: api.EndOOMTerm})
+	}
+	if s != j.main && s.Judge.Verdict.Cause == oomd.JobLimit && !j.main.Record.StepHitJobLimit && j.main.phase < Finished {
+		j.main.Record.StepHitJobLimit = true
+		j.save(j.main)
 	}
 	// The other steps under the same limit must note its hit now, or they would
 	// blame it for a kill of their own much later.

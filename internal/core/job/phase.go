@@ -150,14 +150,46 @@ func (j *Job) reached(s *step, at time.Duration) bool {
 	return at <= j.now.Mono
 }
 
-// outOfTime reports whether a step, or for the main step the job, has used up its time limit.
-func (j *Job) outOfTime(s *step) bool {
+// timeLeft returns what is left of a step's time limit, or for the main step of the job's,
+// and whether that is running down. It means nothing for a step without a limit.
+func (j *Job) timeLeft(s *step) (left time.Duration, runs bool) {
 	clock, now := s.Clock, j.now.Mono
 	if s == j.main {
 		clock = j.clock
 	}
-	left := min(quantity.Duration(s.Own.TimeUSec)-clock.Elapsed(now), math.MaxInt64-now)
-	return s.Own.TimeUSec != nil && (left <= 0 || (clock.Since != nil && j.reached(s, now+left)))
+	return min(quantity.Duration(s.Own.TimeUSec)-clock.Elapsed(now), math.MaxInt64-now), clock.Since != nil
+}
+
+// outOfTime reports whether a step, or for the main step the job, has used up its time limit.
+func (j *Job) outOfTime(s *step) bool {
+	left, runs := j.timeLeft(s)
+	return s.Own.TimeUSec != nil && (left <= 0 || (runs && j.reached(s, j.now.Mono+left)))
+}
+
+// warnOfTimeLimit sends a step's --signal once, ahead of the earlier of its own limit
+// and its job's. A job without a command passes its --signal on to its steps.
+func (j *Job) warnOfTimeLimit(s *step) {
+	warning := s.Own.Signal
+	if len(j.main.Tasks) == 0 {
+		warning = cmp.Or(warning, j.main.Own.Signal)
+	}
+	if warning == nil || s.phase != Running || s.frozen || len(s.Tasks) == 0 {
+		return
+	}
+	due, before := false, quantity.Duration(&warning.BeforeUSec)
+	for _, limited := range []*step{s, j.main} {
+		// A limit that is shorter than the warning would have the signal hit a program that has just begun.
+		if left, _ := j.timeLeft(limited); quantity.Duration(limited.Own.TimeUSec) > before {
+			due = j.reached(s, j.now.Mono+left-before) || due
+		}
+	}
+	// After an update has raised the limit, the signal is owed again.
+	if due != s.Signalled {
+		s.Signalled = due
+		if j.save(s); due {
+			j.do(s, SignalTasks{warning.Number})
+		}
+	}
 }
 
 // checkDeadlines acts on what the time alone has changed. It goes by the state
@@ -167,6 +199,7 @@ func (j *Job) checkDeadlines(s *step) {
 	if s.phase >= Running && s.phase < Finished && j.outOfTime(s) {
 		j.end(s, reason{cause: api.EndTimeLimit})
 	}
+	j.warnOfTimeLimit(s)
 	j.followStragglers(s)
 	// Neither an undoing nor the release of detached tasks may keep a start's caller for ever.
 	if s.start != nil && s.phase >= Undoing && j.reached(s, s.start.Deadline) {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/core/resources"
 	"github.com/stepmgr/stepmgr/oomd"
 )
 
@@ -49,6 +50,8 @@ type StepState struct {
 	// Attempted are those of an update that the kernel may have in part.
 	Own       api.Limits  `json:"own_limits"`
 	Attempted *api.Limits `json:"attempted_limits,omitempty"`
+	// Booking is what the queue counts the step as. It is nil in the state of earlier releases.
+	Booking *resources.Booking `json:"booking,omitempty"`
 
 	Anchor ProcessID `json:"anchor"`
 	// Client is the parent of attached Tasks, and Supervisor that of Enclosed ones.
@@ -73,6 +76,8 @@ type StepState struct {
 	// timeout was made for, which no update changes.
 	KillAt    time.Duration  `json:"kill_at,omitempty"`
 	StopGrace *time.Duration `json:"stop_grace,omitempty"`
+	// Signalled says that the tasks have had their --signal.
+	Signalled bool `json:"signalled,omitempty"`
 	// Warned says that SIGTERM was sent, and Counted that the last counters were read.
 	Warned  bool `json:"warned,omitempty"`
 	Counted bool `json:"counted,omitempty"`

@@ -167,7 +167,7 @@ func (w *world) carryOut(effect job.Effect) job.Event {
 				w.inManager(w.delay(other), func() { w.readOOM(other) })
 			}
 		}
-	case job.LiftOOMImmunity:
+	case job.LiftOOMImmunity, job.SignalTasks:
 	case job.RelievePressure:
 		w.inManager(w.delay(s), func() {
 			dryRun := s.dice.percent(30)

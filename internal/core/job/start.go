@@ -51,7 +51,8 @@ func (j *Job) tryStart(e Start) (served bool) {
 	case holder != nil:
 		j.reply(e.Request, StillLive(holder.Record.ID))
 	default:
-		e.JobID, e.Owner = j.main.Record.Job, j.main.Record.UID
+		job := j.main.Record
+		e.JobID, e.Owner, e.Label, e.Array, e.Attempt = job.Job, job.UID, cmp.Or(e.Label, job.Name), job.Array, job.Attempt
 		name := e.Name
 		for ; name == "" || j.byName[name] != nil; j.nextNumber++ {
 			name = j.numberPrefix() + strconv.Itoa(j.nextNumber)
@@ -94,9 +95,12 @@ func (j *Job) number(s *step) (number int, numbered bool) {
 func (j *Job) admit(e Start, name string) {
 	s := j.add(StepState{
 		Began: j.now.Mono, Requester: e.Caller.UID, Controller: e.Caller.UID, Supervisor: e.Supervisor,
+		Booking: e.Limits.Book(resources.Booking{Parent: e.Parent}),
 		Record: api.Record{
 			ID: e.JobID + "." + name, Job: e.JobID, Step: name, Key: e.Key, UID: e.Owner,
-			Command: recordedCommand(e.Command), Detached: e.Detached, Started: j.now.Wall,
+			Command: RecordedCommand(e.Command, maxCommandBytes), Detached: e.Detached, Started: j.now.Wall,
+			Name: e.Label, Directory: cutText(e.Directory, maxPathBytes),
+			Submitted: e.Submitted, Priority: e.Priority, Array: e.Array, Attempt: max(1, e.Attempt),
 			Pids: []int{}, Gres: []api.Resource{}, Unenforced: []string{},
 			Mode: j.traits.Mode, Placement: j.traits.Placement,
 		},
@@ -150,6 +154,8 @@ func (e Granted) apply(j *Job, s *step) {
 
 func (e Spawned) apply(j *Job, s *step) {
 	s.Anchor, s.Client = e.Anchor, e.Client
+	s.Record.Output, s.Record.ErrorOutput, s.Record.OutputKept = cutText(e.Output, maxPathBytes), cutText(e.ErrorOutput, maxPathBytes), e.OutputKept
+	s.start.warnings = append(s.start.warnings, e.Warnings...)
 	s.StopGrace = new(quantity.Duration(j.inForce(s).GraceUSec))
 	s.setTasks(e.Tasks)
 	j.continueStart(s, e.Err, SavingPids)

@@ -134,6 +134,7 @@ func (e LimitsChanged) apply(j *Job, head *step) {
 		c.err = e.Err
 		j.restoreLimits()
 	case !c.update.restoring:
+		head.Booking = c.update.Limits.Book(*cmp.Or(head.Booking, new(resources.BookingOf(head.Own))))
 		head.Own = attempted
 		j.settleLimits(e.SwapUncounted)
 		c.update.warnings = append(c.update.warnings, c.update.Limits.Shortfalls(e.Above)...)

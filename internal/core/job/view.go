@@ -3,6 +3,7 @@ package job
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -120,16 +121,43 @@ func finalUsage(usage api.Usage, read cgroup.Usage) api.Usage {
 
 // Result returns a step's record with what the step adds to its tasks' environment.
 func Result(record api.Record, warnings ...string) api.Result {
-	environment := append(slices.Clone(record.GPUEnvironment), "STEPMGR_JOB_ID="+record.Job, "STEPMGR_STEP_ID="+record.ID)
-	return api.Result{Record: record, Warnings: warnings, Environment: environment, Stale: gres.Stale(record.GPUEnvironment)}
+	result := api.Result{Record: record, Warnings: warnings, Stale: gres.Stale(record.GPUEnvironment)}
+	result.Environment = append(slices.Clone(record.GPUEnvironment),
+		"STEPMGR_JOB_ID="+record.Job, "STEPMGR_STEP_ID="+record.ID, "STEPMGR_ATTEMPT="+strconv.Itoa(max(1, record.Attempt)))
+	if len(record.Pids) > 0 {
+		result.Environment = append(result.Environment, TaskCountVariable+"="+strconv.Itoa(len(record.Pids)))
+	}
+	if array := record.Array; array != nil && array.Index != nil {
+		result.Environment = append(result.Environment, "STEPMGR_ARRAY_ID="+array.ID, "STEPMGR_ARRAY_INDEX="+strconv.Itoa(*array.Index))
+	} else if record.Submitted != nil {
+		// It may have been submitted by a job of an array.
+		result.Stale = append(slices.Clone(result.Stale), "STEPMGR_ARRAY_ID", "STEPMGR_ARRAY_INDEX")
+	}
+	return result
 }
+
+// TaskCountVariable tells each task how many its step has.
+const TaskCountVariable = "STEPMGR_TASK_COUNT"
 
 func (j *Job) holding(s *step) resources.Holding {
 	return resources.Holding{
 		Key: s.Record.Key, JobKey: s.JobKey, Name: s.name(), Owner: s.Record.UID, Requester: s.Requester, Began: s.Began,
 		Limits: s.Own, Attempted: s.Attempted, Gres: s.Record.Gres,
+		Booking: s.Booking, EndsBy: j.endsBy(s), Closed: s.phase != Running || j.suspender(s) != nil,
 		StateBytes: j.stateBytes(s), Empty: s.phase >= Finished, Announced: s.Announced,
 	}
+}
+
+// endsBy returns when a step will be sent SIGKILL at the latest, or 0 if nothing tells.
+func (j *Job) endsBy(s *step) time.Duration {
+	left, runs := j.timeLeft(s)
+	switch {
+	case s.KillAt != 0:
+		return s.KillAt
+	case s.Own.TimeUSec == nil || (!runs && !s.phase.Starting()):
+		return 0
+	}
+	return j.now.Mono + left + quantity.Duration(j.inForce(s).GraceUSec)
 }
 
 // stateBytes estimates the size of a step's saved state from the parts that a user can make large.
@@ -142,7 +170,7 @@ func (j *Job) stateBytes(s *step) int {
 	if s.Supervisor != nil {
 		tasks = api.MaxTasks // It can get that many without asking the ledger again.
 	}
-	size := fixed + s.commandBytes + perTask*tasks + perDevice*len(s.Record.Gres)
+	size := fixed + s.commandBytes + sizeInJSON(s.Record.Directory+s.Record.Output+s.Record.ErrorOutput+s.Record.Name) + perTask*tasks + perDevice*len(s.Record.Gres)
 	for _, l := range []api.Limits{s.Own, j.main.Own} {
 		size += 2 * (len(*cmp.Or(l.Gres, new(""))) + len(*cmp.Or(l.IOMax, new(""))))
 	}
@@ -153,11 +181,11 @@ func (j *Job) stateBytes(s *step) int {
 const (
 	maxCommandBytes = 32 << 10
 	maxErrorBytes   = 2 << 10
+	maxPathBytes    = 4 << 10
 )
 
-// recordedCommand cuts a command to maxCommandBytes, as JSON will spell it.
-func recordedCommand(command []api.Text) (recorded []string) {
-	room := maxCommandBytes
+// RecordedCommand cuts a command to a number of bytes, as JSON will spell it.
+func RecordedCommand(command []api.Text, room int) (recorded []string) {
 	for _, arg := range command {
 		text := cutText(string(arg[:min(len(arg), room+utf8.UTFMax)]), room)
 		if recorded, room = append(recorded, text), room-sizeInJSON(text)-len(`"",`); room < 0 {

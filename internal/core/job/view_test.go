@@ -19,10 +19,10 @@ func commandOf(args ...string) (command []api.Text) {
 }
 
 func TestAShortCommandIsRecordedAsValidText(t *testing.T) {
-	if have, want := recordedCommand(commandOf("größe", "", "a\xffb")), []string{"größe", "", "a\uFFFDb"}; !slices.Equal(have, want) {
+	if have, want := RecordedCommand(commandOf("größe", "", "a\xffb"), maxCommandBytes), []string{"größe", "", "a\uFFFDb"}; !slices.Equal(have, want) {
 		t.Errorf("want %q, have %q", want, have)
 	}
-	if have := recordedCommand(nil); have != nil {
+	if have := RecordedCommand(nil, maxCommandBytes); have != nil {
 		t.Errorf("no command is recorded as %q", have)
 	}
 }
@@ -33,7 +33,7 @@ func TestALongCommandIsCutToItsSizeInJSON(t *testing.T) {
 			if unit == "" && each > 1 {
 				continue
 			}
-			recorded := recordedCommand(slices.Repeat(commandOf(strings.Repeat(unit, each)), 100_000/each))
+			recorded := RecordedCommand(slices.Repeat(commandOf(strings.Repeat(unit, each)), 100_000/each), maxCommandBytes)
 			var data bytes.Buffer
 			encoder := json.NewEncoder(&data)
 			encoder.SetEscapeHTML(false)

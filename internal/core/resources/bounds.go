@@ -29,5 +29,8 @@ func (r Request) Shortfalls(above []cgroup.Bound) (warnings []string) {
 			warnings = append(warnings, warning)
 		}
 	}
+	if warning := r.given.Signal; warning != nil && warning.Number != 0 && r.newJob && *cmp.Or(r.Limits.TimeUSec, new(uint64)) == 0 {
+		warnings = append(warnings, "--signal warns of the time limit, and the job has none; give --time too")
+	}
 	return warnings
 }

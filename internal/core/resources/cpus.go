@@ -43,9 +43,9 @@ func (l *Ledger) assignCPUs(c Claim, own api.Limits) (api.Limits, error) {
 		if outside := wanted.Minus(offer).Minus(forbidden); len(outside) > 0 {
 			return own, api.Errorf(api.InvalidArgument, "--cpuset: CPU %s is reserved for the system; choose from %s", outside, offer)
 		}
-		rivals = slices.DeleteFunc(rivals, func(h *Holding) bool { _, exclusive := h.cpus(); return !exclusive })
-		if taken := wanted.Intersect(cpusOf(rivals)); len(taken) > 0 {
-			return own, takenBy("--cpuset: CPU "+taken.String()+" is taken", namesOfHolders(rivals, taken))
+		rivals = slices.DeleteFunc(rivals, func(h *Holding) bool { _, exclusive := h.cpus(); return !exclusive && !c.Request.Queued })
+		if held := wanted.Intersect(cpusOf(rivals)); len(held) > 0 {
+			return own, takenBy("--cpuset: CPU "+held.String()+" is taken", namesOfHolders(rivals, held))
 		}
 		return own, nil
 	}
@@ -102,5 +102,14 @@ func takenBy(problem string, names []string) error {
 	if len(names) > shown {
 		list += fmt.Sprintf(" and %d more", len(names)-shown)
 	}
-	return api.Errorf(api.Taken, "%s; held by %s. Nothing queues: ask for less, or again once \"stepmgr node\" shows enough free", problem, list)
+	return taken{problem, api.Errorf(api.Taken, "%s; held by %s. Ask for less, or wait for it with \"stepmgr submit\" or \"stepmgr run --queue\"", problem, list)}
 }
+
+// taken is a refusal that also has its cause without the remedy, for a job that waits.
+type taken struct {
+	problem string
+	refusal error
+}
+
+func (t taken) Error() string { return t.refusal.Error() }
+func (t taken) Unwrap() error { return t.refusal }

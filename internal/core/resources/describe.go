@@ -7,7 +7,7 @@ import (
 
 // Describe returns what a node has to give, what is free, and who holds the rest.
 func (l *Ledger) Describe(node Node) api.Node {
-	holders := l.holders(func(*Holding) bool { return true })
+	holders := l.holders(everyHolding)
 	described := api.Node{
 		CPUs: api.NodeCPUs{
 			Online: node.Online.String(), Reserved: node.ReservedCPUs.Intersect(node.Online).String(),
@@ -22,7 +22,7 @@ func (l *Ledger) Describe(node Node) api.Node {
 	for _, fault := range node.Pool.Faults {
 		described.Problems = append(described.Problems, fault.Error())
 	}
-	free, jobHasCPUs := node.Memory-min(node.ReservedMemory, node.Memory), map[string]bool{}
+	free, jobHasCPUs := node.memoryForJobs(), map[string]bool{}
 	for _, h := range holders {
 		if cpus, exclusive := h.cpus(); len(cpus) > 0 && !jobHasCPUs[h.JobKey] {
 			jobHasCPUs[h.Key] = true

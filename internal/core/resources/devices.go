@@ -45,13 +45,13 @@ func (l *Ledger) assignGres(c Claim) ([]api.Resource, error) {
 	}
 	// Whoever names the devices of two holders has decided that they share them.
 	rivals := slices.DeleteFunc(l.holders(isRival), func(h *Holding) bool {
-		return h.Requester == c.Requester && request.Named() && limits.Gres(h.Limits).Named()
+		return !c.Request.Queued && h.Requester == c.Requester && request.Named() && limits.Gres(h.Limits).Named()
 	})
-	taken, err := gres.Take(offer, gresOf(rivals), request)
+	given, err := gres.Take(offer, gresOf(rivals), request)
 	short, _ := errors.AsType[gres.Shortage](err)
 	switch {
 	case err == nil:
-		return taken, nil
+		return given, nil
 	case len(short.Holders) > 0:
 		return nil, takenBy(fmt.Sprintf("--gres %s: %s has %d of %d free", short.Item, where, short.Free, short.Total), short.Holders)
 	case short.Total > 0:

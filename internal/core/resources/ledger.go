@@ -7,6 +7,7 @@ package resources
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -30,6 +31,14 @@ type Holding struct {
 	Limits    api.Limits
 	Attempted *api.Limits
 	Gres      []api.Resource
+	// Booking is what the queue counts it as. It is nil for a step of an earlier release.
+	Booking *Booking
+	// EndsBy is when its time limit and its grace will be over, or 0 if nothing tells.
+	EndsBy time.Duration
+	// Promised says that the queue has set it aside for a step that has yet to claim it.
+	Promised bool
+	// Closed says that it is a job which takes no new step at present.
+	Closed bool
 	// StateBytes is about the size of its saved state.
 	StateBytes int
 	// Empty says that it has no process left, and so holds only its state.
@@ -68,6 +77,17 @@ func (l *Ledger) Set(h Holding) {
 // Remove takes a holding out, if it is there.
 func (l *Ledger) Remove(key string) { delete(l.holdings, key) }
 
+// Promised reports whether a holding was set aside for a key, and has not been claimed.
+func (l *Ledger) Promised(key string) bool { return l.holdings[key] != nil && l.holdings[key].Promised }
+
+// Open reports whether the job with a key takes new steps.
+func (l *Ledger) Open(jobKey string) bool {
+	return l.holdings[jobKey] != nil && !l.holdings[jobKey].Closed
+}
+
+// Clone returns a ledger that can be changed without changing this one.
+func (l *Ledger) Clone() *Ledger { return &Ledger{maps.Clone(l.holdings)} }
+
 // holders lists the holdings that keep selects and that may still have processes, oldest first.
 func (l *Ledger) holders(keep func(*Holding) bool) (found []*Holding) {
 	for _, h := range l.holdings {
@@ -96,6 +116,9 @@ func (l *Ledger) Reserve(c Claim) (grant Grant, err error) {
 	if c.Attempted != nil {
 		grant, err = l.grantUpdate(c)
 		c.Attempted = &grant.Limits
+	} else if promise := l.holdings[c.Key]; promise != nil && promise.Promised {
+		c.Limits.CPUs, c.Limits.CPUSet, c.Gres = promise.Limits.CPUs, promise.Limits.CPUSet, promise.Gres
+		grant = Grant{c.Limits, c.Gres}
 	} else {
 		grant, err = l.grantNew(c)
 		c.Limits, c.Gres = grant.Limits, grant.Gres

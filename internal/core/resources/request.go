@@ -28,6 +28,8 @@ type Policy struct {
 	Defaults, Ceilings api.Limits
 	Grace, StuckAfter  time.Duration
 	WaitStragglersUSec *uint64
+	OnOOM              *api.OOMAction
+	Signal             *api.Warning
 	MaxSteps           int
 	Memory             limits.MemoryRule
 }
@@ -51,12 +53,14 @@ func (n Node) usableCPUs() cgroup.CPUSet {
 	return n.Online.Minus(n.ReservedCPUs).Minus(n.ForbiddenCPUs)
 }
 
+func (n Node) memoryForJobs() uint64 { return n.Memory - min(n.ReservedMemory, n.Memory) }
+
 // MemoryCap is the most that all jobs may use together, or nil if nothing is reserved.
 func (n Node) MemoryCap() *uint64 {
 	if n.ReservedMemory == 0 {
 		return nil
 	}
-	return new(n.Memory - min(n.ReservedMemory, n.Memory))
+	return new(n.memoryForJobs())
 }
 
 // A Request is a checked request for limits, with all that it takes to decide on it.
@@ -66,6 +70,8 @@ type Request struct {
 	// Asked is what must fit in the job: Limits without the swap that the rule adds.
 	Asked api.Limits
 	Node  Node
+	// Queued says that it has waited its turn, and so shares no CPU or device that it names.
+	Queued bool
 
 	// given is what the caller wrote, without defaults.
 	given api.Limits
@@ -75,12 +81,15 @@ type Request struct {
 	needsCPUs bool
 	// capsMemory says that the memory rule gives every job a limit.
 	capsMemory bool
-	maxSteps   int
+	// asksForMemory is false if the limit on memory, if any, is only that cap.
+	asksForMemory bool
+	newJob        bool
+	maxSteps      int
 }
 
 // NewRequest checks limits, and completes them by the owner's policy.
 func NewRequest(asked api.Limits, purpose Purpose, byRoot bool, policy Policy, node Node) (Request, error) {
-	r := Request{Node: node, given: asked, maxSteps: policy.MaxSteps}
+	r := Request{Node: node, given: asked, maxSteps: policy.MaxSteps, newJob: purpose == NewJob}
 	if !byRoot {
 		r.ceilings, r.needsCPUs = policy.Ceilings, policy.Defaults.CPUs != nil
 		r.capsMemory = policy.Memory.MaxRAMPercent != nil
@@ -92,6 +101,14 @@ func NewRequest(asked api.Limits, purpose Purpose, byRoot bool, policy Policy, n
 	if purpose == NewJob {
 		asked = withDefaults(asked, policy, r.ceilings)
 	}
+	if asked.OnOOM != nil {
+		asked.OOMKillStep = new(*asked.OnOOM == api.OOMKill)
+	}
+	if warning, limit := r.given.Signal, asked.TimeUSec; warning != nil && warning.Number != 0 && limit != nil && *limit != 0 && warning.BeforeUSec >= *limit {
+		return Request{}, api.Errorf(api.InvalidArgument, "--signal would come %s before the time limit of %s, which is at the very start; give a shorter time after the @",
+			quantity.FormatDuration(quantity.Duration(&warning.BeforeUSec)), quantity.FormatDuration(quantity.Duration(limit)))
+	}
+	r.asksForMemory = asked.MemoryBytes != nil && *asked.MemoryBytes != 0
 	asked.Gres = node.Pool.SpellOutTypes(asked.Gres)
 	if err := limits.Check(asked, node.Online); err != nil {
 		return Request{}, err
@@ -118,11 +135,27 @@ func withDefaults(asked api.Limits, policy Policy, ceilings api.Limits) api.Limi
 	asked.GraceUSec = cmp.Or(asked.GraceUSec, quantity.USec(policy.Grace))
 	asked.StuckAfterUSec = cmp.Or(asked.StuckAfterUSec, quantity.USec(policy.StuckAfter))
 	asked.WaitStragglersUSec = cmp.Or(asked.WaitStragglersUSec, policy.WaitStragglersUSec)
+	if asked.OOMKillStep == nil {
+		asked.OnOOM = cmp.Or(asked.OnOOM, policy.OnOOM)
+	}
 	asked.OOMKillStep = cmp.Or(asked.OOMKillStep, new(false))
+	asked.Signal = cmp.Or(asked.Signal, policy.Signal)
 	if asked.CPUSet == nil {
 		asked.CPUs = cmp.Or(asked.CPUs, policy.Defaults.CPUs)
 	}
 	return asked
+}
+
+// MostMemory returns the highest --mem that a queued job of this owner could ever get.
+// asked is the --mem of this request, which must not be 0.
+func (r Request) MostMemory(asked uint64) uint64 {
+	most := r.Node.memoryForJobs()
+	most = min(most, *cmp.Or(r.ceilings.MemoryBytes, &most))
+	// The memory rule may turn a request into a higher limit.
+	if limit := *r.Limits.MemoryBytes; limit > asked {
+		most = uint64(float64(most) * float64(asked) / float64(limit))
+	}
+	return most
 }
 
 func asksForCPUs(l api.Limits) bool { return l.CPUs != nil || l.CPUSet != nil }

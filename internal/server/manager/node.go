@@ -29,7 +29,7 @@ func (m *Manager) resolveLimits(ctx context.Context, c Caller, r *runner, owner 
 	request, err := resources.NewRequest(asked, purpose, c.Root(), resources.Policy{
 		Defaults: policy.Defaults, Ceilings: policy.Ceilings,
 		Grace: settings.Grace, StuckAfter: settings.StuckAfter, WaitStragglersUSec: settings.WaitStragglersUSec,
-		MaxSteps: settings.StepsPerUser, Memory: settings.Memory,
+		OnOOM: settings.OnOOM, Signal: settings.Signal, MaxSteps: settings.StepsPerUser, Memory: settings.Memory,
 	}, node)
 	if err != nil {
 		return resources.Request{}, err

@@ -148,6 +148,8 @@ func (r *runner) perform(s *step, action job.Action) job.Event {
 		r.recheckOOM(a.WholeNode)
 	case job.LiftOOMImmunity:
 		go s.liftOOMImmunity(a)
+	case job.SignalTasks:
+		s.signalTasks(a)
 	case job.RelievePressure:
 		go m.relievePressure()
 	case job.Freeze:

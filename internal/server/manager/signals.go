@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/stepmgr/stepmgr/internal/core/job"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -124,4 +126,13 @@ func reachedInGroupOf(member int, sender uint32, pids []int) []int {
 		identity, err := proc.ReadIdentity(pid)
 		return err != nil || !identity.TakesSignalsFrom(sender)
 	})
+}
+
+// signalTasks spares what the tasks have forked, which may not expect the signal.
+func (s *step) signalTasks(a job.SignalTasks) {
+	for _, task := range s.tasks {
+		if err := task.Signal(unix.Signal(a.Signal)); err != nil {
+			s.log().Warn("cannot warn a task of its time limit", "error", err)
+		}
+	}
 }

@@ -22,6 +22,7 @@ const (
 	MaxPids = 4 << 20
 	// maxListBytes bounds the lists that become part of a step's saved state.
 	maxListBytes = 16 << 10
+	maxUSec      = uint64(quantity.MaxDuration / time.Microsecond)
 )
 
 func invalid(format string, args ...any) error {
@@ -31,7 +32,6 @@ func invalid(format string, args ...any) error {
 // Check refuses a request that is wrong in itself, or names CPUs that are not online.
 func Check(request api.Limits, online cgroup.CPUSet) error {
 	above := func(value *uint64, most uint64) bool { return value != nil && *value > most }
-	const maxUSec = uint64(quantity.MaxDuration / time.Microsecond)
 	switch memory, swap := request.MemoryBytes, request.SwapBytes; {
 	case above(memory, 0) && *memory < MinMemory:
 		return invalid("--mem: no program runs in %s; ask for 1M or more", quantity.FormatSize(*memory))
@@ -51,6 +51,9 @@ func Check(request api.Limits, online cgroup.CPUSet) error {
 		return invalid("--cpus has stepmgr choose the CPUs, and --cpuset names them; give only one")
 	case above(request.CPUs, uint64(len(online))):
 		return invalid("--cpus: this node has only %d online; ask for fewer", len(online))
+	}
+	if err := checkEnding(request); err != nil {
+		return err
 	}
 	if len(*cmp.Or(request.IOMax, new(""))) > maxListBytes || len(*cmp.Or(request.Gres, new(""))) > maxListBytes {
 		return invalid("--io-max and --gres may each be at most %d bytes long; name fewer disks or resources", maxListBytes)
@@ -74,6 +77,25 @@ func Check(request api.Limits, online cgroup.CPUSet) error {
 	}
 	return nil
 }
+
+// checkEnding checks --on-oom and --signal.
+func checkEnding(request api.Limits) error {
+	const lastSignal = 64
+	if action := request.OnOOM; action != nil && !slices.Contains(OOMActions(), *action) {
+		return invalid("--on-oom: %.80q is not an action; give continue, term or kill", *action)
+	}
+	switch warning := request.Signal; {
+	case warning == nil || warning.Number == 0:
+	case warning.Number < 0 || warning.Number > lastSignal:
+		return invalid("--signal: there is no signal %d; give a number from 1 to %d", warning.Number, lastSignal)
+	case warning.BeforeUSec > maxUSec:
+		return invalid("--signal may come at most 20 years before the time limit; check the unit")
+	}
+	return nil
+}
+
+// OOMActions lists the values of --on-oom.
+func OOMActions() []api.OOMAction { return []api.OOMAction{api.OOMContinue, api.OOMTerm, api.OOMKill} }
 
 // A ceiling is one numeric limit.
 type ceiling struct {
@@ -167,6 +189,8 @@ func Raised(old, next api.Limits) string {
 		return "wait-stragglers"
 	case KillsStep(old) && !KillsStep(next):
 		return "oom-kill-step"
+	case TermsStep(old) && !TermsStep(next) && !KillsStep(next):
+		return "on-oom"
 	}
 	return ""
 }
@@ -181,3 +205,6 @@ func StragglerWait(l api.Limits) time.Duration {
 
 // KillsStep reports whether one OOM kill ends the whole step.
 func KillsStep(l api.Limits) bool { return l.OOMKillStep != nil && *l.OOMKillStep }
+
+// TermsStep reports whether one OOM kill ends the whole step with its grace.
+func TermsStep(l api.Limits) bool { return l.OnOOM != nil && *l.OnOOM == api.OOMTerm && !KillsStep(l) }

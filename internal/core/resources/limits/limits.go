@@ -34,6 +34,11 @@ func Merge(own, request api.Limits) api.Limits {
 		StuckAfterUSec:     cmp.Or(request.StuckAfterUSec, own.StuckAfterUSec),
 		WaitStragglersUSec: cmp.Or(request.WaitStragglersUSec, own.WaitStragglersUSec),
 		OOMKillStep:        cmp.Or(request.OOMKillStep, own.OOMKillStep),
+		OnOOM:              cmp.Or(request.OnOOM, own.OnOOM),
+		Signal:             cmp.Or(request.Signal, own.Signal),
+	}
+	if merged.Signal != nil && merged.Signal.Number == 0 {
+		merged.Signal = nil
 	}
 	if request.CPUSet != nil {
 		merged.CPUs, merged.CPUSet = nil, new(CPUSet(request).String())
@@ -45,6 +50,34 @@ func Merge(own, request api.Limits) api.Limits {
 		merged.Gres = new(Gres(merged).String())
 	}
 	return merged
+}
+
+// Overlay returns one request in place of two, of which the later one prevails.
+func Overlay(earlier, later api.Limits) api.Limits {
+	both := api.Limits{
+		MemoryBytes:        cmp.Or(later.MemoryBytes, earlier.MemoryBytes),
+		SwapBytes:          cmp.Or(later.SwapBytes, earlier.SwapBytes),
+		CPUs:               earlier.CPUs,
+		CPUSet:             earlier.CPUSet,
+		IOMax:              cmp.Or(later.IOMax, earlier.IOMax),
+		Gres:               cmp.Or(later.Gres, earlier.Gres),
+		CPUQuotaPercent:    cmp.Or(later.CPUQuotaPercent, earlier.CPUQuotaPercent),
+		Pids:               cmp.Or(later.Pids, earlier.Pids),
+		TimeUSec:           cmp.Or(later.TimeUSec, earlier.TimeUSec),
+		GraceUSec:          cmp.Or(later.GraceUSec, earlier.GraceUSec),
+		StuckAfterUSec:     cmp.Or(later.StuckAfterUSec, earlier.StuckAfterUSec),
+		WaitStragglersUSec: cmp.Or(later.WaitStragglersUSec, earlier.WaitStragglersUSec),
+		OOMKillStep:        earlier.OOMKillStep,
+		OnOOM:              earlier.OnOOM,
+		Signal:             cmp.Or(later.Signal, earlier.Signal),
+	}
+	if later.CPUs != nil || later.CPUSet != nil {
+		both.CPUs, both.CPUSet = later.CPUs, later.CPUSet
+	}
+	if later.OOMKillStep != nil || later.OnOOM != nil {
+		both.OOMKillStep, both.OnOOM = later.OOMKillStep, later.OnOOM
+	}
+	return both
 }
 
 // swap returns the limit on swap that l sets or implies.
@@ -126,7 +159,7 @@ func Effective(own, job api.Limits) api.Limits {
 	if _, exclusive := Held(placed); !exclusive {
 		placed.CPUs = nil
 	}
-	return api.Limits{
+	effective := api.Limits{
 		MemoryBytes:        lesser(own.MemoryBytes, job.MemoryBytes),
 		SwapBytes:          lesser(swap(own), swap(job)),
 		CPUs:               placed.CPUs,
@@ -140,7 +173,16 @@ func Effective(own, job api.Limits) api.Limits {
 		StuckAfterUSec:     cmp.Or(own.StuckAfterUSec, job.StuckAfterUSec),
 		WaitStragglersUSec: cmp.Or(own.WaitStragglersUSec, job.WaitStragglersUSec),
 		OOMKillStep:        cmp.Or(own.OOMKillStep, job.OOMKillStep),
+		OnOOM:              cmp.Or(own.OnOOM, job.OnOOM),
+		Signal:             own.Signal,
 	}
+	// OOMKillStep can change by itself, and then has the last word.
+	if action := effective.OnOOM; action != nil && KillsStep(effective) {
+		effective.OnOOM = new(api.OOMKill)
+	} else if action != nil && *action == api.OOMKill {
+		effective.OnOOM = new(api.OOMContinue)
+	}
+	return effective
 }
 
 // OwnsMemoryLimit reports whether a step's effective memory limit is its own.

@@ -1,0 +1,205 @@
+package resources
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
+)
+
+// A Lack is why a queued claim does not fit at present.
+type Lack struct {
+	// Resource is one of the Lacks constants, or empty if Detail alone tells.
+	Resource string
+	// Ceiling says that only its owner's other work is in its way.
+	Ceiling bool
+	Detail  string
+	Holders []*Holding
+}
+
+func everyHolding(*Holding) bool { return true }
+
+// Fit returns what a queued claim would hold if it started now, or else what it lacks. It enters nothing.
+func (l *Ledger) Fit(c Claim) (*Holding, *Lack) {
+	all := l.holders(everyHolding)
+	meters := l.meters(c)
+	short := slices.IndexFunc(meters, func(m meter) bool { return m.isShort(all) })
+	// Devices are named before CPUs and memory, which come free together with them.
+	if short < 0 || !meters[short].ceiling {
+		if _, err := l.assignGres(c); err != nil {
+			return nil, &Lack{Resource: LacksGres, Detail: causeOf(err), Holders: l.deviceRivals(c)}
+		}
+	}
+	if short >= 0 {
+		m := meters[short]
+		return nil, &Lack{Resource: m.resource, Ceiling: m.ceiling, Detail: m.describe(all), Holders: m.holders(all)}
+	}
+	grant, err := l.grantNew(c)
+	switch {
+	case api.CodeOf(err) == api.TooMany:
+		return nil, &Lack{Ceiling: true, Detail: err.Error()}
+	case err != nil:
+		return nil, &Lack{Resource: LacksCPUs, Detail: causeOf(err), Holders: l.cpuRivals(c)}
+	}
+	c.Limits, c.Gres = grant.Limits, grant.Gres
+	return &c.Holding, nil
+}
+
+func causeOf(err error) string {
+	if t, ok := errors.AsType[taken](err); ok {
+		return t.problem
+	}
+	return err.Error()
+}
+
+// CheckFit refuses a queued claim that would not fit even if all others had ended.
+func (l *Ledger) CheckFit(c Claim) error {
+	idle := new(Ledger)
+	if !c.isJob() {
+		// The job, and the steps that wait for this one, stay.
+		idle.Set(*l.holdings[c.JobKey])
+		for h := l.holdings[c.booked().Parent]; h != nil && idle.holdings[h.Key] == nil; h = l.holdings[h.booked().Parent] {
+			idle.Set(*h)
+		}
+	}
+	all := idle.holders(everyHolding)
+	for _, m := range idle.meters(c) {
+		if m.isShort(all) {
+			return api.Errorf(api.InvalidArgument, "it could never start: %s, even with nothing else running; ask for less", m.describe(all))
+		}
+	}
+	if _, err := idle.grantNew(c); api.CodeOf(err) == api.Taken {
+		return api.Errorf(api.InvalidArgument, "it could never start, because the step that it is started from holds what it needs (%s); ask for less in one of them", causeOf(err))
+	} else if err != nil {
+		return err
+	}
+	return nil
+}
+
+// takesDevicesFrom reports whether a holding has something that a claim could use.
+func (h *Holding) takesDevicesFrom(c Claim) bool {
+	if h.isJob() != c.isJob() || (!c.isJob() && (h.JobKey != c.JobKey || h.Limits.Gres == nil)) {
+		return false
+	}
+	held, request := gresOf([]*Holding{h}), limits.Gres(c.Request.Limits)
+	return slices.ContainsFunc(c.Request.Node.Pool.Resources, func(r api.Resource) bool {
+		free, _ := gres.Free(r, held)
+		return free < r.Count && slices.ContainsFunc(request, func(item gres.Item) bool { return item.Matches(r) })
+	})
+}
+
+func (l *Ledger) deviceRivals(c Claim) []*Holding {
+	return l.holders(func(h *Holding) bool { return len(h.Gres) > 0 && h.takesDevicesFrom(c) })
+}
+
+// takesCPUsFrom reports whether a holding has CPUs that a claim could use.
+func (h *Holding) takesCPUsFrom(c Claim) bool {
+	cpus, _ := h.cpus()
+	if c.Limits.CPUSet != nil {
+		cpus = cpus.Intersect(limits.CPUSet(c.Limits))
+	}
+	return len(cpus) > 0 && asksForCPUs(c.Limits) && h.Key != c.JobKey
+}
+
+func (l *Ledger) cpuRivals(c Claim) []*Holding {
+	return l.holders(func(h *Holding) bool { return h.takesCPUsFrom(c) })
+}
+
+// LeavesRoom reports whether a waiting claim starts as early with the newcomer as without
+// it, in whatever order the present holders end. That is so if each thing that both need
+// is free for both: now, or after what the claim's own wait is sure to give back.
+func (l *Ledger) LeavesRoom(newcomer *Holding, waiting Claim) bool {
+	return l.leavesRoom(newcomer, waiting, func(meter) bool { return true })
+}
+
+// LeavesCPUsAndDevices is LeavesRoom for a newcomer that has not queued. Such a one
+// is refused only what it has asked to have for itself.
+func (l *Ledger) LeavesCPUsAndDevices(newcomer *Holding, waiting Claim) bool {
+	return l.leavesRoom(newcomer, waiting, func(m meter) bool { return m.resource == LacksCPUs && newcomer.booked().CPUs > 0 })
+}
+
+func (l *Ledger) leavesRoom(newcomer *Holding, waiting Claim, counts func(meter) bool) bool {
+	if l.takesNamedThings(newcomer, waiting) {
+		return false
+	}
+	all, meters := l.holders(everyHolding), l.meters(waiting)
+	// Of each of these groups, at least one member must end before the claim can start.
+	var awaited [][]*Holding
+	for _, m := range meters {
+		if m.isShort(all) {
+			awaited = append(awaited, m.holders(all))
+		}
+	}
+	if _, err := l.assignGres(waiting); err != nil {
+		awaited = append(awaited, l.deviceRivals(waiting))
+	}
+	return !slices.ContainsFunc(meters, func(m meter) bool {
+		var givenBack uint64
+		for _, group := range awaited {
+			if len(group) > 0 {
+				givenBack = max(givenBack, m.held(slices.MinFunc(group, func(a, b *Holding) int { return cmp.Compare(m.held(a), m.held(b)) })))
+			}
+		}
+		return counts(m) && m.held(newcomer) > 0 && m.used(all)+m.held(newcomer)+m.need > m.capacity+givenBack
+	})
+}
+
+// takesNamedThings covers the devices and CPUs that no meter can count, because it matters which they are.
+func (l *Ledger) takesNamedThings(newcomer *Holding, waiting Claim) bool {
+	devices := len(newcomer.Gres) > 0 && newcomer.takesDevicesFrom(waiting)
+	cpus := newcomer.takesCPUsFrom(waiting) && (waiting.Limits.CPUSet != nil || !waiting.isJob())
+	if !devices && !cpus {
+		return false
+	}
+	with := l.Clone()
+	with.Set(*newcomer)
+	_, errDevices := with.assignGres(waiting)
+	_, errCPUs := with.assignCPUs(waiting, waiting.Limits)
+	return (devices && errDevices != nil) || (cpus && errCPUs != nil)
+}
+
+// Ends lists the moments by which holdings will have ended, as far as their time limits tell, in order.
+func (l *Ledger) Ends() (ends []time.Duration) {
+	for _, h := range l.holdings {
+		if !h.Empty && h.EndsBy != 0 {
+			ends = append(ends, h.EndsBy)
+		}
+	}
+	slices.Sort(ends)
+	return slices.Compact(ends)
+}
+
+// Expire removes all that will have ended by a moment, and returns the keys of the jobs among that.
+func (l *Ledger) Expire(at time.Duration) (jobs []string) {
+	for _, h := range l.holders(func(h *Holding) bool { return h.isJob() && h.EndsBy != 0 && h.EndsBy <= at }) {
+		jobs = append(jobs, h.Key)
+	}
+	maps.DeleteFunc(l.holdings, func(_ string, h *Holding) bool {
+		return (h.EndsBy != 0 && h.EndsBy <= at) || slices.Contains(jobs, h.JobKey)
+	})
+	return jobs
+}
+
+// FitsBy returns the first moment at which the time limits assure room for a claim, or 0 if they never do.
+func (l *Ledger) FitsBy(c Claim) time.Duration {
+	ends := l.Ends()
+	first, _ := slices.BinarySearchFunc(ends, c, func(at time.Duration, c Claim) int {
+		then := l.Clone()
+		// A step's job ends with it, and so makes no room for it.
+		if then.Expire(at); c.isJob() || then.holdings[c.JobKey] != nil {
+			if _, lack := then.Fit(c); lack != nil {
+				return -1
+			}
+		}
+		return 1
+	})
+	if first == len(ends) {
+		return 0
+	}
+	return ends[first]
+}
