@@ -106,6 +106,8 @@ func (h *helper) answer(r message) (answer message, err error) {
 		return answer, err
 	case opGiveBack:
 		return answer, giveBack(h.dir, r.Numbers)
+	case opWriteSpool, opReadSpool, opListSpool:
+		return answerSpool(filepath.Join(h.dir, SpoolDir), r)
 	}
 	db, notice, err := h.open()
 	if answer.Notice = notice; err != nil {

@@ -20,6 +20,8 @@ const (
 	numberLane
 	lookupLane
 	listLane
+	spoolWriteLane
+	spoolReadLane
 	laneCount
 )
 
@@ -35,6 +37,10 @@ const (
 	opStep     operation = "step"
 	opSteps    operation = "steps"
 	opScan     operation = "scan"
+
+	opWriteSpool operation = "write-spool"
+	opReadSpool  operation = "read-spool"
+	opListSpool  operation = "list-spool"
 )
 
 // A message is a request or its answer. Every request can safely be repeated.
@@ -48,7 +54,9 @@ type message struct {
 	CopyKeys  []string          `json:",omitempty"`
 	Retention history.Retention `json:",omitzero"`
 	Now       history.Moment    `json:",omitzero"`
-	Numbers   Numbers           `json:",omitzero"`
+	// Files name the items of a request about the spool, or of its answer.
+	Files   []string `json:",omitempty"`
+	Numbers Numbers  `json:",omitzero"`
 
 	More  bool   `json:",omitempty"`
 	Error string `json:",omitempty"`

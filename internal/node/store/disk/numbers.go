@@ -76,23 +76,8 @@ func writeNumber(dir string, next uint64) error {
 	if err = cmp.Or(err, os.MkdirAll(dir, 0o700)); err != nil {
 		return err
 	}
-	path := filepath.Join(dir, numberFileName)
-	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_SYNC, 0o600)
-	if err != nil {
+	if err := replaceSynced(filepath.Join(dir, numberFileName), append(data, '\n')); err != nil {
 		return err
 	}
-	_, err = file.Write(append(data, '\n'))
-	if err = cmp.Or(err, file.Close()); err == nil {
-		err = os.Rename(file.Name(), path)
-	}
-	if err != nil {
-		_ = os.Remove(file.Name()) // The first error is the one to report.
-		return err
-	}
-	parent, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	defer parent.Close()
-	return parent.Sync()
+	return syncDir(dir)
 }
