@@ -26,6 +26,8 @@ type startRequest struct {
 	// spec has no command for a job without one, and for an enclosed step.
 	spec       api.StepSpec
 	supervisor *job.ProcessID
+	// inherited says that inheritance is given, as for a queued job whose caller has long gone.
+	inherited bool
 	// The workers of the start fill these in.
 	inheritance inherit.Inheritance
 	tasks       hold.Spec

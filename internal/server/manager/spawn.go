@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -32,8 +33,10 @@ const (
 
 func (s *step) spawn(start *startRequest) (spawned job.Spawned) {
 	if record := s.view().Record; record.Detached {
-		if start.inheritance, spawned.Err = s.m.readInheritance(start, record.UID); spawned.Err != nil {
-			return spawned
+		if !start.inherited {
+			if start.inheritance, spawned.Err = s.m.readInheritance(start, record.UID); spawned.Err != nil {
+				return spawned
+			}
 		}
 		if start.tasks, spawned.Err = s.m.describeTasks(start, record); spawned.Err != nil {
 			return spawned
@@ -106,8 +109,11 @@ func (m *Manager) describeTasks(request *startRequest, record api.Record) (hold.
 		}
 	}
 	result := job.Result(record)
-	env = lastOfEachName(slices.Concat(result.WithoutStale(env), texts(spec.Environment), result.Environment))
-	return hold.Spec{Tasks: max(spec.Tasks, 1), Argv: texts(spec.Command), Env: env, Detach: detach}, nil
+	// The record has no pids yet, so the result lacks their number.
+	tasks := max(spec.Tasks, 1)
+	count := []string{job.TaskCountVariable + "=" + strconv.Itoa(tasks)}
+	env = lastOfEachName(slices.Concat(result.WithoutStale(env), texts(spec.Environment), result.Environment, count))
+	return hold.Spec{Tasks: tasks, Argv: texts(spec.Command), Env: env, Detach: detach}, nil
 }
 
 func lastOfEachName(env []string) []string {
