@@ -54,11 +54,8 @@ func parseRange(term string) (first, last, step int, err error) {
 	if !ranged {
 		to = from
 	}
-	if !stepped {
-		stepText = "1"
-	}
-	var numbers [3]int
-	for i, text := range []string{from, to, stepText} {
+	var numbers [2]int
+	for i, text := range []string{from, to} {
 		number, err := strconv.ParseUint(strings.TrimSpace(text), 10, 31)
 		if errors.Is(err, strconv.ErrRange) || number > api.MaxArrayIndex {
 			return 0, 0, 0, fmt.Errorf("the highest index is %d; add an offset in the command", api.MaxArrayIndex)
@@ -67,16 +64,18 @@ func parseRange(term string) (first, last, step int, err error) {
 		}
 		numbers[i] = int(number)
 	}
-	switch first, last, step = numbers[0], numbers[1], numbers[2]; {
-	case first > last:
+	if first, last, step = numbers[0], numbers[1], 1; first > last {
 		return 0, 0, 0, fmt.Errorf("a range goes upward; write %d-%d", last, first)
-	case step == 0:
-		return 0, 0, 0, errors.New("a step is 1 or more")
+	}
+	if stepped {
+		if step, err = strconv.Atoi(strings.TrimSpace(stepText)); err != nil || step < 1 || step > api.MaxArrayIndex {
+			return 0, 0, 0, fmt.Errorf("a step is from 1 to %d; %s", api.MaxArrayIndex, example)
+		}
 	}
 	return first, last, step, nil
 }
 
-// String writes the set so that Parse reads it back.
+// String writes the set so that Parse reads it back, unless it is empty.
 func (s Set) String() string {
 	const leastStepped = 4 // Shorter runs read better as a list.
 	var text []byte
@@ -105,9 +104,11 @@ func (s Set) String() string {
 // MarshalText implements encoding.TextMarshaler.
 func (s Set) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
 
-// UnmarshalText implements encoding.TextUnmarshaler.
+// UnmarshalText implements encoding.TextUnmarshaler. Unlike Parse, it takes the empty set.
 func (s *Set) UnmarshalText(text []byte) (err error) {
-	*s, err = Parse(string(text))
+	if *s = (Set{}); len(text) > 0 {
+		*s, err = Parse(string(text))
+	}
 	return err
 }
 
@@ -118,5 +119,5 @@ func JobID(array string, index int) string { return array + "_" + strconv.Itoa(i
 func SplitJobID(id string) (array string, index int, ok bool) {
 	array, digits, _ := strings.Cut(id, "_")
 	index, err := strconv.Atoi(digits)
-	return array, index, err == nil && index >= 0 && JobID(array, index) == id
+	return array, index, err == nil && array != "" && index >= 0 && index <= api.MaxArrayIndex && JobID(array, index) == id
 }
