@@ -6,7 +6,6 @@ package top
 
 import (
 	"context"
-	"errors"
 	"os"
 	"os/signal"
 	"time"
@@ -20,19 +19,17 @@ import (
 // listPatience is how long figures may stand before they are marked as old.
 const listPatience = 5 * time.Second
 
-// A Lister returns the live steps with their usage.
-type Lister func(context.Context) ([]api.Record, error)
-
-// A reading is one answer of a Lister.
+// A reading is one answer of a Source.
 type reading struct {
 	at      time.Time
 	records []api.Record
+	queue   api.Queue
 	users   map[uint32]string
 	err     error
 }
 
-// Run shows what list returns, every interval, until the user quits.
-func Run(ctx context.Context, list Lister, interval time.Duration) error {
+// Run shows what the source gives, every interval, until the user quits.
+func Run(ctx context.Context, source Source, interval time.Duration) error {
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, unix.SIGWINCH, unix.SIGCONT, unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT)
 	defer signal.Stop(signals)
@@ -44,7 +41,7 @@ func Run(ctx context.Context, list Lister, interval time.Duration) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	readings, keys := make(chan reading), make(chan key)
-	go poll(ctx, list, interval, readings)
+	go poll(ctx, source, interval, readings)
 	go readKeys(ctx, os.Stdin, keys)
 
 	v := view{colour: display.For(os.Stdout).Colour}
@@ -84,17 +81,12 @@ func Run(ctx context.Context, list Lister, interval time.Duration) error {
 }
 
 // poll does all that can be slow, so that keys work while a manager is away.
-func poll(ctx context.Context, list Lister, interval time.Duration, readings chan<- reading) {
+func poll(ctx context.Context, source Source, interval time.Duration, readings chan<- reading) {
 	var names display.Screen
 	for {
-		attempt, cancel := context.WithTimeout(ctx, listPatience)
-		records, err := list(attempt)
-		cancel()
-		if errors.Is(err, context.DeadlineExceeded) {
-			err = errors.New("the manager does not answer")
-		}
-		r := reading{time.Now(), records, map[uint32]string{}, err}
-		for _, record := range records {
+		r := source.read(ctx)
+		r.users = map[uint32]string{}
+		for _, record := range r.records {
 			r.users[record.UID] = names.User(record.UID)
 		}
 		select {

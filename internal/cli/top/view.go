@@ -113,6 +113,9 @@ func (v *view) summary() []cell {
 		memory.add(job.memory)
 	}
 	text := fmt.Sprintf("%s  jobs %d  steps %d", v.last.at.Format(time.TimeOnly), len(v.jobs), len(v.last.records))
+	if v.last.queue.Pending > 0 {
+		text += fmt.Sprintf("  pending %d", v.last.queue.Pending)
+	}
 	if cpu.used != nil {
 		text += fmt.Sprintf("  CPU %d%%", *cpu.used)
 	}
@@ -122,8 +125,22 @@ func (v *view) summary() []cell {
 	cells := []cell{{text: text}}
 	for _, r := range v.last.records {
 		if r.State == api.Stuck {
-			return append(cells, cell{safetext.Line(fmt.Sprintf("  stuck: see \"stepmgr why %s\"", r.ID)), red})
+			cells = append(cells, cell{safetext.Line(fmt.Sprintf("  stuck: see \"stepmgr why %s\"", r.ID)), red})
+			break
 		}
+	}
+	return append(cells, queueNotices(v.last.queue)...)
+}
+
+// queueNotices come last in the summary, since their words can be of any length.
+func queueNotices(queue api.Queue) (cells []cell) {
+	if pause := queue.Paused; pause != nil && pause.Reason == "" {
+		cells = append(cells, cell{"  queue paused", yellow})
+	} else if pause != nil {
+		cells = append(cells, cell{"  queue paused: " + safetext.Line(pause.Reason), yellow})
+	}
+	if queue.Problem != "" {
+		cells = append(cells, cell{"  queue: " + safetext.Line(queue.Problem), red})
 	}
 	return cells
 }

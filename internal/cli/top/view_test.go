@@ -127,3 +127,19 @@ func TestTheGPUColumnShowsWhoHasWhich(t *testing.T) {
 		t.Errorf("have %q", got)
 	}
 }
+
+func TestTheSummaryKnowsTheQueue(t *testing.T) {
+	for want, queue := range map[string]api.Queue{
+		"10:00:00 jobs 1 steps 1 memory 1M":                                    {},
+		"10:00:00 jobs 1 steps 1 pending 10000 memory 1M":                      {Pending: 10000},
+		"10:00:00 jobs 1 steps 1 memory 1M queue paused":                       {Paused: &api.Pause{}},
+		`10:00:00 jobs 1 steps 1 pending 3 memory 1M queue paused: new\ndisks`: {Pending: 3, Paused: &api.Pause{Reason: "new\ndisks"}},
+		"10:00:00 jobs 1 steps 1 memory 1M queue: the disk is full":            {Problem: "the disk is full"},
+	} {
+		v, r := &view{width: 80, height: 5}, readingAt(0, step("7.main", 0, 1))
+		r.queue = queue
+		if v.take(r); screen(v)[0] != want {
+			t.Errorf("want %q, have %q", want, screen(v)[0])
+		}
+	}
+}
