@@ -16,7 +16,12 @@ import (
 
 // Subject names a step as its user thinks of it: a main step is the job.
 func Subject(r api.Record) string {
-	if r.Step == api.MainStep {
+	switch {
+	case IsArray(r):
+		return "array " + r.Array.ID
+	case IsSeveralJobs(r):
+		return "job " + JobsOf(r.Array.ID, r.Array.Indices)
+	case r.Step == api.MainStep:
 		return "job " + r.Job
 	}
 	return "step " + r.ID
@@ -116,6 +121,12 @@ func Ending(r api.Record) string {
 		return "lost: its scope was killed from outside"
 	case api.EndReboot:
 		return "lost: the node was restarted under it"
+	case api.EndOOMTerm:
+		return "ended at its first OOM kill, as --on-oom term asks"
+	case api.EndDependency:
+		return "its dependency can no longer be met"
+	case api.EndStartFailed:
+		return "it could not be started"
 	}
 	return ""
 }
@@ -138,6 +149,16 @@ func stragglers(r api.Record) string {
 // News lists what the person who ran a step needs to hear about its end, apart
 // from an OOM kill. It is empty after an ordinary exit.
 func News(r api.Record) []string {
+	switch {
+	case IsArray(r) && r.State == api.Completed, !r.State.Final() && IsArray(r):
+		return nil
+	case IsArray(r):
+		return []string{fmt.Sprintf("%s; see \"stepmgr why %s\"", Counts(r.Array.States), r.Array.ID)}
+	case r.NeverRan() && r.Error != nil:
+		return []string{"never ran: " + Ending(r) + ": " + safetext.Line(*r.Error)}
+	case r.NeverRan():
+		return []string{"never ran: " + Ending(r)}
+	}
 	var news []string
 	if r.Error != nil {
 		news = append(news, safetext.Line(*r.Error))
@@ -179,9 +200,17 @@ func Exit(r api.Record) string {
 	return ""
 }
 
-// Outcome sums up a finished step for a log. It names no command and no process.
+// Outcome sums up a finished step, a pending job or an array for a log. It names no command and no process.
 func Outcome(r api.Record) string {
 	line := string(r.State)
+	switch {
+	case IsArray(r):
+		return Counts(r.Array.States)
+	case Reason(r) != "":
+		return line + " (" + Reason(r) + ")"
+	case r.NeverRan():
+		line += ", never ran"
+	}
 	if exit := Exit(r); exit != "" {
 		line += ", " + exit
 	}

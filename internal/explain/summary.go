@@ -12,6 +12,9 @@ import (
 // Summary sums up how a step ended and what it used, to size the next request.
 // A main step stands for its whole job. It leaves out what the kernel does not count.
 func Summary(r api.Record) []string {
+	if r.State == api.Pending || r.NeverRan() || IsArray(r) {
+		return []string{Subject(r) + ": " + Outcome(r)}
+	}
 	r.Usage = r.UsageOfJob()
 	lines := []string{Subject(r) + ": " + Outcome(r) + ", after " + duration(r.Usage.WallUSec)}
 	u := r.Usage

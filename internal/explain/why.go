@@ -82,6 +82,8 @@ func (a *Account) step(r api.Record, c Circumstances) {
 	switch {
 	case r.State == api.Stuck && r.Stuck != nil:
 		a.stuck(r, c)
+	case r.State == api.Pending:
+		a.pending(r, c)
 	case r.State.Final():
 		a.finished(r, c)
 	default:

@@ -1,0 +1,97 @@
+package explain
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/base/format/indices"
+)
+
+// IsSeveralJobs reports whether a record stands for jobs of an array together, or for all of them.
+func IsSeveralJobs(r api.Record) bool { return r.Array != nil && r.Array.Index == nil }
+
+// IsArray reports whether a record is that of a whole array.
+func IsArray(r api.Record) bool { return r.Array != nil && r.Array.States != nil }
+
+// WasSubmitted tells a job of "submit", which can run again, from one of "run --queue".
+func WasSubmitted(r api.Record) bool { return r.Submitted != nil && r.Attempt > 0 && r.Detached }
+
+// JobCount returns how many jobs or steps a record stands for.
+func JobCount(r api.Record) int {
+	if IsSeveralJobs(r) {
+		return r.Array.Count
+	}
+	return 1
+}
+
+// Indices returns those of the jobs that a record of an array is about.
+func Indices(r api.Record) indices.Set {
+	set, _ := indices.Parse(r.Array.Indices) // The manager wrote it.
+	return set
+}
+
+// longestIndexList keeps scattered indices from filling the screen.
+const longestIndexList = 32
+
+// JobsOf names jobs of an array, as "42_7" or "42_[3,7-9]". A long list ends in "…".
+func JobsOf(array, list string) string {
+	if !strings.ContainsAny(list, ",-") {
+		return array + "_" + list
+	} else if len(list) > longestIndexList {
+		list = list[:strings.LastIndexByte(list[:longestIndexList], ',')+1] + "…"
+	}
+	return array + "_[" + list + "]"
+}
+
+// StatesIn lists the states that have a count: the started ones, then pending, then the final ones.
+func StatesIn(counts map[api.State]int) []api.State {
+	states := slices.DeleteFunc(api.States(), func(state api.State) bool { return state == api.Pending })
+	states = slices.Insert(states, slices.IndexFunc(states, api.State.Final), api.Pending)
+	return slices.DeleteFunc(states, func(state api.State) bool { return counts[state] == 0 })
+}
+
+// Counts writes numbers of jobs by state, such as "2 running, 98 pending".
+func Counts(counts map[api.State]int) string {
+	var parts []string
+	for _, state := range StatesIn(counts) {
+		parts = append(parts, fmt.Sprintf("%d %s", counts[state], state))
+	}
+	return strings.Join(parts, ", ")
+}
+
+// A Tally sorts the jobs of one array by their present states. Its zero value is empty.
+type Tally struct {
+	all     indices.Set
+	byState map[api.State]indices.Set
+}
+
+// Add must be given the latest record first, since it ignores a job's earlier attempts.
+// It reports whether the record told of any job that was not yet known.
+func (t *Tally) Add(r api.Record) bool {
+	if r.Step != api.MainStep || r.Array == nil {
+		return false
+	}
+	if t.byState == nil {
+		t.byState = map[api.State]indices.Set{}
+	}
+	added := Indices(r).Minus(t.all)
+	t.all, t.byState[r.State] = t.all.Union(added), t.byState[r.State].Union(added)
+	return !added.Empty()
+}
+
+// All returns the indices of all the jobs.
+func (t *Tally) All() indices.Set { return t.all }
+
+// In returns the indices of the jobs in a state.
+func (t *Tally) In(state api.State) indices.Set { return t.byState[state] }
+
+// Counts counts the jobs in each state.
+func (t *Tally) Counts() map[api.State]int {
+	counts := map[api.State]int{}
+	for state, set := range t.byState {
+		counts[state] = set.Len()
+	}
+	return counts
+}
