@@ -54,6 +54,14 @@ type Aborted struct{ Signal syscall.Signal }
 
 func (a Aborted) Error() string { return "not started: " + a.Signal.String() }
 
+// DieOfInterrupt ends the process by SIGINT if Ctrl-C ended the wait, for the same reason as that of a Run.
+func (a Aborted) DieOfInterrupt() {
+	if a.Signal == syscall.SIGINT && inForeground() {
+		signal.Reset(syscall.SIGINT)
+		raise(syscall.SIGINT)
+	}
+}
+
 // Do runs the step and returns its record once it is final or stuck.
 func (r *Run) Do(ctx context.Context) (api.Record, error) {
 	r.relay = newRelay()
@@ -117,6 +125,9 @@ func (r *Run) startOnce(ctx context.Context, request api.StepSpec) (*client.Clie
 		result  api.Result
 		err     error
 	}
+	// Closing the connection is what takes a step that still waits out of the queue.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	answered := make(chan answer, 1)
 	go func() {
 		manager, result, err := r.Start(ctx, request)

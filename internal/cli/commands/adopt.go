@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/client"
 )
 
 func adoptCommand() *cobra.Command {
@@ -52,29 +51,23 @@ those that it already has stay where they are.`,
 	return command
 }
 
-// A runningJob is a job's main step and the manager that has it.
-type runningJob struct {
-	api.Record
-	manager *client.Client
-}
-
 // runningJobs lists a user's running jobs, the newest first. It is an error if there is none.
-func runningJobs(ctx context.Context, user string, uid uint32) ([]runningJob, error) {
-	var lists [][]runningJob
+func runningJobs(ctx context.Context, user string, uid uint32) ([]located, error) {
+	var lists [][]located
 	for _, manager := range managers(liveSteps) {
 		records, err := manager.List(ctx, api.Filter{UID: &uid, States: []api.State{api.Running}})
 		if err != nil {
 			return nil, err
 		}
-		var jobs []runningJob
+		var jobs []located
 		for _, record := range records {
 			if record.Step == api.MainStep {
-				jobs = append(jobs, runningJob{record, manager})
+				jobs = append(jobs, located{record, manager})
 			}
 		}
 		lists = append(lists, jobs)
 	}
-	jobs := interleave(lists, func(job runningJob) time.Time { return job.Started })
+	jobs := interleave(lists, func(job located) time.Time { return job.Started })
 	if len(jobs) == 0 {
 		return nil, api.Errorf(api.NoSuchJob, "user %s has no running job on this node; start one first", user)
 	}
@@ -95,7 +88,7 @@ func adoptIntoNewest(ctx context.Context, user string, pid int) error {
 }
 
 // adoptIntoFirst passes over the jobs that have begun to end since they were listed.
-func adoptIntoFirst(ctx context.Context, jobs []runningJob, pid int) (err error) {
+func adoptIntoFirst(ctx context.Context, jobs []located, pid int) (err error) {
 	for _, job := range jobs {
 		// The key keeps the process out of another user's job that has since taken the id.
 		if _, err = job.manager.Adopt(ctx, api.Target{ID: job.Job, Key: job.Key}, pid); api.CodeOf(err) != api.WrongState {

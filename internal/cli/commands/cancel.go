@@ -3,9 +3,8 @@ package commands
 import (
 	"cmp"
 	"context"
-	"os"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -13,15 +12,11 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/client"
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/explain"
 )
 
 // cancelsAtOnce stays below a user's share of a manager's connections.
 const cancelsAtOnce = 1000
-
-type cancellation struct {
-	manager *client.Client
-	target  api.Target
-}
 
 func cancelCommand() *cobra.Command {
 	var grace *time.Duration
@@ -31,51 +26,28 @@ func cancelCommand() *cobra.Command {
 		Short: "End jobs or steps, and wait until they are gone",
 		Long: `cancel sends SIGTERM, and after the grace SIGKILL, to every process of each job or
 step. It exits with 0 once all are gone or if they had already ended, and with 125
-once one is stuck. In place of ids, --job, --user and --state select live steps;
-a selected main step takes its whole job along. If they select nothing, cancel
-says so and exits with 0.`,
+once one is stuck. A pending job leaves the queue, and the id of an array means all
+its jobs.
+
+In place of ids, --job, --name, --user and --state select live steps and pending
+jobs; a selected main step takes its whole job along. If they select nothing,
+cancel says so and exits with 0.`,
 		Example: `  stepmgr cancel 42 43.0
-  stepmgr cancel --user alice --state suspended`,
+  stepmgr cancel --user alice --state suspended
+  stepmgr cancel --name sweep --state pending`,
 		ValidArgsFunction: completeValue(suggestLive(mayControl)),
-		RunE: func(command *cobra.Command, ids []string) error {
-			if selectors.given() == (len(ids) > 0) {
-				return usageError(command, "give either ids, or --job, --user or --state")
+		RunE: func(command *cobra.Command, args []string) error {
+			ids, err := idsOrSelectors(command, args, selectors)
+			if err != nil {
+				return err
 			}
-			for _, id := range ids {
-				if err := checkID(id); err != nil {
-					return err
-				}
+			c := canceller{grace: grace}
+			if selectors.given() {
+				c.report(c.cancelSelected(command.Context(), selectors))
+			} else {
+				c.cancelIDs(command.Context(), ids)
 			}
-			ctx := command.Context()
-			var failed atomic.Bool
-			report := func(err error) {
-				if err != nil {
-					say(err.Error())
-					failed.Store(true)
-				}
-			}
-			chosen, err := selectForCancel(ctx, selectors)
-			report(err)
-			for _, id := range ids {
-				manager, err := managerOf(ctx, id)
-				if report(err); err == nil {
-					chosen = append(chosen, cancellation{manager, api.Target{ID: id}})
-				}
-			}
-			var all sync.WaitGroup
-			slots := make(chan struct{}, cancelsAtOnce)
-			for _, c := range chosen {
-				slots <- struct{}{}
-				all.Go(func() {
-					_, err := c.manager.Cancel(ctx, c.target, grace)
-					report(err)
-					<-slots
-				})
-			}
-			if all.Wait(); failed.Load() {
-				return exitStatus(api.ExitFailure)
-			}
-			return nil
+			return c.result()
 		},
 	}
 	optionalFlag(command.Flags(), &grace, "grace", quantity.ParseDuration, "wait `DURATION` between SIGTERM and SIGKILL (default: the step's own)")
@@ -83,40 +55,81 @@ says so and exits with 0.`,
 	return command
 }
 
-// selectForCancel finds the live steps that the flags select. Unless they name a
-// user or a job, an ordinary user means only their own.
-func selectForCancel(ctx context.Context, selectors selectionFlags) ([]cancellation, error) {
-	if !selectors.given() {
-		return nil, nil
+// A canceller ends pending jobs before running ones, so that none starts in the room that another has left.
+type canceller struct {
+	problemReporter
+	grace *time.Duration
+}
+
+type cancellation struct {
+	manager *client.Client
+	target  api.Target
+	// mayHaveStarted is for an array's pending jobs, of which none may be left by now.
+	mayHaveStarted bool
+}
+
+func (c *canceller) cancelIDs(ctx context.Context, ids []string) {
+	var pending, others []cancellation
+	for _, id := range ids {
+		manager, err := managerOf(ctx, id)
+		if c.report(err); err != nil {
+			continue
+		}
+		var record api.Record
+		if len(ids) > 1 {
+			record, _ = lookUp(ctx, manager, id) // The cancel meets the same error.
+		}
+		if one := (cancellation{manager: manager, target: api.Target{ID: id}}); isPending(record) {
+			pending = append(pending, one)
+		} else {
+			others = append(others, one)
+		}
 	}
-	selected, err := selectors.resolve(ctx)
+	c.cancelAll(ctx, pending)
+	c.cancelAll(ctx, others)
+}
+
+func (c *canceller) cancelSelected(ctx context.Context, selectors selectionFlags) error {
+	selected, err := selectors.resolveOwn(ctx)
 	if err = cmp.Or(err, selectors.checkStates(liveSteps)); err != nil {
-		return nil, err
+		return err
 	}
-	self := uint32(os.Geteuid())
-	preferOwn := self != 0 && len(selected.uids) == 0
-	if preferOwn && len(selected.ids) == 0 {
-		selected.filter.UID = &self
-	}
-	var chosen []cancellation
-	var found []api.Record
-	ownJobs := map[string]bool{}
-	for _, manager := range managers(liveSteps) {
-		records, err := manager.List(ctx, selected.filter)
-		if err != nil {
-			return chosen, err
+	found, err := selected.locateLive(ctx)
+	if err == nil {
+		if selected.warnOfUnknown(ctx, recordsOf(found)); len(found) == 0 {
+			say("no live step matches, so nothing was cancelled")
 		}
-		for _, record := range records {
-			ownJobs[record.Job] = ownJobs[record.Job] || record.UID == self
-			// The user's own manager comes first, and the system's may have another user's job of that id.
-			if selected.keeps(record) && (!preferOwn || record.UID == self || !ownJobs[record.Job]) {
-				found = append(found, record)
-				chosen = append(chosen, cancellation{manager, api.Target{ID: record.ID, Key: record.Key}})
+	}
+	if pending := cancellations(found, true); len(pending) > 0 {
+		c.cancelAll(ctx, pending)
+		found, err = selected.locateLive(ctx) // Some jobs of an array may have started meanwhile.
+	}
+	c.cancelAll(ctx, cancellations(found, false))
+	return err
+}
+
+// cancellations are for those of the records that are pending, or for the others.
+func cancellations(found []located, pending bool) (chosen []cancellation) {
+	for _, l := range onceEach(slices.Clone(found)) {
+		if isPending(l.Record) == pending {
+			chosen = append(chosen, cancellation{l.manager, l.target(), explain.IsSeveralJobs(l.Record)})
+		}
+	}
+	return chosen
+}
+
+func (c *canceller) cancelAll(ctx context.Context, chosen []cancellation) {
+	var all sync.WaitGroup
+	slots := make(chan struct{}, cancelsAtOnce)
+	for _, one := range chosen {
+		slots <- struct{}{}
+		all.Go(func() {
+			_, err := one.manager.Cancel(ctx, one.target, c.grace)
+			if !one.mayHaveStarted || !isAbsence(err) {
+				c.report(err)
 			}
-		}
+			<-slots
+		})
 	}
-	if selected.warnOfUnknown(ctx, found); len(found) == 0 {
-		say("no live step matches, so nothing was cancelled")
-	}
-	return chosen, nil
+	all.Wait()
 }

@@ -7,6 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/stepmgr/stepmgr/api"
 )
 
 // completionTimeout is how long a manager or the name service may hold up a shell.
@@ -78,17 +80,32 @@ func completeDisk(command *cobra.Command, args []string, typed string) ([]cobra.
 	return disks, directive | cobra.ShellCompDirectiveNoSpace
 }
 
+// completeWarning offers the signals that programs commonly take as a warning, and leaves the duration to be typed.
+func completeWarning(*cobra.Command, []string, string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return []cobra.Completion{"USR1@", "USR2@", "TERM@", "INT@", "HUP@"}, cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveNoSpace
+}
+
 // flagCompletion returns nil for a flag, such as --mem, whose values cannot be listed.
 func flagCompletion(command, flag string) cobra.CompletionFunc {
 	switch flag {
 	case "job":
 		switch command {
 		case "run":
-			return completeValue(suggestLive(mayControl, isMain))
-		case "cancel":
+			return completeValue(suggestLive(mayControl, isMain, hasStarted))
+		case "cancel", "hold", "release":
 			return completeList(suggestLive(mayControl))
 		}
 		return completeList(suggestLiveAndRecent)
+	case "after", "after-ok", "after-fail":
+		return completeList(suggestLive(isMain))
+	case "name":
+		return completeValue(suggestNames)
+	case "on-oom":
+		return completeValue(suggest(string(api.OOMContinue), string(api.OOMTerm), string(api.OOMKill)))
+	case "signal":
+		return completeWarning
+	case "begin":
+		return completeValue(suggest("now", "+1h", "22:00", "tomorrow"))
 	case "state":
 		return completeList(suggestStates(command))
 	case "user", "owner":

@@ -36,21 +36,33 @@ func resumeCommand() *cobra.Command {
 
 func updateCommand() *cobra.Command {
 	var limits limitFlags
+	var schedule scheduleFlags
 	command := &cobra.Command{
 		Use:   "update ID [flags]",
-		Short: "Change the limits of a live job or step",
+		Short: "Change the limits of a live or pending job, or of a step",
 		Long: `update changes the given limits and leaves the others. It applies all of them or
 none. 0 lifts a limit, and --time is the new total. Only whoever set a limit, or
-root, may raise it.`,
-		Example:           "  stepmgr update 42 --mem 16G --time 4h",
+root, may raise it.
+
+--gres, --begin and --priority can be changed only while a job is pending. The id
+of an array means all its pending jobs.`,
+		Example:           "  stepmgr update 42 --mem 16G --time 4h\n  stepmgr update 43 --priority -10 --begin 22:00",
 		Args:              arguments("ID"),
 		ValidArgsFunction: completeArguments(suggestLive(mayControl)),
 		RunE: onTarget(func(command *cobra.Command, manager *client.Client, target api.Target, _ []string) error {
-			result, err := manager.Update(command.Context(), target, limits.limits, limits.bestEffort)
+			var result api.Result
+			var err error
+			if schedule == (scheduleFlags{}) {
+				result, err = manager.Update(command.Context(), target, limits.limits, limits.bestEffort)
+			} else {
+				result, err = manager.Amend(command.Context(), target, api.Amendment{Priority: schedule.priority, Begin: schedule.begin, Limits: limits.limits})
+			}
 			tellWarnings(result)
 			return err
 		}),
 	}
-	limits.registerForUpdate(command.Flags())
+	limits.register(command.Flags())
+	schedule.register(command.Flags())
+	hideDefaults(command.Flags())
 	return command
 }

@@ -28,7 +28,7 @@ asked, now or earlier, and with 125 if it has ended in another way or is stuck.`
 		Example: `  stepmgr job finish "$job"
   stepmgr run --job "$job" -- ./solve; stepmgr job finish "$job" --exit $?`,
 		Args:              arguments("ID"),
-		ValidArgsFunction: completeArguments(suggestLive(mayControl, isMain, hasNoCommand)),
+		ValidArgsFunction: completeArguments(suggestLive(mayControl, isMain, hasStarted, hasNoCommand)),
 		RunE: func(command *cobra.Command, args []string) error {
 			if code == nil {
 				code = new(0)
@@ -58,13 +58,14 @@ func finishJob(ctx context.Context, id string, code int) error {
 	if err != nil {
 		return err
 	}
-	record, err := manager.Status(ctx, api.Target{ID: stepID(id)})
+	record, err := lookUp(ctx, manager, id)
+	hasCommand := len(record.Pids) > 0 || record.Submitted != nil
 	switch {
 	case err != nil:
 		return err
-	case len(record.Pids) > 0 && record.State.Final():
+	case hasCommand && record.State.Final():
 		return fmt.Errorf("job %s had a command, and has already ended (%s); \"stepmgr why %[1]s\" tells more", id, explain.Outcome(record))
-	case len(record.Pids) > 0:
+	case hasCommand:
 		return fmt.Errorf("job %s has a command, and ends when that does; to end it now, use \"stepmgr cancel %[1]s\"", id)
 	case record.State.Final() && endedWith(record, code):
 		say(fmt.Sprintf("job %s had already ended as %s", id, record.State))

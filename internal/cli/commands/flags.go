@@ -1,17 +1,22 @@
 package commands
 
 import (
+	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/spf13/pflag"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/base/format/signals"
 	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
 // optional is a flag that stays nil unless it is given.
@@ -46,13 +51,18 @@ func listFlag(flags *pflag.FlagSet, target **string, name, separator string, par
 	}, usage)
 }
 
-// limitFlags are the LIMITS of run, job create and update.
+// limitFlags are the LIMITS of run, submit, job create, update and requeue.
 type limitFlags struct {
 	limits     api.Limits
 	bestEffort bool
 }
 
 func (l *limitFlags) register(flags *pflag.FlagSet) {
+	l.registerLimits(flags)
+	flags.BoolVar(&l.bestEffort, "best-effort", false, "go on, with a warning, if a limit cannot be enforced")
+}
+
+func (l *limitFlags) registerLimits(flags *pflag.FlagSet) {
 	flags.SortFlags = false
 	optionalFlag(flags, &l.limits.MemoryBytes, "mem", quantity.OrUnlimited(quantity.ParseSize), "limit memory to `SIZE`, such as 512M or 1.5G; a bare number is MiB")
 	optionalFlag(flags, &l.limits.SwapBytes, "swap", parseSwap, "allow `SIZE` of swap on top of --mem, or unlimited (default 0 with --mem)")
@@ -71,19 +81,26 @@ func (l *limitFlags) register(flags *pflag.FlagSet) {
 		l.limits.OOMKillStep = &value
 		return err
 	})
-	flags.BoolVar(&l.bestEffort, "best-effort", false, "go on, with a warning, if a limit cannot be enforced")
+	optionalFlag(flags, &l.limits.OnOOM, "on-oom", parseOOMAction, "take `ACTION` at the first OOM kill: continue, term (end the step with its grace) or kill (default continue)")
+	flags.Func("signal", "send `SIG@D` to the tasks: the signal SIG, the duration D before the time limit, such as USR1@90s; or none", func(text string) (err error) {
+		l.limits.Signal, err = signals.ParseWarning(text)
+		return err
+	})
 	watchFlags(flags, quantity.SizeWarning, "mem", "swap")
 	watchFlags(flags, ioMaxWarner(), "io-max")
 }
 
-// registerForUpdate shows no defaults, since a flag that is left out changes
-// nothing. --gres stays only so that the manager can say why it is refused.
-func (l *limitFlags) registerForUpdate(flags *pflag.FlagSet) {
-	l.register(flags)
-	flags.VisitAll(func(flag *pflag.Flag) {
-		flag.Usage, _, _ = strings.Cut(flag.Usage, " (default ")
-		flag.Hidden = flag.Name == "gres"
-	})
+// hideDefaults is for a command in which a flag that is left out changes nothing.
+func hideDefaults(flags *pflag.FlagSet) {
+	flags.VisitAll(func(flag *pflag.Flag) { flag.Usage, _, _ = strings.Cut(flag.Usage, " (default ") })
+}
+
+func parseOOMAction(text string) (api.OOMAction, error) {
+	action := api.OOMAction(strings.ToLower(text))
+	if !slices.Contains(limits.OOMActions(), action) {
+		return "", errors.New("use continue, term or kill")
+	}
+	return action, nil
 }
 
 func parseSwap(text string) (uint64, error) {
@@ -147,6 +164,23 @@ func nameFlag(flags *pflag.FlagSet, target *string, name string, check func(stri
 		*target = text
 		return check(text)
 	})
+}
+
+// labelFlag is --name.
+func labelFlag(flags *pflag.FlagSet, target *string) {
+	nameFlag(flags, target, "name", checkLabel, "show and select it by `LABEL`, which is any text and need not be unique")
+}
+
+func checkLabel(text string) error {
+	switch {
+	case len(text) > api.MaxLabelBytes:
+		return fmt.Errorf("a name has at most %d bytes; shorten it", api.MaxLabelBytes)
+	case !utf8.ValidString(text):
+		return errors.New("it is not UTF-8; give a name in that encoding")
+	case strings.HasPrefix(text, "--"):
+		return errors.New("it looks like a flag; give a name that does not start with \"--\"")
+	}
+	return checkNotEmpty(text)
 }
 
 func checkID(id string) error {

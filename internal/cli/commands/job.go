@@ -35,6 +35,7 @@ cancelled or out of time.`,
 	}
 	limits.register(creation.Flags())
 	nameFlag(creation.Flags(), &spec.ID, "id", api.CheckNewJobID, "name the job `JOB` (default: a number)")
+	labelFlag(creation.Flags(), &spec.Label)
 	nameFlag(creation.Flags(), &spec.Owner, "owner", checkNotEmpty, "make the job for `USER`; only root may")
 	job := &cobra.Command{Use: "job", Short: "Create a job to add steps to, or finish it"}
 	job.AddCommand(creation, finishCommand())

@@ -2,7 +2,6 @@ package commands
 
 import (
 	"cmp"
-	"context"
 	"os"
 	"slices"
 	"time"
@@ -20,14 +19,18 @@ const (
 )
 
 func listCommand() *cobra.Command {
-	var all, asJSON, noLegend bool
+	var all, expand, asJSON, noLegend bool
 	var selectors selectionFlags
 	command := &cobra.Command{
 		Use:   "list [flags]",
-		Short: "List the live steps",
-		Long: `list shows the live steps of your own manager and of the system's. Another user's
-command is not shown. --all, or a --state that is final, adds the last 1000 steps
-that ended within a day; "stepmgr history" goes further back.`,
+		Short: "List the live steps and the pending jobs",
+		Long: `list shows the live steps of your own manager and of the system's, and then the
+pending jobs with what they wait for. Another user's command is not shown. --all,
+or a --state that is final, adds the last 1000 steps that ended within a day;
+"stepmgr history" goes further back.
+
+An array takes one line, which counts its jobs in each state. With --expand or
+--job, each job that has started gets its own.`,
 		Args: arguments(),
 		RunE: func(command *cobra.Command, _ []string) error {
 			ctx := command.Context()
@@ -35,7 +38,7 @@ that ended within a day; "stepmgr history" goes further back.`,
 			if err != nil {
 				return err
 			}
-			records, err := selected.live(ctx)
+			records, pending, err := selected.startedAndPending(ctx)
 			if err != nil {
 				return err
 			}
@@ -45,31 +48,23 @@ that ended within a day; "stepmgr history" goes further back.`,
 				past, err = listPast(ctx, selected)
 				records = inOrderOfStart(records, past, time.Now())
 			}
-			if err == nil {
+			if records = append(records, pending...); err == nil {
 				selected.warnOfUnknown(ctx, records)
 			}
 			if asJSON {
 				return cmp.Or(writeJSON(os.Stdout, records, true), err)
 			}
-			return cmp.Or(display.For(os.Stdout).List(records, !noLegend), err)
+			listing := display.Listing{Records: records, Legend: !noLegend, Expand: expand || len(selected.ids) > 0}
+			if listing.Legend {
+				listing.Queues, _ = askQueues(ctx) // A manager of an older release has no queue.
+			}
+			return cmp.Or(display.For(os.Stdout).List(listing), err)
 		},
 	}
 	command.Flags().BoolVarP(&all, "all", "a", false, "also list recently finished steps")
+	command.Flags().BoolVarP(&expand, "expand", "r", false, "do not fold each array into one line")
 	selectors.register(command.Flags())
 	command.Flags().BoolVar(&asJSON, "json", false, "print a JSON array of records")
 	command.Flags().BoolVar(&noLegend, "no-legend", false, "print neither header nor footer")
 	return command
-}
-
-// listLive returns the live steps of all managers, in order of start.
-func listLive(ctx context.Context, filter api.Filter) ([]api.Record, error) {
-	var lists [][]api.Record
-	for _, manager := range managers(liveSteps) {
-		found, err := manager.List(ctx, filter)
-		if err != nil {
-			return nil, err
-		}
-		lists = append(lists, found)
-	}
-	return interleave(lists, startOf), nil
 }

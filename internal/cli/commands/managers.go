@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/base/paths"
 	"github.com/stepmgr/stepmgr/internal/node/placement"
 	"github.com/stepmgr/stepmgr/internal/node/store"
+	"github.com/stepmgr/stepmgr/internal/node/store/disk"
 	"github.com/stepmgr/stepmgr/internal/server/ondemand"
 	"github.com/stepmgr/stepmgr/migrate"
 )
@@ -76,7 +78,7 @@ func (thisNode) enclosing() *client.Client {
 func (n thisNode) ownMayHave(wanted need) bool {
 	p := paths.Own()
 	_, errSocket := os.Stat(p.Socket())
-	if errSocket == nil || store.HasLiveSteps(p) || (p.System && ondemand.ServiceInstalled()) {
+	if errSocket == nil || store.HasLiveSteps(p) || (p.System && ondemand.ServiceInstalled()) || hasQueue(p) {
 		return true
 	} else if wanted == liveSteps {
 		return false
@@ -84,6 +86,28 @@ func (n thisNode) ownMayHave(wanted need) bool {
 	// A manager will say that its disk hangs, but a live job elsewhere must not wait for that.
 	has, known := store.HasHistory(p)
 	return has || (!known && (wanted == pastSteps || n.system() == nil))
+}
+
+// queuePatience is short, because a disk that hangs must not hold up a list of other jobs.
+const queuePatience = 500 * time.Millisecond
+
+// hasQueue reports whether a manager has left a queue on disk, as after a reboot.
+func hasQueue(p paths.Paths) bool {
+	found := make(chan bool, 1)
+	go func() {
+		var names []string
+		if dir, err := os.Open(filepath.Join(p.State, disk.SpoolDir)); err == nil {
+			names, _ = dir.Readdirnames(1)
+			dir.Close()
+		}
+		found <- len(names) > 0
+	}()
+	select {
+	case has := <-found:
+		return has
+	case <-time.After(queuePatience):
+		return false
+	}
 }
 
 // A need is what a command wants from the managers that it asks.
@@ -127,7 +151,7 @@ func managerOf(ctx context.Context, id string) (*client.Client, error) {
 	var bestRecord api.Record
 	err = api.Errorf(api.NoSuchJob, "there is no job %s; \"stepmgr list --all\" shows the live and recent ones", job)
 	for _, candidate := range candidates {
-		switch record, problem := candidate.Status(ctx, api.Target{ID: job + "." + api.MainStep}); {
+		switch record, problem := lookUp(ctx, candidate, job); {
 		case problem == nil && isOwn(record) && !record.State.Final():
 			return candidate, nil
 		case problem == nil && (best == nil || outranks(record, bestRecord)):
@@ -179,20 +203,6 @@ func listens(manager *client.Client) bool {
 	}
 	conn.Close()
 	return true
-}
-
-// startStep sends a step to its job's manager.
-func startStep(ctx context.Context, spec api.StepSpec) (*client.Client, api.Result, error) {
-	request := func(manager *client.Client) (api.Result, error) { return manager.Start(ctx, spec) }
-	if spec.Job == "" {
-		return create(request)
-	}
-	manager, err := managerOf(ctx, spec.Job)
-	if err != nil {
-		return nil, api.Result{}, err
-	}
-	result, err := request(manager)
-	return manager, result, err
 }
 
 // pause spaces out attempts to reach a manager. It is false if ctx ended.

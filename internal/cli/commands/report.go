@@ -69,6 +69,7 @@ func (r *reportFile) close() {
 	}
 	r.file.Close()
 	if r.unused {
+		r.unused = false
 		_ = os.Remove(r.file.Name()) // An empty file that stays is no reason to hide the real error.
 	}
 }

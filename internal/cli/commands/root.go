@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/base/format/safetext"
@@ -81,10 +82,11 @@ func Root() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	add(groupRun, "Start work:", runCommand(), jobCommand(), adoptCommand(), pamCommand(), spankCommand())
-	add(groupControl, "Control it:", waitCommand(), cancelCommand(), signalCommand(), suspendCommand(), resumeCommand(), updateCommand())
+	add(groupRun, "Start work:", runCommand(), submitCommand(), jobCommand(), adoptCommand(), pamCommand(), spankCommand())
+	add(groupControl, "Control it:", waitCommand(), cancelCommand(), signalCommand(), suspendCommand(), resumeCommand(), updateCommand(),
+		holdCommand(), releaseCommand(), requeueCommand())
 	add(groupInspect, "See it:", listCommand(), statusCommand(), withSlurm(whyCommand()), topCommand(), historyCommand(), eventsCommand())
-	add(groupNode, "Look after the node:", nodeCommand(), doctorCommand(), migrateCommand(), daemonCommand())
+	add(groupNode, "Look after the node:", nodeCommand(), queueCommand(), doctorCommand(), migrateCommand(), daemonCommand())
 	refuseUnknownTopics(root)
 	addCompletions(root)
 	return withVersion(asGroup(root))
@@ -167,6 +169,8 @@ func say(message string) {
 }
 
 func warn(message string) { say("warning: " + message) }
+
+func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 
 // writeJSON writes one document, indented or on a single line.
 func writeJSON[T any](out io.Writer, value T, indent bool) error {

@@ -35,8 +35,8 @@ func TestRunIsTheSameInATreeOfItsOwn(t *testing.T) {
 	}
 }
 
-func TestUpdateShowsNoDefaultAndNoGres(t *testing.T) {
-	if help := printed(t, Root(), "update", "--help"); strings.Contains(help, "default") || strings.Contains(help, "--gres") || !strings.Contains(help, "--grace") {
+func TestUpdateShowsNoDefault(t *testing.T) {
+	if help := printed(t, Root(), "update", "--help"); strings.Contains(help, "default") || !strings.Contains(help, "--grace") {
 		t.Error(help)
 	}
 }

@@ -4,26 +4,33 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/explain"
 	"github.com/stepmgr/stepmgr/internal/node/users"
 )
 
-// selectionFlags are --job, --user and --state. Each takes a list, and may be repeated.
+// selectionFlags are --job, --name, --user and --state. Each may be repeated, and all but --name take a list.
 type selectionFlags struct {
-	ids, users []string
-	states     []api.State
+	ids, names, users []string
+	states            []api.State
 }
 
 func (f *selectionFlags) register(flags *pflag.FlagSet) {
 	flags.SortFlags = false
-	commaFlag(flags, &f.ids, "job", func(id string) (string, error) { return id, checkID(id) }, "only these jobs or steps, given as `IDS` separated by commas")
+	commaFlag(flags, &f.ids, "job", func(id string) (string, error) { return id, checkID(id) }, "only these jobs, arrays or steps, given as `IDS` separated by commas")
+	flags.Func("name", "only the jobs that have exactly this `LABEL`; may be repeated", func(text string) error {
+		f.names = append(f.names, text)
+		return checkLabel(text)
+	})
 	commaFlag(flags, &f.users, "user", func(user string) (string, error) { return user, checkNotEmpty(user) }, "only the jobs of these `USERS`, by name or number, separated by commas")
 	commaFlag(flags, &f.states, "state", parseState, "only steps in one of these `STATES`, separated by commas")
 }
@@ -55,7 +62,15 @@ func parseState(text string) (api.State, error) {
 	return state, nil
 }
 
-func (f *selectionFlags) given() bool { return len(f.ids)+len(f.users)+len(f.states) > 0 }
+func (f *selectionFlags) given() bool { return len(f.ids)+len(f.names)+len(f.users)+len(f.states) > 0 }
+
+// idsOrSelectors is for a command that takes one or the other. It returns the ids.
+func idsOrSelectors(command *cobra.Command, args []string, selectors selectionFlags) ([]string, error) {
+	if selectors.given() == (len(args) > 0) {
+		return nil, usageError(command, "give either ids, or --job, --name, --user or --state")
+	}
+	return expandIDs(args)
+}
 
 // checkStates is for a command that sees only live steps, or only finished ones.
 // It refuses a --state that can match none of those, and warns if a part of it cannot.
@@ -76,7 +91,7 @@ func (f *selectionFlags) checkStates(seen need) error {
 }
 
 func (f *selectionFlags) resolve(ctx context.Context) (selection, error) {
-	s := selection{ids: f.ids, filter: api.Filter{States: f.states}}
+	s := selection{ids: f.ids, names: f.names, filter: api.Filter{States: f.states}}
 	for _, user := range f.users {
 		uid, err := parseUser(ctx, user)
 		if err != nil {
@@ -90,7 +105,21 @@ func (f *selectionFlags) resolve(ctx context.Context) (selection, error) {
 	if len(s.uids) == 1 {
 		s.filter.UID = &s.uids[0]
 	}
+	if len(s.names) == 1 {
+		s.filter.Name = s.names[0]
+	}
 	return s, nil
+}
+
+// resolveOwn is for a command that acts on what it selects. Unless the flags name a user
+// or a job, an ordinary user means only their own.
+func (f *selectionFlags) resolveOwn(ctx context.Context) (selection, error) {
+	s, err := f.resolve(ctx)
+	self := uint32(os.Geteuid())
+	if s.preferOwn = self != 0 && len(s.uids) == 0; s.preferOwn && len(s.ids) == 0 {
+		s.filter.UID = &self
+	}
+	return s, err
 }
 
 func parseUser(ctx context.Context, user string) (uint32, error) {
@@ -103,31 +132,55 @@ func parseUser(ctx context.Context, user string) (uint32, error) {
 
 // A selection is the steps that a command is about.
 type selection struct {
-	// filter is the part that a manager can apply. It names at most one job and one user.
+	// filter is the part that a manager can apply. It names at most one job, one name and one user.
 	filter api.Filter
 	ids    []string
+	names  []string
 	uids   []uint32
+	// preferOwn leaves out another user's job if the caller has one with that id.
+	preferOwn bool
 }
 
 func namesStep(id string, record api.Record) bool {
+	if explain.IsSeveralJobs(record) {
+		return id == record.Job || id == record.ID // The id of one of its jobs must not select them all.
+	}
 	return api.Filter{Job: id}.Matches(record)
 }
 
 // isAllInFilter reports whether keeps is true of every record that passes the filter.
 func (s selection) isAllInFilter() bool {
-	return len(s.uids) <= 1 && (len(s.ids) == 0 || s.ids[0] == s.filter.Job)
+	return len(s.uids) <= 1 && len(s.names) <= 1 && (len(s.ids) == 0 || s.ids[0] == s.filter.Job)
 }
 
 // keeps reports whether a record that has passed the filter is selected.
 func (s selection) keeps(record api.Record) bool {
 	return (len(s.uids) == 0 || slices.Contains(s.uids, record.UID)) &&
+		(len(s.names) == 0 || slices.Contains(s.names, record.Name)) &&
 		(len(s.ids) == 0 || slices.ContainsFunc(s.ids, func(id string) bool { return namesStep(id, record) }))
 }
 
-// live returns the selected live steps of all managers, in order of start.
+// live returns the selected live steps of all managers in order of start, and then the pending jobs.
 func (s selection) live(ctx context.Context) ([]api.Record, error) {
-	records, err := listLive(ctx, s.filter)
-	return slices.DeleteFunc(records, func(record api.Record) bool { return !s.keeps(record) }), err
+	started, pending, err := s.startedAndPending(ctx)
+	return append(started, pending...), err
+}
+
+func (s selection) startedAndPending(ctx context.Context) (started, pending []api.Record, err error) {
+	var lists [][]api.Record
+	for _, manager := range managers(liveSteps) {
+		found, err := s.liveIn(ctx, manager)
+		if err != nil {
+			return nil, nil, err
+		}
+		for _, record := range found {
+			if isPending(record) {
+				pending = append(pending, record)
+			}
+		}
+		lists = append(lists, slices.DeleteFunc(found, isPending))
+	}
+	return interleave(lists, startOf), pending, nil
 }
 
 // warnOfUnknown names each id and user number that matched none of the records
@@ -137,10 +190,7 @@ func (s selection) warnOfUnknown(ctx context.Context, found []api.Record) {
 		if slices.ContainsFunc(found, func(record api.Record) bool { return namesStep(id, record) }) {
 			continue
 		}
-		manager, err := managerOf(ctx, id)
-		if err == nil {
-			_, err = manager.Status(ctx, api.Target{ID: stepID(id)})
-		}
+		_, err := locate(ctx, id)
 		if code := api.CodeOf(err); code == api.NoSuchJob || code == api.NoSuchStep {
 			warn("--job: " + err.Error())
 		}

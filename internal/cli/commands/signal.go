@@ -18,7 +18,7 @@ func signalCommand() *cobra.Command {
 		Short:             "Send a signal to every process of a job or step",
 		Long:              "signal sends a signal, given as TERM, SIGUSR1, RTMIN+1 or 15, to every process of a\njob or step.",
 		Args:              arguments("ID", "SIGNAL"),
-		ValidArgsFunction: completeArguments(suggestLive(mayControl), suggestSignals),
+		ValidArgsFunction: completeArguments(suggestLive(mayControl, hasStarted), suggestSignals),
 		RunE: func(command *cobra.Command, args []string) error {
 			id, name := args[0], args[1]
 			signal, err := signals.Parse(name)

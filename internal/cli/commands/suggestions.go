@@ -21,6 +21,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/cli/doctor"
 	"github.com/stepmgr/stepmgr/internal/config"
 	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
+	"github.com/stepmgr/stepmgr/internal/explain"
 	"github.com/stepmgr/stepmgr/internal/node/users"
 	"github.com/stepmgr/stepmgr/internal/server/ondemand"
 )
@@ -69,6 +70,7 @@ func liveRecords(ctx context.Context) []api.Record {
 func mayControl(r api.Record) bool   { return os.Geteuid() == 0 || isOwn(r) }
 func isMain(r api.Record) bool       { return r.Step == api.MainStep }
 func hasNoCommand(r api.Record) bool { return len(r.Pids) == 0 }
+func hasStarted(r api.Record) bool   { return !isPending(r) }
 func isRunning(r api.Record) bool    { return r.State == api.Running }
 func isSuspended(r api.Record) bool  { return r.State == api.Suspended }
 
@@ -83,26 +85,51 @@ func suggestLive(tests ...func(api.Record) bool) suggester {
 	}
 }
 
-// suggestLiveAndRecent offers all live jobs and steps, and the caller's latest finished ones.
-func suggestLiveAndRecent(ctx context.Context) []cobra.Completion {
+// liveAndRecent returns all live jobs and steps, and the caller's latest finished ones.
+func liveAndRecent(ctx context.Context) []api.Record {
 	recent := api.Filter{Last: recentSuggestions}
 	if uid := os.Geteuid(); uid != 0 {
 		recent.UID = new(uint32(uid))
 	}
-	return describeIDs(askAll(func(manager *client.Client) []api.Record {
+	return askAll(func(manager *client.Client) []api.Record {
 		records, _ := manager.List(ctx, api.Filter{})
 		_ = manager.History(ctx, recent, func(record api.Record) error {
 			records = append(records, record)
 			return nil
 		})
 		return records
+	})
+}
+
+func suggestLiveAndRecent(ctx context.Context) []cobra.Completion {
+	return describeIDs(liveAndRecent(ctx))
+}
+
+func suggestRequeueable(ctx context.Context) []cobra.Completion {
+	return describeIDs(slices.DeleteFunc(liveAndRecent(ctx), func(r api.Record) bool {
+		return !mayControl(r) || !isMain(r) || !explain.WasSubmitted(r) || isPending(r)
 	}))
+}
+
+// suggestNames leaves out a name that would act on the terminal or break the list.
+func suggestNames(ctx context.Context) (names []cobra.Completion) {
+	for _, r := range liveAndRecent(ctx) {
+		if r.Name != "" && safetext.Line(r.Name) == r.Name && mayControl(r) {
+			names = append(names, r.Name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 // describeIDs offers each id once, with the state and the start of the command.
 func describeIDs(records []api.Record) (ids []cobra.Completion) {
 	seen := map[string]bool{}
 	for _, r := range records {
+		if r.Array != nil && !seen[r.Array.ID] {
+			seen[r.Array.ID] = true
+			ids = append(ids, cobra.CompletionWithDesc(r.Array.ID, fmt.Sprintf("array %.40s", safetext.Command(r.Command))))
+		}
 		if id := strings.TrimSuffix(r.ID, "."+api.MainStep); !seen[id] {
 			seen[id] = true
 			ids = append(ids, cobra.CompletionWithDesc(id, fmt.Sprintf("%s %.40s", r.State, safetext.Command(r.Command))))
@@ -124,10 +151,20 @@ func suggestSignals(context.Context) (names []cobra.Completion) {
 func suggestStates(command string) suggester {
 	var names []string
 	for _, state := range api.States() {
-		if state.Final() && (command == "cancel" || command == "top") || !state.Final() && command == "history" {
-			continue
+		seen := true
+		switch command {
+		case "cancel", "top", "wait":
+			seen = !state.Final()
+		case "history":
+			seen = state.Final()
+		case "hold", "release":
+			seen = state == api.Pending
+		case "requeue":
+			seen = state != api.Pending
 		}
-		names = append(names, string(state))
+		if seen {
+			names = append(names, string(state))
+		}
 	}
 	return suggest(names...)
 }

@@ -66,7 +66,7 @@ func stateStyle(state api.State) style {
 		return green
 	case api.Suspended, api.Completing, api.Cancelled:
 		return yellow
-	case api.Completed:
+	case api.Completed, api.Pending:
 		return plain
 	}
 	return red

@@ -44,7 +44,7 @@ func TestCSV(t *testing.T) {
 
 func TestListAlignsAndCuts(t *testing.T) {
 	var out strings.Builder
-	if err := (&Screen{Out: &out, Width: 62}).List([]api.Record{finished("./solve", "--input", "large.dat")}, true); err != nil {
+	if err := (&Screen{Out: &out, Width: 62}).List(Listing{Records: []api.Record{finished("./solve", "--input", "large.dat")}, Legend: true}); err != nil {
 		t.Fatal(err)
 	}
 	const want = `ID    USER  STATE           TIME  CPU  MEMORY  COMMAND
@@ -61,7 +61,7 @@ func TestColourChangesNothingElse(t *testing.T) {
 	render := func(colour bool) string {
 		var out strings.Builder
 		screen, records := &Screen{Out: &out, Colour: colour}, []api.Record{finished("\x1b[2J")}
-		err := errors.Join(screen.List(records, true), screen.History(records, true), screen.Status(records[0]),
+		err := errors.Join(screen.List(Listing{Records: records, Legend: true}), screen.History(records, true), screen.Status(records[0]),
 			screen.Event(api.Event{Type: api.EventStepFinished, Record: records[0]}))
 		if err != nil {
 			t.Fatal(err)

@@ -12,10 +12,10 @@ func TestListAndNodeNameGPUsByOneIndex(t *testing.T) {
 	share := api.Resource{Name: "shard", Index: 1, Count: 4, Devices: []api.Device{{Path: "/dev/nvidia1"}}}
 	var out strings.Builder
 	screen := Screen{Out: &out}
-	err := screen.List([]api.Record{
+	err := screen.List(Listing{Records: []api.Record{
 		{ID: "1.main", State: api.Running, Gres: []api.Resource{card, {Name: "licence", Count: 1}, share}},
 		{ID: "2.main", State: api.Running},
-	}, true)
+	}, Legend: true})
 	const want = `ID      USER  STATE    TIME  CPU  MEMORY  GPU        COMMAND
 1.main  root  running     -    -       -  2,shard@1  -
 2.main  root  running     -    -       -  -          -
