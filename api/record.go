@@ -144,7 +144,7 @@ func (r Record) ExitStatus() int {
 	} else if r.ExitCode != nil {
 		status = *r.ExitCode
 	}
-	if r.Array != nil && r.Array.States != nil && r.State.Final() {
+	if r.WholeArray() && r.State.Final() {
 		return status // It is the highest among the array's jobs.
 	}
 	switch r.State {
@@ -165,6 +165,9 @@ func (r Record) ExitStatus() int {
 	}
 	return ExitFailure
 }
+
+// WholeArray reports whether the record sums up all the jobs of an array.
+func (r Record) WholeArray() bool { return r.Array != nil && r.Array.States != nil }
 
 // NeverRan reports whether the record is that of a job which ended while it was pending.
 func (r Record) NeverRan() bool {

@@ -80,6 +80,9 @@ func (l *Ledger) Remove(key string) { delete(l.holdings, key) }
 // Promised reports whether a holding was set aside for a key, and has not been claimed.
 func (l *Ledger) Promised(key string) bool { return l.holdings[key] != nil && l.holdings[key].Promised }
 
+// Has reports whether there is a holding with a key.
+func (l *Ledger) Has(key string) bool { return l.holdings[key] != nil }
+
 // Open reports whether the job with a key takes new steps.
 func (l *Ledger) Open(jobKey string) bool {
 	return l.holdings[jobKey] != nil && !l.holdings[jobKey].Closed

@@ -1,0 +1,214 @@
+package queue
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/core/access"
+	"github.com/stepmgr/stepmgr/internal/core/job"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
+)
+
+func (j Jobs) mayUse(c access.Caller) error { return c.MayUse(api.Record{Job: j.ID, UID: j.Owner}) }
+
+// Cancel ends those of the jobs that are pending, and keeps the started ones from being
+// retried. It returns the keys of the started ones, which the shell must cancel.
+func (q *Queue) Cancel(now job.Instant, c access.Caller, jobs Jobs) (started []string, err error) {
+	if err := jobs.mayUse(c); err != nil {
+		return nil, err
+	}
+	for _, p := range jobs.within(jobs.Indices) {
+		switch p.Stage {
+		case Pending:
+			q.endPending(now, jobs.Submission, p, verdict{state: api.Cancelled, cause: api.EndCancel, by: &c.UID})
+		case Started:
+			started = append(started, q.follow(jobs.Submission, p, ThenCancel, c.UID)...)
+		}
+	}
+	return started, nil
+}
+
+// follow notes what is to follow the end of started jobs, and returns their keys.
+func (q *Queue) follow(s *Submission, p *Part, then Sequel, by uint32) (keys []string) {
+	terms := p.Terms
+	terms.Then, terms.By = then, by
+	s.put(p.Indices, terms)
+	q.touch(s)
+	for index := range p.Indices.All() {
+		keys = append(keys, s.stepKey(index, p.Attempt))
+	}
+	return keys
+}
+
+// Leave takes out an attached request, whether it has started or its caller has gone.
+func (q *Queue) Leave(now job.Instant, s *Submission) {
+	for _, start := range s.Starts() {
+		q.withdrawPromise(start)
+	}
+	if p := s.Parts[0]; p.Stage == Pending {
+		q.endPending(now, s, p, verdict{state: api.Cancelled, cause: api.EndClientGone})
+	}
+	q.Remove(s)
+}
+
+// CheckPriority refuses a priority that a caller may not give. most is the bound for all but root.
+func CheckPriority(c access.Caller, priority, most int) error {
+	if priority < -api.MaxPriority || priority > api.MaxPriority {
+		return api.Errorf(api.InvalidArgument, "--priority %d is out of range; give one from %d to %d", priority, -api.MaxPriority, api.MaxPriority)
+	} else if priority > most && !c.Root() {
+		return api.Errorf(api.AccessDenied, "only root may give this job a priority above %d; to have it go first, lower that of your other jobs", most)
+	}
+	return nil
+}
+
+// Amend changes those of the jobs that are pending: in all that is asked, or in nothing.
+func (q *Queue) Amend(now job.Instant, c access.Caller, jobs Jobs, change api.Amendment) error {
+	s := jobs.Submission
+	parts := slices.DeleteFunc(jobs.within(jobs.Indices), func(p *Part) bool { return p.Stage != Pending })
+	switch ofAll := change.Priority != nil || change.Begin != nil; {
+	case jobs.mayUse(c) != nil:
+		return jobs.mayUse(c)
+	case len(parts) == 0:
+		return NotPending(jobs.String())
+	case ofAll && s.IsArray && !jobs.Many:
+		return api.Errorf(api.InvalidArgument, "--priority and --begin are for a whole array; name %s, or hold this one job", s.ID)
+	case s.Attached != nil && change.Limits != (api.Limits{}):
+		return api.Errorf(api.WrongState, "%s waits with its \"stepmgr run\", which has its limits; end that, and run it again with the new ones", s.ID)
+	case change.Priority != nil:
+		if err := CheckPriority(c, *change.Priority, s.MostPriority); err != nil {
+			return err
+		}
+	}
+	for _, p := range parts {
+		if err := q.amendTerms(c, s, &p.Terms, change); err != nil {
+			return err
+		}
+	}
+	if change.Priority != nil {
+		q.leaveLine(s)
+		if s.Priority = *change.Priority; c.Root() {
+			s.MostPriority = s.Priority
+		}
+		q.joinLine(s)
+	}
+	s.Begin = *cmp.Or(change.Begin, &s.Begin)
+	for _, p := range parts {
+		q.announce(now, api.EventJobChanged, s, s.put(p.Indices, p.Terms))
+	}
+	q.touch(s)
+	return nil
+}
+
+// NotPending refuses a request that is for pending jobs only.
+func NotPending(id string) error {
+	return api.Errorf(api.WrongState, "%.200s is not pending; \"stepmgr list --state pending\" shows what is", id)
+}
+
+func (q *Queue) amendTerms(c access.Caller, s *Submission, terms *Terms, change api.Amendment) (err error) {
+	switch bound := terms.Held && !c.ActsAs(terms.By); {
+	case change.Hold == nil, *change.Hold && bound:
+	case bound:
+		return api.Errorf(api.AccessDenied, "%s is held by root; ask root to release it", s.ID)
+	case *change.Hold:
+		terms.Held, terms.By = true, c.UID
+	default:
+		terms.Held, terms.By = false, 0
+	}
+	terms.Limits, err = q.overlay(s, terms.Limits, change.Limits)
+	return err
+}
+
+// overlay returns limits with others in their place, unless the job could then never start.
+func (q *Queue) overlay(s *Submission, before Limits, asked api.Limits) (Limits, error) {
+	if asked == (api.Limits{}) {
+		return before, nil
+	}
+	after := LimitsOf(limits.Overlay(before.Get(), asked))
+	return after, q.CheckFit(s, after)
+}
+
+// Requeue has the submitted jobs that a filter selects run again, as client.Requeue describes.
+// It returns the keys of those that had started, which the shell must cancel.
+func (q *Queue) Requeue(now job.Instant, c access.Caller, filter api.Filter, asked api.Limits) (done api.Requeued, started []string, err error) {
+	done.IDs = []string{}
+	candidates, err := q.requeueCandidates(c, filter)
+	var refusals []error
+	for _, jobs := range candidates {
+		parts, err := q.prepareRequeue(jobs, filter, asked)
+		if err != nil {
+			refusals = append(refusals, fmt.Errorf("%s is left as it is: %w", jobs.ID, err))
+		}
+		chosen := Jobs{Submission: jobs.Submission}
+		for _, p := range parts {
+			if chosen.Indices = chosen.Indices.Union(p.Indices); p.Stage == Started {
+				started = append(started, q.follow(jobs.Submission, p, ThenRequeue, c.UID)...)
+			} else {
+				q.requeue(now, jobs.Submission, p.Indices, Terms{Stage: Pending, Attempt: p.Attempt + 1, Limits: p.Limits})
+			}
+		}
+		if len(parts) > 0 {
+			done.IDs, done.Count = append(done.IDs, chosen.String()), done.Count+chosen.Indices.Len()
+		}
+	}
+	if done.Count == 0 && len(refusals) > 0 {
+		return done, nil, refusals[0]
+	}
+	for _, refusal := range refusals {
+		done.Warnings = append(done.Warnings, refusal.Error())
+	}
+	return done, started, err
+}
+
+// requeueCandidates lists them oldest first, so that a job is pending again before those that depend on it.
+func (q *Queue) requeueCandidates(c access.Caller, filter api.Filter) (candidates []Jobs, err error) {
+	if filter.Job != "" {
+		jobs, found := q.Find(api.Target{ID: filter.Job})
+		if !found || jobs.Attached != nil {
+			return nil, ErrNotKept
+		} else if err := jobs.mayUse(c); err != nil {
+			return nil, err
+		} else if !jobs.Many && jobs.Terms().Stage == Pending {
+			return nil, api.Errorf(api.WrongState, "%s is pending already; \"stepmgr update\" changes its limits", jobs)
+		}
+		return []Jobs{jobs}, nil
+	}
+	for _, s := range q.All() {
+		if s.Attached == nil && c.ActsAs(s.Owner) {
+			candidates = append(candidates, Jobs{Submission: s, Indices: s.all(), Many: true})
+		}
+	}
+	return candidates, nil
+}
+
+// ErrNotKept refuses to requeue a job that is not in the queue.
+var ErrNotKept = api.Errorf(api.WrongState, "only a submitted job can be requeued, and only for as long after its end as the queue.requeue_* settings say; submit it again")
+
+// prepareRequeue returns the selected jobs with their new limits.
+func (q *Queue) prepareRequeue(jobs Jobs, filter api.Filter, asked api.Limits) (parts []*Part, err error) {
+	s := jobs.Submission
+	filter.Job = ""
+	for _, p := range s.within(jobs.Indices) {
+		seen := api.Record{Name: s.Name, UID: s.Owner, State: cmp.Or(p.State, api.Running)}
+		if p.Stage == Ended {
+			seen.Ended = &s.LastEnd
+		}
+		unsuccessful := p.Stage == Ended && p.State != api.Completed
+		if p.Stage == Pending || !filter.Matches(seen) || (jobs.Many && len(filter.States) == 0 && !unsuccessful) {
+			continue
+		} else if p.Limits, err = q.overlay(s, p.Limits, asked); err != nil {
+			return nil, err
+		}
+		parts = append(parts, p)
+	}
+	if q.readDependencies(s); len(parts) > 0 && s.broken() != nil {
+		return nil, api.Errorf(api.WrongState, "%s; requeue that job first, or submit this one again", s.broken().Problem())
+	} else if len(parts) > 0 && s.finished() {
+		err = q.checkRoom(s)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return parts, nil
+}

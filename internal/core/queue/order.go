@@ -1,0 +1,304 @@
+package queue
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/base/format/indices"
+	"github.com/stepmgr/stepmgr/internal/core/job"
+	"github.com/stepmgr/stepmgr/internal/core/resources"
+)
+
+const (
+	// Depth is how many different requests of one line may wait before the rest of it is not looked at.
+	Depth = 20
+	// recheckEvery is for what nothing announces: a wall clock that is set, or a driver that is loaded.
+	recheckEvery = 30 * time.Second
+	// namedJobs bounds how many other jobs a pending record names.
+	namedJobs = 8
+)
+
+// A Turn says when a user was last served. Whoever was served longest ago comes next.
+//
+// First changes only when the job at the head of the queue starts, and it alone decides
+// which job that is. So a large job stays at the head while its owner's small ones pass it.
+type Turn struct {
+	First uint64 `json:"first,omitempty"`
+	Any   uint64 `json:"any,omitempty"`
+}
+
+// A Start is a job whose turn has come. The ledger holds its resources under Key.
+type Start struct {
+	Submission *Submission
+	Index      int
+	Terms
+	Key, JobID string
+}
+
+// A shape is all that the fit of a job depends on. If one job has to wait, so have the later ones of its shape.
+type shape struct {
+	line
+	limits Limits
+	parent string
+}
+
+func (s *Submission) shapeOf(terms Terms) shape {
+	if s.Attached != nil {
+		return shape{line: s.line(), limits: terms.Limits, parent: s.Attached.Parent}
+	}
+	return shape{line: s.line(), limits: terms.Limits}
+}
+
+// A waiter is a job that the jobs behind it must not delay.
+type waiter struct {
+	claim resources.Claim
+	// ceiling says that only its owner's other jobs are in its way, so it holds back only those.
+	ceiling bool
+	// blocker is the job that it fits beside, but may not pass.
+	blocker *waiter
+	fitsBy  *time.Duration
+}
+
+// A pass goes through the queue once, and enters what can start in its ledger. It changes
+// nothing else, so that a forecast can make passes on a copy of the ledger.
+type pass struct {
+	q      *Queue
+	now    job.Instant
+	ledger *resources.Ledger
+	clock  uint64
+	turns  map[uint32]Turn
+	// left has what remains of the parts that have had starts, and running is the change in each submission's started jobs.
+	left    map[*Part]indices.Set
+	running map[*Submission]int
+
+	starts []Start
+	waits  map[shape]*api.Wait
+	// waiters are those that compete for the node, in order.
+	waiters []*waiter
+	// again is how soon the time alone may change something, or 0.
+	again time.Duration
+}
+
+func (q *Queue) newPass(now job.Instant, ledger *resources.Ledger) *pass {
+	p := &pass{q: q, now: now, ledger: ledger, clock: q.clock, turns: map[uint32]Turn{}, left: map[*Part]indices.Set{}, running: map[*Submission]int{}}
+	for l := range q.lines {
+		p.turns[l.owner] = q.shareOf(l.owner).turn
+	}
+	return p
+}
+
+// Schedule starts all that may start. It must be called again after the time that it returns, unless that is 0.
+func (q *Queue) Schedule(now job.Instant) (starts []Start, again time.Duration) {
+	q.expire(now.Wall)
+	p := q.newPass(now, q.ledger)
+	p.run()
+	for i, start := range p.starts {
+		s, terms := start.Submission, start.Terms
+		terms.Stage, terms.Run = Started, q.Run
+		p.starts[i].Terms, s.Turn = terms, p.turns[s.Owner]
+		if s.put(indices.Of(start.Index), terms); s.FirstStart.IsZero() {
+			s.FirstStart = now.Wall
+		}
+		q.shareOf(s.Owner).turn = s.Turn
+		q.touch(s)
+	}
+	if q.nextExpiry != nil {
+		p.lookAgainIn(q.nextExpiry.Sub(now.Wall))
+	}
+	q.clock, q.last = p.clock, p
+	return p.starts, p.again
+}
+
+func (p *pass) lookAgainIn(wait time.Duration) { p.again = min(wait, cmp.Or(p.again, wait)) }
+
+func (p *pass) run() {
+	p.starts, p.waits, p.waiters = nil, map[shape]*api.Wait{}, nil
+	rivals := map[string][]*cursor{}
+	for l, submissions := range p.q.lines {
+		rivals[l.jobKey] = append(rivals[l.jobKey], &cursor{owner: l.owner, rest: submissions})
+	}
+	for _, jobKey := range slices.Sorted(maps.Keys(rivals)) {
+		if jobKey == "" && p.q.Paused == nil {
+			p.waiters = p.serve(rivals[jobKey])
+		} else if p.ledger.Open(jobKey) {
+			p.serve(rivals[jobKey])
+		}
+	}
+}
+
+// A cursor is how far a pass has got in one line.
+type cursor struct {
+	owner uint32
+	// The next job is in rest[0].Parts[part].
+	rest []*Submission
+	part int
+	// waiting counts the line's waiters, and waitedAt is the turn of the last.
+	waiting  int
+	waitedAt uint64
+}
+
+// serve takes the lines that compete for the same resources in the queue's order, and returns the waiters.
+func (p *pass) serve(cursors []*cursor) (ahead []*waiter) {
+	for atHead := true; ; {
+		if cursors = slices.DeleteFunc(cursors, func(c *cursor) bool { return !p.advance(c) }); len(cursors) == 0 {
+			return ahead
+		}
+		turn := func(c *cursor) uint64 {
+			if atHead {
+				return p.turns[c.owner].First
+			}
+			return max(p.turns[c.owner].Any, c.waitedAt)
+		}
+		c := slices.MinFunc(cursors, func(a, b *cursor) int {
+			x, y := a.rest[0], b.rest[0]
+			return cmp.Or(cmp.Compare(y.Priority, x.Priority), cmp.Compare(turn(a), turn(b)), cmp.Compare(x.Serial, y.Serial))
+		})
+		if w := p.try(c.rest[0], c.rest[0].Parts[c.part], ahead, atHead); w != nil {
+			if ahead, c.waiting = append(ahead, w), c.waiting+1; !w.ceiling {
+				p.clock++
+				atHead, c.waitedAt = false, p.clock
+			}
+		}
+	}
+}
+
+// advance moves a cursor to the first job that is worth trying, and reports whether there is one.
+func (p *pass) advance(c *cursor) bool {
+	for ; len(c.rest) > 0 && c.waiting < Depth; c.rest, c.part = c.rest[1:], 0 {
+		for s := c.rest[0]; c.part < len(s.Parts); c.part++ {
+			if part := s.Parts[c.part]; part.Stage == Pending && p.waits[s.shapeOf(part.Terms)] == nil && !p.remaining(part).Empty() && p.barrier(s, part.Terms) == "" {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (p *pass) remaining(part *Part) indices.Set {
+	if left, started := p.left[part]; started {
+		return left
+	}
+	return part.Indices
+}
+
+// barrier returns what keeps a pending job from competing for resources at all, or "".
+func (p *pass) barrier(s *Submission, terms Terms) api.PendingReason {
+	switch {
+	case terms.Held:
+		return api.PendingHeld
+	case s.awaitsOthers():
+		return api.PendingDependency
+	case s.Begin.After(p.now.Wall):
+		p.lookAgainIn(min(s.Begin.Sub(p.now.Wall), recheckEvery))
+		return api.PendingBegin
+	case p.q.Paused != nil && !s.isStep():
+		return api.PendingPaused
+	case s.AtOnce > 0 && s.count(Started)+p.running[s] >= s.AtOnce:
+		return api.PendingArrayLimit
+	case s.setback != nil && s.setback.until > p.now.Mono:
+		p.lookAgainIn(s.setback.until - p.now.Mono)
+		return api.PendingStartFailed
+	case p.q.Trouble != nil && s.Attached == nil:
+		return api.PendingStartFailed
+	}
+	return ""
+}
+
+// try starts the next job of a part, or else notes why it waits. It returns the job if those behind it must mind it.
+func (p *pass) try(s *Submission, part *Part, ahead []*waiter, atHead bool) *waiter {
+	index, shape := p.remaining(part).First(), s.shapeOf(part.Terms)
+	claim, err := p.q.claim(p.now.Mono, s, index, part.Terms)
+	var holding *resources.Holding
+	var lack *resources.Lack
+	if err == nil {
+		if holding, lack = p.ledger.Fit(claim); lack != nil {
+			err = p.ledger.CheckFit(claim)
+		}
+	}
+	if err != nil {
+		p.waits[shape] = &api.Wait{Reason: api.PendingUnavailable, Detail: err.Error()}
+		p.lookAgainIn(recheckEvery)
+		return nil
+	} else if lack != nil {
+		p.waits[shape] = waitFor(lack)
+		return &waiter{claim: claim, ceiling: lack.Ceiling}
+	}
+	if blocker := p.delayed(holding, ahead); blocker != nil {
+		p.waits[shape] = &api.Wait{Reason: api.PendingTurn, Jobs: []api.JobRef{{ID: blocker.claim.Name, UID: blocker.claim.Owner}}}
+		return &waiter{claim: claim, ceiling: blocker.ceiling, blocker: blocker}
+	}
+	p.ledger.Set(*holding)
+	p.left[part], p.running[s] = p.remaining(part).Minus(indices.Of(index)), p.running[s]+1
+	p.starts = append(p.starts, Start{s, index, part.Terms, holding.Key, holding.Name})
+	if !s.isStep() {
+		p.clock++
+		turn := Turn{p.turns[s.Owner].First, p.clock}
+		if atHead {
+			turn.First = p.clock
+		}
+		p.turns[s.Owner] = turn
+	}
+	return nil
+}
+
+func waitFor(lack *resources.Lack) *api.Wait {
+	wait := &api.Wait{Reason: api.PendingResources, Resource: lack.Resource, Detail: lack.Detail}
+	if lack.Ceiling {
+		wait.Reason = api.PendingCeiling
+	}
+	for _, h := range lack.Holders[:min(len(lack.Holders), namedJobs)] {
+		wait.Jobs = append(wait.Jobs, api.JobRef{ID: h.Name, UID: h.Owner})
+	}
+	return wait
+}
+
+// delayed returns the first waiter that a newcomer might delay, or nil.
+func (p *pass) delayed(newcomer *resources.Holding, ahead []*waiter) *waiter {
+	// The step that it was started from waits for it, and may hold what the others need.
+	if newcomer.Booking.Parent != "" {
+		return nil
+	}
+	for _, w := range ahead {
+		if (w.ceiling && w.claim.Owner != newcomer.Owner) || p.ledger.LeavesRoom(newcomer, w.claim) {
+			continue
+		} else if newcomer.EndsBy == 0 || newcomer.EndsBy > p.startOf(w) {
+			return w
+		}
+	}
+	return nil
+}
+
+// startOf returns the moment by which time limits make room for a waiter, or 0 if they never do.
+func (p *pass) startOf(w *waiter) time.Duration {
+	if w.blocker != nil {
+		return p.startOf(w.blocker)
+	} else if w.fitsBy == nil {
+		w.fitsBy = new(p.ledger.FitsBy(w.claim))
+	}
+	return *w.fitsBy
+}
+
+// CheckUnqueued refuses a new job that has not queued, if it asks for CPUs or devices that
+// a pending job waits for. Otherwise a stream of "stepmgr run" could starve the queue.
+func (q *Queue) CheckUnqueued(claim resources.Claim) error {
+	if len(q.last.waiters) == 0 || claim.Requester == 0 || claim.Attempted != nil || claim.Key != claim.JobKey || q.ledger.Promised(claim.Key) {
+		return nil
+	}
+	grant, err := q.ledger.Clone().Reserve(claim)
+	if err != nil {
+		return err
+	}
+	newcomer := claim.Holding
+	newcomer.Limits, newcomer.Gres = grant.Limits, grant.Gres
+	for _, w := range q.last.waiters {
+		if s, _ := q.locate(api.Target{Key: w.claim.Key}); s == nil || s.Priority < 0 || (w.ceiling && w.claim.Owner != claim.Owner) {
+			continue
+		} else if !q.ledger.LeavesCPUsAndDevices(&newcomer, w.claim) && (newcomer.EndsBy == 0 || newcomer.EndsBy > q.last.startOf(w)) {
+			return api.Errorf(api.Taken, "job %s waits in the queue for the CPUs or devices that this one would take; take your turn with \"stepmgr submit\" or \"stepmgr run --queue\"", w.claim.Name)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,266 @@
+package queue
+
+import (
+	"encoding/json"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unique"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/base/format/indices"
+	"github.com/stepmgr/stepmgr/internal/core/resources"
+)
+
+// A Submission is one job, or an array. Its JSON is what the spool keeps, so a new
+// field must have a zero value that is right for the files of earlier releases.
+type Submission struct {
+	ID string `json:"id"`
+	// Key is that of the request. The key of each attempt is made from it.
+	Key string `json:"key"`
+	// Serial tells its age.
+	Serial uint64 `json:"serial"`
+	Owner  uint32 `json:"owner"`
+	// These are for its records. The shell stores the whole command apart.
+	Name      string    `json:"name,omitempty"`
+	Command   []string  `json:"command"`
+	Directory string    `json:"directory,omitempty"`
+	Submitted time.Time `json:"submitted"`
+	Tasks     int       `json:"tasks,omitempty"`
+	// Bytes is what it counts as against Rules.MaxBytes.
+	Bytes uint64 `json:"bytes"`
+
+	// Without IsArray its one job has the index 0. AtOnce is 0 for no bound.
+	IsArray bool `json:"is_array,omitempty"`
+	AtOnce  int  `json:"at_once,omitempty"`
+
+	// MostPriority is the highest that its owner may choose.
+	Priority     int          `json:"priority,omitempty"`
+	MostPriority int          `json:"most_priority,omitempty"`
+	Begin        time.Time    `json:"begin,omitzero"`
+	After        []Dependency `json:"after,omitempty"`
+	Retry        int          `json:"retry,omitempty"`
+	RetryMemory  float64      `json:"retry_memory,omitempty"`
+
+	// Parts share out its jobs. Those that have the same terms are in one part.
+	Parts []*Part `json:"parts"`
+	// Turn is its owner's, as of its latest start.
+	Turn       Turn      `json:"turn,omitzero"`
+	FirstStart time.Time `json:"first_start,omitzero"`
+	LastEnd    time.Time `json:"last_end,omitzero"`
+	// Round counts the times that it was requeued after all its jobs had ended.
+	Round int `json:"round,omitempty"`
+
+	// Attached is set for a request that waits with its caller, and is never saved.
+	Attached *Attached `json:"-"`
+
+	// counted says that it is among its owner's unfinished ones.
+	counted bool
+	// setback is set while its starts fail.
+	setback *setback
+}
+
+// Attached describes a start that waits for as long as its caller does.
+type Attached struct {
+	Detached bool
+	// The rest is for a step of a live job. Parent is as in resources.Booking.
+	JobKey, Parent string
+	Request        resources.Request
+	JobGraceUSec   *uint64
+}
+
+// A Part is the jobs of a submission that have the same terms.
+type Part struct {
+	Indices indices.Set `json:"indices"`
+	Terms
+}
+
+// A Stage is how far a job has got.
+type Stage string
+
+// The stages.
+const (
+	Pending Stage = "pending"
+	// Started is saved before the job may run, so that no crash can make it run twice.
+	Started Stage = "started"
+	Ended   Stage = "ended"
+)
+
+// A Sequel is what was asked for a job that had already started.
+type Sequel string
+
+// The sequels. Each has the present attempt cancelled.
+const (
+	ThenCancel  Sequel = "cancel"
+	ThenRequeue Sequel = "requeue"
+)
+
+// Terms are all that can differ between the jobs of an array.
+type Terms struct {
+	Stage   Stage `json:"stage"`
+	Attempt int   `json:"attempt"`
+	// Retries counts those that it has used since it was submitted or requeued.
+	Retries int    `json:"retries,omitempty"`
+	Limits  Limits `json:"limits"`
+	// By is who has asked for Held or Then.
+	Held bool   `json:"held,omitempty"`
+	Then Sequel `json:"then,omitempty"`
+	By   uint32 `json:"by,omitempty"`
+	// Run is the Queue.Run in which it was started.
+	Run string `json:"run,omitempty"`
+	// State and Status say how it has ended.
+	State  api.State `json:"state,omitempty"`
+	Status int       `json:"status,omitempty"`
+}
+
+// Limits are a request's limits, in a form that can be compared and that equal requests share.
+type Limits struct{ text unique.Handle[string] }
+
+// LimitsOf is the reverse of Get.
+func LimitsOf(asked api.Limits) Limits {
+	text, _ := json.Marshal(asked) // They have only numbers and text.
+	return Limits{unique.Make(string(text))}
+}
+
+// Get returns the limits as they were asked for.
+func (l Limits) Get() (asked api.Limits) {
+	_ = json.Unmarshal([]byte(l.text.Value()), &asked) // LimitsOf has written it.
+	return asked
+}
+
+// MarshalJSON implements json.Marshaler.
+func (l Limits) MarshalJSON() ([]byte, error) { return []byte(l.text.Value()), nil }
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (l *Limits) UnmarshalJSON(text []byte) error {
+	var asked api.Limits
+	err := json.Unmarshal(text, &asked)
+	*l = LimitsOf(asked)
+	return err
+}
+
+// Whole reports whether a submission that was read from a file has all that it needs.
+func (s *Submission) Whole() bool {
+	return s.ID != "" && s.Key != "" && len(s.Parts) > 0 && !slices.ContainsFunc(s.Parts, func(p *Part) bool {
+		return p == nil || p.Indices.Empty() || p.Limits == (Limits{}) || !slices.Contains([]Stage{Pending, Started, Ended}, p.Stage)
+	})
+}
+
+func (s *Submission) isStep() bool { return s.Attached != nil && s.Attached.JobKey != "" }
+
+func (s *Submission) line() line {
+	if s.Attached != nil {
+		return line{s.Attached.JobKey, s.Owner}
+	}
+	return line{owner: s.Owner}
+}
+
+func (s *Submission) finished() bool {
+	return !slices.ContainsFunc(s.Parts, func(p *Part) bool { return p.Stage != Ended })
+}
+
+func (s *Submission) all() (all indices.Set) {
+	for _, p := range s.Parts {
+		all = all.Union(p.Indices)
+	}
+	return all
+}
+
+func (s *Submission) count(stage Stage) (count int) {
+	for _, p := range s.Parts {
+		if p.Stage == stage {
+			count += p.Indices.Len()
+		}
+	}
+	return count
+}
+
+// partOf returns the part that has an index, or nil.
+func (s *Submission) partOf(index int) *Part {
+	if at := slices.IndexFunc(s.Parts, func(p *Part) bool { return p.Indices.Has(index) }); at >= 0 {
+		return s.Parts[at]
+	}
+	return nil
+}
+
+// within returns new parts that have only the jobs of a set.
+func (s *Submission) within(set indices.Set) (parts []*Part) {
+	for _, p := range s.Parts {
+		if common := p.Indices.Intersect(set); !common.Empty() {
+			parts = append(parts, &Part{common, p.Terms})
+		}
+	}
+	return parts
+}
+
+// put gives jobs new terms. It leaves the old parts as they are, for those who still read them.
+func (s *Submission) put(set indices.Set, terms Terms) *Part {
+	merged := &Part{set, terms}
+	parts := []*Part{merged}
+	for _, p := range s.Parts {
+		if p.Terms == terms {
+			merged.Indices = merged.Indices.Union(p.Indices)
+		} else if p.Indices.Intersect(set).Empty() {
+			parts = append(parts, p)
+		} else if rest := p.Indices.Minus(set); !rest.Empty() {
+			parts = append(parts, &Part{rest, p.Terms})
+		}
+	}
+	slices.SortFunc(parts, func(a, b *Part) int { return a.Indices.First() - b.Indices.First() })
+	s.Parts = parts
+	return &Part{set, terms}
+}
+
+// stateOf returns the final state of highest precedence among jobs, or "" unless all have ended.
+func (s *Submission) stateOf(set indices.Set) api.State {
+	parts := s.within(set)
+	if slices.ContainsFunc(parts, func(p *Part) bool { return p.Stage != Ended }) {
+		return ""
+	}
+	for _, state := range api.States() {
+		if slices.ContainsFunc(parts, func(p *Part) bool { return p.State == state }) {
+			return state
+		}
+	}
+	return ""
+}
+
+func (s *Submission) jobID(index int) string {
+	if s.IsArray {
+		return indices.JobID(s.ID, index)
+	}
+	return s.ID
+}
+
+// keySeparator follows the request's key in the keys that are made from it. No request's key has one.
+const keySeparator = "-"
+
+func (s *Submission) attemptKey(index, attempt int) string {
+	return KeyOfOther(s.Key, index, attempt)
+}
+
+// KeyOfOther returns the key of one attempt of one job, from any key of the same submission.
+func KeyOfOther(key string, index, attempt int) string {
+	request, _ := RequestKey(key)
+	return request + keySeparator + strconv.Itoa(index) + keySeparator + strconv.Itoa(attempt)
+}
+
+func (s *Submission) arrayKey() string {
+	return s.Key + keySeparator + "all" + keySeparator + strconv.Itoa(s.Round)
+}
+
+// stepKey is the key that a job will have once it runs. An attached one keeps its
+// request's, so that its caller can ask again for the same step.
+func (s *Submission) stepKey(index, attempt int) string {
+	if s.Attached != nil {
+		return s.Key
+	}
+	return s.attemptKey(index, attempt)
+}
+
+// RequestKey returns the key of the request that a key was made from, and whether it is such a key.
+func RequestKey(key string) (request string, made bool) {
+	request, _, made = strings.Cut(key, keySeparator)
+	return request, made
+}
