@@ -1,4 +1,4 @@
-// Package hooks runs the programs that a site configures for stuck steps.
+// Package hooks runs the programs that a site configures for stuck steps and for finished jobs.
 package hooks
 
 import (
@@ -33,6 +33,7 @@ type Kind string
 const (
 	Stuck     Kind = "stuck"
 	Recovered Kind = "recovered"
+	Finished  Kind = "finished"
 )
 
 // A Notice is what a hook is told.
@@ -52,8 +53,25 @@ func (n Notice) environment() []string {
 		"STEPMGR_UID=" + strconv.FormatUint(uint64(n.Record.UID), 10),
 		"STEPMGR_STUCK_STEPS=" + strconv.Itoa(n.StuckSteps),
 	}
-	if n.Record.Stuck != nil {
+	if n.Kind == Finished {
+		return append(env, outcome(n.Record)...)
+	} else if n.Record.Stuck != nil {
 		env = append(env, "STEPMGR_REASON="+explain.Stuck(n.Record))
+	}
+	return env
+}
+
+// outcome describes a finished job. Its name is its owner's text, and so is kept to one plain line.
+func outcome(r api.Record) []string {
+	env := []string{
+		"STEPMGR_STATE=" + string(r.State),
+		"STEPMGR_EXIT_STATUS=" + strconv.Itoa(r.ExitStatus()),
+		"STEPMGR_REASON=" + safetext.Line(explain.Outcome(r)),
+		"STEPMGR_JOB_NAME=" + safetext.Line(r.Name),
+		"STEPMGR_ATTEMPT=" + strconv.Itoa(max(1, r.Attempt)),
+	}
+	if r.Array != nil {
+		env = append(env, "STEPMGR_ARRAY_ID="+r.Array.ID, "STEPMGR_ARRAY_COUNT="+strconv.Itoa(r.Array.Count))
 	}
 	return env
 }

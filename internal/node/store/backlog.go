@@ -20,19 +20,26 @@ type waitingRecord struct {
 	data   []byte
 
 	key, jobKey, job, step, order string
-	owner                         uint32
-	state                         api.State
-	ended                         *time.Time
+	// name is the label, and array the id of the job's array.
+	name, array string
+	// wholeArray says that it sums up an array. It is found by its id and its key, and never listed.
+	wholeArray bool
+	owner      uint32
+	state      api.State
+	ended      *time.Time
 }
 
 func newWaitingRecord(past Past) (*waitingRecord, error) {
 	data, err := history.Encode(past)
 	r := past.Record
-	return &waitingRecord{data: data, key: r.Key, jobKey: past.JobKey, job: r.Job, step: r.Step, order: past.Order(), owner: r.UID, state: r.State, ended: r.Ended}, err
+	return &waitingRecord{
+		data: data, key: r.Key, jobKey: past.JobKey, job: r.Job, step: r.Step, order: past.Order(),
+		name: r.Name, array: cmp.Or(r.Array, new(api.Array)).ID, wholeArray: r.WholeArray(), owner: r.UID, state: r.State, ended: r.Ended,
+	}, err
 }
 
 func (w *waitingRecord) matches(filter api.Filter) bool {
-	return filter.Matches(api.Record{Job: w.job, Step: w.step, UID: w.owner, State: w.state, Ended: w.ended})
+	return !w.wholeArray && filter.Matches(api.Record{Name: w.name, Array: &api.Array{ID: w.array}, Job: w.job, Step: w.step, UID: w.owner, State: w.state, Ended: w.ended})
 }
 
 // size counts whole pages, as the step's file does.

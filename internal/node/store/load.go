@@ -103,7 +103,7 @@ func (s *Store) setAside(path string, problem error, hasCopy bool) {
 		outcome = "if its step still runs, \"stepmgr doctor\" finds it"
 	}
 	s.log.Error(fmt.Sprintf("%s %v; it is kept as %s.damaged; %s", path, problem, filepath.Base(path), outcome))
-	if err := os.Rename(path, path+".damaged"); err != nil {
+	if err := os.Rename(path, path+damagedSuffix); err != nil {
 		s.log.Error("cannot set a damaged file aside", "error", err)
 	}
 }

@@ -186,7 +186,7 @@ func (s *Store) Scan(ctx context.Context, filter api.Filter, visit func(api.Reco
 		}
 		for _, data := range page.Items {
 			past, ok := s.decode(data)
-			if _, seen := slices.BinarySearch(visited, hashKey(past.Record.Key)); !ok || seen || !filter.Matches(past.Record) {
+			if _, seen := slices.BinarySearch(visited, hashKey(past.Record.Key)); !ok || seen || past.Record.WholeArray() || !filter.Matches(past.Record) {
 				continue
 			}
 			if err := visit(past.Record); err != nil {

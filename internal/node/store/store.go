@@ -20,6 +20,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/stepmgr/stepmgr/api"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/stepmgr/stepmgr/cgroup"
@@ -76,6 +78,8 @@ type Store struct {
 	unreleased map[string]bool
 	late       lateCopies
 	trouble    error // why the last write failed
+	// written is closed and replaced after each write.
+	written chan struct{}
 	// damageLogged keeps each reader of a damaged record from filling the log.
 	damageLogged bool
 }
@@ -141,6 +145,7 @@ func open(p paths.Paths, retention Retention, log *slog.Logger, t timeouts, now 
 		urgent:     make(chan struct{}, 1),
 		writerDone: make(chan struct{}),
 		retention:  retention,
+		written:    make(chan struct{}),
 		copies:     map[string]*stateCopy{},
 		copied:     map[string]bool{},
 		backlog:    backlog{bytes: map[uint32]int{}, limit: backlogPerUser},
@@ -263,6 +268,11 @@ func (s *Store) ArchiveEarly(step Step) {
 	if !already {
 		s.enqueue(step)
 	}
+}
+
+// ArchiveRecord puts the record of a job in the history that has no state of its own, because it never ran.
+func (s *Store) ArchiveRecord(record api.Record) {
+	s.enqueue(Step{SavedStep: job.SavedStep{StepState: job.StepState{Record: record, JobKey: record.Key, Requester: record.UID}}})
 }
 
 func (s *Store) enqueue(step Step) {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/stepmgr/stepmgr/cgroup"
+
 	"github.com/stepmgr/stepmgr/internal/node/store/disk"
 	"github.com/stepmgr/stepmgr/internal/node/store/history"
 )
@@ -55,6 +57,35 @@ func (s *Store) setTrouble(err error) {
 		s.log.Info("the history can be written again")
 	}
 	s.trouble = err
+	s.announceWrite()
+}
+
+// announceWrite needs s.mu.
+func (s *Store) announceWrite() {
+	close(s.written)
+	s.written = make(chan struct{})
+}
+
+// Sync returns once the records so far are safely in the history, or once that is in trouble.
+func (s *Store) Sync(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, s.timeouts.write)
+	defer cancel()
+	s.mu.Lock()
+	last := s.backlog.added
+	s.mu.Unlock()
+	for ctx.Err() == nil && s.Trouble() == nil {
+		s.mu.Lock()
+		waiting, written := s.backlog.records, s.written
+		s.mu.Unlock()
+		if len(waiting) == 0 || waiting[0].number > last {
+			return
+		}
+		cgroup.Notify(s.urgent)
+		select {
+		case <-written:
+		case <-ctx.Done():
+		}
+	}
 }
 
 func (s *Store) cannotWrite(err error) error {
@@ -127,6 +158,7 @@ func (s *Store) committed(copies map[string]*stateCopy, records []*waitingRecord
 		}
 	}
 	s.backlog.dropOldest(len(records))
+	s.announceWrite()
 	s.mu.Unlock()
 	for _, key := range released {
 		s.removeLive(key)

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 )
 
@@ -19,9 +18,6 @@ type File struct {
 	Data []byte
 }
 
-// spoolPageBytes is the size at which a listing is cut.
-const spoolPageBytes = 1 << 20
-
 // WriteSpool replaces and removes files in order, in a way that survives a loss of
 // power. If it fails, it may have done that for some of them.
 func (d *Disk) WriteSpool(ctx context.Context, patience time.Duration, files []File) error {
@@ -33,34 +29,34 @@ func (d *Disk) WriteSpool(ctx context.Context, patience time.Duration, files []F
 	return err
 }
 
-// ReadSpool returns a file's content, which is empty if there is no such file.
-func (d *Disk) ReadSpool(ctx context.Context, patience time.Duration, name string) ([]byte, error) {
-	answer, err := d.call(ctx, spoolReadLane, patience, message{Op: opReadSpool, Name: name})
-	if err != nil {
-		return nil, err
-	}
-	return answer.items[0], nil
-}
-
-// ListSpool returns some of the files whose names come after the given one, in order.
-// It reads those that have a suffix. The last page has no file.
-func (d *Disk) ListSpool(ctx context.Context, patience time.Duration, after, suffix string) (files []File, err error) {
-	answer, err := d.call(ctx, spoolReadLane, patience, message{Op: opListSpool, Cursor: []byte(after), Name: suffix})
-	for i, name := range answer.Files {
-		files = append(files, File{name, answer.items[i]})
+// ReadSpool reads the first of the named files, and as many more as fit in one answer.
+func (d *Disk) ReadSpool(ctx context.Context, patience time.Duration, names ...string) (files []File, err error) {
+	answer, err := d.call(ctx, spoolReadLane, patience, message{Op: opReadSpool, Files: names})
+	for i, data := range answer.items {
+		files = append(files, File{names[i], data})
 	}
 	return files, err
+}
+
+// ListSpool returns the names of all files, sorted.
+func (d *Disk) ListSpool(ctx context.Context, patience time.Duration) ([]string, error) {
+	answer, err := d.call(ctx, spoolReadLane, patience, message{Op: opListSpool})
+	return answer.Files, err
 }
 
 func answerSpool(dir string, r message) (message, error) {
 	switch r.Op {
 	case opWriteSpool:
 		return message{}, writeSpool(dir, r)
-	case opListSpool:
-		return listSpool(dir, string(r.Cursor), r.Name)
+	case opReadSpool:
+		return readSpool(dir, r.Files)
 	}
-	data, err := os.ReadFile(filepath.Join(dir, r.Name))
-	return message{items: [][]byte{data}}, unlessAbsent(err)
+	var answer message
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		answer.Files = append(answer.Files, entry.Name())
+	}
+	return answer, unlessAbsent(err)
 }
 
 func unlessAbsent(err error) error {
@@ -89,22 +85,14 @@ func writeSpool(dir string, r message) (err error) {
 	return syncDir(dir)
 }
 
-func listSpool(dir, after, suffix string) (page message, err error) {
-	entries, err := os.ReadDir(dir)
-	size := 0
-	for _, entry := range entries {
-		var data []byte
-		if name := entry.Name(); name <= after {
-			continue
-		} else if strings.HasSuffix(name, suffix) {
-			if data, err = os.ReadFile(filepath.Join(dir, name)); err != nil {
-				return message{}, err
-			}
+func readSpool(dir string, names []string) (answer message, err error) {
+	const enough = 1 << 20
+	for size := 0; size < enough && len(names) > 0; names = names[1:] {
+		data, err := os.ReadFile(filepath.Join(dir, names[0]))
+		if unlessAbsent(err) != nil {
+			return message{}, err
 		}
-		page.Files, page.items = append(page.Files, entry.Name()), append(page.items, data)
-		if size += len(data); size >= spoolPageBytes {
-			break
-		}
+		answer.items, size = append(answer.items, data), size+len(data)
 	}
-	return page, unlessAbsent(err)
+	return answer, nil
 }

@@ -50,6 +50,7 @@ type summary struct {
 	Step   string    `json:"s"`
 	UID    uint32    `json:"u"`
 	State  api.State `json:"st"`
+	Array  string    `json:"a,omitempty"`
 	Order  []byte    `json:"o"`
 	Bytes  uint64    `json:"b"`
 	// Filed is when the record came, by the ageClock.
@@ -61,6 +62,9 @@ func summarize(record []byte) (s summary, ended *time.Time) {
 	if past, err := Decode(record); err == nil {
 		r := past.Record
 		s, ended = summary{Key: r.Key, JobKey: past.JobKey, Job: r.Job, Step: r.Step, UID: r.UID, State: r.State, Order: []byte(past.Order())}, r.Ended
+		if r.Array != nil {
+			s.Array = r.Array.ID
+		}
 	}
 	s.Bytes = uint64(len(record)) + indexBytes
 	return s, ended
@@ -76,13 +80,17 @@ func (s summary) indexKeys(serial []byte) [][]byte {
 	if s.Key == "" {
 		return nil
 	}
-	return [][]byte{
+	keys := [][]byte{
 		append([]byte(jobPrefix(s.Job)), serial...),
 		append([]byte(userPrefix(s.UID)), serial...),
 		append([]byte(statePrefix(s.State)), serial...),
 		append([]byte(namePrefix(s.JobKey, s.Step)), serial...),
 		append([]byte(orderPrefix(s.JobKey)), s.Order...),
 	}
+	if s.Array != "" {
+		keys = append(keys, append([]byte(jobPrefix(s.Array)), serial...))
+	}
+	return keys
 }
 
 // addToIndex also widens the record's span, if its end is known.
