@@ -148,6 +148,7 @@ func (d *daemon) start() error {
 	}
 	d.logouts = logout.New(d.paths, d.placer.Systemd, d.log)
 	d.manager.GuardAgainstLogouts(d.logouts)
+	d.manager.StartQueue()
 	if err := d.metrics.Listen(settings.MetricsListen); err != nil {
 		d.log.Error("carrying on without metrics", "error", err)
 	}
@@ -237,6 +238,12 @@ func (d *daemon) statusLine() string {
 	line := quantity.FormatCount(counts.Jobs, "job") + ", " + quantity.FormatCount(counts.Steps, "step")
 	if counts.Stuck > 0 {
 		line += fmt.Sprintf(", %d stuck", counts.Stuck)
+	}
+	if counts.Pending > 0 {
+		line += fmt.Sprintf(", %d pending", counts.Pending)
+	}
+	if d.manager.QueuePaused() {
+		line += "; the queue is paused"
 	}
 	if err := d.store.Trouble(); err != nil {
 		line += "; " + err.Error()

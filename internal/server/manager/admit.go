@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/stepmgr/stepmgr/internal/base/format/indices"
+
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/internal/core/resources"
@@ -26,6 +28,8 @@ type startRequest struct {
 	// spec has no command for a job without one, and for an enclosed step.
 	spec       api.StepSpec
 	supervisor *job.ProcessID
+	// origin is set for what has waited in the queue.
+	origin job.Origin
 	// inherited says that inheritance is given, as for a queued job whose caller has long gone.
 	inherited bool
 	// The workers of the start fill these in.
@@ -38,7 +42,7 @@ type startRequest struct {
 func (m *Manager) CreateJob(c Caller, spec api.JobSpec) (api.Result, error) {
 	ctx, cancel := m.changeContext()
 	defer cancel()
-	request, err := checkStart(ctx, c, api.StepSpec{Key: spec.Key, NewJobID: spec.ID, Limits: spec.Limits, BestEffort: spec.BestEffort})
+	request, err := checkStart(ctx, c, api.StepSpec{Key: spec.Key, NewJobID: spec.ID, Label: spec.Label, Limits: spec.Limits, BestEffort: spec.BestEffort})
 	if err != nil {
 		return api.Result{}, err
 	}
@@ -57,19 +61,34 @@ func (m *Manager) CreateJob(c Caller, spec api.JobSpec) (api.Result, error) {
 
 // Start runs a command as a step. For held tasks it returns once they may be released.
 func (m *Manager) Start(c Caller, spec api.StepSpec) (api.Result, error) {
-	ctx, cancel := m.changeContext()
-	defer cancel()
-	request, err := checkStart(ctx, c, spec)
+	return m.start(c, spec, func(*startRequest) {})
+}
+
+// checkCommandStart also returns the job that the command would be a step of, or "" for a new one.
+func (m *Manager) checkCommandStart(ctx context.Context, c Caller, spec api.StepSpec) (request *startRequest, jobID string, err error) {
+	request, err = checkStart(ctx, c, spec)
 	if err = cmp.Or(checkCommand(spec), err); err != nil {
-		return api.Result{}, err
+		return nil, "", err
 	}
-	jobID := spec.Job
+	jobID = spec.Job
 	if around := m.stepAround(request.from); jobID == "" && spec.NewJobID == "" && around != nil {
 		jobID = around.runner.id
 	}
 	if jobID == "" && spec.Name != "" {
-		return api.Result{}, api.Errorf(api.InvalidArgument, "--step names a step of an existing job; give --job too, or name the new job with --id")
-	} else if jobID == "" {
+		return nil, "", api.Errorf(api.InvalidArgument, "--step names a step of an existing job; give --job too, or name the new job with --id")
+	}
+	return request, jobID, nil
+}
+
+// start has complete add to the request once it has been checked.
+func (m *Manager) start(c Caller, spec api.StepSpec, complete func(*startRequest)) (api.Result, error) {
+	ctx, cancel := m.changeContext()
+	defer cancel()
+	request, jobID, err := m.checkCommandStart(ctx, c, spec)
+	if err != nil {
+		return api.Result{}, err
+	}
+	if complete(request); jobID == "" {
 		return m.startJob(request, c.UID)
 	}
 	return m.startOnce(request, func(s *step) (api.Result, error) {
@@ -139,17 +158,29 @@ func (m *Manager) claim(ctx context.Context, table map[string]*step, name string
 	}
 }
 
-func (m *Manager) startJob(request *startRequest, owner uint32) (api.Result, error) {
+func (m *Manager) mayStartJob(request *startRequest) error {
 	if around := m.stepAround(request.from); around != nil {
-		return api.Result{}, api.Errorf(api.AccessDenied, "this process is inside job %s, and a new job would escape its limits; leave out --id to add a step, or start the job from outside", around.runner.id)
-	} else if err := m.mayCreate(request.ctx, request.caller); err != nil {
-		return api.Result{}, err
+		return api.Errorf(api.AccessDenied, "this process is inside job %s, and a new job would escape its limits; leave out --id to add a step, or start the job from outside", around.runner.id)
 	}
+	return m.mayCreate(request.ctx, request.caller)
+}
+
+func (m *Manager) startJob(request *startRequest, owner uint32) (api.Result, error) {
+	if err := m.mayStartJob(request); err != nil {
+		return api.Result{}, err
+	} else if id := request.spec.NewJobID; request.origin.Submitted == nil && m.isQueued(api.Target{ID: id}) {
+		return api.Result{}, api.Errorf(api.Exists, "%s is the id of a job in the queue; choose another", id)
+	}
+	return m.createJob(request, owner)
+}
+
+// createJob is startJob for a request that is known to be allowed.
+func (m *Manager) createJob(request *startRequest, owner uint32) (api.Result, error) {
 	return m.startOnce(request, func(s *step) (api.Result, error) {
 		notice := *m.notice.Load() // It is about the settings, so it is read before them.
 		start, err := m.resolveStart(request, nil, owner, resources.NewJob)
 		if start.JobID = request.spec.NewJobID; err == nil && start.JobID == "" {
-			start.JobID, err = m.numberJob(request.ctx)
+			start.JobID, err = m.numberJob(request.ctx, false)
 		}
 		if err != nil {
 			return api.Result{}, err
@@ -178,8 +209,8 @@ func (m *Manager) startJob(request *startRequest, owner uint32) (api.Result, err
 	})
 }
 
-// numberJob skips the numbers that callers have chosen as ids.
-func (m *Manager) numberJob(ctx context.Context) (string, error) {
+// numberJob skips the numbers that callers have chosen as ids, or for an array as the ids of its jobs.
+func (m *Manager) numberJob(ctx context.Context, forArray bool) (string, error) {
 	for {
 		number, err := m.store.NextJobNumber(ctx)
 		if err != nil {
@@ -187,15 +218,38 @@ func (m *Manager) numberJob(ctx context.Context) (string, error) {
 		}
 		id := strconv.FormatUint(number, 10)
 		if !m.placer.System {
-			return "u" + id, nil
+			id = "u" + id
 		}
-		m.mu.Lock()
-		_, live := m.jobs[id]
-		m.mu.Unlock()
-		if past, _ := m.store.Job(ctx, id); !live && past == nil {
+		if m.idInUse(id, forArray) {
+			continue
+		} else if !m.placer.System {
+			return id, nil
+		} else if past, _ := m.store.Job(ctx, id); past == nil {
 			return id, nil
 		}
 	}
+}
+
+func (m *Manager) idInUse(id string, forArray bool) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if _, queued := m.queue.Find(api.Target{ID: id}); queued || m.jobs[id] != nil || !forArray {
+		return queued || m.jobs[id] != nil
+	}
+	for live := range m.jobs {
+		if array, _, ok := indices.SplitJobID(live); ok && array == id {
+			return true
+		}
+	}
+	return false
+}
+
+// parentStep returns the key of the step of a job that a request comes from, unless that is the main one.
+func (m *Manager) parentStep(request *startRequest, r *runner) string {
+	if around := m.stepAround(request.from); around != nil && around.runner == r && around != r.main {
+		return around.key
+	}
+	return ""
 }
 
 func (r *runner) addStep(request *startRequest, s *step) (api.Result, error) {
@@ -216,12 +270,19 @@ func (m *Manager) resolveStart(request *startRequest, r *runner, owner uint32, p
 	spec := request.spec
 	start := job.Start{
 		Request: m.request(request.ctx, request.caller), Owner: owner, Key: spec.Key, Name: spec.Name,
-		Command: spec.Command, BestEffort: spec.BestEffort, Supervisor: request.supervisor,
+		Command: spec.Command, BestEffort: spec.BestEffort, Supervisor: request.supervisor, Parent: m.parentStep(request, r), Origin: request.origin,
 	}
+	start.Label = spec.Label
 	if len(spec.Command) > 0 {
 		start.Tasks, start.Detached = cmp.Or(len(spec.Held), spec.Tasks, 1), len(spec.Held) == 0
+	}
+	if start.Detached {
+		start.Directory = string(directoryOf(spec))
 	}
 	var err error
 	start.Limits, err = m.resolveLimits(request.ctx, request.caller, r, owner, spec.Limits, purpose, spec.BestEffort)
 	return start, cmp.Or(err, m.store.CheckBacklog(owner))
 }
+
+// directoryOf returns where a detached command runs.
+func directoryOf(spec api.StepSpec) api.Text { return api.Text(cmp.Or(string(spec.Directory), "/")) }

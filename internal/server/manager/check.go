@@ -6,13 +6,17 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/core/queue"
 
 	"github.com/stepmgr/stepmgr/api"
 )
 
 // checkStart checks what jobs and steps have in common.
 func checkStart(ctx context.Context, c Caller, spec api.StepSpec) (*startRequest, error) {
-	errs := []error{checkKey(spec.Key)}
+	errs := []error{checkKey(spec.Key), checkLabel("--name", spec.Label)}
 	if spec.NewJobID != "" {
 		errs = append(errs, api.CheckNewJobID(spec.NewJobID))
 	}
@@ -29,11 +33,59 @@ func checkStart(ctx context.Context, c Caller, spec api.StepSpec) (*startRequest
 	return &startRequest{ctx: ctx, caller: c, from: from, spec: spec}, cmp.Or(append(errs, err)...)
 }
 
+const maxKeyBytes = 64
+
 // checkKey matters for safety too: a key names a file.
 func checkKey(key string) error {
 	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
-	if key != "" && (len(key) < 16 || len(key) > 64 || strings.Trim(key, allowed) != "") {
+	if key != "" && (len(key) < 16 || len(key) > maxKeyBytes || strings.Trim(key, allowed) != "") {
 		return api.Errorf(api.InvalidArgument, "bad key %.80q: use 16 to 64 letters and digits", key)
+	}
+	return nil
+}
+
+// checkTargetKey also takes the keys that the queue makes from a request's.
+func checkTargetKey(key string) error {
+	if request, made := queue.RequestKey(key); made && request != "" && len(key) < 2*maxKeyBytes && strings.Trim(key[len(request):], "-0123456789al") == "" {
+		key = request
+	}
+	return checkKey(key)
+}
+
+func checkLabel(what, text string) error {
+	if len(text) > api.MaxLabelBytes {
+		return api.Errorf(api.InvalidArgument, "%s has %d bytes, and at most %d are allowed; shorten it", what, len(text), api.MaxLabelBytes)
+	} else if strings.ContainsRune(text, 0) {
+		return api.Errorf(api.InvalidArgument, "%s holds a NUL byte; remove it", what)
+	}
+	return nil
+}
+
+func checkSubmission(c Caller, s api.Submission) error {
+	const mostGrowth = 100
+	invalid := func(format string, args ...any) error { return api.Errorf(api.InvalidArgument, format, args...) }
+	switch step, memory := s.Step, s.Step.Limits.MemoryBytes; {
+	case step.Job != "" || step.NewJobID != "" || step.Name != "" || len(step.Held) > 0 || step.Queue:
+		return invalid("a submission is a new, detached job with a number of its own; give it no job, id, step name or held tasks")
+	case len(s.After)+len(s.AfterOK)+len(s.AfterFail) > api.MaxDependencies:
+		return api.Errorf(api.TooMany, "a job may wait for at most %d others; submit those as an array, and name that", api.MaxDependencies)
+	case s.Retry < 0 || s.Retry > api.MaxRetries:
+		return invalid("--retry %d is out of range; give a number from 0 to %d", s.Retry, api.MaxRetries)
+	case s.RetryMemory == 0:
+	case !(s.RetryMemory > 1 && s.RetryMemory <= mostGrowth):
+		return invalid("--retry-mem %g is not a factor above 1 and up to %d; give one such as 1.5 or 2", s.RetryMemory, mostGrowth)
+	case s.Retry == 0:
+		return invalid("--retry-mem says how a retry grows, and there is none; give --retry too")
+	case memory == nil || *memory == 0:
+		return invalid("--retry-mem multiplies the job's limit on memory, and it has none; give --mem too")
+	}
+	return cmp.Or(checkBegin(s.Begin), queue.CheckPriority(c, s.Priority, 0))
+}
+
+// checkBegin refuses a time that is most likely a mistake, and that a record might not be able to hold.
+func checkBegin(at time.Time) error {
+	if time.Until(at) > quantity.MaxDuration || at.UTC().Year() < 1 {
+		return api.Errorf(api.InvalidArgument, "--begin may be at most 20 years ahead; check the date")
 	}
 	return nil
 }

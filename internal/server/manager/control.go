@@ -30,21 +30,38 @@ func (s *step) tell(e job.RequestEvent) error {
 // Cancel ends a step, or with a job's id or main step the whole job. It does not
 // wait, and a target that has already finished is no error.
 func (m *Manager) Cancel(ctx context.Context, c Caller, target api.Target, grace *time.Duration) (api.Target, error) {
+	found, err := m.cancel(ctx, c, target, grace)
+	return api.Target{ID: target.ID, Key: cmp.Or(found.record.Key, target.Key)}, err
+}
+
+// cancel returns the target as it was before.
+func (m *Manager) cancel(ctx context.Context, c Caller, target api.Target, grace *time.Duration) (match, error) {
 	found, err := m.resolve(ctx, c, target)
 	if err = cmp.Or(err, c.MayUse(found.record)); err != nil {
-		return target, err
+		return found, err
 	}
-	err = found.step.tell(job.Cancel{Request: m.request(ctx, c), Grace: grace})
-	return api.Target{ID: target.ID, Key: found.record.Key}, err
+	target.Key = found.record.Key
+	if queued, err := m.cancelQueued(ctx, c, target, grace); err != nil || (queued && found.step == nil) {
+		return found, err
+	} else if found.queued {
+		found, _ = m.resolve(ctx, c, target) // It has left the queue just now.
+	}
+	return found, found.step.tell(job.Cancel{Request: m.request(ctx, c), Grace: grace})
 }
 
 // CancelAndWait cancels a target and returns its record once it has gone. The
 // error is StepStuck if it will not go.
 func (m *Manager) CancelAndWait(ctx context.Context, c Caller, target api.Target, grace *time.Duration) (api.Record, error) {
-	target, err := m.Cancel(ctx, c, target, grace)
+	found, err := m.cancel(ctx, c, target, grace)
 	if err != nil {
 		return api.Record{}, err
+	} else if r := found.record; found.queued && r.Step != api.MainStep {
+		// A step that has only waited leaves no record.
+		at := now().Wall
+		r.State, r.Pending, r.Started, r.Ended, r.Ending = api.Cancelled, nil, at, &at, &api.Ending{Cause: api.EndCancel, At: at, UID: &c.UID}
+		return r, nil
 	}
+	target.Key = found.record.Key
 	record, err := m.Wait(ctx, c, target, nil)
 	if err == nil && record.State == api.Stuck {
 		err = api.Errorf(api.StepStuck, "%s: %s", record.ID, explain.Stuck(record))
@@ -60,6 +77,8 @@ func (m *Manager) End(ctx context.Context, c Caller, target api.Target, statuses
 	if err == nil && found.step != nil {
 		exit := found.step.exit(statuses)
 		err = found.step.tell(job.Finish{Request: m.request(ctx, c), Exit: exit, Grace: grace})
+	} else if err == nil && !found.record.State.Final() {
+		err = notRunning(found.record)
 	}
 	return api.Target{ID: target.ID, Key: found.record.Key}, err
 }
@@ -92,10 +111,12 @@ func (m *Manager) Resume(ctx context.Context, c Caller, target api.Target) error
 	return err
 }
 
-// Update changes the limits of a live step or job: all that are asked for, or none.
+// Update changes the limits of a live step or job, or of a pending job: all that are asked for, or none.
 func (m *Manager) Update(ctx context.Context, c Caller, target api.Target, asked api.Limits, bestEffort bool) (api.Result, error) {
 	if asked == (api.Limits{}) {
 		return api.Result{}, api.Errorf(api.InvalidArgument, "there is nothing to update; give a limit, such as --mem 2G")
+	} else if found, err := m.resolve(ctx, c, target); err == nil && found.queued {
+		return m.Amend(ctx, c, target, api.Amendment{Limits: asked})
 	} else if asked.Gres != nil {
 		return api.Result{}, api.Errorf(api.InvalidArgument, "--gres cannot be updated, since a device that is open cannot be taken back; start a new job or step")
 	}

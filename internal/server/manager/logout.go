@@ -2,7 +2,9 @@ package manager
 
 import (
 	"context"
+	"os"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -14,7 +16,10 @@ import (
 // GuardAgainstLogouts protects the recovered jobs, and each new one. Call it after
 // Recover, and before the first request.
 func (m *Manager) GuardAgainstLogouts(guard *logout.Guard) {
+	m.queueGuard.mu.Lock()
 	m.logouts = guard
+	m.queueGuard.mu.Unlock()
+	m.protectQueue()
 	for _, main := range m.started(m.jobs) {
 		var from migrate.Location
 		if client := main.view().Client; client != nil {
@@ -40,6 +45,43 @@ func (m *Manager) protect(main *step, from migrate.Location, recovered bool) log
 		}
 	})
 	return job
+}
+
+// A queueGuard keeps a user's own manager from ending at a logout while jobs are pending.
+type queueGuard struct {
+	mu      sync.Mutex
+	release func()
+}
+
+func ownJob() logout.Job {
+	return logout.Job{Owner: uint32(os.Geteuid()), Creator: uint32(os.Geteuid())}
+}
+
+// protectQueue must follow each change by which the queue may have filled or emptied.
+func (m *Manager) protectQueue() {
+	if m.placer.System {
+		return
+	}
+	g := &m.queueGuard
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	m.mu.Lock()
+	needed := m.queue.HasSubmitted()
+	m.mu.Unlock()
+	if needed && g.release == nil && m.logouts != nil {
+		g.release = m.logouts.Protect(ownJob())
+	} else if !needed && g.release != nil {
+		g.release()
+		g.release = nil
+	}
+}
+
+// queueWarnings protects jobs that have just become pending, and says what a logout will still do to them.
+func (m *Manager) queueWarnings() []string {
+	if m.protectQueue(); m.placer.System {
+		return nil
+	}
+	return m.logouts.Warnings(ownJob())
 }
 
 // logoutWarnings is for a step that is not its job's first.

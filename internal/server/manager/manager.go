@@ -16,6 +16,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/core/queue"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -57,15 +60,24 @@ type Manager struct {
 	halt     context.CancelFunc
 	activity chan struct{}
 	// hookTurn has a value while a hook runs.
-	hookTurn chan struct{}
+	hookTurn   chan struct{}
+	finished   finishedHooks
+	queueGuard queueGuard
+	// earlierBootsArchived is closed once the history has all that a reboot has ended.
+	earlierBootsArchived chan struct{}
 
 	// mu guards the fields below and each runner's steps. It is never held across I/O.
-	mu     sync.Mutex
-	ledger resources.Ledger
-	picker oomd.Picker
-	jobs   map[string]*step // main steps, by the job's id
-	steps  map[string]*step // by key
-	scopes map[string]*step // by the name of the scope
+	mu        sync.Mutex
+	ledger    resources.Ledger
+	queue     *queue.Queue
+	scheduler scheduler
+	spool     spool
+	// awaitedOutside has the keys of the jobs that followOutside follows.
+	awaitedOutside map[string]bool
+	picker         oomd.Picker
+	jobs           map[string]*step // main steps, by the job's id
+	steps          map[string]*step // by key
+	scopes         map[string]*step // by the name of the scope
 }
 
 // New returns a manager. Call Recover before anything but Subscribe.
@@ -74,10 +86,16 @@ func New(placer *placement.Placer, st *store.Store, settings config.Config, perm
 		placer: placer, store: st, log: log, permanent: permanent,
 		activity: make(chan struct{}, 1), hookTurn: make(chan struct{}, 1),
 		jobs: map[string]*step{}, steps: map[string]*step{}, scopes: map[string]*step{},
+		finished: finishedHooks{jobs: make(chan *api.Record, finishedBacklog)}, earlierBootsArchived: make(chan struct{}),
+		scheduler: scheduler{wake: make(chan struct{}, 1), watchers: map[string]chan struct{}{}},
+		spool:     newSpool(), awaitedOutside: map[string]bool{},
 	}
+	m.queue = queue.New(&m.ledger)
+	m.scheduler.timer = time.AfterFunc(0, func() { cgroup.Notify(m.scheduler.wake) })
 	m.life, m.halt = context.WithCancel(context.Background())
 	m.Configure(settings)
 	m.SetNotice("")
+	go m.runFinishedHooks()
 	return m
 }
 
@@ -86,7 +104,14 @@ func New(placer *placement.Placer, st *store.Store, settings config.Config, perm
 func (m *Manager) Halt() { m.halt() }
 
 // Configure applies new settings. Live steps keep the defaults that they started with.
-func (m *Manager) Configure(settings config.Config) { m.settings.Store(&settings) }
+func (m *Manager) Configure(settings config.Config) {
+	m.settings.Store(&settings)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.queue.SetRules(queueRules(settings))
+	m.scheduler.nodeReadAt = 0
+	cgroup.Notify(m.scheduler.wake)
+}
 
 // SetNotice sets a warning that each new job gets. An empty one removes it.
 func (m *Manager) SetNotice(warning string) { m.notice.Store(&warning) }
@@ -98,13 +123,18 @@ func (m *Manager) Settings() config.Config { return *m.settings.Load() }
 func (m *Manager) Mode() string { return string(m.placer.Node.Layout.Mode) }
 
 // Counts says how much is live, including what is still being set up or released.
-type Counts struct{ Jobs, Steps, Stuck int }
+type Counts struct {
+	Jobs, Steps, Stuck, Pending int
+	// Busy says that the manager has work, be it only a pending job or a hook.
+	Busy bool
+}
 
 // Counts counts the live jobs and steps.
 func (m *Manager) Counts() Counts {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	counts := Counts{Jobs: len(m.jobs), Steps: len(m.steps)}
+	counts := Counts{Jobs: len(m.jobs), Steps: len(m.steps), Pending: m.queue.Pending()}
+	counts.Busy = len(m.jobs) > 0 || !m.queue.Idle() || m.finished.owed.Load() > 0 || (m.spool.unsaved() && m.queue.Trouble == nil)
 	for _, s := range m.steps {
 		if s.view().Record.State == api.Stuck {
 			counts.Stuck++

@@ -16,7 +16,7 @@ import (
 // r is the job, or nil for a new one.
 func (m *Manager) resolveLimits(ctx context.Context, c Caller, r *runner, owner uint32, asked api.Limits, purpose resources.Purpose, bestEffort bool) (resources.Request, error) {
 	settings := m.Settings()
-	policy, err := m.logins.Policy(ctx, settings, owner)
+	policy, err := m.policyOf(ctx, settings, owner)
 	if err != nil {
 		return resources.Request{}, err
 	}
@@ -26,11 +26,7 @@ func (m *Manager) resolveLimits(ctx context.Context, c Caller, r *runner, owner 
 		return resources.Request{}, err
 	}
 	addCapacity(&node, asked)
-	request, err := resources.NewRequest(asked, purpose, c.Root(), resources.Policy{
-		Defaults: policy.Defaults, Ceilings: policy.Ceilings,
-		Grace: settings.Grace, StuckAfter: settings.StuckAfter, WaitStragglersUSec: settings.WaitStragglersUSec,
-		OnOOM: settings.OnOOM, Signal: settings.Signal, MaxSteps: settings.StepsPerUser, Memory: settings.Memory,
-	}, node)
+	request, err := resources.NewRequest(asked, purpose, c.Root(), policy, node)
 	if err != nil {
 		return resources.Request{}, err
 	}
@@ -39,6 +35,15 @@ func (m *Manager) resolveLimits(ctx context.Context, c Caller, r *runner, owner 
 		m.log.Warn(warning, "uid", c.UID)
 	}
 	return onWholeDisks(request, bestEffort)
+}
+
+func (m *Manager) policyOf(ctx context.Context, settings config.Config, owner uint32) (resources.Policy, error) {
+	policy, err := m.logins.Policy(ctx, settings, owner)
+	return resources.Policy{
+		Defaults: policy.Defaults, Ceilings: policy.Ceilings,
+		Grace: settings.Grace, StuckAfter: settings.StuckAfter, WaitStragglersUSec: settings.WaitStragglersUSec,
+		OnOOM: settings.OnOOM, Signal: settings.Signal, MaxSteps: settings.StepsPerUser, Memory: settings.Memory,
+	}, err
 }
 
 // addCapacity reads how much the node has of each thing that is to be limited.

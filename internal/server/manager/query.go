@@ -45,7 +45,9 @@ func (m *Manager) VisitJob(ctx context.Context, c Caller, target api.Target, hea
 		return err
 	}
 	main := found.record
-	if found.step != nil {
+	if found.queued {
+		main = m.describeQueued(target, found)
+	} else if found.step != nil {
 		if main = found.step.current(); !found.step.view().Counted {
 			main.PidsLimitHits = found.step.payload().PidsHits().Own
 		}
@@ -64,8 +66,10 @@ func (m *Manager) VisitJob(ctx context.Context, c Caller, target api.Target, hea
 	}
 	whole := main
 	whole.ID = main.Job
-	if err = head(whole); err == nil {
-		err = each(main)
+	if err = head(whole); err != nil || main.WholeArray() {
+		return err
+	} else if err = each(main); found.queued {
+		return err
 	}
 	liveUntil := func(began time.Duration) {
 		for ; err == nil && len(live) > 0 && live[0].began < began; live = live[1:] {
@@ -88,22 +92,49 @@ func (m *Manager) VisitJob(ctx context.Context, c Caller, target api.Target, hea
 }
 
 // Wait returns a target's record once it is final or stuck. Until then it calls
-// progress, if that is not nil, each time the step has suffered OOM kills.
+// progress, if that is not nil, each time the step has suffered OOM kills. It waits
+// for the last attempt of a submitted job, and for all the jobs of an array.
 func (m *Manager) Wait(ctx context.Context, c Caller, target api.Target, progress func(api.Record) error) (api.Record, error) {
-	found, err := m.resolve(ctx, c, target)
-	over := func(r api.Record) bool { return r.State.Final() || r.State == api.Stuck }
-	for told := uint64(0); err == nil && !over(found.record); {
-		var v *job.View
-		if v, err = found.step.await(ctx, func(v *job.View) bool {
-			return over(v.Record) || (progress != nil && v.Phase == job.Running && v.Record.OOM != nil && v.Record.OOM.Kills > told)
-		}); err != nil {
-			break
-		}
-		if found.record = v.At(monotonic()); !over(found.record) {
-			told, err = found.record.OOM.Kills, progress(c.Redact(found.record))
-		}
+	if tell := progress; tell != nil {
+		progress = func(record api.Record) error { return tell(c.Redact(record)) }
+	}
+	rest, last, err := m.awaitQueued(ctx, target, progress)
+	if err != nil {
+		return api.Record{}, err
+	} else if last != nil {
+		return c.Redact(*last), nil
+	}
+	found, err := m.resolve(ctx, c, rest)
+	if api.CodeOf(err) == api.NoSuchJob && rest != target {
+		found, err = m.resolve(ctx, c, target) // It has left the queue without having run.
+	}
+	switch {
+	case err != nil:
+	case found.step != nil:
+		found.record, err = found.step.awaitEnd(ctx, progress)
+	case !found.record.State.Final():
+		return m.Wait(ctx, c, target, progress) // It was requeued just now.
 	}
 	return c.Redact(found.record), err
+}
+
+// awaitEnd is Wait for one live step.
+func (s *step) awaitEnd(ctx context.Context, progress func(api.Record) error) (api.Record, error) {
+	over := func(r api.Record) bool { return r.State.Final() || r.State == api.Stuck }
+	for told := uint64(0); ; {
+		v, err := s.await(ctx, func(v *job.View) bool {
+			return over(v.Record) || (progress != nil && v.Phase == job.Running && v.Record.OOM != nil && v.Record.OOM.Kills > told)
+		})
+		if err != nil {
+			return api.Record{}, err
+		}
+		record := v.At(monotonic())
+		if over(record) {
+			return record, nil
+		} else if told, err = record.OOM.Kills, progress(record); err != nil {
+			return api.Record{}, err
+		}
+	}
 }
 
 // Live lists the records of the live steps, in order of start, without reading their usage.
@@ -117,9 +148,11 @@ func (m *Manager) Live(c Caller) (records []api.Record) {
 	return records
 }
 
-// List visits the live steps that a filter selects, in order of start.
+// List visits the live steps that a filter selects, in order of start, and then the pending jobs.
 func (m *Manager) List(_ context.Context, c Caller, filter api.Filter, visit func(api.Record) error) error {
+	wasLive := map[string]bool{}
 	for _, one := range m.list(m.steps) {
+		wasLive[one.key] = true
 		if s := m.step(one.key); s == nil || !s.view().Started || !filter.Matches(s.view().Record) {
 			continue
 		} else if record := s.current(); record.State.Final() {
@@ -128,7 +161,7 @@ func (m *Manager) List(_ context.Context, c Caller, filter api.Filter, visit fun
 			return err
 		}
 	}
-	return nil
+	return m.listPending(c, filter, wasLive, visit)
 }
 
 // History visits the finished steps that a filter selects, the latest first. If

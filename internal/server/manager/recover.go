@@ -13,6 +13,7 @@ import (
 // Recover carries on with each saved job from where the last manager was.
 func (m *Manager) Recover() error {
 	m.bootID, m.kernelLog = m.store.BootID(), evidence.OpenKernelLog(monotonic())
+	spool := m.readSpool()
 	saved, err := m.store.Load()
 	if err != nil {
 		return err
@@ -25,7 +26,9 @@ func (m *Manager) Recover() error {
 		for copies := range m.store.LateCopies() {
 			m.archiveEarlierBoots(copies)
 		}
+		close(m.earlierBootsArchived)
 	}()
+	m.recoverQueue(spool())
 	return nil
 }
 

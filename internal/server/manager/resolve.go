@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strings"
+
+	"github.com/stepmgr/stepmgr/internal/core/queue"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/core/job"
@@ -17,9 +20,11 @@ type match struct {
 	record   api.Record
 	jobKey   string
 	wholeJob bool
+	// queued says that the record is the queue's: that of a pending job, or of an array.
+	queued bool
 }
 
-// resolve finds a target among the live steps, and then in the history. It waits
+// resolve finds a target among the live steps, in the queue, and then in the history. It waits
 // for a step that is just starting.
 //
 // Users choose ids, and two may choose the same. An id names the caller's own
@@ -30,13 +35,15 @@ func (m *Manager) resolve(ctx context.Context, c Caller, target api.Target) (mat
 	if target.Key != "" && target.ID == "" {
 		name, err = api.MainStep, nil
 	}
-	if err = cmp.Or(err, checkKey(target.Key)); err != nil {
+	if err = cmp.Or(err, checkTargetKey(target.Key)); err != nil {
 		return match{}, err
 	}
 	wholeJob, jobKey := name == "", ""
 	name = cmp.Or(name, api.MainStep)
 	m.mu.Lock()
-	s := m.steps[target.Key]
+	// A job that has waited with its caller runs under the key of its request.
+	request, ofQueue := queue.RequestKey(target.Key)
+	s := cmp.Or(m.steps[target.Key], m.steps[request])
 	if main := m.jobs[jobID]; target.Key == "" && main != nil {
 		s = cmp.Or(main.runner.steps[name], main)
 	}
@@ -48,18 +55,27 @@ func (m *Manager) resolve(ctx context.Context, c Caller, target api.Target) (mat
 		case target.Key == "" && !c.ActsAs(v.Record.UID) && m.ownPastJob(ctx, c, jobID) != nil:
 			// The live job is another user's, and findPast has the caller's own.
 		case v.Started && (target.Key != "" || v.Record.Step == name):
-			return match{s, v.At(monotonic()), v.JobKey, wholeJob && v.JobKey == s.key}, nil
+			return match{step: s, record: v.At(monotonic()), jobKey: v.JobKey, wholeJob: wholeJob && v.JobKey == s.key}, nil
 		case v.Started || v.JobKey != s.key:
 			jobKey = v.JobKey
 		}
 	}
+	if found := m.resolveQueued(ctx, target); found != nil {
+		return *found, nil
+	}
 	past, err := m.findPast(ctx, c, target.Key, jobID, jobKey, name)
-	if err != nil {
+	if past == nil && err == nil && ofQueue {
+		past, err = m.store.ByKey(ctx, request)
+	}
+	if past == nil && err == nil && name == api.MainStep {
+		past, err = m.findAmongMany(ctx, jobID, 0), m.queueUnread()
+	}
+	if past == nil && err != nil {
 		return match{}, err
 	} else if past == nil {
 		return match{}, api.Errorf(api.NoSuchJob, "there is no job %s; \"stepmgr list --all\" shows the live and recent ones", jobID)
 	}
-	return match{nil, past.Record, past.JobKey, wholeJob && past.Record.Step == api.MainStep}, nil
+	return match{record: past.Record, jobKey: past.JobKey, wholeJob: wholeJob && past.Record.Step == api.MainStep}, nil
 }
 
 // findPast searches the history. jobKey is given if the job itself is live.
@@ -104,7 +120,7 @@ func (m *Manager) Identify(ctx context.Context, c Caller, target api.Target) (ap
 	return api.Target{ID: target.ID, Key: found.record.Key}, err
 }
 
-// Holder names the job or step that has an id now, whoever owns it. It has no key if none is live.
+// Holder names the job or step that has an id now, whoever owns it. It has no key if none is live or pending.
 func (m *Manager) Holder(id string) api.Target {
 	jobID, name, _ := api.SplitID(id) // A bad id is refused when the target is used.
 	m.mu.Lock()
@@ -115,6 +131,9 @@ func (m *Manager) Holder(id string) api.Target {
 			target.Key = s.key
 		}
 	}
+	if jobs, queued := m.queue.Find(target); queued && target.Key == "" && !jobs.Finished() {
+		target.Key = m.queue.Record(now(), jobs).Key
+	}
 	return target
 }
 
@@ -123,6 +142,16 @@ func (m *Manager) liveTarget(ctx context.Context, c Caller, target api.Target) (
 	found, err := m.resolve(ctx, c, target)
 	if err = cmp.Or(err, c.MayUse(found.record)); err == nil && found.record.State.Final() {
 		err = api.Errorf(api.WrongState, "%s has ended as %s; \"stepmgr list\" shows what is live", target.ID, found.record.State)
+	} else if err == nil && found.queued {
+		err = notRunning(found.record)
 	}
 	return found, err
+}
+
+// notRunning refuses what needs processes to a pending job, or to a whole array.
+func notRunning(record api.Record) error {
+	if record.WholeArray() {
+		return api.Errorf(api.WrongState, "%s is an array; name one of its jobs, which \"stepmgr list %[1]s\" shows", record.Job)
+	}
+	return api.Errorf(api.WrongState, "%s is still pending; \"stepmgr why %[1]s\" says what it waits for, and \"stepmgr hold\" keeps it from starting", strings.TrimSuffix(record.ID, "."+api.MainStep))
 }

@@ -126,13 +126,18 @@ func (r *runner) perform(s *step, action job.Action) job.Event {
 	case job.Reserve:
 		m.mu.Lock()
 		defer m.mu.Unlock()
+		if err := m.queue.CheckUnqueued(a.Claim); err != nil {
+			return job.Granted{Err: err}
+		}
 		grant, err := m.ledger.Reserve(a.Claim)
 		return job.Granted{Grant: grant, Err: err}
 	case job.Publish:
 		s.publish(a)
 	case job.Announce:
-		m.events.publish(a.Event)
-		logEvent(s.log(), a.Event)
+		m.announce(a.Event)
+		if logEvent(s.log(), a.Event); a.Event.Type == api.EventStepStuck {
+			m.wakeWaitersOf(r.main.key)
+		}
 	case job.Reply:
 		r.replies[a.To] <- a
 		delete(r.replies, a.To)

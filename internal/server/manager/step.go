@@ -122,6 +122,9 @@ func (s *step) publish(a job.Publish) {
 	if !a.Reserving {
 		s.m.ledger.Set(a.Holding)
 	}
+	if v.Started && (!old.Started || v.Record.State != old.Record.State || v.Own != old.Own || v.Attempted != old.Attempted || a.Holding.Empty != (old.Phase >= job.Finished)) {
+		s.m.ledgerChanged()
+	}
 	s.m.mu.Unlock()
 	s.replace(v)
 	if v.Phase == job.Running && old.Phase == job.Running && v.Record.State != old.Record.State {
@@ -143,6 +146,7 @@ func (s *step) retire(last job.View) {
 	}
 	if last.JobKey != "" {
 		s.m.ledger.Remove(s.key)
+		s.m.ledgerChanged()
 		s.deleteFrom(s.runner.steps, last.Record.Step)
 		s.deleteFrom(s.m.scopes, s.site().Scope)
 	}

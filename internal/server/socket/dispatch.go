@@ -32,6 +32,9 @@ func (s *Server) dispatch(ctx context.Context, c manager.Caller, r *api.Request,
 	case api.OpEvents:
 		return api.Response{}, streamEvents(ctx, s.subscribe(c), r.Filter, out.send)
 	}
+	if r.Op == api.OpStart && r.Step != nil && r.Step.Queue {
+		return result(s.manager.StartQueued(ctx, c, *r.Step, out.sendRecord))
+	}
 	return s.act(ctx, c, r)
 }
 
@@ -45,6 +48,20 @@ func (s *Server) act(ctx context.Context, c manager.Caller, r *api.Request) (api
 		return result(m.Enclose(c, *r.Enclosure))
 	case r.Op == api.OpUpdate && r.Limits != nil:
 		return result(m.Update(ctx, c, r.Target, *r.Limits, r.BestEffort))
+	case r.Op == api.OpSubmit && r.Submission != nil:
+		return result(m.Submit(c, *r.Submission))
+	case r.Op == api.OpAmend && r.Amendment != nil:
+		return result(m.Amend(ctx, c, r.Target, *r.Amendment))
+	case r.Op == api.OpRequeue && r.Limits != nil:
+		done, err := m.Requeue(ctx, c, r.Filter, *r.Limits)
+		return api.Response{Requeued: &done}, err
+	case r.Op == api.OpQueue:
+		state, err := m.Queue(ctx)
+		return api.Response{Queue: &state}, err
+	case r.Op == api.OpPauseQueue:
+		return api.Response{}, m.PauseQueue(ctx, c, r.Reason)
+	case r.Op == api.OpResumeQueue:
+		return api.Response{}, m.ResumeQueue(ctx, c)
 	case r.Op == api.OpAdopt:
 		return record(m.Adopt(c, r.Target, r.PID))
 	case r.Op == api.OpExited:

@@ -21,6 +21,14 @@ type Manager interface {
 	Enclose(manager.Caller, api.Enclosure) (api.Result, error)
 	Adopt(c manager.Caller, target api.Target, pid int) (api.Record, error)
 
+	Submit(manager.Caller, api.Submission) (api.Result, error)
+	StartQueued(ctx context.Context, c manager.Caller, spec api.StepSpec, onPending func(api.Record) error) (api.Result, error)
+	Amend(context.Context, manager.Caller, api.Target, api.Amendment) (api.Result, error)
+	Requeue(context.Context, manager.Caller, api.Filter, api.Limits) (api.Requeued, error)
+	Queue(context.Context) (api.Queue, error)
+	PauseQueue(ctx context.Context, c manager.Caller, reason string) error
+	ResumeQueue(context.Context, manager.Caller) error
+
 	Update(ctx context.Context, c manager.Caller, target api.Target, limits api.Limits, bestEffort bool) (api.Result, error)
 	Signal(ctx context.Context, c manager.Caller, target api.Target, signal int) error
 	Suspend(context.Context, manager.Caller, api.Target) error

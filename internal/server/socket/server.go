@@ -63,7 +63,7 @@ func (s *Server) Activity() <-chan struct{} { return s.activity }
 func (s *Server) CloseIfIdle() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.unanswered == 0 && s.manager.Counts().Jobs == 0 {
+	if s.unanswered == 0 && !s.manager.Counts().Busy {
 		s.closed = true
 		s.listener.Close()
 	}

@@ -1,0 +1,182 @@
+package manager
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/config"
+	"github.com/stepmgr/stepmgr/internal/core/job"
+	"github.com/stepmgr/stepmgr/internal/core/queue"
+	"github.com/stepmgr/stepmgr/internal/explain"
+)
+
+// nodeFreshFor is how long pending jobs are decided against one reading of the node.
+const nodeFreshFor = 10 * time.Second
+
+// A scheduler is the shell's side of the queue. But for wake, m.mu guards it.
+type scheduler struct {
+	// wake asks for a pass, because the ledger has changed or a time has come.
+	wake  chan struct{}
+	timer *time.Timer
+	// running is false until the manager is ready to start jobs.
+	running bool
+	// nodeReadAt is when the node and all policies were last read, or 0 if they must be again.
+	nodeReadAt time.Duration
+	// watchers has, by a submission's key, a channel that is closed at its next change.
+	watchers map[string]chan struct{}
+}
+
+func queueRules(settings config.Config) queue.Rules {
+	return queue.Rules{
+		KeepFailed: settings.RequeueFailedFor, KeepCompleted: settings.RequeueCompletedFor,
+		MaxUnfinished: settings.PendingPerUser, MaxBytes: settings.PendingBytesPerUser,
+	}
+}
+
+// StartQueue lets pending jobs start. Call it after GuardAgainstLogouts.
+func (m *Manager) StartQueue() {
+	m.mu.Lock()
+	m.scheduler.running = true
+	m.mu.Unlock()
+	go m.saveQueue()
+	go m.schedule()
+	cgroup.Notify(m.scheduler.wake)
+}
+
+func (m *Manager) schedule() {
+	for {
+		select {
+		case <-m.life.Done():
+			return
+		case <-m.scheduler.wake:
+		}
+		m.mu.Lock()
+		stale := !m.queue.Idle() && (m.scheduler.nodeReadAt == 0 || monotonic()-m.scheduler.nodeReadAt > nodeFreshFor)
+		m.mu.Unlock()
+		if stale {
+			m.refreshAll()
+		}
+		m.changeQueue(func(job.Instant) {})
+		m.protectQueue()
+	}
+}
+
+// refreshAll keeps the old values of what it cannot read.
+func (m *Manager) refreshAll() {
+	m.mu.Lock()
+	owners := m.queue.Owners()
+	m.scheduler.nodeReadAt = monotonic()
+	m.mu.Unlock()
+	ctx, cancel := m.changeContext()
+	defer cancel()
+	if err := m.refresh(ctx, owners...); err != nil {
+		m.log.Error("cannot read what pending jobs are decided against", "error", err)
+	}
+}
+
+// refresh reads the node, and the policies of some users, for the queue.
+func (m *Manager) refresh(ctx context.Context, owners ...uint32) (problem error) {
+	settings := m.Settings()
+	node, err := m.readNode(ctx, Caller{PID: os.Getpid()}, nil, settings, true, true)
+	if err != nil {
+		return err
+	}
+	for _, owner := range owners {
+		policy, err := m.policyOf(ctx, settings, owner)
+		if err != nil {
+			problem = err
+			continue
+		}
+		m.mu.Lock()
+		m.queue.Node, m.queue.Policies[owner] = node, policy
+		m.mu.Unlock()
+	}
+	return problem
+}
+
+// changeQueue calls change under the lock, starts what can start after that, and acts on
+// all that has changed. It returns the save that will have those changes.
+func (m *Manager) changeQueue(change func(now job.Instant)) *save {
+	if m.life.Err() != nil {
+		select {} // Errors that come from halting must not look like a job's.
+	}
+	m.mu.Lock()
+	at := now()
+	change(at)
+	saved := m.spool.next
+	if m.scheduler.running {
+		m.startDueJobs(at, saved)
+	}
+	changes := m.queue.TakeChanges()
+	for _, record := range changes.Records {
+		m.store.ArchiveRecord(record)
+	}
+	for _, event := range changes.Events {
+		m.announce(event)
+	}
+	for _, s := range changes.Changed {
+		m.wakeWatchers(s)
+		m.spool.noteChange(s)
+	}
+	for _, s := range changes.Removed {
+		m.wakeWatchers(s)
+		m.spool.noteRemoval(s)
+	}
+	if len(changes.Changed)+len(changes.Removed)+len(changes.Events) > 0 {
+		cgroup.Notify(m.activity)
+	}
+	m.mu.Unlock()
+	for _, record := range changes.Records {
+		if !record.WholeArray() {
+			m.logFor(record).Info(explain.Outcome(record), "state", string(record.State))
+		}
+	}
+	return saved
+}
+
+// startDueJobs needs m.mu. An attached request starts its own job, once it sees the change.
+func (m *Manager) startDueJobs(at job.Instant, saved *save) {
+	starts, again := m.queue.Schedule(at)
+	for _, start := range starts {
+		if start.Submission.Attached == nil {
+			go m.launch(start, saved)
+		}
+	}
+	if m.scheduler.timer.Stop(); again != 0 {
+		m.scheduler.timer.Reset(again)
+	}
+}
+
+// watchQueue returns a channel that is closed at a submission's next change. It needs m.mu.
+func (m *Manager) watchQueue(s *queue.Submission) <-chan struct{} {
+	if m.scheduler.watchers[s.Key] == nil {
+		m.scheduler.watchers[s.Key] = make(chan struct{})
+	}
+	return m.scheduler.watchers[s.Key]
+}
+
+func (m *Manager) wakeWatchers(s *queue.Submission) {
+	if changed := m.scheduler.watchers[s.Key]; changed != nil {
+		close(changed)
+		delete(m.scheduler.watchers, s.Key)
+	}
+}
+
+// wakeWaitersOf is for news of a started job that does not change the queue.
+func (m *Manager) wakeWaitersOf(key string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if jobs, found := m.queue.Find(api.Target{Key: key}); found {
+		m.wakeWatchers(jobs.Submission)
+	}
+}
+
+// ledgerChanged has the queue look for jobs that now fit. It needs m.mu.
+func (m *Manager) ledgerChanged() {
+	if !m.queue.Idle() {
+		cgroup.Notify(m.scheduler.wake)
+	}
+}

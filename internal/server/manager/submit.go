@@ -1,0 +1,260 @@
+package manager
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/base/failpoint"
+	"github.com/stepmgr/stepmgr/internal/base/format/indices"
+	"github.com/stepmgr/stepmgr/internal/core/job"
+	"github.com/stepmgr/stepmgr/internal/core/queue"
+	"github.com/stepmgr/stepmgr/internal/core/resources"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
+	"github.com/stepmgr/stepmgr/internal/node/store"
+	"github.com/stepmgr/stepmgr/migrate"
+)
+
+const (
+	// pendingTextBytes bounds the command, and again the directory, that a pending job keeps in memory.
+	pendingTextBytes = 512
+	// leastStateBytes is what a submission's state takes on disk, and bytesPerDependency what each adds.
+	leastStateBytes    = 4 << 10
+	bytesPerDependency = 160
+)
+
+// Submit queues a detached job, or an array of them. It returns once that is safely on disk.
+func (m *Manager) Submit(c Caller, asked api.Submission) (api.Result, error) {
+	ctx, cancel := m.changeContext()
+	defer cancel()
+	asked.Step.Key = cmp.Or(asked.Step.Key, rand.Text())
+	request, err := checkStart(ctx, c, asked.Step)
+	if err = cmp.Or(checkCommand(asked.Step), checkSubmission(c, asked), err); err != nil {
+		return api.Result{}, err
+	}
+	s := newSubmission(c, asked.Step)
+	s.Priority, s.Begin, s.Retry, s.RetryMemory = asked.Priority, asked.Begin.UTC(), asked.Retry, asked.RetryMemory
+	if s.Parts[0].Held = asked.Hold; asked.Hold {
+		s.Parts[0].By = c.UID
+	}
+	if s.IsArray = asked.Array != ""; s.IsArray {
+		if s.Parts[0].Indices, s.AtOnce, err = indices.ParseArray(asked.Array); err != nil {
+			return api.Result{}, api.Errorf(api.InvalidArgument, "--array: %v", err)
+		}
+	}
+	if err := cmp.Or(m.mayCreate(ctx, c), m.maySubmitFrom(request.from)); err != nil {
+		return api.Result{}, err
+	} else if err := m.awaitQueue(ctx); err != nil {
+		return api.Result{}, err
+	}
+	if result, repeated, err := m.submitted(c, s.Key); repeated {
+		return result, err
+	}
+	command, warnings, err := m.prepareCommand(request, s)
+	if err == nil {
+		s.After, err = m.resolveDependencies(ctx, c, asked)
+	}
+	if err == nil {
+		err = m.storeAndAccept(ctx, s, command)
+	}
+	if err != nil {
+		return api.Result{}, err
+	}
+	result, _, err := m.submitted(c, s.Key)
+	result.Warnings = slices.Concat(warnings, result.Warnings, m.queueWarnings())
+	if notice := *m.notice.Load(); notice != "" {
+		result.Warnings = append(result.Warnings, notice)
+	}
+	return result, err
+}
+
+// newSubmission returns one pending job without an id.
+func newSubmission(c Caller, spec api.StepSpec) *queue.Submission {
+	s := &queue.Submission{
+		Key: spec.Key, Owner: c.UID, Name: spec.Label, Command: job.RecordedCommand(spec.Command, pendingTextBytes),
+		Tasks: cmp.Or(len(spec.Held), spec.Tasks), Submitted: now().Wall,
+		Parts: []*queue.Part{{Indices: indices.Of(0), Terms: queue.Terms{Stage: queue.Pending, Attempt: 1, Limits: queue.LimitsOf(spec.Limits)}}},
+	}
+	if len(spec.Held) == 0 {
+		s.Directory = job.RecordedCommand([]api.Text{directoryOf(spec)}, pendingTextBytes)[0]
+	}
+	return s
+}
+
+// maySubmitFrom lets a submitted job submit more, as a chain of jobs does. Any other
+// job was given its limits for all that it starts.
+func (m *Manager) maySubmitFrom(from callerCgroup) error {
+	around := m.stepAround(from)
+	if around == nil {
+		return from.mayEnter(nil)
+	} else if _, submitted := queue.RequestKey(around.runner.main.key); !submitted {
+		return api.Errorf(api.AccessDenied, "this process is inside job %s, and a submitted job would escape its limits; use \"stepmgr run --queue\" for a step, or submit from outside", around.runner.id)
+	}
+	return nil
+}
+
+// submitted returns the answer to the request with a key, if that has made a submission.
+func (m *Manager) submitted(c Caller, key string) (result api.Result, found bool, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s := m.queue.ByKey(key)
+	if s == nil {
+		return result, false, nil
+	}
+	jobs, accepted := m.queue.Find(api.Target{Key: key})
+	if !accepted || s.Owner != c.UID || s.Attached != nil {
+		return result, true, errKeyInUse
+	}
+	if at := slices.IndexFunc(s.After, queue.Dependency.Broken); at >= 0 {
+		result.Warnings = []string{fmt.Sprintf("job %s is cancelled: %s", s.ID, s.After[at].Problem())}
+	}
+	result.Record = m.queue.Record(now(), jobs)
+	return result, true, nil
+}
+
+var errKeyInUse = api.Errorf(api.Exists, "another request in the queue has this key; choose keys at random")
+
+// prepareCommand makes the checks that a start would, and reads what the tasks will inherit.
+func (m *Manager) prepareCommand(request *startRequest, s *queue.Submission) (command store.Command, warnings []string, err error) {
+	ctx, spec := request.ctx, request.spec
+	spec.Patterns, spec.BestEffort = true, spec.BestEffort || m.settings.Load().QueueBestEffort
+	resolved, err := m.checkQueuedJob(ctx, request.caller, s, spec)
+	if err != nil {
+		return command, nil, err
+	}
+	command = store.Command{Spec: spec}
+	if m.stepAround(request.from) == nil {
+		command.From = request.from.at
+	}
+	if command.Inheritance, err = m.readInheritance(request, s.Owner); err == nil {
+		warnings, err = command.Inheritance.LostInQueue(ctx)
+	}
+	return command, append(warnings, resolved.Shortfalls(nil)...), err
+}
+
+// checkQueuedJob refuses a job that could never start.
+func (m *Manager) checkQueuedJob(ctx context.Context, c Caller, s *queue.Submission, spec api.StepSpec) (resources.Request, error) {
+	resolved, err := m.resolveLimits(ctx, c, nil, s.Owner, spec.Limits, resources.NewJob, spec.BestEffort)
+	if err == nil {
+		err = m.refresh(ctx, s.Owner)
+	}
+	if err != nil {
+		return resolved, err
+	}
+	m.mu.Lock()
+	err = m.queue.CheckFit(s, s.Parts[0].Limits)
+	m.mu.Unlock()
+	if err == nil && !spec.BestEffort && !m.placer.System {
+		err = m.checkEnforceable(resolved)
+	}
+	return resolved, err
+}
+
+// checkEnforceable refuses now what a user's own manager is sure to refuse at the start.
+func (m *Manager) checkEnforceable(request resources.Request) error {
+	refuse := func(flag, why string) error {
+		return api.Errorf(api.Unenforceable, "--%s cannot be enforced by a manager of your own, because %s; to queue for it all the same, pass --best-effort or set queue.best_effort in your configuration", flag, why)
+	}
+	if request.Limits.Gres != nil && len(request.Node.Pool.Denied(nil)) > 0 {
+		return refuse(job.GresFlag, "only root can deny devices")
+	}
+	own, _ := migrate.Locate(os.Getpid()) // Without it, the start tells.
+	delegated := migrate.Location{}
+	for key, path := range own {
+		if service := fmt.Sprintf("/user@%d.service", os.Geteuid()); strings.Contains(path, service) {
+			delegated[key] = path[:strings.Index(path, service)+len(service)]
+		}
+	}
+	asked := limits.Merge(api.Limits{}, request.Asked)
+	for _, r := range cgroup.Resources() {
+		wanted := limits.Kernel(asked).Has(r) || (r == cgroup.CPUs && asked.CPUs != nil)
+		if wanted && len(delegated) > 0 && r != cgroup.Swap && !m.placer.Node.Group(delegated).Controls(r) {
+			return refuse(limits.Flag(asked, r), "systemd does not delegate its controller to you")
+		}
+	}
+	return nil
+}
+
+func (m *Manager) resolveDependencies(ctx context.Context, c Caller, asked api.Submission) (after []queue.Dependency, err error) {
+	lists := [][]string{asked.After, asked.AfterOK, asked.AfterFail}
+	for i, condition := range []queue.Condition{queue.AfterAny, queue.AfterOK, queue.AfterFail} {
+		for _, id := range lists[i] {
+			dependency, err := m.resolveDependency(ctx, c, id)
+			if err != nil {
+				return nil, fmt.Errorf("--%s: %w", condition, err)
+			}
+			dependency.Condition = condition
+			after = append(after, dependency)
+		}
+	}
+	return after, nil
+}
+
+func (m *Manager) resolveDependency(ctx context.Context, c Caller, id string) (queue.Dependency, error) {
+	if strings.Contains(id, ".") {
+		return queue.Dependency{}, api.Errorf(api.InvalidArgument, "%.80q is a step; name a job or an array", id)
+	}
+	m.mu.Lock()
+	jobs, queued := m.queue.Find(api.Target{ID: id})
+	m.mu.Unlock()
+	if queued && jobs.Attached != nil {
+		return queue.Dependency{}, api.Errorf(api.WrongState, "%s waits with its \"stepmgr run\", and may never start; submit it too, or wait until it runs", id)
+	} else if queued {
+		return queue.Dependency{JobRef: api.JobRef{ID: id, UID: jobs.Owner}}, nil
+	}
+	found, err := m.resolve(ctx, c, api.Target{ID: id})
+	dependency := queue.Dependency{JobRef: api.JobRef{ID: id, UID: found.record.UID}, Key: found.record.Key}
+	if found.record.State.Final() {
+		dependency.State = found.record.State
+	}
+	return dependency, err
+}
+
+// storeAndAccept gives a submission its id. No one sees it, and it cannot start, before the disk has it.
+func (m *Manager) storeAndAccept(ctx context.Context, s *queue.Submission, command store.Command) (err error) {
+	if s.ID, err = m.numberJob(ctx, s.IsArray); err != nil {
+		return notSubmitted(err)
+	}
+	file, err := store.SaveCommand(s.ID, command)
+	if err != nil {
+		return err
+	}
+	s.Bytes = uint64(len(file.Data) + leastStateBytes + bytesPerDependency*len(s.After) + s.Parts[0].Indices.Bytes())
+	m.mu.Lock()
+	if err = errKeyInUse; m.queue.ByKey(s.Key) == nil {
+		err = m.queue.Reserve(s)
+	}
+	saved := m.spool.next
+	if err == nil {
+		m.spool.commands[s], m.spool.changed[s] = file, true
+	}
+	m.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	err = m.awaitSave(saved)
+	failpoint.Reach("queue-stored")
+	m.changeQueue(func(now job.Instant) {
+		if err != nil {
+			m.queue.Remove(s)
+			return
+		}
+		m.queue.Accept(now, s)
+		m.followOutside(s)
+	})
+	return notSubmitted(err)
+}
+
+func notSubmitted(err error) error {
+	if err == nil {
+		return nil
+	}
+	return api.Errorf(api.Failed, "the job was not submitted, because %s; submit it again once that disk works and has room",
+		strings.TrimSuffix(err.Error(), ", or give the job an --id"))
+}
