@@ -14,7 +14,6 @@ import (
 	"github.com/godbus/dbus/v5"
 	"pgregory.net/rapid"
 
-	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/test/seeded"
 )
 
@@ -96,11 +95,11 @@ func TestTheDecoderKnowsEveryTypeOfTheAPI(t *testing.T) {
 			t.Errorf("%s cannot be decoded", a)
 		}
 	}
-	for _, o := range []options{jobOptions(new(api.JobSpec)), stepOptions(new(api.StepSpec)), encloseOptions(new(api.Enclosure)), cancelOptions(new(cancelSettings))} {
+	for _, o := range optionsByMethod() {
 		for key, option := range o {
 			d := decoder{data: make([]byte, 16), order: binary.LittleEndian}
 			signature := dbus.ParseSignatureMust(option.signature)
-			if option.set(dbus.MakeVariantWithSignature(d.simple(option.signature), signature)); d.stopped() {
+			if _ = option.set(dbus.MakeVariantWithSignature(d.simple(option.signature), signature)); d.stopped() {
 				t.Errorf("the option %s cannot be decoded", key)
 			}
 		}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/godbus/dbus/v5"
 	"github.com/godbus/dbus/v5/introspect"
@@ -105,6 +106,20 @@ func TestManualMatchesIntrospection(t *testing.T) {
 	}
 }
 
+func optionsByMethod() map[string]options {
+	return map[string]options{
+		"CreateJob":   jobOptions(new(api.JobSpec)),
+		"StartStep":   stepOptions(new(api.StepSpec)),
+		"Submit":      submitOptions(new(api.Submission)),
+		"Enclose":     encloseOptions(new(api.Enclosure)),
+		"Update":      updateOptions(new(api.Amendment), new(bool)),
+		"Requeue":     requeueOptions(new(api.Filter), new(api.Limits)),
+		"Cancel":      cancelOptions(new(cancelSettings)),
+		"Wait":        waitOptions(new(time.Duration)),
+		"ListPending": listPendingOptions(new(api.Filter)),
+	}
+}
+
 func TestManualMatchesOptions(t *testing.T) {
 	rows := func(o options) (rows []string) {
 		for key, option := range o {
@@ -113,16 +128,29 @@ func TestManualMatchesOptions(t *testing.T) {
 		return rows
 	}
 	wantRows(t, rows(limitOptions(new(api.Limits), new(bool))), "Limit options")
-	wantRows(t, rows(jobOptions(new(api.JobSpec))), "Limit options", "CreateJob options")
-	wantRows(t, rows(stepOptions(new(api.StepSpec))), "Limit options", "StartStep options")
-	wantRows(t, rows(encloseOptions(new(api.Enclosure))), "Limit options", "Enclose options")
-	wantRows(t, rows(cancelOptions(new(cancelSettings))), "Cancel options")
+	for name, o := range optionsByMethod() {
+		want, headings := rows(o), []string{name + " options"}
+		if _, takesLimits := o["MemoryMax"]; takesLimits {
+			headings = append(headings, "Limit options")
+		}
+		// The manual names these exceptions in words.
+		switch name {
+		case "Submit":
+			want, headings = append(want, "s Name", "b Patterns"), append(headings, "StartStep options")
+		case "Requeue":
+			want = append(want, "b BestEffort")
+		}
+		wantRows(t, want, headings...)
+	}
 }
 
 func TestManualMatchesSignalDetails(t *testing.T) {
 	oom := &api.OOM{Kills: 1, Cause: new(oomd.JobLimit), LimitBytes: new(uint64(1))}
+	everything := neverRan("7")
+	everything.Name, everything.Pending, everything.Array = "sweep", new(api.Wait), new(api.Array)
+	everything.ExitCode, everything.Signal, everything.OOM = new(0), new(9), oom
 	var rows []string
-	for key, value := range details(api.Record{State: api.OutOfMemory, ExitCode: new(0), Signal: new(9), OOM: oom}) {
+	for key, value := range details(everything) {
 		rows = append(rows, value.Signature().String()+" "+key)
 	}
 	wantRows(t, rows, "Signal details")

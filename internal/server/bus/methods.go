@@ -27,7 +27,7 @@ func managerInterface() *iface {
 	}
 	return &iface{
 		name: Name + ".Manager",
-		methods: append(methods,
+		methods: append(slices.Concat(methods, queueMethods()),
 			method{name: "ListJobs", out: []arg{"a(so) jobs"}, run: list(true)},
 			method{name: "ListSteps", out: []arg{"a(so) steps"}, run: list(false)},
 			method{name: "GetJob", in: []arg{"s id"}, out: []arg{"o path"}, run: get(true)},
@@ -49,32 +49,39 @@ func stepInterface() *iface {
 
 // targetMethods act on the call's object. The manager has each too, with an id in front.
 func targetMethods() []method {
-	plain := func(act func(*call) error) func(*call) ([]any, error) {
-		return func(c *call) ([]any, error) {
-			if err := (options{}).read(c); err != nil {
-				return nil, err
-			}
-			return nil, act(c)
-		}
-	}
 	return []method{
 		{name: "Cancel", in: []arg{optionsArg}, run: cancel},
 		{name: "End", in: []arg{"au statuses", optionsArg}, run: end},
-		{name: "Suspend", in: []arg{optionsArg}, run: plain(func(c *call) error {
+		{name: "Suspend", in: []arg{optionsArg}, run: withoutOptions(func(c *call) error {
 			return c.manager.Suspend(c.ctx, c.caller, c.target())
 		})},
-		{name: "Resume", in: []arg{optionsArg}, run: plain(func(c *call) error {
+		{name: "Resume", in: []arg{optionsArg}, run: withoutOptions(func(c *call) error {
 			return c.manager.Resume(c.ctx, c.caller, c.target())
 		})},
 		{name: "Update", in: []arg{optionsArg}, run: update},
-		{name: "Kill", in: []arg{"i signal", optionsArg}, run: plain(func(c *call) error {
+		{name: "Kill", in: []arg{"i signal", optionsArg}, run: withoutOptions(func(c *call) error {
 			return c.manager.Signal(c.ctx, c.caller, c.target(), int(c.args[0].(int32)))
 		})},
-		{name: "Adopt", in: []arg{"u pid", optionsArg}, run: plain(func(c *call) error {
+		{name: "Adopt", in: []arg{"u pid", optionsArg}, run: withoutOptions(func(c *call) error {
 			_, err := c.manager.Adopt(c.caller, c.target(), int(c.args[0].(uint32)))
 			return err
 		})},
+		{name: "Hold", in: []arg{optionsArg}, run: setHold(true)},
+		{name: "Release", in: []arg{optionsArg}, run: setHold(false)},
+		{name: "Requeue", in: []arg{optionsArg}, out: []arg{"as ids", "u count", "as warnings"}, run: requeue},
+		{name: "Wait", in: []arg{optionsArg}, out: []arg{"s state", "i exit_status"}, run: wait},
 		{name: "GetRecord", out: []arg{"s json"}, run: getRecord},
+		{name: "GetStatus", out: []arg{"s json"}, run: getStatus},
+	}
+}
+
+// withoutOptions makes a method that has neither options nor results.
+func withoutOptions(act func(*call) error) func(*call) ([]any, error) {
+	return func(c *call) ([]any, error) {
+		if err := (options{}).read(c); err != nil {
+			return nil, err
+		}
+		return nil, act(c)
 	}
 }
 
@@ -120,12 +127,17 @@ func cancel(c *call) ([]any, error) {
 }
 
 func update(c *call) ([]any, error) {
-	var limits api.Limits
+	var change api.Amendment
 	var bestEffort bool
-	if err := limitOptions(&limits, &bestEffort).read(c); err != nil {
+	err := updateOptions(&change, &bestEffort).read(c)
+	if err != nil {
 		return nil, err
 	}
-	_, err := c.manager.Update(c.ctx, c.caller, c.target(), limits, bestEffort)
+	if change.Priority != nil || change.Begin != nil {
+		_, err = c.manager.Amend(c.ctx, c.caller, c.target(), change)
+	} else {
+		_, err = c.manager.Update(c.ctx, c.caller, c.target(), change.Limits, bestEffort)
+	}
 	return nil, err
 }
 

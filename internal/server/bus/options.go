@@ -11,19 +11,28 @@ import (
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/base/format/signals"
 )
 
 // An option is one key of a method's a{sv}.
 type option struct {
 	signature string
-	set       func(dbus.Variant)
+	set       func(dbus.Variant) error
 }
 
 type options map[string]option
 
-func typed[T any](set func(T)) option {
+// checked makes an option that can refuse its value.
+func checked[T any](set func(T) error) option {
 	var zero T
-	return option{dbus.SignatureOf(zero).String(), func(v dbus.Variant) { set(v.Value().(T)) }}
+	return option{dbus.SignatureOf(zero).String(), func(v dbus.Variant) error { return set(v.Value().(T)) }}
+}
+
+func typed[T any](set func(T)) option {
+	return checked(func(value T) error {
+		set(value)
+		return nil
+	})
 }
 
 func into[T any](field *T) option { return typed(func(value T) { *field = value }) }
@@ -42,6 +51,13 @@ func ceiling(field **uint64) option {
 
 func pathOption(field *api.Text) option { return typed(func(path string) { *field = api.Text(path) }) }
 
+func warningOption(field **api.Warning) option {
+	return checked(func(text string) (err error) {
+		*field, err = signals.ParseWarning(text)
+		return err
+	})
+}
+
 // read applies a call's last argument. An unknown key or a wrong type is an error.
 func (o options) read(c *call) error {
 	values, _ := c.args[len(c.args)-1].(map[string]dbus.Variant)
@@ -53,8 +69,9 @@ func (o options) read(c *call) error {
 			return api.Errorf(api.InvalidArgument, "unknown option %.80q; use one of %s", key, strings.Join(slices.Sorted(maps.Keys(o)), ", "))
 		} else if got := values[key].Signature().String(); got != known.signature {
 			return api.Errorf(api.InvalidArgument, "option %s has the type %q, not %.80q", key, known.signature, got)
+		} else if err := known.set(values[key]); err != nil {
+			return api.Errorf(api.InvalidArgument, "option %s: %v", key, err)
 		}
-		known.set(values[key])
 	}
 	return nil
 }
@@ -79,6 +96,8 @@ func limitOptions(l *api.Limits, bestEffort *bool) options {
 		"StuckAfterUSec":     given(&l.StuckAfterUSec),
 		"WaitStragglersUSec": given(&l.WaitStragglersUSec),
 		"OOMKillStep":        given(&l.OOMKillStep),
+		"OnOOM":              typed(func(action string) { l.OnOOM = new(api.OOMAction(action)) }),
+		"TimeLimitSignal":    warningOption(&l.Signal),
 		"BestEffort":         into(bestEffort),
 	}
 }
@@ -87,12 +106,18 @@ func jobOptions(spec *api.JobSpec) options {
 	return limitOptions(&spec.Limits, &spec.BestEffort).and(options{
 		"Owner": into(&spec.Owner),
 		"Key":   into(&spec.Key),
+		"Label": into(&spec.Label),
 	})
 }
 
 func stepOptions(spec *api.StepSpec) options {
+	return commandOptions(spec).and(options{"Name": into(&spec.Name), "Patterns": into(&spec.Patterns)})
+}
+
+// commandOptions are those that StartStep and Submit share.
+func commandOptions(spec *api.StepSpec) options {
 	return limitOptions(&spec.Limits, &spec.BestEffort).and(options{
-		"Name":             into(&spec.Name),
+		"Label":            into(&spec.Label),
 		"Key":              into(&spec.Key),
 		"Tasks":            typed(func(n uint32) { spec.Tasks = int(n) }),
 		"Environment":      typed(func(env []string) { spec.Environment = api.Texts(env...) }),

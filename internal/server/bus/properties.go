@@ -2,6 +2,7 @@ package bus
 
 import (
 	"cmp"
+	"errors"
 	"math"
 	"strings"
 	"time"
@@ -10,7 +11,9 @@ import (
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/base/format/safetext"
+	"github.com/stepmgr/stepmgr/internal/base/format/signals"
 	"github.com/stepmgr/stepmgr/internal/base/version"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
 const propertiesName = "org.freedesktop.DBus.Properties"
@@ -56,7 +59,7 @@ func orEmpty[T ~string](text *T) string {
 func orMinusOne(n *int) int32 { return int32(*cmp.Or(n, new(-1))) }
 
 func usec(t *time.Time) uint64 {
-	if t == nil {
+	if t == nil || t.IsZero() {
 		return 0
 	}
 	return uint64(t.UnixMicro())
@@ -69,6 +72,8 @@ func managerProperties() []property {
 		ofManager("NJobs", silent, func(m backend, _ api.Record) uint32 { return uint32(m.Counts().Jobs) }),
 		ofManager("NSteps", silent, func(m backend, _ api.Record) uint32 { return uint32(m.Counts().Steps) }),
 		ofManager("NStuckSteps", silent, func(m backend, _ api.Record) uint32 { return uint32(m.Counts().Stuck) }),
+		ofManager("NPendingJobs", silent, func(m backend, _ api.Record) uint32 { return uint32(m.Counts().Pending) }),
+		ofManager("QueuePaused", silent, func(m backend, _ api.Record) bool { return m.QueuePaused() }),
 	}
 }
 
@@ -93,13 +98,20 @@ func stepProperties() []property {
 
 func recordProperties() []property {
 	oom := func(r api.Record) *api.OOM { return cmp.Or(r.OOM, &api.OOM{Kills: math.MaxUint64}) }
-	return []property{
+	return append([]property{
 		ofRecord("UID", constant, func(r api.Record) uint32 { return r.UID }),
 		ofRecord("Command", constant, func(r api.Record) []string { return append([]string{}, r.Command...) }),
-		ofRecord("Unit", constant, func(r api.Record) string { return orEmpty(r.Unit) }),
-		ofRecord("ControlGroup", constant, func(r api.Record) string { return safetext.Line(r.Cgroup) }),
-		ofRecord("StartedUSec", constant, func(r api.Record) uint64 { return usec(&r.Started) }),
-		ofRecord("State", announced, func(r api.Record) string { return string(r.State) }),
+		ofRecord("Label", constant, func(r api.Record) string { return safetext.Line(r.Name) }),
+		// These are private, and everyone may hear what is announced.
+		ofRecord("WorkingDirectory", silent, func(r api.Record) string { return safetext.Line(r.Directory) }),
+		ofRecord("StandardOutput", silent, func(r api.Record) string { return safetext.Line(r.Output) }),
+		ofRecord("StandardError", silent, func(r api.Record) string { return safetext.Line(r.ErrorOutput) }),
+		ofRecord("OutputKept", silent, func(r api.Record) bool { return r.OutputKept }),
+		ofRecord("Unit", announced, func(r api.Record) string { return orEmpty(r.Unit) }),
+		ofRecord("ControlGroup", announced, func(r api.Record) string { return safetext.Line(r.Cgroup) }),
+		ofRecord("StartedUSec", announced, func(r api.Record) uint64 { return usec(&r.Started) }),
+		// Programs that are older than the queue must not take a pending job for a finished one.
+		ofRecord("State", announced, func(r api.Record) string { return string(r.ToWire().State) }),
 		ofRecord("EndedUSec", announced, func(r api.Record) uint64 { return usec(r.Ended) }),
 		ofRecord("ExitCode", announced, func(r api.Record) int32 { return orMinusOne(r.ExitCode) }),
 		ofRecord("Signal", announced, func(r api.Record) int32 { return orMinusOne(r.Signal) }),
@@ -112,14 +124,52 @@ func recordProperties() []property {
 		counter("TasksMax", announced, func(r api.Record) *uint64 { return r.Limits.Pids }),
 		counter("CPUs", announced, func(r api.Record) *uint64 { return r.Limits.CPUs }),
 		ofRecord("IOMax", announced, func(r api.Record) string { return orEmpty(r.Limits.IOMax) }),
-		ofRecord("Gres", constant, func(r api.Record) string { return orEmpty(r.Limits.Gres) }),
-		ofRecord("GPUEnvironment", constant, func(r api.Record) []string { return append([]string{}, r.GPUEnvironment...) }),
+		ofRecord("Gres", announced, func(r api.Record) string { return orEmpty(r.Limits.Gres) }),
+		ofRecord("GPUEnvironment", announced, func(r api.Record) []string { return append([]string{}, r.GPUEnvironment...) }),
 		counter("TimeLimitUSec", announced, func(r api.Record) *uint64 { return r.Limits.TimeUSec }),
+		ofRecord("OnOOM", announced, func(r api.Record) string { return string(onOOM(r.Limits)) }),
+		ofRecord("TimeLimitSignal", announced, func(r api.Record) string {
+			return signals.FormatWarning(*cmp.Or(r.Limits.Signal, new(api.Warning)))
+		}),
 		ofRecord("Unenforced", announced, func(r api.Record) []string { return append([]string{}, r.Unenforced...) }),
 		counter("WallUSec", silent, func(r api.Record) *uint64 { return r.Usage.WallUSec }),
 		counter("CPUUsageUSec", silent, func(r api.Record) *uint64 { return r.Usage.CPUUSec }),
 		counter("MemoryCurrent", silent, func(r api.Record) *uint64 { return r.Usage.MemoryBytes }),
 		counter("MemoryPeak", silent, func(r api.Record) *uint64 { return r.Usage.MemoryPeakBytes }),
+	}, queueProperties()...)
+}
+
+func onOOM(l api.Limits) api.OOMAction {
+	if limits.KillsStep(l) {
+		return api.OOMKill
+	}
+	return *cmp.Or(l.OnOOM, new(api.OOMContinue))
+}
+
+func queueProperties() []property {
+	waits := func(r api.Record) *api.Wait { return cmp.Or(r.Pending, new(api.Wait)) }
+	array := func(r api.Record) *api.Array { return cmp.Or(r.Array, new(api.Array)) }
+	return []property{
+		ofRecord("Pending", announced, func(r api.Record) bool { return r.State == api.Pending }),
+		ofRecord("SubmittedUSec", announced, func(r api.Record) uint64 { return usec(r.Submitted) }),
+		ofRecord("Priority", announced, func(r api.Record) int32 { return int32(r.Priority) }),
+		ofRecord("Attempt", announced, func(r api.Record) uint32 { return uint32(max(1, r.Attempt)) }),
+		ofRecord("PendingReason", silent, func(r api.Record) string { return string(waits(r).Reason) }),
+		ofRecord("PendingResource", silent, func(r api.Record) string { return waits(r).Resource }),
+		ofRecord("PendingDetail", silent, func(r api.Record) string { return safetext.Line(waits(r).Detail) }),
+		ofRecord("BeginUSec", silent, func(r api.Record) uint64 { return usec(waits(r).Begin) }),
+		ofRecord("ExpectedStartUSec", silent, func(r api.Record) uint64 { return usec(waits(r).ExpectedStart) }),
+		ofRecord("ArrayId", constant, func(r api.Record) string { return array(r).ID }),
+		ofRecord("ArrayIndex", constant, func(r api.Record) int32 { return orMinusOne(array(r).Index) }),
+		ofRecord("ArrayIndices", constant, func(r api.Record) string { return array(r).Indices }),
+		ofRecord("ArrayCount", constant, func(r api.Record) uint32 { return uint32(array(r).Count) }),
+		ofRecord("ArrayStates", silent, func(r api.Record) map[string]uint32 {
+			counts := map[string]uint32{}
+			for state, count := range array(r).States {
+				counts[string(state)] = uint32(count)
+			}
+			return counts
+		}),
 	}
 }
 
@@ -149,7 +199,6 @@ func getProperty(c *call) ([]any, error) {
 	return []any{value}, err
 }
 
-// readProperties reads a job's from its main step.
 func readProperties(c *call) (map[string]dbus.Variant, error) {
 	values := map[string]dbus.Variant{}
 	if name := c.args[0].(string); name != "" && name != c.object.own.name {
@@ -159,8 +208,14 @@ func readProperties(c *call) (map[string]dbus.Variant, error) {
 		return values, nil
 	}
 	var record api.Record
-	if job, step, err := api.SplitID(c.object.id); err == nil {
-		if record, err = c.manager.Status(c.ctx, c.caller, c.manager.Holder(job+"."+cmp.Or(step, api.MainStep))); err != nil {
+	if c.object.id != "" {
+		// A job's properties are in the head of its record, so its steps are not read.
+		enough := errors.New("the head has been read")
+		keepHead := func(head api.Record) error {
+			record = head
+			return enough
+		}
+		if err := c.manager.VisitJob(c.ctx, c.caller, c.target(), keepHead, nil); !errors.Is(err, enough) {
 			return nil, err
 		}
 	}

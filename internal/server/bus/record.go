@@ -31,18 +31,26 @@ func (d *document) add(text []byte) error {
 	return nil
 }
 
-// getRecord stops reading a job's steps as soon as the reply is too large.
-func getRecord(c *call) ([]any, error) {
+// getRecord spells a pending job as the socket does, because programs that were built
+// with the first release's api.State would take "pending" for a final state.
+func getRecord(c *call) ([]any, error) { return recordDocument(c, api.Record.ToWire) }
+
+func getStatus(c *call) ([]any, error) {
+	return recordDocument(c, func(r api.Record) api.Record { return r })
+}
+
+// recordDocument stops reading a job's steps as soon as the reply is too large.
+func recordDocument(c *call, spell func(api.Record) api.Record) ([]any, error) {
 	d := document{claim: c.claim, tooLarge: `the record is too large for the bus; ask for each step, or use "stepmgr status --json"`}
 	lead, closer := `,"steps":[`, "}"
 	err := c.manager.VisitJob(c.ctx, c.caller, c.target(), func(head api.Record) error {
-		text, err := json.Marshal(head)
+		text, err := json.Marshal(spell(head))
 		if err != nil {
 			return err
 		}
 		return d.add(bytes.TrimSuffix(text, []byte("}")))
 	}, func(step api.Record) error {
-		text, err := json.Marshal(step)
+		text, err := json.Marshal(spell(step))
 		if err != nil {
 			return err
 		}
@@ -56,12 +64,24 @@ func getRecord(c *call) ([]any, error) {
 }
 
 func getNode(c *call) ([]any, error) {
-	d := document{claim: c.claim, tooLarge: `the node's description is too large for the bus; use "stepmgr node --json"`}
 	node, err := c.manager.Node(c.caller)
 	if err != nil {
 		return nil, err
 	}
-	text, err := json.Marshal(node)
+	return replyInJSON(c, node, `the node's description is too large for the bus; use "stepmgr node --json"`)
+}
+
+func getQueue(c *call) ([]any, error) {
+	queue, err := c.manager.Queue(c.ctx)
+	if err != nil {
+		return nil, err
+	}
+	return replyInJSON(c, queue, "the queue's state is too large for the bus; pause it with a shorter reason")
+}
+
+func replyInJSON[T api.Node | api.Queue](c *call, value T, tooLarge string) ([]any, error) {
+	d := document{claim: c.claim, tooLarge: tooLarge}
+	text, err := json.Marshal(value)
 	if err == nil {
 		err = d.add(text)
 	}

@@ -37,10 +37,6 @@ func (m *scripted) Live(manager.Caller) []api.Record { return nil }
 
 func (m *scripted) Holder(id string) api.Target { return api.Target{ID: id} }
 
-func (m *scripted) Status(context.Context, manager.Caller, api.Target) (api.Record, error) {
-	return m.job, nil
-}
-
 func (m *scripted) VisitJob(_ context.Context, _ manager.Caller, _ api.Target, head, step func(api.Record) error) error {
 	record := m.job
 	record.Steps = nil

@@ -2,15 +2,20 @@ package bus
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/godbus/dbus/v5"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/base/format/safetext"
 )
 
 func managerSignals() []method {
 	var signals []method
-	for _, kind := range []api.EventType{api.EventJobNew, api.EventJobFinished, api.EventStepNew, api.EventStepFinished, api.EventStepStuck, api.EventOutOfMemory, api.EventMemoryPressure} {
+	for _, kind := range []api.EventType{
+		api.EventJobQueued, api.EventJobChanged, api.EventJobNew, api.EventJobFinished,
+		api.EventStepNew, api.EventStepFinished, api.EventStepStuck, api.EventOutOfMemory, api.EventMemoryPressure,
+	} {
 		signals = append(signals, method{name: string(kind), out: []arg{"s id", "o path", "a{sv} details"}})
 	}
 	return signals
@@ -19,24 +24,63 @@ func managerSignals() []method {
 // emit sends an event's signals. Everyone may hear them, so they hold no command
 // and no evidence.
 func emit(conn *dbus.Conn, event api.Event) error {
-	record := event.Record
-	var err error
-	if event.Type != api.EventJobNew && event.Type != api.EventJobFinished && event.Type != api.EventStepNew {
-		changed := map[string]dbus.Variant{}
-		for _, p := range recordProperties() {
-			if p.emits == announced {
-				changed[p.name] = p.get(nil, record)
-			}
-		}
-		err = conn.Emit(pathOf(record.ID), propertiesName+".PropertiesChanged", Name+".Step", changed, []string{})
-		if record.Step == api.MainStep {
-			err = errors.Join(err, conn.Emit(pathOf(record.Job), propertiesName+".PropertiesChanged", Name+".Job", changed, []string{}))
-		}
-	}
+	err := errors.Join(announceProperties(conn, event), invalidateArray(conn, event))
 	if event.Type == api.EventStepChanged {
 		return err
 	}
-	return errors.Join(err, conn.Emit(managerPath, Name+".Manager."+string(event.Type), event.ID, pathOf(event.ID), details(record)))
+	return errors.Join(err, conn.Emit(managerPath, Name+".Manager."+string(event.Type), event.ID, pathOf(event.ID), details(event.Record)))
+}
+
+const propertiesChanged = propertiesName + ".PropertiesChanged"
+
+// changesProperties reports whether an event changes objects that were there before it.
+func changesProperties(event api.Event) bool {
+	record := event.Record
+	switch {
+	case record.Array != nil && record.Array.Index == nil:
+		return false // The record is about a part of an array, and the object about the whole.
+	case event.Type == api.EventJobNew:
+		return false
+	case event.Type == api.EventStepNew:
+		return record.Submitted != nil
+	case event.Type == api.EventJobFinished:
+		return record.NeverRan() // Any other job has had a StepFinished.
+	case event.Type == api.EventJobQueued:
+		return record.Attempt > 1
+	}
+	return true
+}
+
+func announceProperties(conn *dbus.Conn, event api.Event) error {
+	if !changesProperties(event) {
+		return nil
+	}
+	record, changed := event.Record, map[string]dbus.Variant{}
+	for _, p := range recordProperties() {
+		if p.emits == announced {
+			changed[p.name] = p.get(nil, record)
+		}
+	}
+	err := conn.Emit(pathOf(record.ID), propertiesChanged, Name+".Step", changed, []string{})
+	if record.Step == api.MainStep {
+		err = errors.Join(err, conn.Emit(pathOf(record.Job), propertiesChanged, Name+".Job", changed, []string{}))
+	}
+	return err
+}
+
+// invalidateArray has callers read an array's properties again, since no event holds the whole array.
+func invalidateArray(conn *dbus.Conn, event api.Event) error {
+	ofJobs := []api.EventType{api.EventJobQueued, api.EventJobChanged, api.EventJobNew, api.EventJobFinished}
+	if event.Record.Array == nil || !slices.Contains(ofJobs, event.Type) {
+		return nil
+	}
+	var stale []string
+	for _, p := range recordProperties() {
+		if p.emits == announced {
+			stale = append(stale, p.name)
+		}
+	}
+	return conn.Emit(pathOf(event.Record.Array.ID), propertiesChanged, Name+".Job", map[string]dbus.Variant{}, stale)
 }
 
 // details leaves out what is not known.
@@ -56,6 +100,22 @@ func details(r api.Record) map[string]dbus.Variant {
 		if r.OOM.LimitBytes != nil {
 			known["OOMLimit"] = dbus.MakeVariant(*r.OOM.LimitBytes)
 		}
+	}
+	if r.Name != "" {
+		known["Label"] = dbus.MakeVariant(safetext.Line(r.Name))
+	}
+	if r.Submitted != nil {
+		known["Priority"], known["Attempt"] = dbus.MakeVariant(int32(r.Priority)), dbus.MakeVariant(uint32(max(1, r.Attempt)))
+	}
+	if r.Pending != nil {
+		known["PendingReason"] = dbus.MakeVariant(string(r.Pending.Reason))
+	}
+	if r.NeverRan() {
+		known["NeverRan"] = dbus.MakeVariant(true)
+	}
+	if array := r.Array; array != nil {
+		known["ArrayId"], known["ArrayIndices"] = dbus.MakeVariant(array.ID), dbus.MakeVariant(array.Indices)
+		known["ArrayCount"] = dbus.MakeVariant(uint32(array.Count))
 	}
 	return known
 }
