@@ -54,3 +54,21 @@ groups:
         annotations:
           summary: Step {{ $labels.job_id }}.{{ $labels.step }} on {{ $labels.instance }} has used {{ $value | humanizePercentage }} of its memory limit
           description: Raise its limit with "stepmgr update".
+
+      - alert: StepmgrQueuePaused
+        expr: stepmgr_queue_paused == 1 and ignoring (reason) stepmgr_pending_jobs{reason="paused"} > 0
+        for: 4h
+        labels:
+          severity: warning
+        annotations:
+          summary: Jobs on {{ $labels.instance }} have waited for hours in a paused queue
+          description: A pause outlasts a reboot. If the maintenance is over, resume the queue on the node.
+
+      - alert: StepmgrJobsCannotStart
+        expr: stepmgr_pending_jobs{reason=~"unavailable|start-failed"} > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Pending jobs on {{ $labels.instance }} cannot start, whatever else ends ({{ $labels.reason }})
+          description: Run "stepmgr list --state pending" on the node, and "stepmgr why" for one of them.

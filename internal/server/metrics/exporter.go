@@ -18,6 +18,7 @@ type Exporter struct {
 	log    *slog.Logger
 	mode   string
 	live   func(context.Context) []api.Record
+	queue  queueReader
 	totals totals
 
 	// mu guards endpoint, which is nil while the exporter is off.
@@ -32,9 +33,9 @@ var reader = manager.Caller{}
 // until Listen is called. Call it before the manager's Recover, to count the
 // steps that ended while no manager ran.
 func New(m *manager.Manager, log *slog.Logger) *Exporter {
-	e := &Exporter{log: log, mode: m.Mode(), live: func(ctx context.Context) (records []api.Record) {
+	e := &Exporter{log: log, mode: m.Mode(), queue: m, live: func(ctx context.Context) (records []api.Record) {
 		// List fails only if the visitor does, or the scraper has left.
-		_ = m.List(ctx, reader, api.Filter{}, func(r api.Record) error {
+		_ = m.List(ctx, reader, api.Filter{States: startedStates()}, func(r api.Record) error {
 			// A slow scraper keeps these, so they hold no command and no evidence.
 			records = append(records, api.Record{ID: r.ID, Job: r.Job, Step: r.Step, UID: r.UID, State: r.State, Limits: r.Limits, Usage: r.Usage})
 			return nil

@@ -90,8 +90,9 @@ func (e *Exporter) open(address string) (*endpoint, error) {
 func (e *Exporter) scrape(w http.ResponseWriter, request *http.Request) {
 	w.Header().Set("Content-Type", contentType)
 	p := page{Writer: bufio.NewWriter(w)}
-	live := e.live(request.Context())
-	p.writeNode(e.mode, live, e.totals.read())
+	live, totals := e.live(request.Context()), e.totals.read()
+	p.writeNode(e.mode, live, totals)
+	p.writeQueue(e.queue, totals)
 	p.writeManager()
 	p.writeSteps(live)
 	_ = p.Flush() // A scraper that has left needs no answer.

@@ -32,7 +32,7 @@ func measured() api.Record {
 // serve starts an exporter of these records on a free port.
 func serve(t *testing.T, live ...api.Record) *Exporter {
 	t.Helper()
-	e := &Exporter{log: slog.New(slog.DiscardHandler), mode: "unified", live: func(context.Context) []api.Record { return live }}
+	e := &Exporter{log: slog.New(slog.DiscardHandler), mode: "unified", queue: pausedQueue{}, live: func(context.Context) []api.Record { return live }}
 	listen(t, e, "127.0.0.1:0")
 	t.Cleanup(func() { listen(t, e, "") })
 	return e

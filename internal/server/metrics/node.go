@@ -11,6 +11,11 @@ import (
 	"github.com/stepmgr/stepmgr/oomd"
 )
 
+// startedStates are the live states of what has left the queue.
+func startedStates() []api.State {
+	return slices.DeleteFunc(api.States(), func(state api.State) bool { return state == api.Pending || state.Final() })
+}
+
 // writeNode writes the totals. Every state and cause is there from the start,
 // or increase() would miss its first occurrence.
 func (p *page) writeNode(mode string, live []api.Record, totals counters) {
@@ -24,10 +29,8 @@ func (p *page) writeNode(mode string, live []api.Record, totals counters) {
 	p.family("jobs", gauge, "Live jobs.")
 	p.sample(float64(len(jobs)))
 	p.family("steps", gauge, "Live steps, by state.")
-	for _, state := range api.States() {
-		if !state.Final() {
-			p.sample(float64(steps[state]), label{"state", string(state)})
-		}
+	for _, state := range startedStates() {
+		p.sample(float64(steps[state]), label{"state", string(state)})
 	}
 	p.family("steps_started_total", counter, "Steps that started.")
 	p.sample(float64(totals.started))

@@ -12,8 +12,9 @@ const contentType = "text/plain; version=0.0.4; charset=utf-8"
 type kind string
 
 const (
-	gauge   kind = "gauge"
-	counter kind = "counter"
+	gauge     kind = "gauge"
+	counter   kind = "counter"
+	histogram kind = "histogram"
 )
 
 type label struct{ name, value string }
@@ -32,8 +33,11 @@ func (p *page) family(name string, k kind, help string) {
 	p.heading = fmt.Sprintf("# HELP %s %s\n# TYPE %[1]s %[3]s\n", p.name, help, k)
 }
 
-func (p *page) sample(value float64, labels ...label) {
-	line := p.heading + p.name
+func (p *page) sample(value float64, labels ...label) { p.part("", value, labels...) }
+
+// part writes a sample whose name has a suffix, as those of a histogram do.
+func (p *page) part(suffix string, value float64, labels ...label) {
+	line := p.heading + p.name + suffix
 	p.heading = ""
 	separator := "{"
 	for _, l := range labels {

@@ -14,6 +14,11 @@ type counters struct {
 	started, stragglers, stuck uint64
 	finished                   map[api.State]uint64
 	oomKills                   map[oomd.Cause]uint64
+
+	// These count jobs, and not steps.
+	queued   uint64
+	neverRan map[api.EndCause]uint64
+	waits    waits
 }
 
 // totals turns events into counters. Its zero value is ready.
@@ -29,9 +34,20 @@ func (t *totals) count(event api.Event) {
 	defer t.mu.Unlock()
 	if t.finished == nil {
 		t.finished, t.oomKills, t.killsCounted = map[api.State]uint64{}, map[oomd.Cause]uint64{}, map[string]uint64{}
+		t.neverRan = map[api.EndCause]uint64{}
 	}
 	r := event.Record
 	switch event.Type {
+	case api.EventJobQueued:
+		t.queued += jobsIn(r)
+	case api.EventJobNew:
+		if r.Submitted != nil {
+			t.waits.add(r.Started.Sub(*r.Submitted))
+		}
+	case api.EventJobFinished:
+		if r.NeverRan() {
+			t.neverRan[r.Ending.Cause] += jobsIn(r)
+		}
 	case api.EventStepNew:
 		t.started++
 	case api.EventStepStuck:
@@ -72,6 +88,6 @@ func (t *totals) read() counters {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now := t.counters
-	now.finished, now.oomKills = maps.Clone(t.finished), maps.Clone(t.oomKills)
+	now.finished, now.oomKills, now.neverRan = maps.Clone(t.finished), maps.Clone(t.oomKills), maps.Clone(t.neverRan)
 	return now
 }
