@@ -58,6 +58,18 @@ func Program(ctx context.Context) (string, error) {
 	return filepath.Join(dir, "stepmgr"), err
 }
 
+// BuildWith builds a program of one file with the packages of Commit, as one of its users would have.
+func BuildWith(ctx context.Context, file, output string) error {
+	source, err := Source(ctx)
+	if err == nil {
+		file, err = filepath.Abs(file)
+	}
+	if err == nil {
+		_, err = run(ctx, source, "env", "CGO_ENABLED=0", "go", "build", "-trimpath", "-buildvcs=false", "-o", output, file)
+	}
+	return err
+}
+
 // Package returns the path of the released Debian package, made by the release's own scripts.
 func Package(ctx context.Context) (string, error) {
 	source, err := Source(ctx)
