@@ -62,7 +62,7 @@ groups:
           severity: warning
         annotations:
           summary: Jobs on {{ $labels.instance }} have waited for hours in a paused queue
-          description: A pause outlasts a reboot. If the maintenance is over, resume the queue on the node.
+          description: A pause outlasts a reboot. If the maintenance is over, run "stepmgr queue resume" on the node.
 
       - alert: StepmgrJobsCannotStart
         expr: stepmgr_pending_jobs{reason=~"unavailable|start-failed"} > 0
