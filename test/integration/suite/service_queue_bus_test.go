@@ -12,7 +12,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 )
 
-var managerCall = []string{"call", "org.stepmgr1", "/org/stepmgr1", "org.stepmgr1.Manager"}
+var managerCall = []string{"call", "--", "org.stepmgr1", "/org/stepmgr1", "org.stepmgr1.Manager"}
 
 // busctl calls a method of the manager. The shell splits the call into words.
 func busctl(t *testing.T, call string, values ...any) result {
