@@ -13,7 +13,9 @@ type Paths struct {
 	// Runtime holds the socket, the lock and live state. It does not outlast a boot.
 	Runtime string
 	// State holds history and the job numbers.
-	State  string
+	State string
+	// Output holds the output that is kept of detached steps.
+	Output string
 	Config string
 	// Systemd is the private socket of the matching systemd manager.
 	Systemd string
@@ -25,6 +27,7 @@ func System() Paths {
 	return Paths{
 		Runtime: "/run/stepmgr",
 		State:   "/var/lib/stepmgr",
+		Output:  "/var/log/stepmgr",
 		Config:  "/etc/stepmgr/stepmgr.yaml",
 		Systemd: "/run/systemd/private",
 		System:  true,
@@ -52,6 +55,7 @@ func Own() Paths {
 		host, _ := os.Hostname()
 		own.State = filepath.Join(dir, "stepmgr", host)
 	}
+	own.Output = filepath.Join(own.State, "output")
 	if dir := userDirectory("XDG_CONFIG_HOME", ".config"); dir != "" {
 		own.Config = filepath.Join(dir, "stepmgr/stepmgr.yaml")
 	}

@@ -42,6 +42,7 @@ type Caller = access.Caller
 type Manager struct {
 	placer    *placement.Placer
 	store     *store.Store
+	outputs   *store.Outputs
 	log       *slog.Logger
 	bootID    string
 	kernelLog *evidence.KernelLog
@@ -83,7 +84,7 @@ type Manager struct {
 // New returns a manager. Call Recover before anything but Subscribe.
 func New(placer *placement.Placer, st *store.Store, settings config.Config, permanent bool, log *slog.Logger) *Manager {
 	m := &Manager{
-		placer: placer, store: st, log: log, permanent: permanent,
+		placer: placer, store: st, outputs: st.NewOutputs(), log: log, permanent: permanent,
 		activity: make(chan struct{}, 1), hookTurn: make(chan struct{}, 1),
 		jobs: map[string]*step{}, steps: map[string]*step{}, scopes: map[string]*step{},
 		finished: finishedHooks{jobs: make(chan *api.Record, finishedBacklog)}, earlierBootsArchived: make(chan struct{}),
@@ -106,6 +107,7 @@ func (m *Manager) Halt() { m.halt() }
 // Configure applies new settings. Live steps keep the defaults that they started with.
 func (m *Manager) Configure(settings config.Config) {
 	m.settings.Store(&settings)
+	m.outputs.SetBounds(outputBounds(settings))
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.queue.SetRules(queueRules(settings))

@@ -21,6 +21,7 @@ func (m *Manager) Recover() error {
 	for _, steps := range m.archiveFinished(m.archiveEarlierBoots(saved)) {
 		m.recoverJob(steps)
 	}
+	go m.outputs.Run(m.life)
 	m.placer.WatchStops(m.onScopeStop)
 	go func() {
 		for copies := range m.store.LateCopies() {
@@ -92,6 +93,7 @@ func (m *Manager) recoverJob(saved []store.Step) {
 	for _, state := range saved {
 		s := m.newStep(state.Record.Key)
 		s.setSite(state.Site)
+		s.resumeOutput(state.Record)
 		s.revision, s.anchor, s.tasks = state.Revision, proc.Open(state.Anchor), openAll(state.Tasks)
 		if state.Client != nil {
 			s.client = proc.Open(*state.Client)

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -40,6 +38,9 @@ func (s *step) spawn(start *startRequest) (spawned job.Spawned) {
 		}
 		if start.tasks, spawned.Err = s.m.describeTasks(start, record); spawned.Err != nil {
 			return spawned
+		}
+		if err := s.directOutput(start, record, &spawned); err != nil {
+			return job.Spawned{Err: err}
 		}
 	}
 	if start.anchor, spawned.Err = s.m.launcher.Start(start.ctx, start.tasks); spawned.Err != nil {
@@ -85,11 +86,6 @@ func (m *Manager) describeTasks(request *startRequest, record api.Record) (hold.
 		Umask:      *cmp.Or(spec.Umask, &inherited.Umask),
 		Attributes: attributes,
 		Dir:        cmp.Or(string(spec.Directory), "/"),
-		Stdout:     cmp.Or(string(spec.Stdout), os.DevNull),
-		Stderr:     string(spec.Stderr),
-	}
-	if filepath.Clean(detach.Stderr) == filepath.Clean(detach.Stdout) {
-		detach.Stderr = ""
 	}
 	// One user's environment, secrets and all, is not for another's process.
 	env := texts(spec.CallerEnvironment)

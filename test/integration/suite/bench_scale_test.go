@@ -36,7 +36,7 @@ func weigh(b *testing.B) (w weight) {
 	must(b, err)
 	for _, p := range all {
 		stat := procStat(p.PID)
-		if p.PID != manager && stat.Comm != hold.AnchorName && stat.Comm != hold.LauncherName && stat.Comm != disk.HelperName {
+		if p.PID != manager && stat.Comm != hold.AnchorName && stat.Comm != hold.LauncherName && stat.Comm != disk.HelperName && stat.Comm != disk.OutputHelperName {
 			continue
 		}
 		memory, _ := p.ProcSMapsRollup() // One that has just gone has none.

@@ -58,20 +58,20 @@ func leftoverProcesses() (left []string) {
 		}
 		environment, _ := os.ReadFile("/proc/" + entry.Name() + "/environ")
 		if bytes.Contains(environment, []byte("STEPMGR_TEST_GUEST=")) || bytes.Contains(environment, []byte("STEPMGR_ANCHOR=")) || bytes.Contains(environment, []byte("STEPMGR_STEP_ID=")) ||
-			bytes.Contains(environment, []byte("STEPMGR_DISK=")) {
+			bytes.Contains(environment, []byte("STEPMGR_DISK=")) || bytes.Contains(environment, []byte("STEPMGR_OUTPUT=")) {
 			left = append(left, fmt.Sprintf("process %d (%s)", pid, procStat(pid).Comm))
 		}
 	}
 	return left
 }
 
-// isManagersHelper tells the two helpers that are part of a live manager.
+// isManagersHelper tells the helpers that are part of a live manager.
 func isManagersHelper(pid int) bool {
 	stat := procStat(pid)
 	parent, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", stat.PPID))
-	// The disk helper is known by its arguments, since it takes a moment to name itself.
+	// The disk helpers are known by their arguments, since they take a moment to name themselves.
 	own, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
-	return (stat.Comm == hold.LauncherName || string(own) == disk.HelperName+"\x00") && bytes.Contains(parent, []byte("\x00daemon\x00"))
+	return (stat.Comm == hold.LauncherName || string(own) == disk.HelperName+"\x00" || string(own) == disk.OutputHelperName+"\x00") && bytes.Contains(parent, []byte("\x00daemon\x00"))
 }
 
 // procStat is empty for a process that has gone.

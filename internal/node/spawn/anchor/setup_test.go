@@ -48,7 +48,7 @@ func eventually(t *testing.T, what string, is func() bool) {
 
 // script describes tasks that run a shell script in a new directory, with their output in "out".
 func script(t *testing.T, tasks int, text string) hold.Spec {
-	return hold.Spec{Tasks: tasks, Argv: []string{"sh", "-c", text}, Detach: &hold.Detach{Dir: t.TempDir(), Stdout: "out", Umask: 0o022}}
+	return hold.Spec{Tasks: tasks, Argv: []string{"sh", "-c", text}, Detach: &hold.Detach{Dir: t.TempDir(), Files: []hold.Files{{Stdout: "out"}}, Umask: 0o022}}
 }
 
 func read(t *testing.T, spec hold.Spec, name string) string {

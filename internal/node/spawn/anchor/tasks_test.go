@@ -76,16 +76,32 @@ func TestOutputFilesAreOverwrittenOnce(t *testing.T) {
 	if got := read(t, spec, "out"); strings.Count(got, "o\n") != 3 || strings.Count(got, "e\n") != 3 {
 		t.Errorf("one file for both has %q", got)
 	}
-	spec.Detach.Stderr = "err"
+	spec.Detach.Files[0].Stderr = "err"
 	run(t, spec)
 	if out, err := read(t, spec, "out"), read(t, spec, "err"); out != "o\no\no\n" || err != "e\ne\ne\n" {
 		t.Errorf("two files have %q and %q", out, err)
 	}
 }
 
+func TestEachTaskCanHaveItsOwnFile(t *testing.T) {
+	spec := script(t, 2, "echo $STEPMGR_TASK_ID; echo e >&2")
+	spec.Detach.Files = []hold.Files{{Stdout: "out0", Stderr: "err"}, {Stdout: "out1", Stderr: "err"}}
+	for _, appends := range []bool{false, false, true} {
+		spec.Detach.Append = appends
+		run(t, spec)
+	}
+	if got := read(t, spec, "out0") + read(t, spec, "out1") + read(t, spec, "err"); got != "0\n0\n1\n1\ne\ne\ne\ne\n" {
+		t.Errorf("the files have %q", got)
+	}
+	spec.Detach.Files[1].Stdout = "none/out1"
+	if _, failure := run(t, spec); failure != (hold.Failure{Stage: hold.StageStdout, Errno: uint32(unix.ENOENT), Rank: 1}) {
+		t.Errorf("the failure is %+v", failure)
+	}
+}
+
 func TestOnlyRootsTasksChangeTheirIdentity(t *testing.T) {
 	spec := script(t, 1, `[ "$(id -u) $(id -G)" = "65534 65533 7 8" ]`)
-	spec.Detach = &hold.Detach{SetIDs: true, UID: 65534, GID: 65533, Groups: []uint32{7, 8}, Dir: "/", Stdout: os.DevNull}
+	spec.Detach = &hold.Detach{SetIDs: true, UID: 65534, GID: 65533, Groups: []uint32{7, 8}, Dir: "/", Files: []hold.Files{{Stdout: os.DevNull}}}
 	wantStatus, wantFailure := uint32(0), hold.Failure{}
 	if os.Geteuid() != 0 {
 		wantStatus, wantFailure = 125<<8, hold.Failure{Stage: hold.StageIdentity, Errno: uint32(unix.EPERM)}
@@ -103,8 +119,8 @@ func TestFailuresNameTheirStage(t *testing.T) {
 		errno  unix.Errno
 	}{
 		{func(s *hold.Spec) { s.Detach.Dir += "/none" }, 125, hold.StageDir, unix.ENOENT},
-		{func(s *hold.Spec) { s.Detach.Stdout = "none/out" }, 125, hold.StageStdout, unix.ENOENT},
-		{func(s *hold.Spec) { s.Detach.Stderr = "." }, 125, hold.StageStderr, unix.EISDIR},
+		{func(s *hold.Spec) { s.Detach.Files[0].Stdout = "none/out" }, 125, hold.StageStdout, unix.ENOENT},
+		{func(s *hold.Spec) { s.Detach.Files[0].Stderr = "." }, 125, hold.StageStderr, unix.EISDIR},
 		{func(s *hold.Spec) { s.Argv[0] = "no-such-command" }, 127, hold.StageExec, unix.ENOENT},
 		{func(s *hold.Spec) { s.Argv[0] = "./plain" }, 126, hold.StageExec, unix.EACCES},
 		{func(s *hold.Spec) { s.Argv[0] = strings.Repeat("x", 5000) }, 126, hold.StageExec, unix.ENAMETOOLONG},

@@ -24,9 +24,9 @@ func Explain(ctx context.Context, failure hold.Failure, spec hold.Spec) string {
 	case hold.StageDir:
 		return fmt.Sprintf("cannot enter the directory %q: %v; start from one that the job's owner may enter", spec.Detach.Dir, errno)
 	case hold.StageStdout:
-		return fmt.Sprintf("cannot open the output file %q: %v; name one that the job's owner may write", spec.Detach.Stdout, errno)
+		return fmt.Sprintf("cannot open the output file %q: %v; name one that the job's owner may write", spec.Detach.FilesOf(int(failure.Rank)).Stdout, errno)
 	case hold.StageStderr:
-		return fmt.Sprintf("cannot open the error file %q: %v; name one that the job's owner may write", spec.Detach.Stderr, errno)
+		return fmt.Sprintf("cannot open the error file %q: %v; name one that the job's owner may write", spec.Detach.FilesOf(int(failure.Rank)).Stderr, errno)
 	}
 	if spec.Detach == nil {
 		return explainExec(spec.Argv[0], spec.Env, errno)

@@ -107,7 +107,7 @@ func TestTheHelperLooksOnlyAsTheOwner(t *testing.T) {
 func TestWithoutTheHelperTheErrnoIsNamed(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	spec := hold.Spec{Argv: []string{"x"}, Detach: &hold.Detach{UID: 7, Dir: "/d", Stdout: "o", Stderr: "e"}}
+	spec := hold.Spec{Argv: []string{"x"}, Detach: &hold.Detach{UID: 7, Dir: "/d", Files: []hold.Files{{Stdout: "o", Stderr: "e"}}}}
 	for stage, words := range map[hold.Stage]string{
 		hold.StageIdentity: "become user 7", hold.StageDir: `enter the directory "/d"`,
 		hold.StageStdout: `output file "o"`, hold.StageStderr: `error file "e"`, hold.StageExec: `execute "x"`,

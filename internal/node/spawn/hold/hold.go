@@ -33,13 +33,22 @@ type Detach struct {
 	Umask    uint32
 	// Attributes reach the tasks through their launcher, and are no part of the plan.
 	Attributes Attributes
-	// Dir, Stdout and Stderr are used only once released, and after the ids have
-	// changed. An empty Stderr means the same file as Stdout.
-	Dir, Stdout, Stderr string
+	// Dir and Files are used only once released, and after the ids have changed.
+	Dir string
+	// Files has an entry for each task, or one for all. The first task that names a
+	// file empties it, unless Append is set.
+	Files  []Files
+	Append bool
 	// ReapOnZero has the anchor reap a task that seems to have succeeded, because on
 	// this kernel nothing else gives its true status. Package anchor sets it.
 	ReapOnZero bool
 }
+
+// Files are where a task writes. An empty Stderr means the same file as Stdout.
+type Files struct{ Stdout, Stderr string }
+
+// FilesOf returns the files of the task with a rank.
+func (d *Detach) FilesOf(rank int) Files { return d.Files[min(rank, len(d.Files)-1)] }
 
 // A Stage is the part of its start at which a task failed.
 type Stage uint32
@@ -57,6 +66,8 @@ const (
 type Failure struct {
 	Stage Stage
 	Errno uint32
+	// Rank says which task could not open its files. It is 0 at the other stages.
+	Rank uint32
 }
 
 // FailureSize is the length of a Failure on a task's report channel.

@@ -37,12 +37,12 @@ type plan struct {
 	// pids is the address of an int32 for each task.
 	pids uintptr
 
-	// These come from Detach. stderr is 0 for the same file as stdout.
-	detached, setIDs    bool
-	reapOnZero          bool
-	uid, gid, umask     uintptr
-	groups, groupCount  uintptr
-	dir, stdout, stderr uintptr
+	// These come from Detach. files is the address of a taskFiles for each task.
+	detached, setIDs   bool
+	reapOnZero         bool
+	uid, gid, umask    uintptr
+	groups, groupCount uintptr
+	dir, files         uintptr
 
 	// The process that forks the tasks fills in the rest.
 
@@ -58,6 +58,10 @@ type plan struct {
 	action          [4]uint64
 	char            byte
 }
+
+// taskFiles has the paths of a task's files, and the flags to open them with.
+// stderr is 0 for the same file as stdout.
+type taskFiles struct{ stdout, stdoutFlags, stderr, stderrFlags uintptr }
 
 // A block is a plan under construction, for use at the address base.
 type block struct {
@@ -90,7 +94,31 @@ func (b *block) addTable(texts []string) uintptr {
 	return table
 }
 
-func bytesOf[T plan | uintptr | uint32 | int64 | Failure | Attributes](value *T) []byte {
+// addFiles adds a taskFiles for each task.
+func (b *block) addFiles(d *Detach, tasks int) uintptr {
+	added := map[string]uintptr{}
+	add := func(path string) (address, flags uintptr) {
+		if flags = outputFlags; added[path] == 0 {
+			if added[path] = b.addString(path); !d.Append {
+				flags |= syscall.O_TRUNC
+			}
+		}
+		return added[path], flags
+	}
+	const size = unsafe.Sizeof(taskFiles{})
+	table := b.addSpace(uintptr(tasks) * size)
+	for rank := range tasks {
+		var entry taskFiles
+		files := d.FilesOf(rank)
+		if entry.stdout, entry.stdoutFlags = add(files.Stdout); files.Stderr != "" {
+			entry.stderr, entry.stderrFlags = add(files.Stderr)
+		}
+		copy(b.bytes[table-b.base+uintptr(rank)*size:], bytesOf(&entry))
+	}
+	return table
+}
+
+func bytesOf[T plan | taskFiles | uintptr | uint32 | int64 | Failure | Attributes](value *T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(value)), unsafe.Sizeof(*value))
 }
 
@@ -128,10 +156,7 @@ func EncodePlan(spec Spec, base uintptr) []byte {
 		for _, group := range d.Groups {
 			b.bytes = append(b.bytes, bytesOf(&group)...)
 		}
-		p.dir, p.stdout = b.addString(d.Dir), b.addString(d.Stdout)
-		if d.Stderr != "" {
-			p.stderr = b.addString(d.Stderr)
-		}
+		p.dir, p.files = b.addString(d.Dir), b.addFiles(d, spec.Tasks)
 	}
 	copy(b.bytes, bytesOf(&p))
 	return b.bytes

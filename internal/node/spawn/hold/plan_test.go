@@ -26,7 +26,7 @@ func TestSearchPrefixes(t *testing.T) {
 
 func TestPlanGrowsWithTheSumOfCommandAndPath(t *testing.T) {
 	const size = 10000
-	spec := Spec{Tasks: 1, Argv: []string{strings.Repeat("x", size)}, Env: []string{"PATH=" + strings.Repeat(":", size)}, Detach: &Detach{}}
+	spec := Spec{Tasks: 1, Argv: []string{strings.Repeat("x", size)}, Env: []string{"PATH=" + strings.Repeat(":", size)}, Detach: &Detach{Files: []Files{{}}}}
 	if length := len(EncodePlan(spec, 0)); length > 10*size || length != len(EncodePlan(spec, 1<<30)) {
 		t.Errorf("the plan takes %d bytes at one address and %d at another", length, len(EncodePlan(spec, 1<<30)))
 	}

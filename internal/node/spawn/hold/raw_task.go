@@ -144,20 +144,19 @@ func (p *plan) leaveSession(rank uintptr) (Stage, syscall.Errno) {
 	if _, errno = sys(syscall.SYS_CHDIR, p.dir, 0, 0, 0); errno != 0 {
 		return StageDir, errno
 	}
-	flags := uintptr(outputFlags)
-	if rank == 0 {
-		flags |= syscall.O_TRUNC
-	}
-	if fd, errno = sys(syscall.SYS_OPENAT, currentDir, p.stdout, flags, outputFilePerms); errno != 0 {
+	files := (*taskFiles)(at(p.files + rank*unsafe.Sizeof(taskFiles{})))
+	p.failure.Rank = uint32(rank)
+	if fd, errno = sys(syscall.SYS_OPENAT, currentDir, files.stdout, files.stdoutFlags, outputFilePerms); errno != 0 {
 		return StageStdout, errno
 	}
 	must(syscall.SYS_DUP3, fd, 1, 0, 0)
-	if p.stderr != 0 {
-		if fd, errno = sys(syscall.SYS_OPENAT, currentDir, p.stderr, flags, outputFilePerms); errno != 0 {
+	if files.stderr != 0 {
+		if fd, errno = sys(syscall.SYS_OPENAT, currentDir, files.stderr, files.stderrFlags, outputFilePerms); errno != 0 {
 			return StageStderr, errno
 		}
 	}
 	must(syscall.SYS_DUP3, fd, 2, 0, 0)
+	p.failure.Rank = 0
 	return 0, 0
 }
 

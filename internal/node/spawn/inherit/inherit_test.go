@@ -53,7 +53,7 @@ func probeDetached(t *testing.T, launcher *anchor.Launcher, in Inheritance) (pri
 	t.Helper()
 	attributes, err := in.Attributes()
 	must(t, err)
-	detach := &hold.Detach{Dir: t.TempDir(), Stdout: "out", Umask: in.Umask, Attributes: attributes}
+	detach := &hold.Detach{Dir: t.TempDir(), Files: []hold.Files{{Stdout: "out"}}, Umask: in.Umask, Attributes: attributes}
 	a, err := launcher.Start(t.Context(), hold.Spec{Tasks: 1, Argv: []string{"sh", "-c", probe}, Env: os.Environ(), Detach: detach})
 	must(t, err)
 	defer func() { a.Close(); must(t, anchor.Stop(t.Context(), a.Process)) }()

@@ -38,8 +38,8 @@ var errClosed = errors.New("the manager is stopping")
 // request of its kind, be it the caller's own or an earlier one. So when the disk
 // is known to hang, calls fail at once.
 type Disk struct {
-	paths paths.Paths
-	log   *slog.Logger
+	role role
+	log  *slog.Logger
 	// replaceAfter is how long a helper may be silent without waiting for the disk.
 	replaceAfter time.Duration
 	queues       [laneCount]queue
@@ -53,6 +53,15 @@ type Disk struct {
 	hangs    int
 	failure  error
 	failedAt time.Time
+}
+
+// A role says which helper a Disk has.
+type role struct {
+	name string
+	// variable passes dir to the helper, and so tells it its role.
+	variable, dir string
+	lockPath      string
+	lanes         lane
 }
 
 // A queue gives a lane to one caller after another.
@@ -70,7 +79,11 @@ func (q *queue) waited() time.Duration {
 
 // New returns a Disk, which starts its helper when first needed.
 func New(p paths.Paths, replaceAfter time.Duration, log *slog.Logger) *Disk {
-	d := &Disk{paths: p, replaceAfter: replaceAfter, log: log}
+	return newDisk(role{HelperName, stateVariable, p.State, filepath.Join(p.Runtime, "disk.lock"), laneCount}, replaceAfter, log)
+}
+
+func newDisk(r role, replaceAfter time.Duration, log *slog.Logger) *Disk {
+	d := &Disk{role: r, replaceAfter: replaceAfter, log: log}
 	for l := range d.queues {
 		d.queues[l].turn = make(chan struct{}, 1)
 	}
@@ -108,7 +121,7 @@ func (d *Disk) Silence(patience time.Duration) error {
 
 // NoAnswer is the error of a call that has run out of patience.
 func (d *Disk) NoAnswer() error {
-	return fmt.Errorf("%s does not answer; check its disk", d.paths.State)
+	return fmt.Errorf("%s does not answer; check its disk", d.role.dir)
 }
 
 // HelperPID returns the pid of the present helper, or 0.
@@ -146,7 +159,7 @@ func (d *Disk) call(ctx context.Context, l lane, patience time.Duration, request
 		case r := <-done:
 			return r.answer, r.err
 		case <-ctx.Done():
-			return message{}, fmt.Errorf("gave up waiting for %s: %w", d.paths.State, ctx.Err())
+			return message{}, fmt.Errorf("gave up waiting for %s: %w", d.role.dir, ctx.Err())
 		case <-time.After(left):
 		}
 	}
@@ -166,7 +179,7 @@ func (d *Disk) ask(l lane, request message) (message, error) {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		if err != nil {
-			d.failure, d.failedAt = fmt.Errorf("%s keeps failing (%s); see the manager's log", HelperName, helper.fate.Load().reason), time.Now()
+			d.failure, d.failedAt = fmt.Errorf("%s keeps failing (%s); see the manager's log", d.role.name, helper.fate.Load().reason), time.Now()
 			return message{}, d.failure
 		}
 		if d.hangs = 0; answer.Notice != "" {
@@ -195,9 +208,9 @@ func (d *Disk) liveHelper() (*process, time.Duration, error) {
 			return nil, 0, d.failure
 		}
 		var err error
-		d.helper, err = startProcess(stateVariable+"="+d.paths.State, lockVariable+"="+filepath.Join(d.paths.Runtime, "disk.lock"), damageVariable+"="+d.damage)
+		d.helper, err = startProcess(d.role, d.role.variable+"="+d.role.dir, lockVariable+"="+d.role.lockPath, damageVariable+"="+d.damage)
 		if err != nil {
-			return nil, 0, fmt.Errorf("cannot start %s: %w", HelperName, err)
+			return nil, 0, fmt.Errorf("cannot start %s: %w", d.role.name, err)
 		}
 		d.damage = ""
 	}
@@ -206,7 +219,7 @@ func (d *Disk) liveHelper() (*process, time.Duration, error) {
 
 // noteLoss decides what the next helper must do differently. d.mu must be held.
 func (d *Disk) noteLoss(f fate) {
-	d.log.Warn(fmt.Sprintf("%s was lost (%s), and is started again", HelperName, f.reason))
+	d.log.Warn(fmt.Sprintf("%s was lost (%s), and is started again", d.role.name, f.reason))
 	switch {
 	case f.hung:
 		d.hangs++

@@ -35,7 +35,10 @@ const rebuildPause = 10 * time.Second
 func init() {
 	if dir := os.Getenv(stateVariable); dir != "" {
 		h := &helper{dir: dir, damage: os.Getenv(damageVariable)}
-		fmt.Fprintln(os.Stderr, h.run(os.Getenv(lockVariable)))
+		fmt.Fprintln(os.Stderr, runHelper(HelperName, os.Getenv(lockVariable), laneCount, h.answer))
+		os.Exit(1)
+	} else if dir := os.Getenv(outputVariable); dir != "" {
+		fmt.Fprintln(os.Stderr, runOutputHelper(dir, os.Getenv(lockVariable)))
 		os.Exit(1)
 	}
 }
@@ -50,9 +53,9 @@ type helper struct {
 	rebuildAt  time.Time
 }
 
-// run serves the lanes until one fails, as they do when the manager has gone.
-func (h *helper) run(lockPath string) error {
-	_ = os.WriteFile("/proc/self/comm", []byte(HelperName), 0) // Only ps cares.
+// runHelper serves the lanes until one fails, as they do when the manager has gone.
+func runHelper(name, lockPath string, lanes lane, respond func(message) (message, error)) error {
+	_ = os.WriteFile("/proc/self/comm", []byte(name), 0) // Only ps cares.
 	// The manager is spared by the OOM killer. Its helper is easily replaced.
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("0"), 0)
 	debug.SetMaxStack(16 << 20)
@@ -60,8 +63,8 @@ func (h *helper) run(lockPath string) error {
 		return fmt.Errorf("lock %s: %w", lockPath, err)
 	}
 	failed := make(chan error)
-	for l := range laneCount {
-		go func() { failed <- h.serve(os.NewFile(uintptr(firstLaneFD+l), "lane")) }()
+	for l := range lanes {
+		go func() { failed <- serve(os.NewFile(uintptr(firstLaneFD+l), "lane"), respond) }()
 	}
 	return <-failed
 }
@@ -82,7 +85,7 @@ func waitForPredecessor(lockPath string) error {
 	}
 }
 
-func (h *helper) serve(socket *os.File) error {
+func serve(socket *os.File, respond func(message) (message, error)) error {
 	conn, err := net.FileConn(socket)
 	socket.Close()
 	for err == nil {
@@ -90,7 +93,7 @@ func (h *helper) serve(socket *os.File) error {
 		if request, err = receive(conn); err != nil {
 			break
 		}
-		answer, problem := h.answer(request)
+		answer, problem := respond(request)
 		if problem != nil {
 			answer.Error = problem.Error()
 		}

@@ -57,6 +57,9 @@ type message struct {
 	// Files name the items of a request about the spool, or of its answer.
 	Files   []string `json:",omitempty"`
 	Numbers Numbers  `json:",omitzero"`
+	// Output is the request to the helper for kept output, and Begun its answer.
+	Output *OutputChange `json:",omitempty"`
+	Begun  bool          `json:",omitempty"`
 
 	More  bool   `json:",omitempty"`
 	Error string `json:",omitempty"`

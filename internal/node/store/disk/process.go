@@ -54,17 +54,17 @@ func (f *firstLine) String() string {
 	return string(line)
 }
 
-func startProcess(environment ...string) (*process, error) {
+func startProcess(r role, environment ...string) (*process, error) {
 	p := &process{ended: make(chan struct{}), reaped: make(chan struct{})}
 	var lastWords firstLine
 	command := &exec.Cmd{
 		// This is the running binary even after an upgrade has replaced its file.
-		Path: "/proc/self/exe", Args: []string{HelperName}, Dir: "/", Stderr: &lastWords,
+		Path: "/proc/self/exe", Args: []string{r.name}, Dir: "/", Stderr: &lastWords,
 		// A thread that faults on a hung disk keeps its processor.
 		Env:         append(environment, "GOMAXPROCS=2", "GODEBUG=disablethp=1", "GOTRACEBACK=none"),
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL},
 	}
-	for l := range p.conns {
+	for l := range r.lanes {
 		ours, theirs, err := socketPair()
 		if err != nil {
 			p.closeLanes()

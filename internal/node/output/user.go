@@ -1,0 +1,226 @@
+package output
+
+import (
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/cgroup"
+)
+
+const (
+	// Between two looks there is a pause, in which the fastest writer must not get
+	// far into the free space.
+	minPause, maxPause  = 2 * time.Millisecond, 100 * time.Millisecond
+	freeBytesPerPauseMS = 40 << 20
+	// floodPause is the longest pause after a file has outgrown its bound by far.
+	floodPause = 10 * time.Millisecond
+	// pollEvery is for when inotify has no room. recheckEvery catches the writes that it
+	// does not report, as through mmap or from another node.
+	pollEvery, recheckEvery = 250 * time.Millisecond, 30 * time.Second
+	// ageCheckEvery bounds a wait for a file's expiry, since the wall clock can jump.
+	ageCheckEvery = time.Hour
+	// deletionsPerLook keeps a long backlog of deletions from delaying the next trim.
+	deletionsPerLook = 256
+)
+
+// A user keeps one user's files within the bounds. A look costs a stat for each
+// live file, and nothing for the finished ones that stay.
+type user struct {
+	keeper *Keeper
+	dir    string
+	wake   chan struct{}
+
+	// mu is also held while a file is deleted, so that a new start cannot lose its file.
+	mu    sync.Mutex
+	live  map[string]uint64 // serials by key
+	ended []File
+	// found is what the scan of the directory has found, until a look takes it.
+	found *[]finishedFile
+
+	// The rest belongs to run.
+	finished finishedFiles
+	// keptBytes is what all files took after the last look.
+	keptBytes int64
+}
+
+func newUser(k *Keeper, dir string) *user {
+	return &user{keeper: k, dir: dir, wake: make(chan struct{}, 1), live: map[string]uint64{}}
+}
+
+func (u *user) wakeUp() { cgroup.Notify(u.wake) }
+
+func (u *user) path(key string) string { return filepath.Join(u.dir, key) }
+
+func (u *user) add(file File) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.live[file.Key] = max(u.live[file.Key], file.Serial)
+	u.wakeUp()
+}
+
+func (u *user) end(file File) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if serial, live := u.live[file.Key]; live && serial == file.Serial {
+		delete(u.live, file.Key)
+		u.ended = append(u.ended, file)
+		u.wakeUp()
+	}
+}
+
+func (u *user) run() {
+	select {
+	case <-u.keeper.begun:
+	case <-u.keeper.closed:
+		return
+	}
+	u.keeper.running.Go(func() {
+		found, err := scan(u.dir)
+		u.keeper.report(err)
+		u.mu.Lock()
+		defer u.mu.Unlock()
+		u.found = &found
+		u.wakeUp()
+	})
+	for {
+		pause, next := u.look()
+		select {
+		case <-time.After(pause):
+		case <-u.keeper.closed:
+			return
+		}
+		select {
+		case <-u.wake:
+		case <-time.After(next):
+		case <-u.keeper.closed:
+			return
+		}
+	}
+}
+
+// look applies the bounds. It returns the least and the most time until the next look.
+func (u *user) look() (pause, next time.Duration) {
+	began, bounds := time.Now(), *u.keeper.bounds.Load()
+	// The watch comes first, so that no write falls between it and the sizes.
+	watched := u.keeper.writes.Watch(u.dir, u.wake)
+	live, ended := u.takeChanges()
+	keys := slices.Concat(live, ended)
+	sizes, taken := make([]int64, len(keys)), int64(0)
+	for i, key := range keys {
+		sizes[i] = u.size(key)
+		taken += sizes[i]
+	}
+	free := int64(unlimited)
+	if disk := new(unix.Statfs_t); unix.Statfs(u.dir, disk) == nil {
+		free = freeBytes(*disk)
+	}
+	// With thousands of live files, looking still takes only a part of one CPU.
+	pause = max(min(time.Duration(free/freeBytesPerPauseMS), maxPause/time.Millisecond)*time.Millisecond, minPause, min(4*time.Since(began), time.Second))
+
+	stepBound, userBound := bounds.within(free+taken+u.finished.bytes, u.keptBytes)
+	if taken > userBound {
+		capped := make([]int64, len(sizes))
+		for i, size := range sizes {
+			capped[i] = min(size, stepBound)
+		}
+		stepBound = min(stepBound, fairBound(capped, userBound))
+	}
+	var liveBytes int64
+	for i, key := range live {
+		// The slack spares a slow writer a hole for each line.
+		if sizes[i] > stepBound+stepBound/16 {
+			u.keeper.report(trim(u.path(key), stepBound, false))
+		}
+		if sizes[i] > 2*stepBound {
+			pause = min(pause, floodPause)
+		}
+		liveBytes += min(sizes[i], stepBound)
+	}
+	for i, key := range ended {
+		u.finish(key, sizes[len(live)+i], stepBound)
+	}
+
+	next = u.deleteOldest(userBound-liveBytes, bounds.MaxAge)
+	u.keptBytes = min(liveBytes+u.finished.bytes, userBound)
+	if len(live) > 0 && watched {
+		next = min(next, recheckEvery)
+	} else if len(live) > 0 {
+		next = min(next, pollEvery)
+	}
+	return pause, next
+}
+
+// takeChanges returns the keys of the live files, and of those that have ended since
+// the last look. It removes the files of failed starts, and lists what the scan has found.
+func (u *user) takeChanges() (live, ended []string) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for _, file := range u.ended {
+		if file.NeverRan {
+			u.removeUnlessLive(file.Key)
+		} else {
+			ended = append(ended, file.Key)
+		}
+	}
+	live, u.ended = slices.Collect(maps.Keys(u.live)), nil
+	if u.found != nil {
+		before := u.finished.bytes
+		u.finished.addFound(*u.found, slices.Concat(live, ended))
+		u.keptBytes, u.found = u.keptBytes+u.finished.bytes-before, nil
+	}
+	return live, ended
+}
+
+// removeUnlessLive needs u.mu held.
+func (u *user) removeUnlessLive(key string) {
+	if _, live := u.live[key]; !live {
+		u.keeper.report(os.Remove(u.path(key)))
+	}
+}
+
+// size is 0 for a file that has gone.
+func (u *user) size(key string) int64 {
+	var stat unix.Stat_t
+	if unix.Lstat(u.path(key), &stat) != nil {
+		return 0
+	}
+	return allocated(&stat)
+}
+
+// finish trims a file for the last time, and dates it so that later managers know its age.
+func (u *user) finish(key string, size, bound int64) {
+	if size > bound {
+		u.keeper.report(trim(u.path(key), bound, true))
+		size = u.size(key)
+	}
+	now := time.Now()
+	u.keeper.report(os.Chtimes(u.path(key), time.Time{}, now))
+	// A last block or two beyond the bound must not count against the file itself.
+	u.finished.add(finishedFile{key, min(size, bound), now.UnixNano()})
+}
+
+// deleteOldest deletes finished files until the rest is small and young enough, and
+// returns the time until it has more to do.
+func (u *user) deleteOldest(room int64, maxAge time.Duration) time.Duration {
+	for range deletionsPerLook {
+		oldest, known := u.finished.oldest()
+		if !known {
+			return ageCheckEvery
+		}
+		left := maxAge - time.Since(time.Unix(0, oldest.endedNanos))
+		if left > 0 && u.finished.bytes <= room && len(u.finished.files) <= maxFinishedFiles {
+			return min(left, ageCheckEvery)
+		}
+		u.finished.dropOldest()
+		u.mu.Lock()
+		u.removeUnlessLive(oldest.key)
+		u.mu.Unlock()
+	}
+	return 0
+}
