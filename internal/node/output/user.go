@@ -121,29 +121,15 @@ func (u *user) look() (pause, next time.Duration) {
 		free = freeBytes(*disk)
 	}
 	// With thousands of live files, looking still takes only a part of one CPU.
-	pause = max(min(time.Duration(free/freeBytesPerPauseMS), maxPause/time.Millisecond)*time.Millisecond, minPause, min(4*time.Since(began), time.Second))
+	pause = max(pauseFor(free), min(4*time.Since(began), time.Second))
 
 	stepBound, userBound := bounds.within(free+taken+u.finished.bytes, u.keptBytes)
-	if taken > userBound {
-		capped := make([]int64, len(sizes))
-		for i, size := range sizes {
-			capped[i] = min(size, stepBound)
-		}
-		stepBound = min(stepBound, fairBound(capped, userBound))
-	}
-	var liveBytes int64
-	for i, key := range live {
-		// The slack spares a slow writer a hole for each line.
-		if sizes[i] > stepBound+stepBound/16 {
-			u.keeper.report(trim(u.path(key), stepBound, false))
-		}
-		if sizes[i] > 2*stepBound {
-			pause = min(pause, floodPause)
-		}
-		liveBytes += min(sizes[i], stepBound)
+	liveBytes, flood := u.trimLive(live, sizes[:len(live)], stepBound, userBound)
+	if flood {
+		pause = min(pause, floodPause)
 	}
 	for i, key := range ended {
-		u.finish(key, sizes[len(live)+i], stepBound)
+		u.finish(key, sizes[len(live)+i], min(stepBound, userBound))
 	}
 
 	next = u.deleteOldest(userBound-liveBytes, bounds.MaxAge)
@@ -154,6 +140,27 @@ func (u *user) look() (pause, next time.Duration) {
 		next = min(next, pollEvery)
 	}
 	return pause, next
+}
+
+func pauseFor(free int64) time.Duration {
+	return max(time.Duration(min(free/freeBytesPerPauseMS, maxPause.Milliseconds()))*time.Millisecond, minPause)
+}
+
+// trimLive returns what the live files keep, and whether one had outgrown its bound by far.
+func (u *user) trimLive(keys []string, sizes []int64, stepBound, userBound int64) (kept int64, flood bool) {
+	capped := make([]int64, len(sizes))
+	for i, size := range sizes {
+		capped[i] = min(size, stepBound)
+	}
+	bound := min(stepBound, fairBound(capped, userBound))
+	for i, key := range keys {
+		// The slack spares a slow writer a hole for each line.
+		if sizes[i] > bound+bound/16 {
+			u.keeper.report(trim(u.path(key), bound, false))
+		}
+		kept, flood = kept+min(sizes[i], bound), flood || sizes[i] > 2*bound
+	}
+	return kept, flood
 }
 
 // takeChanges returns the keys of the live files, and of those that have ended since
