@@ -85,7 +85,7 @@ func Root() *cobra.Command {
 	add(groupRun, "Start work:", runCommand(), submitCommand(), jobCommand(), adoptCommand(), pamCommand(), spankCommand())
 	add(groupControl, "Control it:", waitCommand(), cancelCommand(), signalCommand(), suspendCommand(), resumeCommand(), updateCommand(),
 		holdCommand(), releaseCommand(), requeueCommand())
-	add(groupInspect, "See it:", listCommand(), statusCommand(), withSlurm(whyCommand()), topCommand(), historyCommand(), eventsCommand())
+	add(groupInspect, "See it:", listCommand(), statusCommand(), logsCommand(), withSlurm(whyCommand()), topCommand(), historyCommand(), eventsCommand())
 	add(groupNode, "Look after the node:", nodeCommand(), queueCommand(), doctorCommand(), migrateCommand(), daemonCommand())
 	refuseUnknownTopics(root)
 	addCompletions(root)
