@@ -27,6 +27,8 @@ type whyAnswer struct {
 	// Activity is what live steps are doing, by id.
 	Activity map[string]explain.Activity `json:"activity"`
 	Record   api.Record                  `json:"record"`
+	// LastLines end the output of a step that has failed.
+	LastLines []string `json:"last_lines,omitempty"`
 }
 
 func whyCommand() *cobra.Command {
@@ -49,7 +51,7 @@ steps that had trouble.`,
 			} else if asJSON {
 				return writeJSON(os.Stdout, answer, true)
 			}
-			text := strings.Join(answer.Explanation, "\n") + "\n"
+			text := strings.Join(answer.Explanation, "\n") + "\n" + quoteLastLines(answer.ID, answer.LastLines)
 			if len(answer.Next) > 0 {
 				text += "\nNext: " + strings.Join(answer.Next, "\n      ") + "\n"
 			}
@@ -80,7 +82,7 @@ func askWhy(ctx context.Context, manager *client.Client, target api.Target) (why
 			answer.Activity[step.ID] = activity
 		}
 	}
-	answer.Account = explain.Why(record, around)
+	answer.Account, answer.LastLines = explain.Why(record, around), lastLines(record)
 	return answer, nil
 }
 
