@@ -47,7 +47,7 @@ type Outputs struct {
 func (s *Store) NewOutputs() *Outputs {
 	return &Outputs{
 		dir: s.paths.Output, disk: disk.NewOutput(s.paths, s.timeouts.replace, s.log), log: s.log,
-		patience: s.timeouts.start, changed: make(chan struct{}, 1), live: map[uint64]output.File{},
+		patience: s.timeouts.write, changed: make(chan struct{}, 1), live: map[uint64]output.File{},
 	}
 }
 
@@ -63,7 +63,12 @@ func (o *Outputs) SetBounds(bounds output.Bounds) {
 // Create makes a step's file, and returns its path. Unless it fails, End must follow.
 func (o *Outputs) Create(ctx context.Context, uid uint32, key string) (output.File, string, error) {
 	file, bounds := o.add(uid, key)
-	begun, err := o.disk.Change(ctx, o.patience, disk.OutputChange{Bounds: bounds, Create: &file})
+	// A disk that is only busy must not cost a job its output, nor one that hangs its start.
+	patience := o.patience
+	if deadline, has := ctx.Deadline(); has {
+		patience = min(patience, time.Until(deadline)/3)
+	}
+	begun, err := o.disk.Change(ctx, patience, disk.OutputChange{Bounds: bounds, Create: &file})
 	if err != nil {
 		o.End(file, false) // A disk that hangs may still make it.
 	} else if !begun {

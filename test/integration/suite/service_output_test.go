@@ -166,3 +166,34 @@ func TestSlowFrozenOutputDiskStopsNoStartAndNoHistory(t *testing.T) {
 	mustSh(t, "fsfreeze -u "+outputDir)
 	awaitSh(t, `[ "$(stepmgr logs -f $(stepmgr run --detach echo back))" = back ]`)
 }
+
+func TestLogsFollowsAPendingJobThroughItsRetries(t *testing.T) {
+	withService(t)
+	const script = "echo attempt $STEPMGR_ATTEMPT; [ $STEPMGR_ATTEMPT = 3 ]"
+	must(t, os.WriteFile("sweep-007", []byte("what an earlier job wrote\n"), 0o644))
+	kept := ok(t, "submit", "--hold", "--retry", "2", "sh", "-c", script)
+	array := ok(t, "submit", "--hold", "--retry", "2", "--array", "7", "--name", "sweep", "-o", "%x-%3a", "sh", "-c", script)
+	stepmgr("logs", array).expect(t, 125, "stepmgr logs "+array+"_7")
+	for _, id := range []string{kept, array + "_7"} {
+		follower := background("logs", "-f", id)
+		eventually(t, func() error {
+			if !strings.Contains(follower.stderr.String(), "is pending") {
+				return fmt.Errorf("logs has said %q", follower.stderr.String())
+			}
+			return nil
+		})
+		ok(t, "release", id)
+		equal(t, "the output of "+id, follower.wait().expect(t, 0, "attempt 3 follows").stdout, "attempt 1\nattempt 2\nattempt 3\n")
+	}
+	equal(t, "the second attempt", ok(t, "logs", "--attempt", "2", kept), "attempt 2")
+}
+
+func TestWhyShowsTheLastLinesOfOutputToTheOwnerAlone(t *testing.T) {
+	withService(t)
+	id := ok(t, "submit", "sh", "-c", "seq 100; exit 1")
+	finalRecord(t, id)
+	contains(t, ok(t, "why", id), "has more.\n  | 91\n", "  | 100")
+	if told := bob.stepmgr("why", id).expect(t, 0).stdout; strings.Contains(told, "| 100") {
+		t.Errorf("bob is told:\n%s", told)
+	}
+}
