@@ -65,7 +65,7 @@ func (a *Account) ending(r api.Record, c Circumstances) {
 		if r.Ending.UID != nil {
 			who = "User " + c.User(*r.Ending.UID)
 		}
-		a.say("%s cancelled it at %s.", who, r.Ending.At.Local().Format("2006-01-02 15:04:05 MST"))
+		a.say("%s cancelled it at %s.", who, moment(r.Ending.At))
 	case api.EndClientGone:
 		a.say("The process that ran it died, which cancels a step.")
 		a.advise("To let a step outlive its terminal or script, start it with --detach.")
@@ -85,6 +85,12 @@ func (a *Account) ending(r api.Record, c Circumstances) {
 		a.advise("Give the job more with --time; \"stepmgr update\" can do so while it runs.")
 	case api.EndOOMKillStep:
 		a.say("With --oom-kill-step, the first OOM kill ended all of it.")
+	case api.EndOOMTerm:
+		a.say("With --on-oom term, the first OOM kill ended it: the other processes got SIGTERM and their grace.")
+	case api.EndDependency:
+		a.say("A job that it depends on has ended in a way that it did not ask for.")
+	case api.EndStartFailed:
+		a.say("Its turn came, and it could not be started.")
 	case api.EndKilled:
 		a.say("Its tasks were killed from outside, and did not die.")
 	case api.EndAnchorLost:

@@ -12,9 +12,6 @@ import (
 // IsSeveralJobs reports whether a record stands for jobs of an array together, or for all of them.
 func IsSeveralJobs(r api.Record) bool { return r.Array != nil && r.Array.Index == nil }
 
-// IsArray reports whether a record is that of a whole array.
-func IsArray(r api.Record) bool { return r.Array != nil && r.Array.States != nil }
-
 // WasSubmitted tells a job of "submit", which can run again, from one of "run --queue".
 func WasSubmitted(r api.Record) bool { return r.Submitted != nil && r.Attempt > 0 && r.Detached }
 
@@ -68,17 +65,17 @@ type Tally struct {
 }
 
 // Add must be given the latest record first, since it ignores a job's earlier attempts.
-// It reports whether the record told of any job that was not yet known.
-func (t *Tally) Add(r api.Record) bool {
+// It returns how many of the record's jobs were not yet known.
+func (t *Tally) Add(r api.Record) int {
 	if r.Step != api.MainStep || r.Array == nil {
-		return false
+		return 0
 	}
 	if t.byState == nil {
 		t.byState = map[api.State]indices.Set{}
 	}
 	added := Indices(r).Minus(t.all)
 	t.all, t.byState[r.State] = t.all.Union(added), t.byState[r.State].Union(added)
-	return !added.Empty()
+	return added.Len()
 }
 
 // All returns the indices of all the jobs.

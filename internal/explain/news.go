@@ -17,7 +17,7 @@ import (
 // Subject names a step as its user thinks of it: a main step is the job.
 func Subject(r api.Record) string {
 	switch {
-	case IsArray(r):
+	case r.WholeArray():
 		return "array " + r.Array.ID
 	case IsSeveralJobs(r):
 		return "job " + JobsOf(r.Array.ID, r.Array.Indices)
@@ -150,9 +150,9 @@ func stragglers(r api.Record) string {
 // from an OOM kill. It is empty after an ordinary exit.
 func News(r api.Record) []string {
 	switch {
-	case IsArray(r) && r.State == api.Completed, !r.State.Final() && IsArray(r):
+	case r.WholeArray() && r.State == api.Completed, !r.State.Final() && r.WholeArray():
 		return nil
-	case IsArray(r):
+	case r.WholeArray():
 		return []string{fmt.Sprintf("%s; see \"stepmgr why %s\"", Counts(r.Array.States), r.Array.ID)}
 	case r.NeverRan() && r.Error != nil:
 		return []string{"never ran: " + Ending(r) + ": " + safetext.Line(*r.Error)}
@@ -204,7 +204,7 @@ func Exit(r api.Record) string {
 func Outcome(r api.Record) string {
 	line := string(r.State)
 	switch {
-	case IsArray(r):
+	case r.WholeArray():
 		return Counts(r.Array.States)
 	case Reason(r) != "":
 		return line + " (" + Reason(r) + ")"

@@ -81,7 +81,7 @@ func blockers(w api.Wait, user func(uint32) string) string {
 	for _, job := range w.Jobs {
 		names = append(names, fmt.Sprintf("%s (%s)", safetext.Line(job.ID), user(job.UID)))
 	}
-	lead := "that is held by "
+	lead := "what it needs is in use by "
 	switch w.Reason {
 	case api.PendingDependency:
 		lead = "it depends on "

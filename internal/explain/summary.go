@@ -12,7 +12,7 @@ import (
 // Summary sums up how a step ended and what it used, to size the next request.
 // A main step stands for its whole job. It leaves out what the kernel does not count.
 func Summary(r api.Record) []string {
-	if r.State == api.Pending || r.NeverRan() || IsArray(r) {
+	if r.State == api.Pending || r.NeverRan() || r.WholeArray() {
 		return []string{Subject(r) + ": " + Outcome(r)}
 	}
 	r.Usage = r.UsageOfJob()

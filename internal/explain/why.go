@@ -32,6 +32,8 @@ type Circumstances struct {
 	JobTimeUSec *uint64
 	// Activity is what live steps are doing, by key, as far as it could be seen.
 	Activity map[string]Activity
+	// ArrayJobs has the states of an array's jobs, as far as they could be learnt.
+	ArrayJobs Tally
 }
 
 func (a *Account) say(format string, args ...any) {
@@ -45,10 +47,15 @@ func (a *Account) advise(format string, args ...any) {
 	}
 }
 
-// Why explains a step, or a job together with those of its steps that had trouble.
+// Why explains a step, an array, or a job together with those of its steps that had trouble.
 func Why(r api.Record, c Circumstances) Account {
 	a := Account{Next: []string{}}
-	a.step(r, c)
+	if r.WholeArray() {
+		a.array(r, c)
+	} else {
+		a.step(r, c)
+		a.attempts(r, c)
+	}
 	if c.Foreign {
 		a.say("%s.", Owner(r, c.User))
 	}
@@ -84,6 +91,8 @@ func (a *Account) step(r api.Record, c Circumstances) {
 		a.stuck(r, c)
 	case r.State == api.Pending:
 		a.pending(r, c)
+	case r.NeverRan():
+		a.neverRan(r, c)
 	case r.State.Final():
 		a.finished(r, c)
 	default:
@@ -132,6 +141,9 @@ func (a *Account) live(r api.Record, c Circumstances) {
 	default:
 		a.say("%s has been running for %s.", Subject(r), wall)
 	}
+	if warning := WarningSignal(r.Limits); warning != "" && r.Limits.TimeUSec != nil && r.State == api.Running {
+		a.say("Its tasks are warned with %s.", warning)
+	}
 	idle := hasNoCommand(r) && r.State == api.Running
 	if idle {
 		a.say("It has no command of its own, and lives until it is finished, cancelled or out of time.")
@@ -142,7 +154,9 @@ func (a *Account) live(r api.Record, c Circumstances) {
 	a.activity(r, c.Activity[r.Key])
 }
 
-func hasNoCommand(r api.Record) bool { return r.Step == api.MainStep && len(r.Pids) == 0 }
+func hasNoCommand(r api.Record) bool {
+	return r.Step == api.MainStep && len(r.Pids) == 0 && r.Submitted == nil
+}
 
 // hasTotals reports whether r is a whole job whose usage is more than that of its main step.
 func hasTotals(r api.Record) bool { return r.JobUsage != nil && len(r.Steps) > 1 }

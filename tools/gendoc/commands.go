@@ -17,6 +17,10 @@ func commandPages(command *cobra.Command) []*page {
 	p := &page{name: pageName(command), section: 1, summary: command.Short}
 	p.heading("SYNOPSIS")
 	if command.HasAvailableSubCommands() {
+		// Such a command has a use of its own only if it names its flags, as "queue [flags]" does.
+		if strings.Contains(command.Use, "[flags]") {
+			p.prose(command.UseLine())
+		}
 		p.prose(command.CommandPath() + " COMMAND")
 	} else {
 		p.prose(command.UseLine())

@@ -54,12 +54,15 @@ func TestPages(t *testing.T) {
 		t.Fatal(err)
 	}
 	for file, want := range map[string]string{
-		"stepmgr.1":            `"stepmgr 1.2.3"`,
-		"stepmgr-run.1":        `\fB\-n, \-\-ntasks\fR \fITASKS\fR`,
-		"stepmgr-job-create.1": `\fB\-\-owner\fR \fIUSER\fR`,
-		"stepmgr-job-finish.1": `\fB\-\-exit\fR \fIN\fR`,
-		"stepmgr.yaml.5":       "\\fBdefaults.grace\\fR\nTime from SIGTERM",
-		"completion.zsh":       "#compdef stepmgr",
+		"stepmgr.1":             `"stepmgr 1.2.3"`,
+		"stepmgr-run.1":         `\fB\-n, \-\-ntasks\fR \fITASKS\fR`,
+		"stepmgr-job-create.1":  `\fB\-\-owner\fR \fIUSER\fR`,
+		"stepmgr-job-finish.1":  `\fB\-\-exit\fR \fIN\fR`,
+		"stepmgr-submit.1":      `\fB\-\-signal\fR \fISIG@D\fR`,
+		"stepmgr-queue.1":       `\-\-json`,
+		"stepmgr-queue-pause.1": "REASON",
+		"stepmgr.yaml.5":        "\\fBdefaults.grace\\fR\nTime from SIGTERM",
+		"completion.zsh":        "#compdef stepmgr",
 	} {
 		if !strings.Contains(read(t, filepath.Join(dir, file)), want) {
 			t.Errorf("%s lacks %q", file, want)

@@ -15,26 +15,40 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 	"github.com/stepmgr/stepmgr/internal/cli/display"
+	"github.com/stepmgr/stepmgr/internal/explain"
 )
 
 func historyCommand() *cobra.Command {
 	var selectors selectionFlags
 	var since, until *quantity.Period
 	var last *uint64
-	var asJSON, asCSV, noLegend bool
+	var asJSON, asCSV, noLegend, summary bool
 	command := &cobra.Command{
-		Use:   "history [flags]",
+		Use:   "history [flags] [ID...]",
 		Short: "List finished steps",
 		Long: `history lists the finished steps that are still kept, in order of ending. A TIME is
 a duration before now (2h, 7d), today, yesterday, a local date or time (2026-01-05,
 "2026-01-05 10:00"), an RFC 3339 time, or @ and the seconds since 1970. Both ends
-are included, so --until with a date covers that whole day.`,
+are included, so --until with a date covers that whole day. An ID selects as
+--job does.
+
+With --summary, it sums up the jobs of a --name or an array: what they have used
+against what they asked for, and which --mem and --time to ask for next.`,
 		Example: `  stepmgr history --state out-of-memory --since 7d
-  stepmgr history --user alice --csv > alice.csv`,
-		Args: arguments(),
-		RunE: func(command *cobra.Command, _ []string) error {
+  stepmgr history --user alice --csv > alice.csv
+  stepmgr history --summary --name train`,
+		ValidArgsFunction: completeValue(suggestLiveAndRecent),
+		RunE: func(command *cobra.Command, args []string) error {
+			if err := selectors.addIDs(args); err != nil {
+				return err
+			}
 			if asJSON && asCSV {
 				return usageError(command, "--json and --csv exclude each other")
+			}
+			if summary && asCSV {
+				return usageError(command, "--summary and --csv exclude each other")
+			} else if summary && len(selectors.ids)+len(selectors.names) == 0 {
+				return errors.New("--summary is for jobs that do the same work; give the id of an array, or --name")
 			}
 			if asCSV && noLegend {
 				warn("--no-legend is only for the table, so the CSV keeps its header row; \"tail -n +2\" drops it")
@@ -56,6 +70,10 @@ are included, so --until with a date covers that whole day.`,
 			}
 			warnOfLastDay(since, until, records)
 			switch {
+			case summary && asJSON:
+				return cmp.Or(writeJSON(os.Stdout, explain.Size(records), true), err)
+			case summary:
+				return cmp.Or(display.For(os.Stdout).Sizing(explain.Size(records)), err)
 			case asJSON:
 				return cmp.Or(writeJSON(os.Stdout, records, true), err)
 			case asCSV:
@@ -70,7 +88,8 @@ are included, so --until with a date covers that whole day.`,
 	optionalFlag(flags, &until, "until", parsePeriod, "only steps that ended at or before `TIME`")
 	watchFlags(flags, periodWarning, "since", "until")
 	optionalFlag(flags, &last, "last", quantity.ParseCount, "only the last `N` steps")
-	flags.BoolVar(&asJSON, "json", false, "print a JSON array of records")
+	flags.BoolVar(&summary, "summary", false, "sum up used against requested, and suggest the next --mem and --time")
+	flags.BoolVar(&asJSON, "json", false, "print a JSON array of records, or the summary as an object")
 	flags.BoolVar(&asCSV, "csv", false, "print CSV with a header row")
 	flags.BoolVar(&noLegend, "no-legend", false, "print neither header nor footer of the table")
 	return command

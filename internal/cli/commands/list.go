@@ -22,17 +22,21 @@ func listCommand() *cobra.Command {
 	var all, expand, asJSON, noLegend bool
 	var selectors selectionFlags
 	command := &cobra.Command{
-		Use:   "list [flags]",
+		Use:   "list [flags] [ID...]",
 		Short: "List the live steps and the pending jobs",
 		Long: `list shows the live steps of your own manager and of the system's, and then the
 pending jobs with what they wait for. Another user's command is not shown. --all,
 or a --state that is final, adds the last 1000 steps that ended within a day;
 "stepmgr history" goes further back.
 
-An array takes one line, which counts its jobs in each state. With --expand or
---job, each job that has started gets its own.`,
-		Args: arguments(),
-		RunE: func(command *cobra.Command, _ []string) error {
+An array takes one line, which counts its jobs in each state. With --expand, or
+if you name the array, each job that has started gets its own. An ID selects as
+--job does.`,
+		ValidArgsFunction: completeValue(suggestLiveAndRecent),
+		RunE: func(command *cobra.Command, args []string) error {
+			if err := selectors.addIDs(args); err != nil {
+				return err
+			}
 			ctx := command.Context()
 			selected, err := selectors.resolve(ctx)
 			if err != nil {

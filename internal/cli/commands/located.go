@@ -56,7 +56,7 @@ func locate(ctx context.Context, id string) (located, error) {
 // array has no main step, and there that id means the pending jobs, if there are any.
 func lookUp(ctx context.Context, manager *client.Client, id string) (api.Record, error) {
 	record, err := manager.Status(ctx, api.Target{ID: stepID(id)})
-	if id != stepID(id) && (isAbsence(err) || explain.IsSeveralJobs(record)) {
+	if id != stepID(id) && (isAbsence(err) || (record.Array != nil && record.Array.ID == id)) {
 		return manager.Status(ctx, api.Target{ID: id})
 	}
 	return record, err

@@ -1,8 +1,10 @@
 package commands
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/stepmgr/stepmgr/internal/base/format/signals"
@@ -30,11 +32,53 @@ func explainFlagError(command *cobra.Command, err error) error {
 		}
 		if _, notSignal := signals.Parse(name); notSignal == nil && command.Name() == "signal" {
 			return fmt.Errorf("the signal comes after the id, without a dash; write \"stepmgr signal ID %s\"", name)
+		} else if hint := flagHint(command, name); hint != "" {
+			problem += " (" + hint + ")"
 		} else if similar := similarFlag(command.Flags(), name); similar != "" {
 			problem += fmt.Sprintf(" (did you mean --%s?)", similar)
 		}
 	}
 	return usageError(command, problem)
+}
+
+// flagHint knows the flags that belong to a sister command, and Slurm's names for ours.
+func flagHint(command *cobra.Command, name string) string {
+	ours := map[string]string{
+		"job-name": "name", "J": "name", "label": "name", "dependency": "after-ok", "afterok": "after-ok", "afterany": "after",
+		"afternotok": "after-fail", "nice": "priority", "requeue": "retry", "retries": "retry", "gpus": "gres",
+	}[name]
+	if ours != "" && command.Flags().Lookup(ours) != nil {
+		return fmt.Sprintf("did you mean --%s?", ours)
+	}
+	ofSubmit := []string{"array", "after", "after-ok", "after-fail", "begin", "hold", "priority", "retry", "retry-mem"}
+	switch command := command.Name(); {
+	case command == "run" && slices.Contains(ofSubmit, cmp.Or(ours, name)):
+		return `that is for "stepmgr submit"`
+	case command == "submit" && (name == "detach" || name == "queue"):
+		return "a submitted job always queues, and is always detached"
+	case command == "submit" && name == "wait":
+		return `give the id to "stepmgr wait", or use "stepmgr run --queue"`
+	case command == "submit" && (name == "id" || name == "job" || name == "step"):
+		return "a submitted job is a new one, and gets a number; label it with --name"
+	case command == "submit" && name == "wrap":
+		return "write -- sh -c 'COMMANDS'"
+	case command == "update" && (name == "hold" || name == "release"):
+		return fmt.Sprintf(`use "stepmgr %s"`, name)
+	}
+	return ""
+}
+
+// commandHint knows what other queues call our commands.
+func commandHint(group *cobra.Command, name string) string {
+	if group.Name() == "queue" {
+		return map[string]string{"list": "list", "add": "submit", "submit": "submit", "hold": "hold", "release": "release", "stop": "queue pause", "start": "queue resume"}[name]
+	} else if group.HasParent() {
+		return ""
+	}
+	return map[string]string{
+		"sbatch": "submit", "batch": "submit", "add": "submit", "enqueue": "submit", "squeue": "list", "scancel": "cancel",
+		"retry": "requeue", "rerun": "requeue", "restart": "requeue", "resubmit": "requeue", "unhold": "release", "pause": "queue pause",
+	}[name]
 }
 
 // similarFlag finds the flag that a name abbreviates or extends, as --memory does --mem.

@@ -34,11 +34,10 @@ Without an id or --user, only your own jobs are taken, unless you are root.`,
   stepmgr requeue --name sweep --state timeout --time 8h`,
 		ValidArgsFunction: completeValue(suggestRequeueable),
 		RunE: func(command *cobra.Command, args []string) error {
-			ids, err := expandIDs(args)
+			err := selectors.addIDs(args)
 			if err != nil {
 				return err
-			}
-			if selectors.ids = append(ids, selectors.ids...); !selectors.given() {
+			} else if !selectors.given() {
 				return usageError(command, "give ids, or --job, --name, --user or --state")
 			} else if slices.Contains(selectors.states, api.Pending) {
 				return errors.New("a pending job is in the queue already; leave pending out of --state, and change such a job with \"stepmgr update\"")
@@ -73,6 +72,10 @@ func requeue(ctx context.Context, selected selection, limits api.Limits) error {
 		problems.report(err)
 		for _, manager := range asked {
 			result, err := manager.Requeue(ctx, filter, limits)
+			// A user who may not submit to the system's manager has nothing there to requeue.
+			if api.CodeOf(err) == api.AccessDenied && filter.Job == "" && (filter.UID == nil || *filter.UID == uint32(os.Geteuid())) && len(asked) > 1 {
+				continue
+			}
 			problems.report(err)
 			for _, warning := range result.Warnings {
 				warn(warning)

@@ -141,7 +141,9 @@ func asGroup(command *cobra.Command) *cobra.Command {
 func unknownCommand(group *cobra.Command, name string) error {
 	problem := fmt.Sprintf("unknown command %q", name)
 	group.SuggestionsMinimumDistance = 2
-	if similar := group.SuggestionsFor(name); len(similar) > 0 {
+	if hint := commandHint(group, name); hint != "" {
+		problem += fmt.Sprintf(" (did you mean \"stepmgr %s\"?)", hint)
+	} else if similar := group.SuggestionsFor(name); len(similar) > 0 {
 		problem += fmt.Sprintf(" (did you mean %q?)", similar[0])
 	}
 	return usageError(group, problem)

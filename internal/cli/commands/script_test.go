@@ -47,7 +47,8 @@ func (dir sockets) system() *client.Client {
 func TestMain(m *testing.M) {
 	reachable = sockets(os.Getenv("SOCKETS"))
 	testscript.Main(m, map[string]func(){
-		"stepmgr": func() { os.Exit(Main(os.Args[1:])) },
+		"stepmgr":     func() { os.Exit(Main(os.Args[1:])) },
+		"on-terminal": onTerminal,
 		// "exits N ARGUMENT…" runs stepmgr, and fails unless it exits with N.
 		"exits": func() {
 			if status := fmt.Sprint(Main(os.Args[2:])); status != os.Args[1] {
@@ -103,7 +104,14 @@ type scripted struct {
 	// Hangs keeps a list of the live steps from ever being answered.
 	Hangs bool
 	Pool  []api.NodeResource
-	log   string
+	// Arrays are the records of whole arrays, whose ids have no step.
+	Arrays []scriptedStep
+	// State is that of the queue, and Requeued the answer to each requeue.
+	State    api.Queue
+	Requeued api.Requeued
+	// Refuses is the error for a submission or a requeue.
+	Refuses *api.Error
+	log     string
 }
 
 type scriptedStep struct {
@@ -119,6 +127,7 @@ type scriptedStep struct {
 func (s scriptedStep) record() api.Record {
 	r := s.Record
 	r.Job, r.Step, _ = strings.Cut(r.ID, ".")
+	r.Step = cmp.Or(r.Step, api.MainStep)
 	r.Key = cmp.Or(r.Key, "key-"+r.ID)
 	if s.Mine {
 		r.UID = uint32(os.Geteuid())
@@ -142,10 +151,18 @@ func (m *scripted) note(format string, args ...any) error {
 }
 
 func (m *scripted) find(target api.Target) (scriptedStep, error) {
+	for _, array := range m.Arrays {
+		if array.ID == target.ID {
+			return array, nil
+		}
+	}
 	for _, step := range m.Steps {
 		if step.ID == stepID(target.ID) {
 			return step, nil
 		}
+	}
+	if step, found := m.findAmongPending(target); found {
+		return step, nil
 	}
 	return scriptedStep{}, api.Errorf(api.NoSuchJob, "there is no job %s", strings.Split(target.ID, ".")[0])
 }
@@ -167,7 +184,7 @@ func (m *scripted) VisitJob(_ context.Context, _ manager.Caller, target api.Targ
 	record.ID = target.ID
 	err = head(record)
 	for _, step := range m.Steps {
-		if record := step.record(); record.Job == target.ID && err == nil {
+		if record := step.record(); record.Job == target.ID && record.Array == nil && err == nil {
 			err = visit(record)
 		}
 	}
@@ -230,11 +247,11 @@ func (m *scripted) Adopt(_ manager.Caller, target api.Target, pid int) (api.Reco
 
 func (m *scripted) CreateJob(_ manager.Caller, spec api.JobSpec) (api.Result, error) {
 	limits, err := json.Marshal(spec.Limits)
-	return api.Result{Record: api.Record{Job: spec.ID}, Warnings: []string{"--swap is not in force"}}, errors.Join(err, m.note("create %s", limits))
+	return api.Result{Record: api.Record{Job: spec.ID}, Warnings: []string{"--swap is not in force"}}, errors.Join(err, m.note("create %s%s", limits, extras(api.StepSpec{Label: spec.Label})))
 }
 
 func (m *scripted) Start(_ manager.Caller, spec api.StepSpec) (api.Result, error) {
-	return api.Result{Record: api.Record{ID: "1.main"}}, m.note("start %d of %s", spec.Tasks, spec.Command)
+	return api.Result{Record: api.Record{ID: "1.main"}}, m.note("start %d of %s%s", spec.Tasks, spec.Command, extras(spec))
 }
 
 func (m *scripted) Signal(_ context.Context, _ manager.Caller, target api.Target, signal int) error {

@@ -64,6 +64,13 @@ func parseState(text string) (api.State, error) {
 
 func (f *selectionFlags) given() bool { return len(f.ids)+len(f.names)+len(f.users)+len(f.states) > 0 }
 
+// addIDs takes a command's arguments as further values of --job.
+func (f *selectionFlags) addIDs(args []string) error {
+	ids, err := expandIDs(args)
+	f.ids = append(ids, f.ids...)
+	return err
+}
+
 // idsOrSelectors is for a command that takes one or the other. It returns the ids.
 func idsOrSelectors(command *cobra.Command, args []string, selectors selectionFlags) ([]string, error) {
 	if selectors.given() == (len(args) > 0) {

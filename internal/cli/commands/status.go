@@ -14,8 +14,8 @@ func statusCommand() *cobra.Command {
 	var asJSON bool
 	command := &cobra.Command{
 		Use:               "status [flags] ID",
-		Short:             "Show one job or step, live or finished",
-		Long:              "status shows the record of a step, or of a job with all its steps.",
+		Short:             "Show one job, array or step",
+		Long:              "status shows the record of a step, or of a job with all its steps, whether it is\npending, live or finished. For an array it counts the jobs in each state.",
 		Args:              arguments("ID"),
 		ValidArgsFunction: completeArguments(suggestLiveAndRecent),
 		RunE: onTarget(func(command *cobra.Command, manager *client.Client, target api.Target, _ []string) error {

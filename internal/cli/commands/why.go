@@ -2,6 +2,7 @@ package commands
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -35,12 +36,15 @@ func whyCommand() *cobra.Command {
 	var asJSON bool
 	command := &cobra.Command{
 		Use:   "why [flags] ID",
-		Short: "Say why a job or step ended as it did, or why it will not end",
+		Short: "Say why a job waits, why it ended as it did, or why it will not end",
 		Long: `why explains a job or step in a few sentences, and says what to try next. For a
 stuck step it names the tasks, and the mount or device that they wait for. After
 an OOM kill it names the limit, the victim and what the other steps held. For a
 live step it says what the tasks are doing. A job's account includes those of its
-steps that had trouble.`,
+steps that had trouble.
+
+For a pending job it says what that waits for, who has it, and when it should
+start if time limits tell. For an array it names the jobs that did not complete.`,
 		Example:           "  stepmgr why 42.0",
 		Args:              arguments("ID"),
 		ValidArgsFunction: completeArguments(suggestLiveAndRecent),
@@ -77,6 +81,11 @@ func askWhy(ctx context.Context, manager *client.Client, target api.Target) (why
 		main, _ := manager.Status(ctx, api.Target{ID: record.Job + "." + api.MainStep}) // The limit then goes unnamed.
 		around.JobTimeUSec = main.Limits.TimeUSec
 	}
+	if record.WholeArray() {
+		if around.ArrayJobs, err = tallyJobs(ctx, manager, *record.Array); err != nil {
+			warn("not all of the array's jobs can be named: " + err.Error())
+		}
+	}
 	for _, step := range stepsIn(record) {
 		if activity, seen := around.Activity[step.Key]; seen {
 			answer.Activity[step.ID] = activity
@@ -84,6 +93,42 @@ func askWhy(ctx context.Context, manager *client.Client, target api.Target) (why
 	}
 	answer.Account, answer.LastLines = explain.Why(record, around), lastLines(record)
 	return answer, nil
+}
+
+// tallyJobs learns the states of an array's jobs, until it has found all that had trouble.
+func tallyJobs(ctx context.Context, manager *client.Client, array api.Array) (tally explain.Tally, err error) {
+	missing := 0
+	for state, count := range array.States {
+		if explain.IsTrouble(state) {
+			missing += count
+		}
+	}
+	if missing == 0 {
+		return tally, nil
+	}
+	add := func(record api.Record) error {
+		if added := tally.Add(record); explain.IsTrouble(record.State) {
+			missing -= added
+		}
+		if missing <= 0 {
+			return errEnough
+		}
+		return nil
+	}
+	filter := api.Filter{Job: array.ID}
+	live, err := manager.List(ctx, filter)
+	for _, record := range live {
+		if add(record) != nil {
+			return tally, nil
+		}
+	}
+	if err == nil {
+		err = manager.History(ctx, filter, add)
+	}
+	if errors.Is(err, errEnough) {
+		err = nil
+	}
+	return tally, err
 }
 
 func stepsIn(record api.Record) []api.Record {
@@ -103,7 +148,7 @@ func survey(ctx context.Context, record api.Record) map[string]explain.Activity 
 	defer cancel()
 	seen := map[string]explain.Activity{}
 	for _, step := range stepsIn(record) {
-		if (step.State == api.Running || step.State == api.Completing) && ctx.Err() == nil {
+		if (step.State == api.Running || step.State == api.Completing) && step.Cgroup != "" && ctx.Err() == nil {
 			one, cancel := context.WithTimeout(ctx, surveyPatience)
 			seen[step.Key] = evidence.Survey(one, evidence.Members(step.Cgroup))
 			cancel()

@@ -5,6 +5,7 @@ import (
 	"encoding/csv"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 	"time"
 
@@ -22,6 +23,13 @@ func known[T any](value *T) string {
 	return fmt.Sprint(*value)
 }
 
+func timestamp(t *time.Time) string {
+	if t == nil {
+		return ""
+	}
+	return t.Format(time.RFC3339)
+}
+
 // csvRow gives the columns in their order. New ones go at the end.
 func csvRow(r api.Record) []csvField {
 	var kills *uint64
@@ -29,10 +37,7 @@ func csvRow(r api.Record) []csvField {
 	if r.OOM != nil {
 		kills = &oom.Kills
 	}
-	ended := ""
-	if r.Ended != nil {
-		ended = r.Ended.Format(time.RFC3339)
-	}
+	array := cmp.Or(r.Array, &api.Array{})
 	return []csvField{
 		{"id", r.ID},
 		{"job", r.Job},
@@ -41,8 +46,8 @@ func csvRow(r api.Record) []csvField {
 		{"state", string(r.State)},
 		{"exit_code", known(r.ExitCode)},
 		{"signal", known(r.Signal)},
-		{"started", r.Started.Format(time.RFC3339)},
-		{"ended", ended},
+		{"started", timestamp(&r.Started)},
+		{"ended", timestamp(r.Ended)},
 		{"wall_usec", known(r.Usage.WallUSec)},
 		{"cpu_usec", known(r.Usage.CPUUSec)},
 		{"memory_peak_bytes", known(r.Usage.MemoryPeakBytes)},
@@ -52,6 +57,14 @@ func csvRow(r api.Record) []csvField {
 		{"stragglers", known(&r.Stragglers)},
 		{"unenforced", strings.Join(r.Unenforced, " ")},
 		{"command", safetext.Command(r.Command)},
+		{"name", r.Name},
+		{"submitted", timestamp(r.Submitted)},
+		{"array_id", array.ID},
+		{"array_index", known(array.Index)},
+		{"array_indices", array.Indices},
+		{"attempt", positive(r.Attempt)},
+		{"never_ran", strconv.FormatBool(r.NeverRan())},
+		{"time_limit_usec", known(r.Limits.TimeUSec)},
 	}
 }
 

@@ -31,8 +31,8 @@ func TestCSV(t *testing.T) {
 		t.Fatal(err)
 	}
 	header, rows, _ := strings.Cut(out.String(), "\n")
-	const want = `42.0,42,0,0,out-of-memory,,9,2026-01-05T10:00:00Z,2026-01-05T10:01:30Z,90000000,,,67108864,1,job-limit,0,,'=1+1
-'+1.0,'+1,0,0,lost,,,2026-01-05T10:00:00Z,2026-01-05T10:01:30Z,90000000,,,67108864,,,0,,"echo $'\x1b[2J' 'a,""b""'"
+	const want = `42.0,42,0,0,out-of-memory,,9,2026-01-05T10:00:00Z,2026-01-05T10:01:30Z,90000000,,,67108864,1,job-limit,0,,'=1+1,,,,,,,false,
+'+1.0,'+1,0,0,lost,,,2026-01-05T10:00:00Z,2026-01-05T10:01:30Z,90000000,,,67108864,,,0,,"echo $'\x1b[2J' 'a,""b""'",,,,,,,false,
 `
 	if rows != want {
 		t.Errorf("want\n%shave\n%s", want, rows)

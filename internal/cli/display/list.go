@@ -109,7 +109,7 @@ func idOf(r api.Record) string {
 }
 
 func stateOf(r api.Record) cell {
-	if explain.IsArray(r) {
+	if r.WholeArray() {
 		return cell{explain.Counts(r.Array.States), stateStyle(r.State)}
 	}
 	return cell{string(r.State), stateStyle(r.State)}

@@ -29,7 +29,7 @@ type Progress struct {
 // NewProgress begins with the present records of jobs, steps and arrays.
 func NewProgress(out *os.File, records []api.Record) *Progress {
 	p := &Progress{each: make([]map[api.State]int, len(records)), sum: map[api.State]int{}}
-	several := len(records) > 1 || (len(records) == 1 && explain.IsArray(records[0]))
+	several := len(records) > 1 || (len(records) == 1 && records[0].WholeArray())
 	if several && term.IsTerminal(int(out.Fd())) && os.Getenv("TERM") != "dumb" {
 		p.terminal = out
 	}
@@ -55,7 +55,7 @@ func (p *Progress) count(i int, r api.Record) {
 	for state, n := range p.each[i] {
 		p.sum[state] -= n
 	}
-	if p.each[i] = map[api.State]int{r.State: 1}; explain.IsArray(r) {
+	if p.each[i] = map[api.State]int{r.State: 1}; r.WholeArray() {
 		p.each[i] = r.Array.States
 	}
 	for state, n := range p.each[i] {

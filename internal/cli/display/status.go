@@ -2,12 +2,15 @@ package display
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 	"github.com/stepmgr/stepmgr/internal/base/format/safetext"
 	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 	"github.com/stepmgr/stepmgr/internal/explain"
 )
 
@@ -28,22 +31,41 @@ func (s *Screen) Status(r api.Record) error {
 	if exit := explain.Exit(r); exit != "" {
 		state += " (" + exit + ")"
 	}
+	if r.WholeArray() {
+		state = s.paint(stateStyle(r.State), string(r.State)) + " (" + explain.Counts(r.Array.States) + ")"
+	}
 	line("State", state)
+	if r.Pending != nil {
+		line("Waiting", explain.Waiting(r, s.User))
+		line("Expected", optionalMoment(r.Pending.ExpectedStart))
+	}
 	if r.OOM != nil && r.OOM.Kills > 0 {
 		line("Note", explain.OOM(r))
 	}
 	for _, news := range explain.News(r) {
 		line("Note", news)
 	}
+	line("Name", safetext.Line(r.Name))
 	line("Owner", s.User(r.UID))
-	line("Started", moment(r.Started))
-	if r.Ended != nil {
-		line("Ended", moment(*r.Ended))
+	line("Array", arrayOf(r))
+	if r.Attempt > 1 {
+		line("Attempt", positive(r.Attempt))
 	}
+	if r.Priority != 0 {
+		line("Priority", strconv.Itoa(r.Priority))
+	}
+	line("Submitted", optionalMoment(r.Submitted))
+	if !r.NeverRan() {
+		line("Started", optionalMoment(&r.Started))
+	}
+	line("Ended", optionalMoment(r.Ended))
+	line("Directory", safetext.Line(r.Directory))
+	line("Output", safetext.Line(r.Output))
+	line("Errors", safetext.Line(r.ErrorOutput))
 	u, l := explain.Usage(r), r.Limits
 	line("Time", details(duration(u.WallUSec), "limit", duration(l.TimeUSec)))
 	line("CPU", details(duration(u.CPUUSec), "user", duration(u.CPUUserUSec), "system", duration(u.CPUSystemUSec),
-		"quota", number(l.CPUQuotaPercent, "%"), "throttled", duration(nonZero(u.CPUThrottledUSec)), "CPUs", text(l.CPUSet)))
+		"quota", number(l.CPUQuotaPercent, "%"), "throttled", duration(nonZero(u.CPUThrottledUSec)), "CPUs", cpusOf(l)))
 	line("Memory", details(size(u.MemoryBytes), "peak", size(u.MemoryPeakBytes),
 		"sampled peak without cache", size(u.MemorySampledPeakBytes), "limit", size(l.MemoryBytes)))
 	line("Swap", details(blank, "peak", size(nonZero(u.SwapPeakBytes)), "limit", size(l.SwapBytes)))
@@ -52,16 +74,59 @@ func (s *Screen) Status(r api.Record) error {
 	for _, resource := range r.Gres {
 		line("Gres", strings.TrimSuffix(fmt.Sprintf("%s:%d %s", gres.Kind(resource.Name, resource.Type), resource.Count, devicePaths(resource)), " "+blank))
 	}
+	if len(r.Gres) == 0 && l.Gres != nil && *l.Gres != "" {
+		line("Gres", details(blank, "requested", safetext.Line(*l.Gres)))
+	}
+	line("Signal", explain.WarningSignal(l))
+	line("On OOM", onOOM(l))
 	line("Stalled", details(blank, "on CPU", duration(nonZero(u.CPUStallUSec)), "on memory", duration(nonZero(u.MemoryStallUSec)), "on IO", duration(nonZero(u.IOStallUSec))))
 	line("Unenforced", s.paint(yellow, strings.Join(r.Unenforced, ", ")))
 	if r.Unit != nil {
 		line("Unit", *r.Unit)
 	}
-	line("CGroup", fmt.Sprintf("%s (%s, %s)", safetext.Line(r.Cgroup), r.Mode, r.Placement))
+	if r.Cgroup != "" {
+		line("CGroup", fmt.Sprintf("%s (%s, %s)", safetext.Line(r.Cgroup), r.Mode, r.Placement))
+	}
 	if len(r.Steps) > 1 {
 		out.WriteString("\n" + s.steps(r.Steps, true, "  "))
 	}
 	return s.print(out.String())
+}
+
+// cpusOf names the CPUs, or says how many a job that has none yet asks for.
+func cpusOf(l api.Limits) string {
+	if l.CPUSet == nil && l.CPUs != nil {
+		return number(l.CPUs, " requested")
+	}
+	return text(l.CPUSet)
+}
+
+func arrayOf(r api.Record) string {
+	switch {
+	case r.Array == nil:
+		return ""
+	case r.Array.Index != nil:
+		return fmt.Sprintf("%s (index: %d)", r.Array.ID, *r.Array.Index)
+	}
+	return fmt.Sprintf("%s (%s)", explain.JobsOf(r.Array.ID, r.Array.Indices), quantity.FormatCount(r.Array.Count, "job"))
+}
+
+// onOOM is empty for the usual action, which is to do nothing more.
+func onOOM(l api.Limits) string {
+	switch {
+	case limits.KillsStep(l):
+		return string(api.OOMKill)
+	case limits.TermsStep(l):
+		return string(api.OOMTerm)
+	}
+	return ""
+}
+
+func optionalMoment(t *time.Time) string {
+	if t == nil || t.IsZero() {
+		return ""
+	}
+	return moment(*t)
 }
 
 // details writes "value (label: value, …)" from pairs, leaving out all that is blank.

@@ -44,6 +44,11 @@ const (
 	StepStuck         Code = "step-stuck"
 	NotRoot           Code = "not-root"
 
+	QueueBroken     Code = "queue-broken"
+	QueuePaused     Code = "queue-paused"
+	QueueUnattended Code = "queue-unattended"
+	JobsCannotStart Code = "jobs-cannot-start"
+
 	SessionNotHeld     Code = "session-not-held"
 	LogoutEndsJobs     Code = "logout-ends-jobs"
 	NotLingering       Code = "not-lingering"
@@ -97,6 +102,11 @@ func severities() map[Code]Severity {
 		NoManager:         Warning,
 		StepStuck:         Error,
 		NotRoot:           Info,
+
+		QueueBroken:     Error,
+		QueuePaused:     Info,
+		QueueUnattended: Info,
+		JobsCannotStart: Warning,
 
 		SessionNotHeld:     Warning,
 		LogoutEndsJobs:     Warning,

@@ -66,6 +66,7 @@ func checks() []check {
 		{"config", checkConfig, false},
 		{"history", checkHistory, false},
 		{"state", checkState, false},
+		{"queue", checkQueue, false},
 		{"stuck", checkStuck, false},
 		{"logout", checkLogout, false},
 		{"leftovers", checkLeftovers, false},
