@@ -100,9 +100,9 @@ func recordProperties() []property {
 	oom := func(r api.Record) *api.OOM { return cmp.Or(r.OOM, &api.OOM{Kills: math.MaxUint64}) }
 	return append([]property{
 		ofRecord("UID", constant, func(r api.Record) uint32 { return r.UID }),
-		ofRecord("Command", constant, func(r api.Record) []string { return append([]string{}, r.Command...) }),
 		ofRecord("Label", constant, func(r api.Record) string { return safetext.Line(r.Name) }),
 		// These are private, and everyone may hear what is announced.
+		ofRecord("Command", silent, func(r api.Record) []string { return append([]string{}, r.Command...) }),
 		ofRecord("WorkingDirectory", silent, func(r api.Record) string { return safetext.Line(r.Directory) }),
 		ofRecord("StandardOutput", silent, func(r api.Record) string { return safetext.Line(r.Output) }),
 		ofRecord("StandardError", silent, func(r api.Record) string { return safetext.Line(r.ErrorOutput) }),

@@ -54,14 +54,14 @@ func (p *page) writeQueue(queue queueReader, totals counters) {
 	}
 	p.family("queue_paused", gauge, "1 while the queue is paused, and otherwise 0.")
 	p.sample(paused)
-	p.family("jobs_queued_total", counter, "Jobs that were submitted, retried or requeued.")
+	p.family("jobs_queued_total", counter, "Jobs that entered the queue, at first or to run again.")
 	p.sample(float64(totals.queued))
 	p.family("jobs_never_ran_total", counter, "Jobs that ended while they were pending, by cause.")
 	for _, cause := range []api.EndCause{api.EndCancel, api.EndClientGone, api.EndDependency, api.EndStartFailed} {
 		p.sample(float64(totals.neverRan[cause]), label{"cause", string(cause)})
 	}
 
-	p.family("queue_wait_seconds", histogram, "Time from entering the queue to starting, of the jobs that started.")
+	p.family("queue_wait_seconds", histogram, "Time from a job's submission to its first start.")
 	for i, bound := range waitBounds {
 		p.part("_bucket", float64(totals.waits.within[i]), label{"le", strconv.FormatFloat(bound, 'f', -1, 64)})
 	}

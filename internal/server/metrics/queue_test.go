@@ -39,6 +39,7 @@ func TestTotalsCountEachJobOfAnArray(t *testing.T) {
 		{Type: api.EventJobQueued},
 		{Type: api.EventJobChanged},
 		{Type: api.EventJobNew},
+		{Type: api.EventJobNew, Record: api.Record{Submitted: &submitted, Started: submitted.Add(time.Hour), Attempt: 2}},
 		{Type: api.EventJobNew, Record: startedAfter(-time.Hour)},
 		{Type: api.EventJobNew, Record: startedAfter(time.Minute)},
 		{Type: api.EventJobFinished, Record: ended(startedAfter(0), time.Second, api.EndCancel, nil)},

@@ -41,7 +41,8 @@ func (t *totals) count(event api.Event) {
 	case api.EventJobQueued:
 		t.queued += jobsIn(r)
 	case api.EventJobNew:
-		if r.Submitted != nil {
+		// A later attempt keeps the time of the submission, so its wait is not known.
+		if r.Submitted != nil && r.Attempt <= 1 {
 			t.waits.add(r.Started.Sub(*r.Submitted))
 		}
 	case api.EventJobFinished:
