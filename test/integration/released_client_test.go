@@ -9,12 +9,13 @@ import (
 	"testing"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/client"
 	"github.com/stepmgr/stepmgr/test/compat/released"
 	"github.com/stepmgr/stepmgr/test/integration/vm"
 	"github.com/stepmgr/stepmgr/test/integration/vm/payload"
 )
 
-func TestReleasedClientsTakeNoPendingJobForFinished(t *testing.T) {
+func TestSlowReleasedClientsTakeNoPendingJobForFinished(t *testing.T) {
 	t.Parallel()
 	watcher := filepath.Join(t.TempDir(), "watcher")
 	program, err := released.Program(t.Context())
@@ -50,7 +51,7 @@ func (n upgradedNode) followPendingJob(id, watcherSees string) {
 	}
 
 	n.run(in + `setsid sh -c "../old wait $id; echo \$? >waited" >wait.log 2>&1 &
-		setsid sh -c "../watcher $id; echo >watched" >watcher.log 2>&1 &
+		setsid sh -c "../watcher ` + client.SystemSocket + ` $id; echo >watched" >watcher.log 2>&1 &
 		until grep -qs subscribed watcher.log || [ -e watched ]; do sleep 0.1; done
 		stepmgr update $id --mem 64M
 		until grep -q Changed watcher.log || [ -e watched ]; do sleep 0.1; done
@@ -59,5 +60,4 @@ func (n upgradedNode) followPendingJob(id, watcherSees string) {
 		until [ -s waited ] && [ -e watched ]; do sleep 0.1; done`)
 	n.expect(in+"cat waited", "4")
 	n.expect(in+"cat watcher.log", watcherSees+"subscribed\nJobChanged final=false\nwait failed 4")
-	n.t.Log(n.run(in + "cat wait.log"))
 }

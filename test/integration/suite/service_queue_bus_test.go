@@ -77,7 +77,7 @@ func TestAJobGoesThroughTheQueueOverTheBus(t *testing.T) {
 	equal(t, "signals", next(5), "Queued pending, Changed pending, Changed pending, New running, Finished failed")
 
 	equal(t, "requeued", busctl(t, "Requeue 'sa{sv}' '' 1 Label s sweep").out(), fmt.Sprintf("asuas 1 %q 1 0", id))
-	equal(t, "the second attempt", busctl(t, "Wait 'sa{sv}' %s 0", id).out(), `si "completed" 0`)
+	equal(t, "the second attempt", mustSh(t, "busctl call org.stepmgr1 "+path+" org.stepmgr1.Job Wait 'a{sv}' 0"), `si "completed" 0`)
 	equal(t, "signals", next(3), "Queued pending, New running, Finished completed")
 	equal(t, "properties in the end", jobProperties(t, path, "State Pending Attempt Label OutputKept"), `s "completed", b false, u 2, s "sweep", b true`)
 }
@@ -116,6 +116,7 @@ func TestAnArrayInAPausedQueueOnTheBusAndInMetrics(t *testing.T) {
 	if strings.Contains(text, "job_id=") {
 		t.Errorf("pending jobs have series of their own:\n%s", text)
 	}
+	stepmgr("top", "--state", "pending").expect(t, 125, "stepmgr list --state pending")
 	terminal := newTopSession(t)
 	terminal.send("stepmgr top\n")
 	terminal.await(`jobs 0  steps 0  pending 10  queue paused: new disks`)

@@ -1,6 +1,6 @@
 // Watcher is built with the packages of the last release. It prints what their
 // State.Final makes of a job, by every way that the client has to learn of one,
-// and then waits for the job.
+// and then waits for the job. Its arguments are the manager's socket and the job's id.
 package main
 
 import (
@@ -27,7 +27,7 @@ func show(source string, records ...api.Record) {
 }
 
 func main() {
-	ctx, manager, id := context.Background(), client.System(), os.Args[1]
+	ctx, manager, id := context.Background(), &client.Client{Socket: os.Args[1]}, os.Args[2]
 	job, err := manager.Status(ctx, api.Target{ID: id})
 	check(err)
 	show("status", job)
