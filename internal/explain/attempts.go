@@ -9,7 +9,10 @@ func (a *Account) neverRan(r api.Record, c Circumstances) {
 		a.advise("To queue a job that outlives its terminal or script, use \"stepmgr submit\".")
 		return
 	}
-	a.ending(r, c)
+	// Only the owner sees the error, which says more about a dependency than the cause does.
+	if r.Error == nil || r.Ending.Cause != api.EndDependency {
+		a.ending(r, c)
+	}
 	if r.Error != nil {
 		a.say("The reason: %s.", safe(r.Error))
 	}
@@ -29,7 +32,7 @@ func (a *Account) attempts(r api.Record, c Circumstances) {
 	command := "stepmgr requeue " + r.Job
 	switch {
 	case r.Ending != nil && r.Ending.Cause == api.EndDependency:
-		a.advise("Once what it depends on is mended, queue it again with: %s", command)
+		a.advise("Requeue the job that it depends on first, and then this one with: %s", command)
 	case r.State == api.Cancelled:
 	case ranOutOfOwnMemory(r):
 		a.advise("Run it again with more: %s --mem %s", command, sizeFlag(roundUpSize(growthAfterOverrun**r.Limits.MemoryBytes)))

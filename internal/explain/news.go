@@ -155,7 +155,7 @@ func News(r api.Record) []string {
 	case r.WholeArray():
 		return []string{fmt.Sprintf("%s; see \"stepmgr why %s\"", Counts(r.Array.States), r.Array.ID)}
 	case r.NeverRan() && r.Error != nil:
-		return []string{"never ran: " + Ending(r) + ": " + safetext.Line(*r.Error)}
+		return []string{"never ran: " + safetext.Line(*r.Error)}
 	case r.NeverRan():
 		return []string{"never ran: " + Ending(r)}
 	}

@@ -51,7 +51,7 @@ func TestWhoCanRelease(t *testing.T) {
 
 func TestAJobThatNeverRan(t *testing.T) {
 	for cause, want := range map[api.EndCause]string{
-		api.EndCancel: "cancelled it at", api.EndDependency: "stepmgr requeue 7", api.EndStartFailed: "could not be started", api.EndClientGone: "run --queue",
+		api.EndCancel: "cancelled it at", api.EndDependency: "this one with: stepmgr requeue 7", api.EndStartFailed: "could not be started", api.EndClientGone: "run --queue",
 	} {
 		r := submitted(api.Cancelled)
 		r.Started, r.Ending, r.Error = *r.Ended, &api.Ending{Cause: cause}, new("/home/secret")

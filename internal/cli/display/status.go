@@ -43,7 +43,9 @@ func (s *Screen) Status(r api.Record) error {
 		line("Note", explain.OOM(r))
 	}
 	for _, news := range explain.News(r) {
-		line("Note", news)
+		if !r.WholeArray() { // Its news are the counts above.
+			line("Note", news)
+		}
 	}
 	line("Name", safetext.Line(r.Name))
 	line("Owner", s.User(r.UID))
