@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -104,9 +105,10 @@ type waiter struct {
 	progress *display.Progress
 
 	// mu guards the results, and keeps the lines about one job together.
-	mu         sync.Mutex
-	highest    int
-	unfinished []string
+	mu      sync.Mutex
+	highest int
+	// unfinished has the indices of those that the timeout has overtaken.
+	unfinished []int
 }
 
 func (w *waiter) run(ctx context.Context, timeout *time.Duration) error {
@@ -134,13 +136,14 @@ func (w *waiter) run(ctx context.Context, timeout *time.Duration) error {
 	}
 	all.Wait()
 	w.progress.Close()
-	switch len(w.unfinished) {
-	case 0:
+	if len(w.unfinished) == 0 {
 		return exitStatus(w.highest)
-	case 1:
-		return fmt.Errorf("%s has not ended within %s; wait again, or cancel it", w.unfinished[0], quantity.FormatDuration(*timeout))
 	}
-	return fmt.Errorf("%s and %d more have not ended within %s; wait again, or cancel them", w.unfinished[0], len(w.unfinished)-1, quantity.FormatDuration(*timeout))
+	first, within := w.chosen[slices.Min(w.unfinished)].target.ID, quantity.FormatDuration(*timeout)
+	if len(w.unfinished) == 1 {
+		return fmt.Errorf("%s has not ended within %s; wait again, or cancel it", first, within)
+	}
+	return fmt.Errorf("%s and %d more have not ended within %s; wait again, or cancel them", first, len(w.unfinished)-1, within)
 }
 
 func (w *waiter) await(ctx context.Context, i int) {
@@ -164,7 +167,7 @@ func (w *waiter) await(ctx context.Context, i int) {
 	defer w.mu.Unlock()
 	switch {
 	case timedOut:
-		w.unfinished = append(w.unfinished, a.target.ID)
+		w.unfinished = append(w.unfinished, i)
 	case err != nil:
 		w.highest = max(w.highest, api.ExitFailure)
 		w.progress.Update(i, a.Record, func() { say(err.Error()) })
