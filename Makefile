@@ -35,7 +35,7 @@ test: test-deps test-unit ## Run the unit tests, then the VM tests but TestSlow*
 # By default, each program that has the race detector sleeps for a second as it exits.
 test-unit: ## Run the tests that need no VM, with the race detector
 	scripts/install-test-deps gcc libc6-dev git dbus-daemon bash-completion zsh fish
-	go test ./internal/core/job -run TestSimulator & simulator=$$!; \
+	go test ./internal/core/job ./internal/core/queue -run TestSimulator & simulator=$$!; \
 	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race ./...; others=$$?; wait $$simulator && exit $$others
 
 test-matrix: test-deps ## Check the guests, then run every VM test on each [RUN=pattern]

@@ -51,6 +51,9 @@ func (c Caller) Redact(record api.Record) api.Record {
 	}
 	record.Command, record.Error, record.StragglerSample = nil, nil, nil
 	record.Directory, record.Output, record.ErrorOutput = "", "", ""
+	if record.Pending != nil && record.Pending.Reason == api.PendingStartFailed {
+		record.Pending = &api.Wait{Reason: api.PendingStartFailed, Begin: record.Pending.Begin}
+	}
 	if record.Stuck != nil {
 		record.Stuck = &api.StuckReport{Since: record.Stuck.Since, Step: record.Stuck.Step}
 	}

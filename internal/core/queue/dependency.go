@@ -37,7 +37,7 @@ func (d Dependency) Broken() bool {
 
 // Problem says why it is broken.
 func (d Dependency) Problem() string {
-	return fmt.Sprintf("--%s %s can no longer be met, because %s has ended as %s", d.Condition, d.ID, d.ID, d.State)
+	return fmt.Sprintf("it was submitted with --%s %s, and %[2]s has ended as %s", d.Condition, d.ID, d.State)
 }
 
 // source is the key of the job, or the id of the submission, whose changes matter.

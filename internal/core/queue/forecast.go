@@ -14,12 +14,15 @@ const forecastSteps = 300
 // limit and no other is submitted. It is nil if the limits do not tell, or if that is far off.
 func (q *Queue) Forecast(now job.Instant, jobs Jobs) *time.Time {
 	p := q.newPass(now, q.ledger.Clone())
-	for steps := 0; steps < forecastSteps; steps += 1 + len(p.starts) {
+	for steps := 0; steps < forecastSteps; steps += max(1, len(p.starts)) {
 		p.run()
 		for _, start := range p.starts {
 			if start.Submission == jobs.Submission && jobs.Indices.Has(start.Index) {
 				return new(p.now.Wall.Truncate(time.Second))
 			}
+		}
+		if len(p.starts) > 0 {
+			continue // The shell, too, looks again after each start.
 		}
 		var next time.Duration
 		if ends := p.ledger.Ends(); len(ends) > 0 {

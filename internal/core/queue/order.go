@@ -55,7 +55,8 @@ func (s *Submission) shapeOf(terms Terms) shape {
 // A waiter is a job that the jobs behind it must not delay.
 type waiter struct {
 	claim resources.Claim
-	// ceiling says that only its owner's other jobs are in its way, so it holds back only those.
+	// ceiling says that it waits for its owner's other jobs. Other users need leave it
+	// only what it would still lack once those have ended.
 	ceiling bool
 	// blocker is the job that it fits beside, but may not pass.
 	blocker *waiter
@@ -228,7 +229,7 @@ func (p *pass) try(s *Submission, part *Part, ahead []*waiter, atHead bool) *wai
 	}
 	if blocker := p.delayed(holding, ahead); blocker != nil {
 		p.waits[shape] = &api.Wait{Reason: api.PendingTurn, Jobs: []api.JobRef{{ID: blocker.claim.Name, UID: blocker.claim.Owner}}}
-		return &waiter{claim: claim, ceiling: blocker.ceiling, blocker: blocker}
+		return &waiter{claim: claim, ceiling: blocker.ceiling && blocker.claim.Owner == s.Owner, blocker: blocker}
 	}
 	p.ledger.Set(*holding)
 	p.left[part], p.running[s] = p.remaining(part).Minus(indices.Of(index)), p.running[s]+1
@@ -262,13 +263,23 @@ func (p *pass) delayed(newcomer *resources.Holding, ahead []*waiter) *waiter {
 		return nil
 	}
 	for _, w := range ahead {
-		if (w.ceiling && w.claim.Owner != newcomer.Owner) || p.ledger.LeavesRoom(newcomer, w.claim) {
-			continue
-		} else if newcomer.EndsBy == 0 || newcomer.EndsBy > p.startOf(w) {
+		if !p.ledgerFor(w, newcomer).LeavesRoom(newcomer, w.claim) && !p.endsBefore(newcomer, w) {
 			return w
 		}
 	}
 	return nil
+}
+
+// ledgerFor returns the holdings beside which a newcomer must leave room for a waiter.
+func (p *pass) ledgerFor(w *waiter, newcomer *resources.Holding) *resources.Ledger {
+	if w.ceiling && w.claim.Owner != newcomer.Owner {
+		return p.ledger.Without(w.claim.Owner)
+	}
+	return p.ledger
+}
+
+func (p *pass) endsBefore(newcomer *resources.Holding, w *waiter) bool {
+	return newcomer.EndsBy != 0 && newcomer.EndsBy <= p.startOf(w)
 }
 
 // startOf returns the moment by which time limits make room for a waiter, or 0 if they never do.
@@ -294,9 +305,9 @@ func (q *Queue) CheckUnqueued(claim resources.Claim) error {
 	newcomer := claim.Holding
 	newcomer.Limits, newcomer.Gres = grant.Limits, grant.Gres
 	for _, w := range q.last.waiters {
-		if s, _ := q.locate(api.Target{Key: w.claim.Key}); s == nil || s.Priority < 0 || (w.ceiling && w.claim.Owner != claim.Owner) {
+		if s, _ := q.locate(api.Target{Key: w.claim.Key}); s == nil || s.Priority < 0 {
 			continue
-		} else if !q.ledger.LeavesCPUsAndDevices(&newcomer, w.claim) && (newcomer.EndsBy == 0 || newcomer.EndsBy > q.last.startOf(w)) {
+		} else if !q.last.ledgerFor(w, &newcomer).LeavesCPUsAndDevices(&newcomer, w.claim) && !q.last.endsBefore(&newcomer, w) {
 			return api.Errorf(api.Taken, "job %s waits in the queue for the CPUs or devices that this one would take; take your turn with \"stepmgr submit\" or \"stepmgr run --queue\"", w.claim.Name)
 		}
 	}

@@ -171,10 +171,13 @@ func (q *Queue) finalRecord(now job.Instant, s *Submission, p *Part, v verdict) 
 	if record.Ending = (&api.Ending{Cause: v.cause, At: now.Wall, UID: v.by}); v.problem != "" {
 		record.Error = new(fmt.Sprintf("%.2000s", v.problem))
 	}
-	if !s.isStep() {
-		q.changes.Records = append(q.changes.Records, record)
-		q.changes.Events = append(q.changes.Events, api.Event{Type: api.EventJobFinished, Time: now.Wall, ID: record.Job, Record: record})
+	if s.isStep() {
+		return record
+	} else if !record.NeverRan() {
+		q.changes.Events = append(q.changes.Events, api.Event{Type: api.EventStepFinished, Time: now.Wall, ID: record.ID, Record: record})
 	}
+	q.changes.Records = append(q.changes.Records, record)
+	q.changes.Events = append(q.changes.Events, api.Event{Type: api.EventJobFinished, Time: now.Wall, ID: record.Job, Record: record})
 	return record
 }
 

@@ -70,7 +70,8 @@ func (l *Ledger) CheckFit(c Claim) error {
 	all := idle.holders(everyHolding)
 	for _, m := range idle.meters(c) {
 		if m.isShort(all) {
-			return api.Errorf(api.InvalidArgument, "it could never start: %s, even with nothing else running; ask for less", m.describe(all))
+			return api.Errorf(api.InvalidArgument, "it could never start: it needs %s, and %s has only %s to give; ask for less",
+				m.format(m.need), m.of, m.format(m.capacity-min(m.capacity, m.used(all))))
 		}
 	}
 	if _, err := idle.grantNew(c); api.CodeOf(err) == api.Taken {

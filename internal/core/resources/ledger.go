@@ -91,6 +91,13 @@ func (l *Ledger) Open(jobKey string) bool {
 // Clone returns a ledger that can be changed without changing this one.
 func (l *Ledger) Clone() *Ledger { return &Ledger{maps.Clone(l.holdings)} }
 
+// Without returns a clone that lacks the holdings of one owner.
+func (l *Ledger) Without(owner uint32) *Ledger {
+	rest := l.Clone()
+	maps.DeleteFunc(rest.holdings, func(_ string, h *Holding) bool { return h.Owner == owner })
+	return rest
+}
+
 // holders lists the holdings that keep selects and that may still have processes, oldest first.
 func (l *Ledger) holders(keep func(*Holding) bool) (found []*Holding) {
 	for _, h := range l.holdings {
