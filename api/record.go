@@ -76,7 +76,8 @@ type Record struct {
 	// Pending is set in the state Pending only.
 	Pending *Wait  `json:"pending,omitempty"`
 	Array   *Array `json:"array,omitempty"`
-	// Attempt counts the times that the job was queued, from 1. Each attempt has its own record.
+	// Attempt counts the times that a submitted job was queued, from 1. Each attempt has
+	// its own record. It is 0 for a job that was not submitted.
 	Attempt int `json:"attempt,omitempty"`
 
 	State State `json:"state"`

@@ -52,7 +52,7 @@ type Origin struct {
 	Submitted        *time.Time
 	Priority         int
 	Array            *api.Array
-	// Attempt is 0 for a job that has only one.
+	// Attempt is 0 for a job that was not submitted, and so has only one.
 	Attempt int
 }
 

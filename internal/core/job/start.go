@@ -100,7 +100,7 @@ func (j *Job) admit(e Start, name string) {
 			ID: e.JobID + "." + name, Job: e.JobID, Step: name, Key: e.Key, UID: e.Owner,
 			Command: RecordedCommand(e.Command, maxCommandBytes), Detached: e.Detached, Started: j.now.Wall,
 			Name: e.Label, Directory: cutText(e.Directory, maxPathBytes),
-			Submitted: e.Submitted, Priority: e.Priority, Array: e.Array, Attempt: max(1, e.Attempt),
+			Submitted: e.Submitted, Priority: e.Priority, Array: e.Array, Attempt: e.Attempt,
 			Pids: []int{}, Gres: []api.Resource{}, Unenforced: []string{},
 			Mode: j.traits.Mode, Placement: j.traits.Placement,
 		},

@@ -157,7 +157,8 @@ func (p *pass) serve(cursors []*cursor) (ahead []*waiter) {
 			x, y := a.rest[0], b.rest[0]
 			return cmp.Or(cmp.Compare(y.Priority, x.Priority), cmp.Compare(turn(a), turn(b)), cmp.Compare(x.Serial, y.Serial))
 		})
-		if w := p.try(c.rest[0], c.rest[0].Parts[c.part], ahead, atHead); w != nil {
+		// A job that passes one of its own line is not at the head, even if that one waits only at its ceiling.
+		if w := p.try(c.rest[0], c.rest[0].Parts[c.part], ahead, atHead && c.waiting == 0); w != nil {
 			if ahead, c.waiting = append(ahead, w), c.waiting+1; !w.ceiling {
 				p.clock++
 				atHead, c.waitedAt = false, p.clock

@@ -14,7 +14,15 @@ import (
 // Origin returns what the records of a started job say of its time in the queue.
 func (s Start) Origin() job.Origin {
 	from := s.Submission
-	return job.Origin{Submitted: new(from.Submitted), Priority: from.Priority, Array: from.array(indices.Of(s.Index)), Attempt: s.Attempt}
+	return job.Origin{Submitted: new(from.Submitted), Priority: from.Priority, Array: from.array(indices.Of(s.Index)), Attempt: from.shownAttempt(s.Terms)}
+}
+
+// shownAttempt is 0 for an attached request, which can never run again.
+func (s *Submission) shownAttempt(terms Terms) int {
+	if s.Attached != nil {
+		return 0
+	}
+	return terms.Attempt
 }
 
 func (s *Submission) array(set indices.Set) *api.Array {
@@ -38,7 +46,7 @@ func (q *Queue) record(s *Submission, p *Part) api.Record {
 	r := api.Record{
 		Job: s.ID, Step: api.MainStep, Key: s.attemptKey(p.Indices.First(), p.Attempt), UID: s.Owner,
 		Name: s.Name, Command: s.Command, Directory: s.Directory, Detached: s.Attached == nil || s.Attached.Detached,
-		Submitted: new(s.Submitted), Priority: s.Priority, Array: s.array(p.Indices), Attempt: p.Attempt,
+		Submitted: new(s.Submitted), Priority: s.Priority, Array: s.array(p.Indices), Attempt: s.shownAttempt(p.Terms),
 		Limits: limits.Effective(own, own), Pids: []int{}, Gres: []api.Resource{}, Unenforced: []string{},
 	}
 	r.Limits.CPUs = own.CPUs // Which they will be is not known yet.

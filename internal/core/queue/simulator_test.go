@@ -17,7 +17,7 @@ import (
 var (
 	onlySeed   = flag.Uint64("seed", 0, "play only the workload of this seed")
 	workloads  = flag.Uint64("workloads", 200, "how many workloads each simulator test plays")
-	traceLines = flag.Int("trace", 60, "how many lines of its trace a failure prints")
+	traceLines = flag.Int("lines", 60, "how many lines of its trace a failure prints")
 )
 
 // longest bounds the time limit of a generated job, and the time that one without a limit takes.
@@ -275,17 +275,27 @@ func TestSimulator(t *testing.T) {
 // Each user keeps the queue full of jobs, most of which are small. One of them needs all that a job can have.
 func TestSimulatorStarvesNoJob(t *testing.T) {
 	eachWorkload(t, func(s *simulation) {
+		// Where the large job's owner has only short jobs, those keep passing it while the others' long ones hold the node.
+		owner, lopsided := s.someUser(), s.percent(50)
+		next := func(user uint32) request {
+			r := s.someRequest()
+			if lopsided {
+				if r = (request{amount{mem: min(r.mem, 1)}, longest - s.upTo(longest/2)}); user == owner {
+					r.limit = s.upTo(time.Minute)
+				}
+			}
+			return r
+		}
 		flood := func(d time.Duration, done func() bool) {
 			for until := s.now.Mono + d; s.now.Mono < until && !done(); s.advance(time.Minute) {
 				for user := range uint32(s.users) {
 					for len(s.q.Unfinished(api.Filter{UID: new(alice + user)})) < s.size.cpus+3 {
-						s.submitAs(alice+user, s.someRequest())
+						s.submitAs(alice+user, next(alice+user))
 					}
 				}
 			}
 		}
 		flood(longest, func() bool { return false })
-		owner := s.someUser()
 		before := len(s.q.Unfinished(api.Filter{UID: &owner}))
 		large := s.submitAs(owner, request{amount: s.most()})
 		// A job at the head of the queue waits only for those that run, and each user has one turn there in a round.

@@ -167,7 +167,13 @@ func (m *Manager) List(_ context.Context, c Caller, filter api.Filter, visit fun
 // History visits the finished steps that a filter selects, the latest first. If
 // new records cannot be written, it says so after the last.
 func (m *Manager) History(ctx context.Context, c Caller, filter api.Filter, visit func(api.Record) error) error {
-	err := m.store.Scan(ctx, filter, func(record api.Record) error { return visit(c.Redact(record)) })
+	visited := 0
+	err := m.store.Scan(ctx, filter, func(record api.Record) error { visited++; return visit(c.Redact(record)) })
+	if err == nil && visited == 0 {
+		if past := m.findAmongMany(ctx, filter.Job, 0); past != nil && filter.Matches(past.Record) {
+			err = visit(c.Redact(past.Record))
+		}
+	}
 	return cmp.Or(err, m.store.Trouble())
 }
 

@@ -5,6 +5,7 @@ package suite
 import (
 	"encoding/csv"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -30,7 +31,7 @@ func TestSlowHistory(t *testing.T) {
 	rows, err := csv.NewReader(strings.NewReader(ok(t, "history", "--csv", "--job", "+formula"))).ReadAll()
 	must(t, err)
 	row := rows[len(rows)-1]
-	equal(t, "id and command", []string{row[0], row[len(row)-1]}, []string{"'+formula.main", `'=cmd|calc' $'\x1b]0;title\a' $'a,"b"\n'`})
+	equal(t, "id and command", []string{row[0], row[slices.Index(rows[0], "command")]}, []string{"'+formula.main", `'=cmd|calc' $'\x1b]0;title\a' $'a,"b"\n'`})
 	for _, args := range []string{"history", "history --json", "list --all", "status +formula"} {
 		if output := ok(t, strings.Fields(args)...); strings.ContainsAny(output, "\x1b\x07") {
 			t.Fatalf("%s shows an escape: %q", args, output)
