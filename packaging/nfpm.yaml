@@ -29,6 +29,8 @@ contents:
     type: dir
   - dst: /usr/share/doc/stepmgr
     type: dir
+  - dst: /usr/share/doc/stepmgr/guides
+    type: dir
 
 scripts:
   preinstall: scripts/preinstall

@@ -15,13 +15,21 @@ import (
 // fenced returns the first block of a language in a page of the manual.
 func fenced(t *testing.T, page, language string) string {
 	t.Helper()
+	return allFenced(t, page, language)[0]
+}
+
+func allFenced(t *testing.T, page, language string) (texts []string) {
+	t.Helper()
 	text, err := os.ReadFile("/opt/stepmgr-test/docs/" + page)
 	must(t, err)
 	blocks := regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(string(text), -1)
 	if len(blocks) == 0 {
 		t.Fatalf("there is no %s block in %s", language, page)
 	}
-	return blocks[0][1]
+	for _, block := range blocks {
+		texts = append(texts, block[1])
+	}
+	return texts
 }
 
 func TestServiceWalkThrough(t *testing.T) {
@@ -51,6 +59,7 @@ func TestServicePackageContents(t *testing.T) {
 		"/usr/share/zsh/vendor-completions/_stepmgr",
 		"/usr/share/fish/vendor_completions.d/stepmgr.fish",
 		"/usr/share/doc/stepmgr/copyright",
+		"/usr/share/doc/stepmgr/guides/gpu-machine.md",
 		"/usr/share/stepmgr/slurm/health-check",
 		"/usr/share/stepmgr/slurm/unkillable-step",
 		"/usr/share/man/man1/stepmgr.1.gz",

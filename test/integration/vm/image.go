@@ -24,13 +24,13 @@ func packages(g Guest) string {
 		"bash", "coreutils", "procps", "util-linux", "e2fsprogs", "dmsetup", "libnss-extrausers",
 	}
 	if g.Suite == Trixie.Suite {
-		list = append(list, "tmux")
+		list = append(list, "tmux", "make", "parallel")
 	}
 	if g.Slurm {
 		list = append(list, "slurmctld", "slurmd", "slurm-client", "munge")
 	}
 	if g.Slurm && g.Suite == SlurmNode.Suite {
-		list = append(list, "crun", "gcc", "libc6-dev", "make", "libslurm-dev", "libopenmpi-dev")
+		list = append(list, "crun", "gcc", "libc6-dev", "libslurm-dev", "libopenmpi-dev")
 	}
 	return strings.Join(list, ",")
 }
