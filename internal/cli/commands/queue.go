@@ -5,6 +5,8 @@ import (
 	"os"
 	"strings"
 
+	"github.com/stepmgr/stepmgr/client"
+
 	"github.com/spf13/cobra"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -46,10 +48,10 @@ shows the jobs themselves.`,
 a reboot. Running jobs go on, and new ones can be submitted. Users see the reason
 in "stepmgr list" and "stepmgr why".
 
-Root pauses the system's queue. Anybody else pauses that of their own manager.`,
+Root pauses the system's queue. Anybody else can pause only a queue of their own.`,
 		Example: `  stepmgr queue pause "new GPU driver at 14:00"`,
 		RunE: func(command *cobra.Command, words []string) error {
-			return tellWhichQueue(reachable.own().PauseQueue(command.Context(), strings.Join(words, " ")))
+			return tellWhichQueue(queueToPause().PauseQueue(command.Context(), strings.Join(words, " ")))
 		},
 	}, &cobra.Command{
 		Use:   "resume",
@@ -57,10 +59,18 @@ Root pauses the system's queue. Anybody else pauses that of their own manager.`,
 		Long:  `resume undoes "stepmgr queue pause".`,
 		Args:  arguments(),
 		RunE: func(command *cobra.Command, _ []string) error {
-			return tellWhichQueue(reachable.own().ResumeQueue(command.Context()))
+			return tellWhichQueue(queueToPause().ResumeQueue(command.Context()))
 		},
 	})
 	return command
+}
+
+// queueToPause is the system's for a user who has no queue of their own, and is then told that only root may pause it.
+func queueToPause() *client.Client {
+	if system := reachable.system(); system != nil && !reachable.ownMayHave(liveSteps) {
+		return system
+	}
+	return reachable.own()
 }
 
 // tellWhichQueue keeps a user who has forgotten sudo from believing that the system's queue has changed.

@@ -54,6 +54,8 @@ type Origin struct {
 	Array            *api.Array
 	// Attempt is 0 for a job that was not submitted, and so has only one.
 	Attempt int
+	// PassedOnTime is for its resources.Booking.
+	PassedOnTime bool
 }
 
 // The requests.

@@ -95,7 +95,7 @@ func (j *Job) number(s *step) (number int, numbered bool) {
 func (j *Job) admit(e Start, name string) {
 	s := j.add(StepState{
 		Began: j.now.Mono, Requester: e.Caller.UID, Controller: e.Caller.UID, Supervisor: e.Supervisor,
-		Booking: e.Limits.Book(resources.Booking{Parent: e.Parent}),
+		Booking: e.Limits.Book(resources.Booking{Parent: e.Parent, PassedOnTime: e.PassedOnTime}),
 		Record: api.Record{
 			ID: e.JobID + "." + name, Job: e.JobID, Step: name, Key: e.Key, UID: e.Owner,
 			Command: RecordedCommand(e.Command, maxCommandBytes), Detached: e.Detached, Started: j.now.Wall,

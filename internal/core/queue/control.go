@@ -11,6 +11,9 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
+// maxParts bounds how far new limits may split an array. It leaves room for a part for each exit status.
+const maxParts = 500
+
 func (j Jobs) mayUse(c access.Caller) error { return c.MayUse(api.Record{Job: j.ID, UID: j.Owner}) }
 
 // Cancel ends those of the jobs that are pending, and keeps the started ones from being
@@ -124,6 +127,8 @@ func (q *Queue) amendTerms(c access.Caller, s *Submission, terms *Terms, change 
 func (q *Queue) overlay(s *Submission, before Limits, asked api.Limits) (Limits, error) {
 	if asked == (api.Limits{}) {
 		return before, nil
+	} else if len(s.Parts) > maxParts {
+		return before, api.Errorf(api.TooMany, "the jobs of array %s already differ in more than %d ways; submit those that need other limits as an array of their own", s.ID, maxParts)
 	}
 	after := LimitsOf(limits.Overlay(before.Get(), asked))
 	return after, q.CheckFit(s, after)
@@ -145,7 +150,7 @@ func (q *Queue) Requeue(now job.Instant, c access.Caller, filter api.Filter, ask
 			if chosen.Indices = chosen.Indices.Union(p.Indices); p.Stage == Started {
 				started = append(started, q.follow(jobs.Submission, p, ThenRequeue, c.UID)...)
 			} else {
-				q.requeue(now, jobs.Submission, p.Indices, Terms{Stage: Pending, Attempt: p.Attempt + 1, Limits: p.Limits})
+				q.requeue(now, jobs.Submission, p.Indices, Terms{Stage: Pending, Attempt: p.Attempt + 1, Limits: p.Limits, Held: p.Held && !c.Root()})
 			}
 		}
 		if len(parts) > 0 {

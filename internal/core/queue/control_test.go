@@ -103,3 +103,21 @@ func TestEachUsersSubmissionsAreBounded(t *testing.T) {
 		t.Error("the finished job has not made room")
 	}
 }
+
+func TestRootsHoldOutlastsACancelAndARequeue(t *testing.T) {
+	w := newWorld(t, amount{1, 16, 0})
+	w.submit(alice, nothing, held)
+	must(t, w.amend(root, "1", api.Amendment{Hold: new(true)}))
+	must(t, w.cancel(alice, "1"))
+	_, err := w.requeue(alice, api.Filter{Job: "1"}, nothing)
+	must(t, err)
+	refused(t, w.amend(alice, "1", api.Amendment{Hold: new(false)}), api.AccessDenied, "held by root")
+}
+
+func TestTheKeyOfASubmissionsRequestNamesNoJob(t *testing.T) {
+	w := newWorld(t, amount{1, 16, 0})
+	w.submit(alice, nothing)
+	if _, found := w.q.Find(api.Target{Key: "key1"}); found {
+		t.Error("a step that has that key would be taken for the submission")
+	}
+}

@@ -81,11 +81,11 @@ func (s *Submission) broken() *Dependency {
 // readDependencies looks at the submitted jobs among them. One that was requeued is awaited again.
 func (q *Queue) readDependencies(s *Submission) {
 	for i, d := range s.After {
-		state := cmp.Or(d.State, api.Lost) // The other job's file may have been damaged.
+		state := cmp.Or(d.State, api.Lost) // The other job has left the queue, or its file was damaged.
 		if d.Key != "" {
 			continue
-		} else if other, found := q.Find(api.Target{ID: d.ID}); found {
-			state = other.stateOf(other.Indices)
+		} else if other, index := q.locate(api.Target{ID: d.ID}); other != nil && other.Attached == nil {
+			state = other.finalState(index)
 		}
 		if state != d.State {
 			s.After[i].State = state

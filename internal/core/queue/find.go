@@ -34,30 +34,34 @@ func (q *Queue) Find(target api.Target) (jobs Jobs, found bool) {
 			}
 		}
 		return jobs, !jobs.Indices.Empty()
-	case index < 0 || target.ID == s.ID:
-		return Jobs{Submission: s, Indices: s.all(), Many: s.IsArray}, true
+	case index == everyJob || target.ID == s.ID:
+		return s.Jobs(), true
 	case s.partOf(index) == nil:
 		return jobs, false
 	}
 	return Jobs{Submission: s, Indices: indices.Of(index)}, true
 }
 
-// locate returns a negative index for a whole submission.
+// Jobs returns all the jobs of a submission.
+func (s *Submission) Jobs() Jobs { return Jobs{Submission: s, Indices: s.all(), Many: s.IsArray} }
+
+// locate returns everyJob for a whole submission.
 func (q *Queue) locate(target api.Target) (s *Submission, index int) {
 	if target.Key != "" {
-		key, rest, _ := strings.Cut(target.Key, keySeparator)
+		key, rest, made := strings.Cut(target.Key, keySeparator)
 		digits, _, _ := strings.Cut(rest, keySeparator)
 		index, err := strconv.Atoi(digits)
-		if s = q.byKey[key]; s == nil || q.byID[s.ID] != s {
+		// Only an attached request ever runs under the request's own key.
+		if s = q.Accepted(key); s == nil || (!made && s.Attached == nil) {
 			return nil, 0
 		} else if err != nil {
-			return s, -1
+			return s, everyJob
 		}
 		return s, index
 	}
 	id := strings.TrimSuffix(target.ID, "."+api.MainStep)
 	if s = q.byID[id]; s != nil {
-		return s, -1
+		return s, everyJob
 	}
 	if array, index, ok := indices.SplitJobID(id); ok && q.byID[array] != nil && q.byID[array].IsArray {
 		return q.byID[array], index
@@ -66,7 +70,9 @@ func (q *Queue) locate(target api.Target) (s *Submission, index int) {
 }
 
 // Finished reports whether all the jobs have ended, and none will be retried.
-func (j Jobs) Finished() bool { return j.stateOf(j.Indices) != "" }
+func (j Jobs) Finished() bool {
+	return !slices.ContainsFunc(j.within(j.Indices), func(p *Part) bool { return p.Stage != Ended })
+}
 
 // AnyPending reports whether one of the jobs is pending.
 func (j Jobs) AnyPending() bool {

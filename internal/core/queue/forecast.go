@@ -1,20 +1,25 @@
 package queue
 
 import (
+	"slices"
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/core/job"
 )
 
-// forecastSteps bounds the starts and the ends that one forecast plays through.
-const forecastSteps = 300
+// forecastWork bounds the pass.work of one forecast, since anyone may ask for it and every job waits meanwhile.
+const forecastWork = 1_500_000
 
 // Forecast returns when the first of some pending jobs starts, if every job runs to its time
 // limit and no other is submitted. It is nil if the limits do not tell, or if that is far off.
 func (q *Queue) Forecast(now job.Instant, jobs Jobs) *time.Time {
 	p := q.newPass(now, q.ledger.Clone())
-	for steps := 0; steps < forecastSteps; steps += max(1, len(p.starts)) {
+	if !slices.ContainsFunc(jobs.within(jobs.Indices), func(part *Part) bool { return part.Stage == Pending && !part.Held }) || jobs.awaitsOthers() {
+		return nil
+	}
+	for p.work < forecastWork {
+		p.look()
 		p.run()
 		for _, start := range p.starts {
 			if start.Submission == jobs.Submission && jobs.Indices.Has(start.Index) {

@@ -3,6 +3,7 @@ package queue
 import (
 	"cmp"
 	"maps"
+	"math/bits"
 	"slices"
 	"time"
 
@@ -15,8 +16,12 @@ import (
 const (
 	// Depth is how many different requests of one line may wait before the rest of it is not looked at.
 	Depth = 20
+	// mostUnavailable bounds in the same way the requests that no longer fit at all.
+	mostUnavailable = 200
 	// recheckEvery is for what nothing announces: a wall clock that is set, or a driver that is loaded.
 	recheckEvery = 30 * time.Second
+	// workPerHolding weighs a look at the ledger against a step along a line.
+	workPerHolding = 50
 	// namedJobs bounds how many other jobs a pending record names.
 	namedJobs = 8
 )
@@ -79,6 +84,8 @@ type pass struct {
 	waits  map[shape]*api.Wait
 	// waiters are those that compete for the node, in order.
 	waiters []*waiter
+	// work estimates the time spent, in steps along a line.
+	work int
 	// again is how soon the time alone may change something, or 0.
 	again time.Duration
 }
@@ -136,9 +143,10 @@ type cursor struct {
 	// The next job is in rest[0].Parts[part].
 	rest []*Submission
 	part int
-	// waiting counts the line's waiters, and waitedAt is the turn of the last.
-	waiting  int
-	waitedAt uint64
+	// waiting has the requests of the line's waiters, and waitedAt is the turn of the last.
+	waiting     []shape
+	unavailable int
+	waitedAt    uint64
 }
 
 // serve takes the lines that compete for the same resources in the queue's order, and returns the waiters.
@@ -158,26 +166,45 @@ func (p *pass) serve(cursors []*cursor) (ahead []*waiter) {
 			return cmp.Or(cmp.Compare(y.Priority, x.Priority), cmp.Compare(turn(a), turn(b)), cmp.Compare(x.Serial, y.Serial))
 		})
 		// A job that passes one of its own line is not at the head, even if that one waits only at its ceiling.
-		if w := p.try(c.rest[0], c.rest[0].Parts[c.part], ahead, atHead && c.waiting == 0); w != nil {
-			if ahead, c.waiting = append(ahead, w), c.waiting+1; !w.ceiling {
+		s, part := c.rest[0], c.rest[0].Parts[c.part]
+		if w := p.try(s, part, ahead, atHead && len(c.waiting) == 0); w != nil {
+			if ahead, c.waiting = append(ahead, w), append(c.waiting, s.shapeOf(part.Terms)); !w.ceiling {
 				p.clock++
 				atHead, c.waitedAt = false, p.clock
 			}
+		} else if p.waits[s.shapeOf(part.Terms)] != nil {
+			c.unavailable++
 		}
 	}
 }
 
 // advance moves a cursor to the first job that is worth trying, and reports whether there is one.
 func (p *pass) advance(c *cursor) bool {
-	for ; len(c.rest) > 0 && c.waiting < Depth; c.rest, c.part = c.rest[1:], 0 {
+	for ; len(c.rest) > 0 && len(c.waiting) < Depth && c.unavailable < mostUnavailable; c.rest, c.part = c.rest[1:], 0 {
 		for s := c.rest[0]; c.part < len(s.Parts); c.part++ {
-			if part := s.Parts[c.part]; part.Stage == Pending && p.waits[s.shapeOf(part.Terms)] == nil && !p.remaining(part).Empty() && p.barrier(s, part.Terms) == "" {
+			// Most of a long line ends at one of the first tests, so the cheap ones come first.
+			part := s.Parts[c.part]
+			if p.work++; part.Stage != Pending || (s.Attached == nil && c.waits(part.Limits)) || p.barrier(s, part.Terms) != "" {
+				continue
+			} else if p.waits[s.shapeOf(part.Terms)] == nil && !p.remaining(part).Empty() {
 				return true
 			}
 		}
 	}
 	return false
 }
+
+func (c *cursor) waits(limits Limits) bool {
+	for i := range c.waiting {
+		if c.waiting[i].limits == limits {
+			return true
+		}
+	}
+	return false
+}
+
+// look counts one look at the whole ledger.
+func (p *pass) look() { p.work += workPerHolding * (p.ledger.Len() + 4) }
 
 func (p *pass) remaining(part *Part) indices.Set {
 	if left, started := p.left[part]; started {
@@ -212,6 +239,7 @@ func (p *pass) barrier(s *Submission, terms Terms) api.PendingReason {
 // try starts the next job of a part, or else notes why it waits. It returns the job if those behind it must mind it.
 func (p *pass) try(s *Submission, part *Part, ahead []*waiter, atHead bool) *waiter {
 	index, shape := p.remaining(part).First(), s.shapeOf(part.Terms)
+	p.look()
 	claim, err := p.q.claim(p.now.Mono, s, index, part.Terms)
 	var holding *resources.Holding
 	var lack *resources.Lack
@@ -228,13 +256,16 @@ func (p *pass) try(s *Submission, part *Part, ahead []*waiter, atHead bool) *wai
 		p.waits[shape] = waitFor(lack)
 		return &waiter{claim: claim, ceiling: lack.Ceiling}
 	}
-	if blocker := p.delayed(holding, ahead); blocker != nil {
+	blocker, onTime := p.delayed(holding, ahead)
+	if blocker != nil {
 		p.waits[shape] = &api.Wait{Reason: api.PendingTurn, Jobs: []api.JobRef{{ID: blocker.claim.Name, UID: blocker.claim.Owner}}}
 		return &waiter{claim: claim, ceiling: blocker.ceiling && blocker.claim.Owner == s.Owner, blocker: blocker}
 	}
+	terms := part.Terms
+	terms.OnTime = onTime
 	p.ledger.Set(*holding)
 	p.left[part], p.running[s] = p.remaining(part).Minus(indices.Of(index)), p.running[s]+1
-	p.starts = append(p.starts, Start{s, index, part.Terms, holding.Key, holding.Name})
+	p.starts = append(p.starts, Start{s, index, terms, holding.Key, holding.Name})
 	if !s.isStep() {
 		p.clock++
 		turn := Turn{p.turns[s.Owner].First, p.clock}
@@ -257,18 +288,22 @@ func waitFor(lack *resources.Lack) *api.Wait {
 	return wait
 }
 
-// delayed returns the first waiter that a newcomer might delay, or nil.
-func (p *pass) delayed(newcomer *resources.Holding, ahead []*waiter) *waiter {
+// delayed returns the first waiter that a newcomer might delay. If there is none, it
+// reports whether that depends on the newcomer's time limit.
+func (p *pass) delayed(newcomer *resources.Holding, ahead []*waiter) (blocker *waiter, onTime bool) {
 	// The step that it was started from waits for it, and may hold what the others need.
 	if newcomer.Booking.Parent != "" {
-		return nil
+		return nil, false
 	}
 	for _, w := range ahead {
-		if !p.ledgerFor(w, newcomer).LeavesRoom(newcomer, w.claim) && !p.endsBefore(newcomer, w) {
-			return w
+		if p.look(); p.ledgerFor(w, newcomer).LeavesRoom(newcomer, w.claim) {
+			continue
+		} else if newcomer.EndsBy == 0 || newcomer.EndsBy > p.startOf(w) {
+			return w, false
 		}
+		onTime = true
 	}
-	return nil
+	return nil, onTime
 }
 
 // ledgerFor returns the holdings beside which a newcomer must leave room for a waiter.
@@ -279,38 +314,15 @@ func (p *pass) ledgerFor(w *waiter, newcomer *resources.Holding) *resources.Ledg
 	return p.ledger
 }
 
-func (p *pass) endsBefore(newcomer *resources.Holding, w *waiter) bool {
-	return newcomer.EndsBy != 0 && newcomer.EndsBy <= p.startOf(w)
-}
-
 // startOf returns the moment by which time limits make room for a waiter, or 0 if they never do.
 func (p *pass) startOf(w *waiter) time.Duration {
 	if w.blocker != nil {
 		return p.startOf(w.blocker)
 	} else if w.fitsBy == nil {
+		for range bits.Len(uint(p.ledger.Len())) {
+			p.look()
+		}
 		w.fitsBy = new(p.ledger.FitsBy(w.claim))
 	}
 	return *w.fitsBy
-}
-
-// CheckUnqueued refuses a new job that has not queued, if it asks for CPUs or devices that
-// a pending job waits for. Otherwise a stream of "stepmgr run" could starve the queue.
-func (q *Queue) CheckUnqueued(claim resources.Claim) error {
-	if len(q.last.waiters) == 0 || claim.Requester == 0 || claim.Attempted != nil || claim.Key != claim.JobKey || q.ledger.Promised(claim.Key) {
-		return nil
-	}
-	grant, err := q.ledger.Clone().Reserve(claim)
-	if err != nil {
-		return err
-	}
-	newcomer := claim.Holding
-	newcomer.Limits, newcomer.Gres = grant.Limits, grant.Gres
-	for _, w := range q.last.waiters {
-		if s, _ := q.locate(api.Target{Key: w.claim.Key}); s == nil || s.Priority < 0 {
-			continue
-		} else if !q.last.ledgerFor(w, &newcomer).LeavesCPUsAndDevices(&newcomer, w.claim) && !q.last.endsBefore(&newcomer, w) {
-			return api.Errorf(api.Taken, "job %s waits in the queue for the CPUs or devices that this one would take; take your turn with \"stepmgr submit\" or \"stepmgr run --queue\"", w.claim.Name)
-		}
-	}
-	return nil
 }

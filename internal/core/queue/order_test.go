@@ -191,3 +191,23 @@ func TestARecursiveMakeDoesNotWaitForItself(t *testing.T) {
 	w.queueStep("1", "inner", "outer", nothing)
 	w.runs("1 1.outer 1.inner")
 }
+
+func TestAnUpdateTakesNothingThatIsWaitedFor(t *testing.T) {
+	w := newWorld(t, amount{4, 16, 0})
+	w.submit(alice, cpus(1, time.Hour))
+	w.submit(alice, cpus(4, 0))
+	w.submit(bob, cpus(1, time.Minute), priority(-1))
+	w.runs("1 3")
+	update := func(job int, byRoot bool, asked api.Limits) error {
+		request, err := resources.NewRequest(asked, resources.JobUpdate, byRoot, w.policy, w.node)
+		must(t, err)
+		h := w.running[job].holding
+		h.Attempted = new(limits.Merge(h.Limits, request.Limits))
+		return w.q.CheckUnqueued(resources.Claim{Holding: h, Request: request})
+	}
+	refused(t, update(1, false, amount{}.limits(time.Hour)), api.Taken, "short --time")
+	refused(t, update(0, false, cpus(2, 0)), api.Taken, "job 2 waits")
+	must(t, update(1, true, amount{}.limits(time.Hour)))
+	must(t, update(1, false, amount{mem: 1}.limits(time.Second)))
+	must(t, update(0, false, amount{}.limits(2*time.Hour)))
+}

@@ -182,7 +182,8 @@ func (q *Queue) finalRecord(now job.Instant, s *Submission, p *Part, v verdict) 
 }
 
 func (q *Queue) end(now job.Instant, s *Submission, p *Part, record api.Record) {
-	s.put(p.Indices, Terms{Stage: Ended, Attempt: p.Attempt, Limits: p.Limits, State: record.State, Status: record.ExitStatus()})
+	// Root's hold outlasts a cancel, or its owner could requeue the job to be rid of it.
+	s.put(p.Indices, Terms{Stage: Ended, Attempt: p.Attempt, Limits: p.Limits, Held: p.Held && p.By != s.Owner, State: record.State, Status: record.ExitStatus()})
 	s.LastEnd = now.Wall
 	q.touch(s)
 	if s.finished() {

@@ -95,6 +95,11 @@ func TestADependencyOutlastsTheOtherJobsTimeInTheQueue(t *testing.T) {
 	w.pass(w.rules.KeepCompleted)
 	w.settle()
 	w.restart()
+	// Somebody else's request may have the id by now.
+	other := w.newSubmission(bob, nothing)
+	other.ID, other.Attached = "1", new(queue.Attached)
+	must(t, w.offer(other))
+	w.q.Leave(w.now, other)
 	must(t, w.amend(alice, "2", api.Amendment{Hold: new(false)}))
 	w.runs("2")
 }

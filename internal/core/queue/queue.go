@@ -118,6 +118,14 @@ func (q *Queue) shareOf(owner uint32) *share {
 // ByKey returns the submission that a request with a key has made, or nil.
 func (q *Queue) ByKey(key string) *Submission { return q.byKey[key] }
 
+// Accepted is ByKey for the submissions that Accept has let in.
+func (q *Queue) Accepted(key string) *Submission {
+	if s := q.byKey[key]; s != nil && q.byID[s.ID] == s {
+		return s
+	}
+	return nil
+}
+
 // All lists the accepted submissions, oldest first.
 func (q *Queue) All() []*Submission {
 	return slices.SortedFunc(maps.Values(q.byID), func(a, b *Submission) int { return cmp.Compare(a.Serial, b.Serial) })
@@ -283,7 +291,7 @@ func (q *Queue) leaveLine(s *Submission) {
 
 // expiry returns when a finished submission can no longer be requeued.
 func (q *Queue) expiry(s *Submission) time.Time {
-	if s.stateOf(s.all()) == api.Completed {
+	if s.finalState(everyJob) == api.Completed {
 		return s.LastEnd.Add(q.rules.KeepCompleted)
 	}
 	return s.LastEnd.Add(q.rules.KeepFailed)

@@ -14,7 +14,7 @@ import (
 // Origin returns what the records of a started job say of its time in the queue.
 func (s Start) Origin() job.Origin {
 	from := s.Submission
-	return job.Origin{Submitted: new(from.Submitted), Priority: from.Priority, Array: from.array(indices.Of(s.Index)), Attempt: from.shownAttempt(s.Terms)}
+	return job.Origin{Submitted: new(from.Submitted), Priority: from.Priority, Array: from.array(indices.Of(s.Index)), Attempt: from.shownAttempt(s.Terms), PassedOnTime: s.OnTime}
 }
 
 // shownAttempt is 0 for an attached request, which can never run again.
@@ -117,8 +117,7 @@ func (q *Queue) announce(now job.Instant, kind api.EventType, s *Submission, p *
 
 // arrayRecord sums up a whole array.
 func (q *Queue) arrayRecord(now job.Instant, s *Submission) api.Record {
-	all := s.all()
-	r := q.record(s, &Part{all, s.Parts[0].Terms})
+	r := q.record(s, &Part{s.all(), s.Parts[0].Terms})
 	r.ID, r.Job, r.Key, r.Started = s.ID+"."+api.MainStep, s.ID, s.arrayKey(), s.FirstStart
 	r.Array.Index, r.Array.States = nil, map[api.State]int{}
 	status := 0
@@ -133,7 +132,7 @@ func (q *Queue) arrayRecord(now job.Instant, s *Submission) api.Record {
 	case pending >= 0:
 		r.State, r.Pending = api.Pending, q.wait(now, s, s.Parts[pending].Terms)
 	default:
-		r.State, r.ExitCode, r.Started, r.Ended = s.stateOf(all), &status, cmp.Or(s.FirstStart, s.LastEnd), new(s.LastEnd)
+		r.State, r.ExitCode, r.Started, r.Ended = s.finalState(everyJob), &status, cmp.Or(s.FirstStart, s.LastEnd), new(s.LastEnd)
 	}
 	return r
 }

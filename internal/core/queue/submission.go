@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 	"strconv"
@@ -109,6 +110,8 @@ type Terms struct {
 	By   uint32 `json:"by,omitempty"`
 	// Run is the Queue.Run in which it was started.
 	Run string `json:"run,omitempty"`
+	// OnTime says that only its time limit has let it pass a job that waited.
+	OnTime bool `json:"on_time,omitempty"`
 	// State and Status say how it has ended.
 	State  api.State `json:"state,omitempty"`
 	Status int       `json:"status,omitempty"`
@@ -212,18 +215,19 @@ func (s *Submission) put(set indices.Set, terms Terms) *Part {
 	return &Part{set, terms}
 }
 
-// stateOf returns the final state of highest precedence among jobs, or "" unless all have ended.
-func (s *Submission) stateOf(set indices.Set) api.State {
-	parts := s.within(set)
-	if slices.ContainsFunc(parts, func(p *Part) bool { return p.Stage != Ended }) {
+// everyJob stands for all the jobs of a submission, in place of an index.
+const everyJob = -1
+
+// finalState returns how a job has ended, or "". For everyJob it returns the state of
+// highest precedence, once all have ended.
+func (s *Submission) finalState(index int) api.State {
+	if index != everyJob {
+		return cmp.Or(s.partOf(index), new(Part)).State
+	} else if !s.finished() {
 		return ""
 	}
-	for _, state := range api.States() {
-		if slices.ContainsFunc(parts, func(p *Part) bool { return p.State == state }) {
-			return state
-		}
-	}
-	return ""
+	states := api.States()
+	return slices.MinFunc(s.Parts, func(a, b *Part) int { return slices.Index(states, a.State) - slices.Index(states, b.State) }).State
 }
 
 func (s *Submission) jobID(index int) string {

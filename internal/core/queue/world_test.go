@@ -53,7 +53,7 @@ func (a amount) limits(limit time.Duration) (l api.Limits) {
 
 // A world plays the shell around a queue, on a node whose jobs do only what a test tells them to.
 type world struct {
-	t      *testing.T
+	t      testing.TB
 	now    job.Instant
 	node   resources.Node
 	policy resources.Policy
@@ -85,7 +85,7 @@ type run struct {
 	endsAt time.Duration
 }
 
-func newWorld(t *testing.T, size amount) *world {
+func newWorld(t testing.TB, size amount) *world {
 	w := &world{
 		t: t, now: job.Instant{Mono: time.Hour, Wall: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)},
 		policy: resources.Policy{Grace: grace, StuckAfter: time.Minute, MaxSteps: 1000, Memory: limits.ExactMemory()},
@@ -201,7 +201,7 @@ func (w *world) claim(start queue.Start) resources.Holding {
 	request, err := resources.NewRequest(start.Limits.Get(), purpose, s.Owner == root, w.policy, w.node)
 	h := resources.Holding{
 		Key: start.Key, JobKey: cmp.Or(attached.JobKey, start.Key), Name: start.JobID, Owner: s.Owner, Requester: s.Owner, Began: w.now.Mono,
-		Limits: limits.Merge(api.Limits{}, request.Limits), Booking: request.Book(resources.Booking{Parent: attached.Parent}),
+		Limits: limits.Merge(api.Limits{}, request.Limits), Booking: request.Book(resources.Booking{Parent: attached.Parent, PassedOnTime: start.Origin().PassedOnTime}),
 	}
 	if limit := h.Limits.TimeUSec; limit != nil {
 		h.EndsBy = w.now.Mono + time.Duration(*limit)*time.Microsecond + grace
@@ -377,7 +377,7 @@ func refused(t *testing.T, err error, code api.Code, words string) {
 	}
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

@@ -15,6 +15,8 @@ type Booking struct {
 	MemoryBytes uint64 `json:"memory_bytes,omitempty"`
 	// Parent is the key of the step that a step was started from, unless that is the main one.
 	Parent string `json:"parent,omitempty"`
+	// PassedOnTime says that only its time limit has let it pass a job that waited ahead of it.
+	PassedOnTime bool `json:"passed_on_time,omitempty"`
 }
 
 // Book returns a booking with what a request names in place of what it had.

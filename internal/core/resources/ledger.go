@@ -80,6 +80,9 @@ func (l *Ledger) Remove(key string) { delete(l.holdings, key) }
 // Promised reports whether a holding was set aside for a key, and has not been claimed.
 func (l *Ledger) Promised(key string) bool { return l.holdings[key] != nil && l.holdings[key].Promised }
 
+// Len counts the holdings.
+func (l *Ledger) Len() int { return len(l.holdings) }
+
 // Has reports whether there is a holding with a key.
 func (l *Ledger) Has(key string) bool { return l.holdings[key] != nil }
 

@@ -72,6 +72,7 @@ type Request struct {
 	Node  Node
 	// Queued says that it has waited its turn, and so shares no CPU or device that it names.
 	Queued bool
+	ByRoot bool
 
 	// given is what the caller wrote, without defaults.
 	given api.Limits
@@ -89,7 +90,7 @@ type Request struct {
 
 // NewRequest checks limits, and completes them by the owner's policy.
 func NewRequest(asked api.Limits, purpose Purpose, byRoot bool, policy Policy, node Node) (Request, error) {
-	r := Request{Node: node, given: asked, maxSteps: policy.MaxSteps, newJob: purpose == NewJob}
+	r := Request{Node: node, ByRoot: byRoot, given: asked, maxSteps: policy.MaxSteps, newJob: purpose == NewJob}
 	if !byRoot {
 		r.ceilings, r.needsCPUs = policy.Ceilings, policy.Defaults.CPUs != nil
 		r.capsMemory = policy.Memory.MaxRAMPercent != nil

@@ -131,6 +131,12 @@ func (m *Manager) startOnce(request *startRequest, start func(*step) (api.Result
 	} else if errors.Is(err, store.ErrKeyUsed) {
 		return api.Result{}, err
 	}
+	m.mu.Lock()
+	queued := m.queue.ByKey(s.key) != nil
+	m.mu.Unlock()
+	if queued && request.origin.Submitted == nil {
+		return api.Result{}, errKeyInUse // It would take what the queue sets aside under that key.
+	}
 	return start(s)
 }
 

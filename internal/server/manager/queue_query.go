@@ -116,8 +116,8 @@ func (m *Manager) listPending(c Caller, filter api.Filter, listed map[string]boo
 	for _, key := range keys {
 		var records []api.Record
 		m.mu.Lock()
-		if jobs, found := m.queue.Find(api.Target{Key: key}); found {
-			records = m.queue.PendingRecords(now(), jobs.Submission, func(key string) bool { return listed[key] })
+		if s := m.queue.Accepted(key); s != nil {
+			records = m.queue.PendingRecords(now(), s, func(key string) bool { return listed[key] })
 		}
 		m.mu.Unlock()
 		for _, record := range records {

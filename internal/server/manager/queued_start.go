@@ -5,8 +5,10 @@ import (
 	"context"
 	"crypto/rand"
 	"strconv"
+	"strings"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/base/format/indices"
 	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/internal/core/queue"
 	"github.com/stepmgr/stepmgr/internal/core/resources"
@@ -75,6 +77,9 @@ func (m *Manager) prepareAttached(c Caller, spec api.StepSpec) (s *queue.Submiss
 	if jobID != "" {
 		main, err = m.prepareWaitingStep(request, jobID, s)
 		return s, main, err
+	}
+	if _, _, ofArray := indices.SplitJobID(spec.NewJobID); ofArray {
+		return nil, nil, api.Errorf(api.InvalidArgument, "--id %s has the form that the queue keeps for the jobs of arrays; choose another, such as %s", spec.NewJobID, strings.Replace(spec.NewJobID, "_", "-", 1))
 	}
 	if err = m.mayStartJob(request); err == nil {
 		_, err = m.checkQueuedJob(ctx, c, s, spec)

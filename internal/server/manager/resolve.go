@@ -41,9 +41,11 @@ func (m *Manager) resolve(ctx context.Context, c Caller, target api.Target) (mat
 	wholeJob, jobKey := name == "", ""
 	name = cmp.Or(name, api.MainStep)
 	m.mu.Lock()
-	// A job that has waited with its caller runs under the key of its request.
 	request, ofQueue := queue.RequestKey(target.Key)
-	s := cmp.Or(m.steps[target.Key], m.steps[request])
+	s := m.steps[target.Key]
+	if other := m.steps[request]; s == nil && other != nil && waitedAttached(other.view().Record) {
+		s = other
+	}
 	if main := m.jobs[jobID]; target.Key == "" && main != nil {
 		s = cmp.Or(main.runner.steps[name], main)
 	}
@@ -61,11 +63,16 @@ func (m *Manager) resolve(ctx context.Context, c Caller, target api.Target) (mat
 		}
 	}
 	if found := m.resolveQueued(ctx, target); found != nil {
-		return *found, nil
+		// Only an attached request can have chosen its id.
+		if target.Key != "" || !waitedAttached(found.record) || c.ActsAs(found.record.UID) || m.ownPastJob(ctx, c, jobID) == nil {
+			return *found, nil
+		}
 	}
 	past, err := m.findPast(ctx, c, target.Key, jobID, jobKey, name)
 	if past == nil && err == nil && ofQueue {
-		past, err = m.store.ByKey(ctx, request)
+		if past, err = m.store.ByKey(ctx, request); past != nil && !waitedAttached(past.Record) {
+			past = nil
+		}
 	}
 	if past == nil && err == nil && name == api.MainStep {
 		past, err = m.findAmongMany(ctx, jobID, 0), m.queueUnread()
@@ -77,6 +84,10 @@ func (m *Manager) resolve(ctx context.Context, c Caller, target api.Target) (mat
 	}
 	return match{record: past.Record, jobKey: past.JobKey, wholeJob: wholeJob && past.Record.Step == api.MainStep}, nil
 }
+
+// waitedAttached reports whether a step has waited in the queue with its caller. It then
+// has its request's key, and not the one that its pending record had.
+func waitedAttached(r api.Record) bool { return r.Submitted != nil && r.Attempt == 0 }
 
 // findPast searches the history. jobKey is given if the job itself is live.
 func (m *Manager) findPast(ctx context.Context, c Caller, key, jobID, jobKey, name string) (*store.Past, error) {

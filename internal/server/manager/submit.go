@@ -27,6 +27,8 @@ const (
 	// leastStateBytes is what a submission's state takes on disk, and bytesPerDependency what each adds.
 	leastStateBytes    = 4 << 10
 	bytesPerDependency = 160
+	// maxIndicesText bounds what each record and each save of an array spells out.
+	maxIndicesText = 64 << 10
 )
 
 // Submit queues a detached job, or an array of them. It returns once that is safely on disk.
@@ -46,6 +48,8 @@ func (m *Manager) Submit(c Caller, asked api.Submission) (api.Result, error) {
 	if s.IsArray = asked.Array != ""; s.IsArray {
 		if s.Parts[0].Indices, s.AtOnce, err = indices.ParseArray(asked.Array); err != nil {
 			return api.Result{}, api.Errorf(api.InvalidArgument, "--array: %v", err)
+		} else if s.Bytes = uint64(len(s.Parts[0].Indices.String())); s.Bytes > maxIndicesText {
+			return api.Result{}, api.Errorf(api.TooMany, "--array: these indices take more than 64K to write as ranges; use one range, and have the command look up its work by the index")
 		}
 	}
 	if err := cmp.Or(m.mayCreate(ctx, c), m.maySubmitFrom(request.from)); err != nil {
@@ -55,6 +59,8 @@ func (m *Manager) Submit(c Caller, asked api.Submission) (api.Result, error) {
 	}
 	if result, repeated, err := m.submitted(c, s.Key); repeated {
 		return result, err
+	} else if m.hasRun(ctx, s.Key) {
+		return api.Result{}, errKeyInUse
 	}
 	command, warnings, err := m.prepareCommand(request, s)
 	if err == nil {
@@ -107,18 +113,17 @@ func (m *Manager) submitted(c Caller, key string) (result api.Result, found bool
 	if s == nil {
 		return result, false, nil
 	}
-	jobs, accepted := m.queue.Find(api.Target{Key: key})
-	if !accepted || s.Owner != c.UID || s.Attached != nil {
+	if m.queue.Accepted(key) == nil || s.Owner != c.UID || s.Attached != nil {
 		return result, true, errKeyInUse
 	}
 	if at := slices.IndexFunc(s.After, queue.Dependency.Broken); at >= 0 {
 		result.Warnings = []string{fmt.Sprintf("job %s is cancelled: %s", s.ID, s.After[at].Problem())}
 	}
-	result.Record = m.queue.Record(now(), jobs)
+	result.Record = m.queue.Record(now(), s.Jobs())
 	return result, true, nil
 }
 
-var errKeyInUse = api.Errorf(api.Exists, "another request in the queue has this key; choose keys at random")
+var errKeyInUse = api.Errorf(api.Exists, "another request has this key; choose keys at random")
 
 // prepareCommand makes the checks that a start would, and reads what the tasks will inherit.
 func (m *Manager) prepareCommand(request *startRequest, s *queue.Submission) (command store.Command, warnings []string, err error) {
@@ -184,7 +189,7 @@ func (m *Manager) checkEnforceable(request resources.Request) error {
 func (m *Manager) resolveDependencies(ctx context.Context, c Caller, asked api.Submission) (after []queue.Dependency, err error) {
 	lists := [][]string{asked.After, asked.AfterOK, asked.AfterFail}
 	for i, condition := range []queue.Condition{queue.AfterAny, queue.AfterOK, queue.AfterFail} {
-		for _, id := range lists[i] {
+		for _, id := range slices.Compact(slices.Sorted(slices.Values(lists[i]))) {
 			dependency, err := m.resolveDependency(ctx, c, id)
 			if err != nil {
 				return nil, fmt.Errorf("--%s: %w", condition, err)
@@ -202,11 +207,15 @@ func (m *Manager) resolveDependency(ctx context.Context, c Caller, id string) (q
 	}
 	m.mu.Lock()
 	jobs, queued := m.queue.Find(api.Target{ID: id})
+	var state api.State
+	if queued && jobs.Finished() {
+		state = m.queue.Record(now(), jobs).State // Making room for the new submission may remove that one.
+	}
 	m.mu.Unlock()
 	if queued && jobs.Attached != nil {
 		return queue.Dependency{}, api.Errorf(api.WrongState, "%s waits with its \"stepmgr run\", and may never start; submit it too, or wait until it runs", id)
 	} else if queued {
-		return queue.Dependency{JobRef: api.JobRef{ID: id, UID: jobs.Owner}}, nil
+		return queue.Dependency{JobRef: api.JobRef{ID: id, UID: jobs.Owner}, State: state}, nil
 	}
 	found, err := m.resolve(ctx, c, api.Target{ID: id})
 	dependency := queue.Dependency{JobRef: api.JobRef{ID: id, UID: found.record.UID}, Key: found.record.Key}
@@ -225,7 +234,7 @@ func (m *Manager) storeAndAccept(ctx context.Context, s *queue.Submission, comma
 	if err != nil {
 		return err
 	}
-	s.Bytes = uint64(len(file.Data) + leastStateBytes + bytesPerDependency*len(s.After) + s.Parts[0].Indices.Bytes())
+	s.Bytes += uint64(len(file.Data) + leastStateBytes + bytesPerDependency*len(s.After) + s.Parts[0].Indices.Bytes())
 	m.mu.Lock()
 	if err = errKeyInUse; m.queue.ByKey(s.Key) == nil {
 		err = m.queue.Reserve(s)
@@ -248,13 +257,14 @@ func (m *Manager) storeAndAccept(ctx context.Context, s *queue.Submission, comma
 		m.queue.Accept(now, s)
 		m.followOutside(s)
 	})
-	return notSubmitted(err)
+	if err != nil {
+		// The write may still land, and only its removal after that takes it back.
+		return fmt.Errorf("%w. If the manager has restarted by then, first check that there is no job %s", notSubmitted(err), s.ID)
+	}
+	return nil
 }
 
 func notSubmitted(err error) error {
-	if err == nil {
-		return nil
-	}
 	return api.Errorf(api.Failed, "the job was not submitted, because %s; submit it again once that disk works and has room",
 		strings.TrimSuffix(err.Error(), ", or give the job an --id"))
 }
