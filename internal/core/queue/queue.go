@@ -9,9 +9,11 @@
 //	queue.go       how it enters and leaves
 //	dependency.go  how it waits for other jobs
 //	order.go       when it starts
+//	passing.go     when it may start before a job that is ahead of it
 //	outcome.go     what follows its end: a retry, or its final state
 //
-// control.go has the requests that change it, and record.go and forecast.go what users see of it.
+// control.go and requeue.go have the requests that change it, and record.go and
+// forecast.go have what users see of it.
 package queue
 
 import (

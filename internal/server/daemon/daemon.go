@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -77,6 +78,8 @@ type daemon struct {
 func Run(options Options) error {
 	// A thread that execs a hook keeps its processor.
 	runtime.GOMAXPROCS(min(max(runtime.NumCPU(), 2), 8))
+	// Most of a large heap is steps and pending jobs, which live long. By default the manager would take twice that.
+	debug.SetGCPercent(50)
 	inherited := takeInheritance(options.OnDemand)
 	log, flush := logging.New(os.Stderr, options.OnDemand)
 	defer flush()

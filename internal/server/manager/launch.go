@@ -128,27 +128,3 @@ func (m *Manager) awaitFinal(key string) (record *api.Record, mayHaveRun bool) {
 		time.Sleep(diskPause)
 	}
 }
-
-// followOutside tells the queue when the jobs end that a submission depends on, and
-// that were not submitted. It needs m.mu.
-func (m *Manager) followOutside(s *queue.Submission) {
-	for _, key := range s.Outside() {
-		if m.awaitedOutside[key] {
-			continue
-		}
-		m.awaitedOutside[key] = true
-		go func() {
-			if m.step(key) == nil {
-				<-m.earlierBootsArchived
-			}
-			state := api.Lost
-			if record, _ := m.awaitFinal(key); record != nil {
-				state = record.State
-			}
-			m.changeQueue(func(now job.Instant) {
-				delete(m.awaitedOutside, key)
-				m.queue.OutsideEnded(now, key, state)
-			})
-		}()
-	}
-}

@@ -109,25 +109,17 @@ func (m *Manager) saveOnce() error {
 		m.store.Sync(m.life)
 		err = m.store.WriteSpool(m.life, changes)
 	}
-	var before error
-	finish := func(job.Instant) {
-		if before, m.queue.Trouble, sp.writing = m.queue.Trouble, err, false; err != nil {
-			m.keepUnsaved(taken)
-		}
-	}
 	m.mu.Lock()
-	routine := err == nil && m.queue.Trouble == nil
-	if routine {
-		sp.writing = false
+	before := m.queue.Trouble
+	if m.queue.Trouble, sp.writing = err, false; err != nil {
+		m.keepUnsaved(taken)
 	}
 	m.mu.Unlock()
-	if !routine {
-		m.changeQueue(finish)
-	}
 	if err != nil && before == nil {
 		m.log.Error(err.Error() + "; no submitted job starts until it can")
 	} else if err == nil && before != nil {
 		m.log.Info("the queue can be saved again")
+		cgroup.Notify(m.scheduler.wake)
 	}
 	taken.next.err = err
 	close(taken.next.done)

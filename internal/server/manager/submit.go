@@ -5,20 +5,15 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/base/failpoint"
 	"github.com/stepmgr/stepmgr/internal/base/format/indices"
 	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/internal/core/queue"
-	"github.com/stepmgr/stepmgr/internal/core/resources"
-	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 	"github.com/stepmgr/stepmgr/internal/node/store"
-	"github.com/stepmgr/stepmgr/migrate"
 )
 
 const (
@@ -141,88 +136,6 @@ func (m *Manager) prepareCommand(request *startRequest, s *queue.Submission) (co
 		warnings, err = command.Inheritance.LostInQueue(ctx)
 	}
 	return command, append(warnings, resolved.Shortfalls(nil)...), err
-}
-
-// checkQueuedJob refuses a job that could never start.
-func (m *Manager) checkQueuedJob(ctx context.Context, c Caller, s *queue.Submission, spec api.StepSpec) (resources.Request, error) {
-	resolved, err := m.resolveLimits(ctx, c, nil, s.Owner, spec.Limits, resources.NewJob, spec.BestEffort)
-	if err == nil {
-		err = m.refresh(ctx, s.Owner)
-	}
-	if err != nil {
-		return resolved, err
-	}
-	m.mu.Lock()
-	err = m.queue.CheckFit(s, s.Parts[0].Limits)
-	m.mu.Unlock()
-	if err == nil && !spec.BestEffort && !m.placer.System {
-		err = m.checkEnforceable(resolved)
-	}
-	return resolved, err
-}
-
-// checkEnforceable refuses now what a user's own manager is sure to refuse at the start.
-func (m *Manager) checkEnforceable(request resources.Request) error {
-	refuse := func(flag, why string) error {
-		return api.Errorf(api.Unenforceable, "--%s cannot be enforced by a manager of your own, because %s; to queue for it all the same, pass --best-effort or set queue.best_effort in your configuration", flag, why)
-	}
-	if request.Limits.Gres != nil && len(request.Node.Pool.Denied(nil)) > 0 {
-		return refuse(job.GresFlag, "only root can deny devices")
-	}
-	own, _ := migrate.Locate(os.Getpid()) // Without it, the start tells.
-	delegated := migrate.Location{}
-	for key, path := range own {
-		if service := fmt.Sprintf("/user@%d.service", os.Geteuid()); strings.Contains(path, service) {
-			delegated[key] = path[:strings.Index(path, service)+len(service)]
-		}
-	}
-	asked := limits.Merge(api.Limits{}, request.Asked)
-	for _, r := range cgroup.Resources() {
-		wanted := limits.Kernel(asked).Has(r) || (r == cgroup.CPUs && asked.CPUs != nil)
-		if wanted && len(delegated) > 0 && r != cgroup.Swap && !m.placer.Node.Group(delegated).Controls(r) {
-			return refuse(limits.Flag(asked, r), "systemd does not delegate its controller to you")
-		}
-	}
-	return nil
-}
-
-func (m *Manager) resolveDependencies(ctx context.Context, c Caller, asked api.Submission) (after []queue.Dependency, err error) {
-	lists := [][]string{asked.After, asked.AfterOK, asked.AfterFail}
-	for i, condition := range []queue.Condition{queue.AfterAny, queue.AfterOK, queue.AfterFail} {
-		for _, id := range slices.Compact(slices.Sorted(slices.Values(lists[i]))) {
-			dependency, err := m.resolveDependency(ctx, c, id)
-			if err != nil {
-				return nil, fmt.Errorf("--%s: %w", condition, err)
-			}
-			dependency.Condition = condition
-			after = append(after, dependency)
-		}
-	}
-	return after, nil
-}
-
-func (m *Manager) resolveDependency(ctx context.Context, c Caller, id string) (queue.Dependency, error) {
-	if strings.Contains(id, ".") {
-		return queue.Dependency{}, api.Errorf(api.InvalidArgument, "%.80q is a step; name a job or an array", id)
-	}
-	m.mu.Lock()
-	jobs, queued := m.queue.Find(api.Target{ID: id})
-	var state api.State
-	if queued && jobs.Finished() {
-		state = m.queue.Record(now(), jobs).State // Making room for the new submission may remove that one.
-	}
-	m.mu.Unlock()
-	if queued && jobs.Attached != nil {
-		return queue.Dependency{}, api.Errorf(api.WrongState, "%s waits with its \"stepmgr run\", and may never start; submit it too, or wait until it runs", id)
-	} else if queued {
-		return queue.Dependency{JobRef: api.JobRef{ID: id, UID: jobs.Owner}, State: state}, nil
-	}
-	found, err := m.resolve(ctx, c, api.Target{ID: id})
-	dependency := queue.Dependency{JobRef: api.JobRef{ID: id, UID: found.record.UID}, Key: found.record.Key}
-	if found.record.State.Final() {
-		dependency.State = found.record.State
-	}
-	return dependency, err
 }
 
 // storeAndAccept gives a submission its id. No one sees it, and it cannot start, before the disk has it.

@@ -1,0 +1,59 @@
+package manager
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/core/job"
+	"github.com/stepmgr/stepmgr/internal/core/queue"
+	"github.com/stepmgr/stepmgr/internal/core/resources"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
+	"github.com/stepmgr/stepmgr/migrate"
+)
+
+// checkQueuedJob refuses a job that could never start.
+func (m *Manager) checkQueuedJob(ctx context.Context, c Caller, s *queue.Submission, spec api.StepSpec) (resources.Request, error) {
+	resolved, err := m.resolveLimits(ctx, c, nil, s.Owner, spec.Limits, resources.NewJob, spec.BestEffort)
+	if err == nil {
+		err = m.refresh(ctx, s.Owner)
+	}
+	if err != nil {
+		return resolved, err
+	}
+	m.mu.Lock()
+	err = m.queue.CheckFit(s, s.Parts[0].Limits)
+	m.mu.Unlock()
+	if err == nil && !spec.BestEffort && !m.placer.System {
+		err = m.checkEnforceable(resolved)
+	}
+	return resolved, err
+}
+
+// checkEnforceable refuses now what a user's own manager is sure to refuse at the start.
+func (m *Manager) checkEnforceable(request resources.Request) error {
+	refuse := func(flag, why string) error {
+		return api.Errorf(api.Unenforceable, "--%s cannot be enforced by a manager of your own, because %s; to queue for it all the same, pass --best-effort or set queue.best_effort in your configuration", flag, why)
+	}
+	if request.Limits.Gres != nil && len(request.Node.Pool.Denied(nil)) > 0 {
+		return refuse(job.GresFlag, "only root can deny devices")
+	}
+	own, _ := migrate.Locate(os.Getpid()) // Without it, the start tells.
+	delegated := migrate.Location{}
+	for key, path := range own {
+		if service := fmt.Sprintf("/user@%d.service", os.Geteuid()); strings.Contains(path, service) {
+			delegated[key] = path[:strings.Index(path, service)+len(service)]
+		}
+	}
+	asked := limits.Merge(api.Limits{}, request.Asked)
+	for _, r := range cgroup.Resources() {
+		wanted := limits.Kernel(asked).Has(r) || (r == cgroup.CPUs && asked.CPUs != nil)
+		if wanted && len(delegated) > 0 && r != cgroup.Swap && !m.placer.Node.Group(delegated).Controls(r) {
+			return refuse(limits.Flag(asked, r), "systemd does not delegate its controller to you")
+		}
+	}
+	return nil
+}
