@@ -9,7 +9,7 @@ maintainer: The stepmgr project
 license: Apache-2.0
 description: |-
   job and step manager on systemd scopes and cgroups
-  stepmgr runs jobs and their steps on one Linux node. It enforces a limit or
+  stepmgr runs and queues jobs on one Linux node. It enforces a limit or
   refuses it, ends every process of a step, gives true out-of-memory verdicts,
   and leaves no process, cgroup or unit behind.
 recommends: [dbus]

@@ -60,7 +60,7 @@ func bareRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "stepmgr",
 		Short: "Run jobs and steps under enforced limits, and leave nothing behind",
-		Long: `stepmgr runs jobs and their steps in cgroups on one Linux node. It enforces a
+		Long: `stepmgr runs and queues jobs in cgroups on one Linux node. It enforces a
 limit or refuses it, ends every process of a step, gives true out-of-memory
 verdicts, and leaves no process, cgroup or unit behind.`,
 		Example:          "  stepmgr run --mem 2G --time 1h -- make -j8",

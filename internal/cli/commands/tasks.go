@@ -91,10 +91,10 @@ func fileNameWarning(name string) string {
 }
 
 func outputNameWarning(name string) string {
-	switch {
-	case name == "":
+	switch name {
+	case "":
 		return "the name is empty, so the flag is ignored"
-	case name == "-":
+	case "-":
 		return `a detached step has no terminal, so "-" is taken as the name of a file`
 	}
 	return fileNameWarning(name)

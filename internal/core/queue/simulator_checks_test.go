@@ -197,7 +197,7 @@ func (s *simulation) checkState() {
 				continue
 			}
 			behindOneThatLacks = behindOneThatLacks || !s.fits(other, running)
-			mightDelay = mightDelay || !(s.takesNothingNeeded(j, other, s.inTheWay(j, other, running)) || s.endsInTime(j, other, running))
+			mightDelay = mightDelay || (!s.takesNothingNeeded(j, other, s.inTheWay(j, other, running)) && !s.endsInTime(j, other, running))
 		}
 		if !behindOneThatLacks || !mightDelay {
 			s.broke("nothing waits while it could start", "%s waits for %+v", j.ID, s.q.Record(s.now, s.find(j.ID)).Pending)
