@@ -57,7 +57,7 @@ func TestOneUserCannotTouchAnothersJob(t *testing.T) {
 	}
 }
 
-func (u user) inGroup(t *testing.T, group string) user {
+func (u user) inGroup(t testing.TB, group string) user {
 	t.Helper()
 	gid, err := strconv.ParseUint(mustSh(t, "getent group "+group+" | cut -d: -f3"), 10, 32)
 	must(t, err)

@@ -1,0 +1,115 @@
+//go:build guest
+
+package suite
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+)
+
+// fillVariable makes the test binary submit that many jobs and exit, so that it can do so as any user.
+const fillVariable = "STEPMGR_TEST_FILL"
+
+func init() {
+	if count, err := strconv.Atoi(os.Getenv(fillVariable)); err == nil {
+		fillQueue(count)
+		os.Exit(0)
+	}
+}
+
+// fillQueue submits jobs that differ as those of a sweep do, and that all wait for the licence.
+func fillQueue(count int) {
+	const width = 10
+	var all sync.WaitGroup
+	for worker := range width {
+		all.Go(func() {
+			for i := worker; i < count; i += width {
+				spec := scriptSpec("", api.Limits{Gres: new("licence")}, fmt.Sprintf("./train.py --data /srv/data/images --epochs 90 --seed %d", i))
+				spec.Label, spec.CallerEnvironment = fmt.Sprint("sweep-", i), api.Texts(os.Environ()...)
+				if _, err := system.Submit(context.Background(), api.Submission{Step: spec}); err != nil {
+					log.Fatal(err)
+				}
+			}
+		})
+	}
+	all.Wait()
+}
+
+// timeSubmit times a submission that has to wait, and then cancels it.
+func timeSubmit(b *testing.B, flags string) contender {
+	return func() time.Duration {
+		var id string
+		took := timed(func() { id = submit(b, "--gres licence "+flags, "true") })
+		_, err := system.Cancel(b.Context(), api.Target{ID: id}, nil)
+		must(b, err)
+		return took
+	}
+}
+
+// A queueWeight is what the manager takes up.
+type queueWeight struct{ private, heap float64 }
+
+func weighQueue(b *testing.B) queueWeight {
+	settle(b)
+	return queueWeight{float64(weigh(b).private), float64(managerFootprint(b).heapBytes)}
+}
+
+func BenchmarkPendingJobs(b *testing.B) {
+	const pending = 10_000
+	withService(b)
+	configure(b, oneLicence+"metrics: {listen: "+metricsPort+"}")
+	newJob(b, "--gres", "licence")
+	// This comes before the holder's end, which would let them all run.
+	b.Cleanup(func() { mustSh(b, stopManager+"; rm -rf "+spoolDir+"*; systemctl start stepmgr") })
+	one, array := timeSubmit(b, ""), timeSubmit(b, "--array 0-99999")
+	took := interleave(b, 21, array, one, one)
+	ratioRow("`submit` of an array of 100,000, against one job", took[0], took[1], 1)
+	ratioRow("one job against itself, which shows the noise", took[2], took[1], 0)
+
+	empty := weighQueue(b)
+	self, err := os.Executable()
+	must(b, err)
+	var fillers []*process
+	for _, u := range []user{alice, bob} {
+		command := u.inGroup(b, "stepmgr").command(self)
+		command.Env = append(command.Env, fmt.Sprint(fillVariable, "=", pending/2))
+		fillers = append(fillers, spawn(command))
+	}
+	filling := timed(func() {
+		for _, filler := range fillers {
+			filler.wait().expect(b, 0)
+		}
+	})
+	equal(b, "pending jobs", queueState(b).Pending, pending)
+	growth := func(when string) {
+		full := weighQueue(b)
+		row("private kB for each pending job, "+when, (full.private-empty.private)/pending/1000, 2, "10,000 jobs")
+		row("live heap in kB for each, "+when, (full.heap-empty.heap)/pending/1000, 0, "10,000 jobs")
+	}
+	growth("once submitted")
+	row("submissions a second, 20 at a time", pending/filling.Seconds(), 0, "10,000 jobs")
+
+	// The full spool and an empty one take turns.
+	mustSh(b, "mkdir -m 700 "+spoolDir+".other")
+	swap := fmt.Sprintf("systemctl stop stepmgr.service; mv %[1]s %[1]s.old; mv %[1]s.other %[1]s; mv %[1]s.old %[1]s.other", spoolDir)
+	submits, restarts := map[int][]time.Duration{}, map[int][]time.Duration{}
+	for range 5 {
+		for _, count := range []int{0, pending} {
+			mustSh(b, swap)
+			restarts[count] = append(restarts[count], timed(func() { equal(b, "pending jobs", queueState(b).Pending, count) }))
+			submits[count] = append(submits[count], interleave(b, 5, one)[0])
+		}
+	}
+	growth("after a restart")
+	ratioRow("`submit`, 10,000 pending jobs against none", median(submits[pending]), median(submits[0]), 1.2)
+	ratioRow("a restart, 10,000 pending jobs against none", median(restarts[pending]), median(restarts[0]), 0)
+	b.Logf("medians of submit with none: %v; with 10,000: %v", submits[0], submits[pending])
+}
