@@ -219,11 +219,16 @@ func (q *Queue) setUnfinished(s *Submission, unfinished bool) {
 	s.counted = unfinished
 }
 
-// Accept lets a reserved submission wait for its turn.
-func (q *Queue) Accept(now job.Instant, s *Submission) {
+// Accept lets a reserved submission wait for its turn. It returns false if Schedule need
+// not follow, as when the same request already waits ahead of it. So a long line costs a new job nothing.
+func (q *Queue) Accept(now job.Instant, s *Submission) (mayStart bool) {
+	terms := s.Parts[0].Terms
 	q.index(s)
+	line := q.lines[s.line()]
+	behindItsLike := line[len(line)-1] == s && q.last.waits[s.shapeOf(terms)] != nil
 	q.announce(now, api.EventJobQueued, s, s.Parts[0])
 	q.checkDependencies(now, s)
+	return len(s.After) > 0 || !s.Begin.IsZero() || (!terms.Held && !behindItsLike)
 }
 
 func (q *Queue) index(s *Submission) {

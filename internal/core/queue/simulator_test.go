@@ -135,7 +135,9 @@ func (s *simulation) submitAs(owner uint32, r request, options ...option) string
 	if err := s.offer(submission); err != nil {
 		s.broke("what fits an idle node is accepted", "%v", err)
 	}
-	s.settle()
+	if s.settle(); !s.mayStart && slices.ContainsFunc(s.running, func(r *run) bool { return r.Submission == submission }) {
+		s.broke("a submission that needs no pass starts nothing", "%s has started", submission.ID)
+	}
 	return submission.ID
 }
 

@@ -66,6 +66,8 @@ type world struct {
 
 	numbers, boots int
 	running        []*run
+	// mayStart is what the latest Accept has returned.
+	mayStart bool
 	// ranBefore counts those that ran before the latest pass.
 	ranBefore int
 	// started has the ids of all starts, in order, and records those that the queue has made.
@@ -230,7 +232,7 @@ func (w *world) offer(s *queue.Submission) error {
 		return err
 	}
 	w.store(s)
-	w.q.Accept(w.now, s)
+	w.mayStart = w.q.Accept(w.now, s)
 	return nil
 }
 

@@ -181,6 +181,7 @@ func (d *daemon) listen() error {
 func (d *daemon) stop(idle bool) {
 	tell(notify.SdNotifyStopping)
 	d.closeSocket()
+	d.manager.StopQueue()
 	if idle {
 		ctx, cancel := context.WithTimeout(context.Background(), idleExit)
 		defer cancel()

@@ -14,7 +14,7 @@ import (
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
-// launch starts a submitted job whose turn has come, and follows it to its end.
+// launch starts a submitted job whose turn has come, and has it followed to its end.
 // It first waits until the disk says that the job has started, so that it never runs twice.
 func (m *Manager) launch(start queue.Start, saved *save) {
 	if m.awaitSave(saved) != nil || m.termsOf(start).Then != "" {
@@ -31,7 +31,7 @@ func (m *Manager) launch(start queue.Start, saved *save) {
 	m.queue.Running(start)
 	m.wakeWatchers(start.Submission)
 	m.mu.Unlock()
-	m.follow(start)
+	go m.follow(start)
 }
 
 func (m *Manager) termsOf(start queue.Start) queue.Terms {

@@ -3,6 +3,7 @@ package manager
 import (
 	"context"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -13,16 +14,22 @@ import (
 	"github.com/stepmgr/stepmgr/internal/explain"
 )
 
-// nodeFreshFor is how long pending jobs are decided against one reading of the node.
-const nodeFreshFor = 10 * time.Second
+const (
+	// nodeFreshFor is how long pending jobs are decided against one reading of the node.
+	nodeFreshFor = 10 * time.Second
+	// stopPatience is how long a manager that stops waits for its launches and their save.
+	stopPatience = 10 * time.Second
+)
 
 // A scheduler is the shell's side of the queue. But for wake, m.mu guards it.
 type scheduler struct {
 	// wake asks for a pass, because the ledger has changed or a time has come.
 	wake  chan struct{}
 	timer *time.Timer
-	// running is false until the manager is ready to start jobs.
+	// running is true from when the manager is ready to start jobs until it begins to stop.
 	running bool
+	// launches are the jobs that are marked as started, and neither run nor have been put back.
+	launches sync.WaitGroup
 	// nodeReadAt is when the node and all policies were last read, or 0 if they must be again.
 	nodeReadAt time.Duration
 	// watchers has, by a submission's key, a channel that is closed at its next change.
@@ -44,6 +51,30 @@ func (m *Manager) StartQueue() {
 	go m.saveQueue()
 	go m.schedule()
 	cgroup.Notify(m.scheduler.wake)
+}
+
+// StopQueue starts no more jobs, and saves which of those under way have not run. Call it
+// before Halt. A shutdown frees resources that the queue gives to jobs which systemd then
+// refuses. If the disk still called those started, the next boot would have to call them lost.
+func (m *Manager) StopQueue() {
+	m.mu.Lock()
+	m.scheduler.running = false
+	m.mu.Unlock()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		m.scheduler.launches.Wait()
+		m.mu.Lock()
+		saved, unsaved := m.spool.next, m.spool.unsaved()
+		m.mu.Unlock()
+		if unsaved {
+			_ = m.awaitSave(saved) // The writer logs a failure.
+		}
+	}()
+	select {
+	case <-done:
+	case <-time.After(stopPatience):
+	}
 }
 
 func (m *Manager) schedule() {
@@ -100,14 +131,18 @@ func (m *Manager) refresh(ctx context.Context, owners ...uint32) (problem error)
 // changeQueue calls change under the lock, starts what can start after that, and acts on
 // all that has changed. It returns the save that will have those changes.
 func (m *Manager) changeQueue(change func(now job.Instant)) *save {
+	return m.changeQueueAndMaybeSchedule(func(now job.Instant) bool { change(now); return true })
+}
+
+// changeQueueAndMaybeSchedule is changeQueue for a change that tells whether it can let a job start.
+func (m *Manager) changeQueueAndMaybeSchedule(change func(now job.Instant) (mayStart bool)) *save {
 	if m.life.Err() != nil {
 		select {} // Errors that come from halting must not look like a job's.
 	}
 	m.mu.Lock()
 	at := now()
-	change(at)
 	saved := m.spool.next
-	if m.scheduler.running {
+	if change(at) && m.scheduler.running {
 		m.startDueJobs(at, saved)
 	}
 	changes := m.queue.TakeChanges()
@@ -142,7 +177,7 @@ func (m *Manager) startDueJobs(at job.Instant, saved *save) {
 	starts, again := m.queue.Schedule(at)
 	for _, start := range starts {
 		if start.Submission.Attached == nil {
-			go m.launch(start, saved)
+			m.scheduler.launches.Go(func() { m.launch(start, saved) })
 		}
 	}
 	if m.scheduler.timer.Stop(); again != 0 {

@@ -162,13 +162,13 @@ func (m *Manager) storeAndAccept(ctx context.Context, s *queue.Submission, comma
 	}
 	err = m.awaitSave(saved)
 	failpoint.Reach("queue-stored")
-	m.changeQueue(func(now job.Instant) {
+	m.changeQueueAndMaybeSchedule(func(now job.Instant) bool {
 		if err != nil {
 			m.queue.Remove(s)
-			return
+			return false
 		}
-		m.queue.Accept(now, s)
 		m.followOutside(s)
+		return m.queue.Accept(now, s)
 	})
 	if err != nil {
 		// The write may still land, and only its removal after that takes it back.
