@@ -70,7 +70,7 @@ func BenchmarkPendingJobs(b *testing.B) {
 	// This comes before the holder's end, which would let them all run.
 	b.Cleanup(func() { mustSh(b, stopManager+"; rm -rf "+spoolDir+"*; systemctl start stepmgr") })
 	one, array := timeSubmit(b, ""), timeSubmit(b, "--array 0-99999")
-	took := interleave(b, 21, array, one, one)
+	took := interleave(b, 61, array, one, one)
 	ratioRow("`submit` of an array of 100,000, against one job", took[0], took[1], 1)
 	ratioRow("one job against itself, which shows the noise", took[2], took[1], 0)
 
@@ -105,7 +105,7 @@ func BenchmarkPendingJobs(b *testing.B) {
 		for _, count := range []int{0, pending} {
 			mustSh(b, swap)
 			restarts[count] = append(restarts[count], timed(func() { equal(b, "pending jobs", queueState(b).Pending, count) }))
-			submits[count] = append(submits[count], interleave(b, 5, one)[0])
+			submits[count] = append(submits[count], interleave(b, 15, one)[0])
 		}
 	}
 	growth("after a restart")
