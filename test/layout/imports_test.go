@@ -40,7 +40,7 @@ func TestAGroupImportsOnlyGroupsAboveIt(t *testing.T) {
 
 // pure lists what the core may import besides itself.
 var pure = []string{
-	"cmp", "encoding/json", "errors", "fmt", "iter", "maps", "math", "reflect", "slices", "strconv", "strings", "time", "unicode/utf8", "unique",
+	"cmp", "encoding/json", "errors", "fmt", "iter", "maps", "math", "math/bits", "reflect", "slices", "strconv", "strings", "time", "unicode/utf8", "unique",
 	module + "api", module + "cgroup", module + "oomd", module + "internal/base/format/quantity", module + "internal/base/format/indices",
 }
 
