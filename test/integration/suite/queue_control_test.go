@@ -55,7 +55,7 @@ func TestSlowPriorityThenTurnsThenAge(t *testing.T) {
 func TestSlowRootsHoldAndPauseOutlastARestart(t *testing.T) {
 	withQueue(t)
 	member, other := alice.inGroup(t, "stepmgr"), bob.inGroup(t, "stepmgr")
-	member.stepmgr("queue", "pause").expect(t, 0, "only the queue of your own manager")
+	member.stepmgr("queue", "pause").expect(t, 125, "only root may pause or resume")
 	equal(t, "the system's queue", queueState(t), api.Queue{})
 	ok(t, "queue", "pause", "new driver")
 	held, paused := member.submit(t, "", "echo held >>runs"), member.submit(t, "", "echo paused >>runs")
@@ -68,7 +68,7 @@ func TestSlowRootsHoldAndPauseOutlastARestart(t *testing.T) {
 	member.stepmgr("hold", held).expect(t, 0)
 	member.stepmgr("release", held).expect(t, 125, "held by root")
 	member.stepmgr("update", paused, "--priority", "0").expect(t, 125, "only root")
-	member.stepmgr("queue", "resume").expect(t, 0, "only the queue of your own manager")
+	member.stepmgr("queue", "resume").expect(t, 125, "only root may pause or resume")
 	awaitPending(t, paused, api.PendingPaused)
 	for _, command := range []string{"hold", "release", "cancel", "requeue"} {
 		other.stepmgr(command, paused).expect(t, 125, "belongs to user 1001")

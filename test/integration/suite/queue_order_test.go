@@ -85,8 +85,8 @@ func TestDependencyIsMetOrEndsTheJob(t *testing.T) {
 			t.Fatalf("want an end by its dependency, have %s", asJSON(r))
 		}
 	}
-	contains(t, ok(t, "why", broken), "--after-ok "+failing+" can no longer be met")
-	stepmgr("submit", "--after-ok", failing, "true").expect(t, 0, "can no longer be met")
+	contains(t, ok(t, "why", broken), "--after-ok "+failing+", and "+failing+" has ended as failed")
+	stepmgr("submit", "--after-ok", failing, "true").expect(t, 0, failing+" has ended as failed")
 }
 
 func TestSlowDependencyOnAJobThatWasNotSubmitted(t *testing.T) {
