@@ -101,15 +101,23 @@ func BenchmarkPendingJobs(b *testing.B) {
 	mustSh(b, "mkdir -m 700 "+spoolDir+".other")
 	swap := fmt.Sprintf("systemctl stop stepmgr.service; mv %[1]s %[1]s.old; mv %[1]s.other %[1]s; mv %[1]s.old %[1]s.other", spoolDir)
 	submits, restarts := map[int][]time.Duration{}, map[int][]time.Duration{}
-	for range 5 {
+	// A turn lasts long enough for the machine's speed to drift. A process that asks the manager nothing shows the drift.
+	version := func() time.Duration { return timed(func() { ok(b, "--version") }) }
+	relative := map[int][]float64{}
+	for range 15 {
 		for _, count := range []int{0, pending} {
 			mustSh(b, swap)
 			restarts[count] = append(restarts[count], timed(func() { equal(b, "pending jobs", queueState(b).Pending, count) }))
-			submits[count] = append(submits[count], interleave(b, 15, one)[0])
+			took := interleave(b, 7, one, version)
+			submits[count] = append(submits[count], took[0])
+			relative[count] = append(relative[count], float64(took[0])/float64(took[1]))
 		}
 	}
 	growth("after a restart")
 	ratioRow("`submit`, 10,000 pending jobs against none", median(submits[pending]), median(submits[0]), 1.2)
+	long, none := median(relative[pending]), median(relative[0])
+	row("the same, each as a multiple of `stepmgr --version`", long/none, 1.2, fmt.Sprintf("%.2f, %.2f", long, none))
 	ratioRow("a restart, 10,000 pending jobs against none", median(restarts[pending]), median(restarts[0]), 0)
 	b.Logf("medians of submit with none: %v; with 10,000: %v", submits[0], submits[pending])
+	b.Logf("as multiples with none: %.2f; with 10,000: %.2f", relative[0], relative[pending])
 }

@@ -54,7 +54,7 @@ func settle(b *testing.B) {
 	})
 }
 
-func median(samples []time.Duration) time.Duration {
+func median[T time.Duration | float64](samples []T) T {
 	return slices.Sorted(slices.Values(samples))[len(samples)/2]
 }
 
