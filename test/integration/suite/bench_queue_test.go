@@ -62,17 +62,30 @@ func weighQueue(b *testing.B) queueWeight {
 	return queueWeight{float64(weigh(b).private), float64(managerFootprint(b).heapBytes)}
 }
 
-func BenchmarkPendingJobs(b *testing.B) {
-	const pending = 10_000
+// withHeldLicence starts the service, and a job that keeps all who ask for the licence waiting.
+func withHeldLicence(b *testing.B) {
 	withService(b)
 	configure(b, oneLicence+"metrics: {listen: "+metricsPort+"}")
 	newJob(b, "--gres", "licence")
 	// This comes before the holder's end, which would let them all run.
 	b.Cleanup(func() { mustSh(b, stopManager+"; rm -rf "+spoolDir+"*; systemctl start stepmgr") })
-	one, array := timeSubmit(b, ""), timeSubmit(b, "--array 0-99999")
-	took := interleave(b, 61, array, one, one)
-	ratioRow("`submit` of an array of 100,000, against one job", took[0], took[1], 1)
-	ratioRow("one job against itself, which shows the noise", took[2], took[1], 0)
+}
+
+func BenchmarkPendingArray(b *testing.B) {
+	withHeldLicence(b)
+	one := timeSubmit(b, "")
+	took := interleave(b, 151, one, timeSubmit(b, "--array 0-99999"), one, timeSubmit(b, "--array 0-1"))
+	ratioRow("`submit` of an array of 100,000, against one job", took[1], took[0], 1)
+	ratioRow("an array of 2, against one job", took[3], took[0], 0)
+	ratioRow("one job against itself, which shows the noise", took[2], took[0], 0)
+}
+
+func BenchmarkPendingJobs(b *testing.B) {
+	const pending = 10_000
+	withHeldLicence(b)
+	one := timeSubmit(b, "")
+	// The manager's first requests make it grow by what is no cost of a pending job.
+	interleave(b, 180, one)
 
 	empty := weighQueue(b)
 	self, err := os.Executable()
