@@ -44,10 +44,8 @@ chmod +x train report`, blocks[1], blocks[2])
 }
 
 func TestGuideToMakeAndParallel(t *testing.T) {
+	requires(t, "make-and-parallel")
 	withQueue(t)
-	if !strings.HasPrefix(os.Getenv("STEPMGR_TEST_GUEST"), "trixie") {
-		t.Skip("only trixie has make and GNU parallel")
-	}
 	mustSh(t, "usermod -aG stepmgr alice")
 	t.Cleanup(func() { mustSh(t, "gpasswd -d alice stepmgr") })
 	const page = "guides/make-and-parallel.md"

@@ -22,11 +22,12 @@ const (
 
 // Features that a guest may lack.
 const (
-	Cgroup2        = "cgroup2"         // a mounted v2 hierarchy
-	CgroupKill     = "cgroup.kill"     // Linux 5.14, v2
-	MemoryPeak     = "memory.peak"     // Linux 5.19, v2 memory controller
-	UserLimits     = "user-limits"     // v1 gives user managers no controllers
-	MemoryPressure = "memory-pressure" // PSI with the v2 memory controller
+	Cgroup2         = "cgroup2"           // a mounted v2 hierarchy
+	CgroupKill      = "cgroup.kill"       // Linux 5.14, v2
+	MemoryPeak      = "memory.peak"       // Linux 5.19, v2 memory controller
+	UserLimits      = "user-limits"       // v1 gives user managers no controllers
+	MemoryPressure  = "memory-pressure"   // PSI with the v2 memory controller
+	MakeAndParallel = "make-and-parallel" // make and GNU parallel, which only the image of trixie has
 )
 
 // Guest describes a system to test on.
@@ -56,21 +57,21 @@ var (
 
 	BookwormHybrid = Guest{
 		Name: "bookworm-hybrid", Suite: "bookworm", Mode: Hybrid,
-		Lacks:      []string{MemoryPeak, UserLimits, MemoryPressure},
+		Lacks:      []string{MemoryPeak, UserLimits, MemoryPressure, MakeAndParallel},
 		KernelArgs: hybridArgs,
 	}
 	BookwormLegacy = Guest{
 		Name: "bookworm-legacy", Suite: "bookworm", Mode: Legacy,
-		Lacks:      []string{Cgroup2, CgroupKill, MemoryPeak, UserLimits, MemoryPressure},
+		Lacks:      []string{Cgroup2, CgroupKill, MemoryPeak, UserLimits, MemoryPressure, MakeAndParallel},
 		KernelArgs: legacyArgs,
 	}
 	Bullseye = Guest{
 		Name: "bullseye", Suite: "bullseye", Mode: Unified,
-		Lacks: []string{CgroupKill, MemoryPeak},
+		Lacks: []string{CgroupKill, MemoryPeak, MakeAndParallel},
 	}
 	BullseyeComount = Guest{
 		Name: "bullseye-comount", Suite: "bullseye", Mode: Legacy,
-		Lacks:      []string{Cgroup2, CgroupKill, MemoryPeak, UserLimits, MemoryPressure},
+		Lacks:      []string{Cgroup2, CgroupKill, MemoryPeak, UserLimits, MemoryPressure, MakeAndParallel},
 		KernelArgs: legacyArgs + " init=/usr/local/sbin/comount-init",
 	}
 

@@ -16,11 +16,12 @@ import (
 func TestGuestsAreAsDeclared(t *testing.T) {
 	filesystems := map[vm.Mode]string{vm.Unified: "cgroup2fs", vm.Hybrid: "tmpfs cgroup2fs", vm.Legacy: "tmpfs"}
 	probes := map[string]string{
-		vm.Cgroup2:        "findmnt -t cgroup2",
-		vm.CgroupKill:     "find /sys/fs/cgroup -name cgroup.kill",
-		vm.MemoryPeak:     "find /sys/fs/cgroup -name memory.peak",
-		vm.UserLimits:     "find /sys/fs/cgroup -path '*/user@1001.service/*' -name 'memory.*' ! -name '*.pressure' -user alice",
-		vm.MemoryPressure: "grep -w memory /sys/fs/cgroup/cgroup.controllers && cat /sys/fs/cgroup/init.scope/memory.pressure",
+		vm.Cgroup2:         "findmnt -t cgroup2",
+		vm.CgroupKill:      "find /sys/fs/cgroup -name cgroup.kill",
+		vm.MemoryPeak:      "find /sys/fs/cgroup -name memory.peak",
+		vm.UserLimits:      "find /sys/fs/cgroup -path '*/user@1001.service/*' -name 'memory.*' ! -name '*.pressure' -user alice",
+		vm.MemoryPressure:  "grep -w memory /sys/fs/cgroup/cgroup.controllers && cat /sys/fs/cgroup/init.scope/memory.pressure",
+		vm.MakeAndParallel: "command -v make >/dev/null && command -v parallel",
 	}
 	for _, g := range vm.Guests {
 		t.Run(g.Name, func(t *testing.T) {
