@@ -62,7 +62,7 @@ func weighQueue(b *testing.B) queueWeight {
 	return queueWeight{float64(weigh(b).private), float64(managerFootprint(b).heapBytes)}
 }
 
-// withHeldLicence starts the service, and a job that keeps all who ask for the licence waiting.
+// withHeldLicence starts the service and a job that holds the only licence, so that other jobs must wait for it.
 func withHeldLicence(b *testing.B) {
 	withService(b)
 	configure(b, oneLicence+"metrics: {listen: "+metricsPort+"}")
@@ -84,7 +84,7 @@ func BenchmarkPendingJobs(b *testing.B) {
 	const pending = 10_000
 	withHeldLicence(b)
 	one := timeSubmit(b, "")
-	// The manager's first requests make it grow by what is no cost of a pending job.
+	// The manager grows during its first requests. That growth must not count as the cost of pending jobs.
 	interleave(b, 180, one)
 
 	empty := weighQueue(b)
@@ -128,8 +128,8 @@ func BenchmarkPendingJobs(b *testing.B) {
 	}
 	growth("after a restart")
 	ratioRow("`submit`, 10,000 pending jobs against none", median(submits[pending]), median(submits[0]), 1.2)
-	long, none := median(relative[pending]), median(relative[0])
-	row("the same, each as a multiple of `stepmgr --version`", long/none, 1.2, fmt.Sprintf("%.2f, %.2f", long, none))
+	withFull, withEmpty := median(relative[pending]), median(relative[0])
+	row("the same, each as a multiple of `stepmgr --version`", withFull/withEmpty, 1.2, fmt.Sprintf("%.2f, %.2f", withFull, withEmpty))
 	ratioRow("a restart, 10,000 pending jobs against none", median(restarts[pending]), median(restarts[0]), 0)
 	b.Logf("medians of submit with none: %v; with 10,000: %v", submits[0], submits[pending])
 	b.Logf("as multiples with none: %.2f; with 10,000: %.2f", relative[0], relative[pending])
