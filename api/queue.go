@@ -27,6 +27,8 @@ type Submission struct {
 	After     []string `json:"after,omitempty"`
 	AfterOK   []string `json:"after_ok,omitempty"`
 	AfterFail []string `json:"after_fail,omitempty"`
+	// AfterStart names those that must first have started, or have ended without starting.
+	AfterStart []string `json:"after_start,omitempty"`
 	// Begin is the earliest time at which it may start.
 	Begin time.Time `json:"begin,omitzero"`
 	// Hold keeps it pending until it is released.
@@ -37,6 +39,11 @@ type Submission struct {
 	// limit, that limit is first multiplied by RetryMemory, unless that is 0.
 	Retry       int     `json:"retry,omitempty"`
 	RetryMemory float64 `json:"retry_memory,omitempty"`
+}
+
+// Dependencies counts the jobs and arrays that it waits for.
+func (s Submission) Dependencies() int {
+	return len(s.After) + len(s.AfterOK) + len(s.AfterFail) + len(s.AfterStart)
 }
 
 // An Amendment changes a pending job. What is nil stays as it is.

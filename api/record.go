@@ -56,6 +56,8 @@ type Record struct {
 	UID uint32 `json:"uid"`
 	// Name is the label that the step or its job was given. It need not be unique.
 	Name string `json:"name,omitempty"`
+	// Notes are those of its request, as KEY=VALUE. They are nil if the reader may not see them.
+	Notes []string `json:"notes,omitempty"`
 	// Command is nil if the step has none, or the reader may not see it.
 	Command  []string `json:"command"`
 	Detached bool     `json:"detached"`

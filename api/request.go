@@ -11,6 +11,8 @@ const (
 	MaxTasks = 4096
 	// MaxCommandBytes bounds a command's arguments and environment together.
 	MaxCommandBytes = 2 << 20
+	// MaxNotesBytes bounds a step's notes together.
+	MaxNotesBytes = 16 << 10
 )
 
 // A JobSpec describes a job without a command.
@@ -43,6 +45,10 @@ type StepSpec struct {
 	Command    []Text `json:"command"`
 	// Label becomes the record's Name. A step without one has its job's.
 	Label string `json:"label,omitempty"`
+	// Notes are copied to the record, and stepmgr does not act on them. Each is KEY=VALUE.
+	Notes []string `json:"notes,omitempty"`
+	// BestEffortFor is BestEffort for some limits only. It names their flags, such as "cpus".
+	BestEffortFor []string `json:"best_effort_for,omitempty"`
 	// Queue has the request wait until the step fits, for as long as its caller stays.
 	Queue bool `json:"queue,omitempty"`
 

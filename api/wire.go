@@ -30,6 +30,7 @@ const (
 	OpQueue       Op = "queue"
 	OpPauseQueue  Op = "pause-queue"
 	OpResumeQueue Op = "resume-queue"
+	OpBeginCancel Op = "begin-cancel"
 )
 
 // A Request is the one line of JSON that a client sends on a connection. The

@@ -82,6 +82,11 @@ func (c *Client) Cancel(ctx context.Context, target api.Target, grace *time.Dura
 	return c.record(ctx, api.Request{Op: api.OpCancel, Target: target, GraceUSec: graceUSec(grace)}, nil)
 }
 
+// BeginCancel is Cancel without the wait. It returns once the end has begun.
+func (c *Client) BeginCancel(ctx context.Context, target api.Target, grace *time.Duration) error {
+	return c.do(ctx, api.Request{Op: api.OpBeginCancel, Target: target, GraceUSec: graceUSec(grace)})
+}
+
 // Signal sends a signal to every process of a step or job. It is never repeated.
 func (c *Client) Signal(ctx context.Context, target api.Target, signal syscall.Signal) error {
 	_, err := c.call(ctx, api.Request{Op: api.OpSignal, Target: target, Signal: int(signal)}, nil, never)

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/cli/reach"
 )
 
 func adoptCommand() *cobra.Command {
@@ -54,7 +55,7 @@ those that it already has stay where they are.`,
 // runningJobs lists a user's running jobs, the newest first. It is an error if there is none.
 func runningJobs(ctx context.Context, user string, uid uint32) ([]located, error) {
 	var lists [][]located
-	for _, manager := range managers(liveSteps) {
+	for _, manager := range reach.Managers(reach.LiveSteps) {
 		records, err := manager.List(ctx, api.Filter{UID: &uid, States: []api.State{api.Running}})
 		if err != nil {
 			return nil, err

@@ -12,6 +12,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/client"
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/cli/reach"
 	"github.com/stepmgr/stepmgr/internal/explain"
 )
 
@@ -91,7 +92,7 @@ func (c *canceller) cancelIDs(ctx context.Context, ids []string) {
 
 func (c *canceller) cancelSelected(ctx context.Context, selectors selectionFlags) error {
 	selected, err := selectors.resolveOwn(ctx)
-	if err = cmp.Or(err, selectors.checkStates(liveSteps)); err != nil {
+	if err = cmp.Or(err, selectors.checkStates(reach.LiveSteps)); err != nil {
 		return err
 	}
 	found, err := selected.locateLive(ctx)

@@ -10,6 +10,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/client"
 	"github.com/stepmgr/stepmgr/internal/cli/display"
+	"github.com/stepmgr/stepmgr/internal/cli/reach"
 )
 
 func eventsCommand() *cobra.Command {
@@ -58,12 +59,12 @@ error and goes on.`,
 // eventSources includes the caller's own manager even if it has to be started,
 // since it may yet get jobs.
 func eventSources() []*client.Client {
-	if enclosing := reachable.enclosing(); enclosing != nil {
+	if enclosing := reach.Node.Enclosing(); enclosing != nil {
 		return []*client.Client{enclosing}
-	} else if system := reachable.system(); system != nil {
-		return []*client.Client{reachable.own(), system}
+	} else if system := reach.Node.System(); system != nil {
+		return []*client.Client{reach.Node.Own(), system}
 	}
-	return []*client.Client{reachable.own()}
+	return []*client.Client{reach.Node.Own()}
 }
 
 func followEvents(ctx context.Context, manager *client.Client, filter api.Filter, show func(api.Event) error) error {
@@ -76,7 +77,7 @@ func followEvents(ctx context.Context, manager *client.Client, filter api.Filter
 	}
 	for {
 		err := manager.Events(ctx, filter, subscribed, show)
-		if code := api.CodeOf(err); !everSubscribed || (code != api.Unavailable && code != api.TooMany) || !pause(ctx) {
+		if code := api.CodeOf(err); !everSubscribed || (code != api.Unavailable && code != api.TooMany) || !reach.Pause(ctx) {
 			return err
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 	"github.com/stepmgr/stepmgr/internal/cli/display"
+	"github.com/stepmgr/stepmgr/internal/cli/reach"
 	"github.com/stepmgr/stepmgr/internal/explain"
 )
 
@@ -54,7 +55,7 @@ against what they asked for, and which --mem and --time to ask for next.`,
 				warn("--no-legend is only for the table, so the CSV keeps its header row; \"tail -n +2\" drops it")
 			}
 			selected, err := selectors.resolve(command.Context())
-			if err = cmp.Or(err, selectors.checkStates(pastSteps), setRange(&selected.filter, since, until)); err != nil {
+			if err = cmp.Or(err, selectors.checkStates(reach.PastSteps), setRange(&selected.filter, since, until)); err != nil {
 				return err
 			}
 			if last != nil && *last == 0 {
@@ -150,7 +151,7 @@ func listPast(ctx context.Context, selected selection) (records []api.Record, er
 		filter.Last = 0 // The manager would also count the steps that are dropped here.
 	}
 	var lists [][]api.Record
-	for _, manager := range managers(pastSteps) {
+	for _, manager := range reach.Managers(reach.PastSteps) {
 		var found []api.Record
 		problem := manager.History(ctx, filter, func(record api.Record) error {
 			if last > 0 && len(found) == last {

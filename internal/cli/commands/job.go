@@ -7,6 +7,7 @@ import (
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/client"
+	"github.com/stepmgr/stepmgr/internal/cli/reach"
 )
 
 func jobCommand() *cobra.Command {
@@ -22,7 +23,7 @@ cancelled or out of time.`,
 		Args:    arguments(),
 		RunE: func(command *cobra.Command, _ []string) error {
 			spec.Limits, spec.BestEffort = limits.limits, limits.bestEffort
-			_, result, err := create(func(manager *client.Client) (api.Result, error) {
+			_, result, err := reach.Create(func(manager *client.Client) (api.Result, error) {
 				return manager.CreateJob(command.Context(), spec)
 			})
 			if err != nil {

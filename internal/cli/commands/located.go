@@ -7,6 +7,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/client"
 	"github.com/stepmgr/stepmgr/internal/base/format/indices"
+	"github.com/stepmgr/stepmgr/internal/cli/reach"
 	"github.com/stepmgr/stepmgr/internal/explain"
 )
 
@@ -71,7 +72,7 @@ func isAbsence(err error) bool {
 func (s selection) locateLive(ctx context.Context) ([]located, error) {
 	var found []located
 	ownJobs := map[string]bool{}
-	for _, manager := range managers(liveSteps) {
+	for _, manager := range reach.Managers(reach.LiveSteps) {
 		records, err := s.liveIn(ctx, manager)
 		if err != nil {
 			return found, err

@@ -8,6 +8,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/client"
+	"github.com/stepmgr/stepmgr/internal/cli/reach"
 	"github.com/stepmgr/stepmgr/internal/node/output"
 )
 
@@ -39,7 +40,7 @@ func followOutput(ctx context.Context, manager *client.Client, record api.Record
 	ended := make(chan error, 1)
 	go func() {
 		var err error
-		for waiting := true; waiting; waiting = api.CodeOf(err) == api.Unavailable && pause(ctx) {
+		for waiting := true; waiting; waiting = api.CodeOf(err) == api.Unavailable && reach.Pause(ctx) {
 			final, err = manager.Wait(ctx, target, nil)
 		}
 		ended <- err
@@ -109,7 +110,7 @@ func (f *follower) advance(ctx context.Context, latest api.Record) error {
 
 // notifyOfEvents notifies changed whenever a job may have begun an attempt.
 func notifyOfEvents(ctx context.Context, manager *client.Client, job string, changed chan struct{}) {
-	for again := true; again; again = pause(ctx) {
+	for again := true; again; again = reach.Pause(ctx) {
 		// Whatever the error, subscribing again makes up for what was missed.
 		_ = manager.Events(ctx, api.Filter{Job: job}, func() { cgroup.Notify(changed) }, func(event api.Event) error {
 			if event.Type == api.EventJobNew || event.Type == api.EventJobQueued {

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepmgr/stepmgr/internal/cli/display"
+	"github.com/stepmgr/stepmgr/internal/cli/reach"
 )
 
 func nodeCommand() *cobra.Command {
@@ -17,9 +18,9 @@ func nodeCommand() *cobra.Command {
 from. It asks the system's manager, or your own where there is none.`,
 		Args: arguments(),
 		RunE: func(command *cobra.Command, _ []string) error {
-			manager := reachable.system()
-			if manager == nil || !listens(manager) {
-				manager = reachable.own()
+			manager := reach.Node.System()
+			if manager == nil || !reach.Listens(manager) {
+				manager = reach.Node.Own()
 			}
 			node, err := manager.Node(command.Context())
 			if err != nil {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/stepmgr/stepmgr/client"
+	"github.com/stepmgr/stepmgr/internal/cli/reach"
 
 	"github.com/spf13/cobra"
 
@@ -67,15 +68,15 @@ Root pauses the system's queue. Anybody else can pause only a queue of their own
 
 // queueToPause is the system's for a user who has no queue of their own, and is then told that only root may pause it.
 func queueToPause() *client.Client {
-	if system := reachable.system(); system != nil && !reachable.ownMayHave(liveSteps) {
+	if system := reach.Node.System(); system != nil && !reach.Node.OwnMayHave(reach.LiveSteps) {
 		return system
 	}
-	return reachable.own()
+	return reach.Node.Own()
 }
 
 // tellWhichQueue keeps a user who has forgotten sudo from believing that the system's queue has changed.
 func tellWhichQueue(err error) error {
-	if err == nil && reachable.system() != nil {
+	if err == nil && reach.Node.System() != nil {
 		warn("this changed only the queue of your own manager; only root can pause or resume the system's")
 	}
 	return err
@@ -83,14 +84,14 @@ func tellWhichQueue(err error) error {
 
 // askQueues returns the state of each manager's queue. With an error it still returns those that have answered.
 func askQueues(ctx context.Context) (queues []display.Queue, err error) {
-	for _, manager := range managers(liveSteps) {
+	for _, manager := range reach.Managers(reach.LiveSteps) {
 		queue, problem := manager.Queue(ctx)
 		if problem != nil {
 			err = problem
 			continue
 		}
 		name := display.SystemManager
-		if manager.Socket == reachable.own().Socket {
+		if manager.Socket == reach.Node.Own().Socket {
 			name = ownManagerName()
 		}
 		queues = append(queues, display.Queue{Manager: name, Queue: queue})
@@ -99,7 +100,7 @@ func askQueues(ctx context.Context) (queues []display.Queue, err error) {
 }
 
 func ownManagerName() string {
-	if os.Geteuid() == 0 && reachable.system() == nil {
+	if os.Geteuid() == 0 && reach.Node.System() == nil {
 		return display.SystemManager
 	}
 	return display.OwnManager

@@ -14,8 +14,6 @@ import (
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
-	"github.com/stepmgr/stepmgr/internal/base/paths"
-	"github.com/stepmgr/stepmgr/internal/node/store/disk"
 )
 
 func must(t *testing.T, err error) {
@@ -102,16 +100,5 @@ func TestAQueuedRunOutlastsItsManager(t *testing.T) {
 	}
 	if have, want := run.stderr.String(), "stepmgr: still waiting, although the manager is away\nstepmgr: it was cancelled\n"; have != want {
 		t.Errorf("want %q, have %q", want, have)
-	}
-}
-
-func TestAQueueOnDiskIsNoticed(t *testing.T) {
-	p := paths.Paths{State: t.TempDir()}
-	spool := filepath.Join(p.State, disk.SpoolDir)
-	if must(t, os.Mkdir(spool, 0o700)); hasQueue(p) {
-		t.Error("an empty directory counts as a queue")
-	}
-	if must(t, os.WriteFile(filepath.Join(spool, "u1.json"), nil, 0o600)); !hasQueue(p) {
-		t.Error("the queue goes unnoticed")
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/client"
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/cli/reach"
 )
 
 func requeueCommand() *cobra.Command {
@@ -102,7 +103,7 @@ func requeue(ctx context.Context, selected selection, limits api.Limits) error {
 
 func managersFor(ctx context.Context, filter api.Filter) ([]*client.Client, error) {
 	if filter.Job == "" {
-		return managers(pastSteps), nil
+		return reach.Managers(reach.PastSteps), nil
 	}
 	manager, err := managerOf(ctx, filter.Job)
 	if err != nil {

@@ -14,6 +14,8 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/client"
 	"github.com/stepmgr/stepmgr/internal/cli/attach"
+	"github.com/stepmgr/stepmgr/internal/cli/display"
+	"github.com/stepmgr/stepmgr/internal/cli/reach"
 	"github.com/stepmgr/stepmgr/internal/explain"
 )
 
@@ -25,11 +27,11 @@ type runOptions struct {
 	report        string
 	detach, queue bool
 	verbose       bool
-	queued        queuedStart
+	queued        reach.QueuedStart
 }
 
 func runCommand() *cobra.Command {
-	var o runOptions
+	o := runOptions{queued: reach.QueuedStart{Pending: tellIfOnTerminal, Say: say}}
 	command := &cobra.Command{
 		Use:   "run [flags] -- COMMAND [ARGUMENT...]",
 		Short: "Run a command as a job, or as a step of one",
@@ -144,12 +146,12 @@ func (o *runOptions) runDetached(ctx context.Context, spec api.StepSpec, argv []
 func (o *runOptions) start(ctx context.Context, spec api.StepSpec) (*client.Client, api.Result, error) {
 	request := func(manager *client.Client) (api.Result, error) {
 		if o.queue {
-			return o.queued.start(ctx, manager, spec)
+			return o.queued.Start(ctx, manager, spec)
 		}
 		return manager.Start(ctx, spec)
 	}
 	if spec.Job == "" {
-		return create(request)
+		return reach.Create(request)
 	}
 	manager, err := managerOf(ctx, spec.Job)
 	if err != nil {
@@ -185,6 +187,17 @@ func tellWarnings(result api.Result) {
 	for _, warning := range result.Warnings {
 		warn(warning)
 	}
+}
+
+// tellIfOnTerminal keeps quiet in a log, where make and its kind would repeat it for every command.
+func tellIfOnTerminal(pending api.Record) {
+	if isTerminal(os.Stderr) {
+		tellPending(pending)
+	}
+}
+
+func tellPending(record api.Record) {
+	say(explain.Subject(record) + " is pending: " + explain.Waiting(record, display.For(os.Stderr).User))
 }
 
 // oomTeller returns a function that reports a step's OOM kills once, whether it

@@ -22,6 +22,7 @@ import (
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/client"
+	"github.com/stepmgr/stepmgr/internal/cli/reach"
 	"github.com/stepmgr/stepmgr/internal/config"
 	"github.com/stepmgr/stepmgr/internal/server/manager"
 	"github.com/stepmgr/stepmgr/internal/server/socket"
@@ -30,13 +31,13 @@ import (
 // sockets is a directory with a socket for each of a script's managers.
 type sockets string
 
-func (dir sockets) own() *client.Client {
+func (dir sockets) Own() *client.Client {
 	return &client.Client{Socket: filepath.Join(string(dir), "own")}
 }
-func (sockets) ownMayHave(need) bool      { return true }
-func (sockets) enclosing() *client.Client { return nil }
+func (sockets) OwnMayHave(reach.Need) bool { return true }
+func (sockets) Enclosing() *client.Client  { return nil }
 
-func (dir sockets) system() *client.Client {
+func (dir sockets) System() *client.Client {
 	path := filepath.Join(string(dir), "system")
 	if _, err := os.Stat(path); err != nil {
 		return nil
@@ -45,7 +46,7 @@ func (dir sockets) system() *client.Client {
 }
 
 func TestMain(m *testing.M) {
-	reachable = sockets(os.Getenv("SOCKETS"))
+	reach.Node = sockets(os.Getenv("SOCKETS"))
 	testscript.Main(m, map[string]func(){
 		"stepmgr":     func() { os.Exit(Main(os.Args[1:])) },
 		"on-terminal": onTerminal,

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/cli/reach"
 	"github.com/stepmgr/stepmgr/internal/explain"
 	"github.com/stepmgr/stepmgr/internal/node/users"
 )
@@ -81,13 +82,13 @@ func idsOrSelectors(command *cobra.Command, args []string, selectors selectionFl
 
 // checkStates is for a command that sees only live steps, or only finished ones.
 // It refuses a --state that can match none of those, and warns if a part of it cannot.
-func (f *selectionFlags) checkStates(seen need) error {
-	useless := slices.DeleteFunc(slices.Clone(f.states), func(state api.State) bool { return state.Final() == (seen == pastSteps) })
+func (f *selectionFlags) checkStates(seen reach.Need) error {
+	useless := slices.DeleteFunc(slices.Clone(f.states), func(state api.State) bool { return state.Final() == (seen == reach.PastSteps) })
 	if len(useless) == 0 {
 		return nil
 	}
 	problem := fmt.Sprintf("--state %s matches no live step, because it is a final state; \"stepmgr history\" lists finished steps", useless[0])
-	if seen == pastSteps {
+	if seen == reach.PastSteps {
 		problem = fmt.Sprintf("--state %s matches no finished step, because it is a live state; \"stepmgr list\" lists live steps", useless[0])
 	}
 	if len(useless) == len(f.states) {
@@ -175,7 +176,7 @@ func (s selection) live(ctx context.Context) ([]api.Record, error) {
 
 func (s selection) startedAndPending(ctx context.Context) (started, pending []api.Record, err error) {
 	var lists [][]api.Record
-	for _, manager := range managers(liveSteps) {
+	for _, manager := range reach.Managers(reach.LiveSteps) {
 		found, err := s.liveIn(ctx, manager)
 		if err != nil {
 			return nil, nil, err

@@ -17,6 +17,7 @@ import (
 	"github.com/stepmgr/stepmgr/client"
 	"github.com/stepmgr/stepmgr/internal/base/format/indices"
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/cli/reach"
 )
 
 type submitOptions struct {
@@ -71,6 +72,7 @@ func (o *submitOptions) registerQueueing(flags *pflag.FlagSet) {
 	commaFlag(flags, &s.After, "after", parseJobID, "start once the jobs or arrays in `IDS` have ended, in any way")
 	commaFlag(flags, &s.AfterOK, "after-ok", parseJobID, "start once the jobs or arrays in `IDS` have completed")
 	commaFlag(flags, &s.AfterFail, "after-fail", parseJobID, "start once the jobs or arrays in `IDS` have ended without success")
+	commaFlag(flags, &s.AfterStart, "after-start", parseJobID, "start once the jobs or arrays in `IDS` have started")
 	o.scheduleFlags.register(flags)
 	flags.BoolVar(&s.Hold, "hold", false, "keep the job pending until \"stepmgr release\"")
 	flags.Func("retry", "run the job again up to `N` times if it fails", func(text string) (err error) {
@@ -117,7 +119,7 @@ func (o *submitOptions) submit(ctx context.Context, argv []string) error {
 	if err := o.describeDetached(&s.Step, argv); err != nil {
 		return err
 	}
-	_, result, err := create(func(manager *client.Client) (api.Result, error) { return manager.Submit(ctx, s) })
+	_, result, err := reach.Create(func(manager *client.Client) (api.Result, error) { return manager.Submit(ctx, s) })
 	if err != nil {
 		return err
 	}
@@ -136,7 +138,7 @@ func (o *submitOptions) submit(ctx context.Context, argv []string) error {
 // warnOfMissingProgram tells of a typing mistake now, and not when the job's turn has come.
 // It keeps quiet if the job waits for something that may yet build the program.
 func warnOfMissingProgram(s api.Submission, program string) {
-	if len(s.After)+len(s.AfterOK)+len(s.AfterFail) > 0 || s.Begin.After(time.Now()) {
+	if s.Dependencies() > 0 || s.Begin.After(time.Now()) {
 		return
 	}
 	if _, err := exec.LookPath(program); err != nil && !errors.Is(err, exec.ErrDot) {

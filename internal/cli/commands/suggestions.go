@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/stepmgr/stepmgr/internal/base/format/signals"
+	"github.com/stepmgr/stepmgr/internal/cli/reach"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
@@ -33,7 +34,7 @@ const recentSuggestions = 50
 
 // runningManagers returns clients that neither start a manager nor wait for one.
 func runningManagers() (running []*client.Client) {
-	for _, manager := range []*client.Client{reachable.own(), reachable.system()} {
+	for _, manager := range []*client.Client{reach.Node.Own(), reach.Node.System()} {
 		if manager != nil && (manager.Socket != client.SystemSocket || !serviceIsStopped()) {
 			running = append(running, &client.Client{Socket: manager.Socket})
 		}

@@ -2,18 +2,16 @@ package commands
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
-	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
+	"github.com/stepmgr/stepmgr/internal/cli/reach"
 )
 
 // taskFlags are what run and submit both say about a command's tasks.
@@ -42,17 +40,8 @@ func (t *taskFlags) registerOutput(flags *pflag.FlagSet, condition string) {
 
 // describeDetached fills in what the manager needs to run a command as if this process had forked it.
 func (t *taskFlags) describeDetached(spec *api.StepSpec, argv []string) error {
-	directory, err := syscall.Getwd()
-	if err != nil {
-		return fmt.Errorf("the current directory has gone (%w); change to one that exists", err)
-	}
-	// The manager reads this process's limits from the kernel. An older one needs to be told the umask.
-	hold.RestoreFileLimit()
-	umask := syscall.Umask(0)
-	syscall.Umask(umask)
-	spec.Command, spec.Tasks, spec.CallerEnvironment = api.Texts(argv...), t.tasks, api.Texts(os.Environ()...)
-	spec.Directory, spec.Stdout, spec.Stderr, spec.Umask = api.Text(directory), api.Text(t.stdout), api.Text(t.stderr), new(uint32(umask))
-	return nil
+	spec.Command, spec.Tasks, spec.Stdout, spec.Stderr = api.Texts(argv...), t.tasks, api.Text(t.stdout), api.Text(t.stderr)
+	return reach.DescribeCaller(spec)
 }
 
 func checkCommand(command *cobra.Command, argv []string) error {

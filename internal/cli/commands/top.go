@@ -11,6 +11,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/client"
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/cli/reach"
 	"github.com/stepmgr/stepmgr/internal/cli/top"
 )
 
@@ -28,14 +29,14 @@ with q.`,
 		Args: arguments(),
 		RunE: func(command *cobra.Command, _ []string) error {
 			selected, err := selectors.resolve(command.Context())
-			if err = cmp.Or(err, selectors.checkStates(liveSteps)); err != nil {
+			if err = cmp.Or(err, selectors.checkStates(reach.LiveSteps)); err != nil {
 				return err
 			}
 			if selected.filter.States, err = statesWithUsage(selectors.states); err != nil {
 				return err
 			}
 			selected.warnOfUnknown(command.Context(), nil)
-			source := top.Source{Steps: selected.live, Managers: func() []*client.Client { return managers(liveSteps) }}
+			source := top.Source{Steps: selected.live, Managers: func() []*client.Client { return reach.Managers(reach.LiveSteps) }}
 			return top.Run(command.Context(), source, *interval)
 		},
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 	"github.com/stepmgr/stepmgr/internal/cli/display"
+	"github.com/stepmgr/stepmgr/internal/cli/reach"
 	"github.com/stepmgr/stepmgr/internal/explain"
 )
 
@@ -156,7 +157,7 @@ func (w *waiter) await(ctx context.Context, i int) {
 	record, err := a.Record, error(nil)
 	// Only the manager knows whether a retry follows an attempt that has failed.
 	mayBeRetried := record.Attempt > 0 && record.State != api.Completed && a.target.Key == ""
-	for waiting := !record.State.Final() || mayBeRetried; waiting; waiting = api.CodeOf(err) == api.Unavailable && pause(ctx) {
+	for waiting := !record.State.Final() || mayBeRetried; waiting; waiting = api.CodeOf(err) == api.Unavailable && reach.Pause(ctx) {
 		record, err = a.manager.Wait(ctx, a.target, hear)
 	}
 	timedOut := err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/cli/reach"
 	"github.com/stepmgr/stepmgr/internal/explain"
 )
 
@@ -15,7 +16,7 @@ import (
 func selectForWait(ctx context.Context, selectors selectionFlags, since *quantity.Period) ([]awaited, error) {
 	selected, err := selectors.resolveOwn(ctx)
 	if err == nil {
-		err = selectors.checkStates(liveSteps)
+		err = selectors.checkStates(reach.LiveSteps)
 	}
 	if err != nil {
 		return nil, err
@@ -62,7 +63,7 @@ func (s selection) addEnded(ctx context.Context, found []located) ([]located, er
 		ownJobs[l.Job] = ownJobs[l.Job] || isOwn(l.Record)
 	}
 	arrays := map[place]bool{}
-	for _, manager := range managers(pastSteps) {
+	for _, manager := range reach.Managers(reach.PastSteps) {
 		err := manager.History(ctx, s.filter, func(record api.Record) error {
 			l := located{record, manager}
 			ownJobs[l.Job] = ownJobs[l.Job] || isOwn(record)

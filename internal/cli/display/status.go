@@ -48,6 +48,7 @@ func (s *Screen) Status(r api.Record) error {
 		}
 	}
 	line("Name", safetext.Line(r.Name))
+	line("Notes", safetext.Command(r.Notes))
 	line("Owner", s.User(r.UID))
 	line("Array", arrayOf(r))
 	if r.Attempt > 1 {

@@ -49,7 +49,7 @@ func (c Caller) Redact(record api.Record) api.Record {
 	if c.ActsAs(record.UID) {
 		return record
 	}
-	record.Command, record.Error, record.StragglerSample = nil, nil, nil
+	record.Command, record.Notes, record.Error, record.StragglerSample = nil, nil, nil, nil
 	record.Directory, record.Output, record.ErrorOutput = "", "", ""
 	if record.Pending != nil && record.Pending.Reason == api.PendingStartFailed {
 		record.Pending = &api.Wait{Reason: api.PendingStartFailed, Begin: record.Pending.Begin}

@@ -36,7 +36,8 @@ func (e LimitError) Unwrap() error { return e.Err }
 
 // An enforcement collects the limits of one request that could not be set.
 type enforcement struct {
-	bestEffort bool
+	bestEffort    bool
+	bestEffortFor []string
 	// updating says that a limit which cannot be set keeps its old value.
 	updating bool
 	// dropped are the Limit of each LimitError, and unenforced the flags to record.
@@ -52,7 +53,7 @@ func (e *enforcement) refuseOrMarkUnenforced(flag string, asked bool, failed Lim
 		return api.Errorf(api.Unenforceable, "%s; %s, or pass --best-effort to update the other limits", problem, failed.Remedy)
 	case e.updating:
 		e.warnings = append(e.warnings, problem+"; that limit stays as it was")
-	case asked && !e.bestEffort:
+	case asked && !e.bestEffort && !slices.Contains(e.bestEffortFor, flag):
 		return api.Errorf(api.Unenforceable, "%s; %s, or pass --best-effort to run without it", problem, failed.Remedy)
 	case asked:
 		e.warnings = append(e.warnings, problem+"; running without it")

@@ -49,6 +49,7 @@ type RequestEvent interface {
 // An Origin is what a step's record says of its request, and of its time in the queue.
 type Origin struct {
 	Label, Directory string
+	Notes            []string
 	Submitted        *time.Time
 	Priority         int
 	Array            *api.Array
@@ -73,6 +74,8 @@ type (
 		Detached   bool
 		Limits     resources.Request
 		BestEffort bool
+		// BestEffortFor names the flags that may go unenforced without BestEffort.
+		BestEffortFor []string
 		// Supervisor makes it an enclosed step, whose processes come with MoveIn.
 		Supervisor *ProcessID
 		// Parent is the key of the step that the caller is in, unless that is the main one.

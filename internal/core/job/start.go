@@ -99,13 +99,13 @@ func (j *Job) admit(e Start, name string) {
 		Record: api.Record{
 			ID: e.JobID + "." + name, Job: e.JobID, Step: name, Key: e.Key, UID: e.Owner,
 			Command: RecordedCommand(e.Command, maxCommandBytes), Detached: e.Detached, Started: j.now.Wall,
-			Name: e.Label, Directory: cutText(e.Directory, maxPathBytes),
+			Name: e.Label, Notes: e.Notes, Directory: cutText(e.Directory, maxPathBytes),
 			Submitted: e.Submitted, Priority: e.Priority, Array: e.Array, Attempt: e.Attempt,
 			Pids: []int{}, Gres: []api.Resource{}, Unenforced: []string{},
 			Mode: j.traits.Mode, Placement: j.traits.Placement,
 		},
 	})
-	s.start = &starting{Start: e, enforcement: enforcement{bestEffort: e.BestEffort}}
+	s.start = &starting{Start: e, enforcement: enforcement{bestEffort: e.BestEffort, bestEffortFor: e.BestEffortFor}}
 	s.JobKey, s.Own = j.main.Record.Key, j.merge(s, api.Limits{}, e.Limits)
 	if slices.Contains(j.main.Record.Unenforced, GresFlag) {
 		s.Record.Unenforced = []string{GresFlag}

@@ -171,6 +171,9 @@ func (j *Job) stateBytes(s *step) int {
 		tasks = api.MaxTasks // It can get that many without asking the ledger again.
 	}
 	size := fixed + s.commandBytes + sizeInJSON(s.Record.Directory+s.Record.Output+s.Record.ErrorOutput+s.Record.Name) + perTask*tasks + perDevice*len(s.Record.Gres)
+	for _, note := range s.Record.Notes {
+		size += sizeInJSON(note) + len(`"",`)
+	}
 	for _, l := range []api.Limits{s.Own, j.main.Own} {
 		size += 2 * (len(*cmp.Or(l.Gres, new(""))) + len(*cmp.Or(l.IOMax, new(""))))
 	}

@@ -10,29 +10,31 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/job"
 )
 
-// A Condition is how another job must end. Each is named as its flag is.
+// A Condition is how another job must end, or that it must start. Each is named as its flag is.
 type Condition string
 
 // The conditions.
 const (
-	AfterAny  Condition = "after"
-	AfterOK   Condition = "after-ok"
-	AfterFail Condition = "after-fail"
+	AfterAny   Condition = "after"
+	AfterOK    Condition = "after-ok"
+	AfterFail  Condition = "after-fail"
+	AfterStart Condition = "after-start"
 )
 
-// A Dependency is a job or an array that must end first.
+// A Dependency is a job or an array that must end or start first.
 type Dependency struct {
 	Condition Condition `json:"condition"`
 	api.JobRef
 	// Key is set for a job that was not submitted. The shell reports its end with OutsideEnded.
 	Key string `json:"key,omitempty"`
 	// State is how it has ended, or empty. It outlasts the other job's time in the queue.
+	// For AfterStart it is api.Running from the other job's start on.
 	State api.State `json:"state,omitempty"`
 }
 
 // Broken reports whether it can no longer be met.
 func (d Dependency) Broken() bool {
-	return d.State != "" && d.Condition != AfterAny && (d.State == api.Completed) != (d.Condition == AfterOK)
+	return d.State != "" && d.Condition != AfterAny && d.Condition != AfterStart && (d.State == api.Completed) != (d.Condition == AfterOK)
 }
 
 // Problem says why it is broken.
@@ -85,13 +87,22 @@ func (q *Queue) readDependencies(s *Submission) {
 		if d.Key != "" {
 			continue
 		} else if other, index := q.locate(api.Target{ID: d.ID}); other != nil && other.Attached == nil {
-			state = other.finalState(index)
+			if state = other.finalState(index); state == "" && d.Condition == AfterStart && other.hasStarted(index) {
+				state = api.Running
+			}
 		}
 		if state != d.State {
 			s.After[i].State = state
 			q.touch(s)
 		}
 	}
+}
+
+// hasStarted reports whether a job has left the queue, or for everyJob whether all have.
+func (s *Submission) hasStarted(index int) bool {
+	return !slices.ContainsFunc(s.Parts, func(p *Part) bool {
+		return p.Stage == Pending && (index == everyJob || p.Indices.Has(index))
+	})
 }
 
 // checkDependencies ends the pending jobs of a submission if it has a broken dependency.

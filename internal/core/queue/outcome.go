@@ -100,8 +100,18 @@ func mayPass(err error) bool {
 	return code != api.InvalidArgument && code != api.Unenforceable && code != api.AccessDenied
 }
 
-// Running reports that a job's command has been let run.
-func (q *Queue) Running(start Start) { start.Submission.setback = nil }
+// Running reports that a job's command has been let run. It returns false if Schedule need not follow.
+func (q *Queue) Running(now job.Instant, start Start) (mayStart bool) {
+	s := start.Submission
+	s.setback = nil
+	for _, other := range q.dependents[s.ID] {
+		if slices.ContainsFunc(other.After, func(d Dependency) bool { return d.Condition == AfterStart }) {
+			q.readDependencies(other)
+			mayStart = true
+		}
+	}
+	return mayStart
+}
 
 // Lost ends a job that may have run, and of which no trace is left.
 func (q *Queue) Lost(now job.Instant, start Start) {

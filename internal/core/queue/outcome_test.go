@@ -87,6 +87,23 @@ func TestDependenciesFollowTheLastAttemptAndTheWholeArray(t *testing.T) {
 	w.waits("3", "dependency 1")
 }
 
+func TestAfterStartWaitsForEveryJobToStartOrToBeCancelled(t *testing.T) {
+	w := newWorld(t, amount{8, 16, 0})
+	w.onStart = func(r *run) { w.q.Running(w.now, r.Start) }
+	w.submit(alice, nothing, array("1-2%1"))
+	w.submit(alice, nothing, held)
+	w.submit(alice, nothing, after(queue.AfterStart, "1_1"))
+	w.submit(alice, nothing, after(queue.AfterStart, "1"))
+	w.submit(alice, nothing, after(queue.AfterStart, "2"))
+	w.runs("1_1 3")
+	w.restart()
+	w.waits("4", "dependency 1")
+	w.end("1_1", api.StateFailed)
+	w.runs("3 1_2 4")
+	must(t, w.cancel(alice, "2"))
+	w.runs("3 1_2 4 5")
+}
+
 func TestADependencyOutlastsTheOtherJobsTimeInTheQueue(t *testing.T) {
 	w := newWorld(t, amount{8, 16, 0})
 	w.submit(alice, nothing)

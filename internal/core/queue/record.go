@@ -45,7 +45,7 @@ func (q *Queue) record(s *Submission, p *Part) api.Record {
 	own := limits.Merge(api.Limits{}, asked)
 	r := api.Record{
 		Job: s.ID, Step: api.MainStep, Key: s.attemptKey(p.Indices.First(), p.Attempt), UID: s.Owner,
-		Name: s.Name, Command: s.Command, Directory: s.Directory, Detached: s.Attached == nil || s.Attached.Detached,
+		Name: s.Name, Notes: s.Notes, Command: s.Command, Directory: s.Directory, Detached: s.Attached == nil || s.Attached.Detached,
 		Submitted: new(s.Submitted), Priority: s.Priority, Array: s.array(p.Indices), Attempt: s.shownAttempt(p.Terms),
 		Limits: limits.Effective(own, own), Pids: []int{}, Gres: []api.Resource{}, Unenforced: []string{},
 	}
@@ -174,9 +174,9 @@ func (q *Queue) Unfinished(filter api.Filter) (keys []string) {
 
 // PendingRecords describes the jobs of a submission that wait, and those that have
 // started as far as live says that they do not run yet.
-func (q *Queue) PendingRecords(now job.Instant, s *Submission, live func(key string) bool) (records []api.Record) {
+func (q *Queue) PendingRecords(now job.Instant, s *Submission, live func(Start) bool) (records []api.Record) {
 	for _, start := range s.Starts() {
-		if !live(start.Key) {
+		if !live(start) {
 			records = append(records, q.pendingRecord(now, s, start.part()))
 		}
 	}

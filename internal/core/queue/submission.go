@@ -25,6 +25,7 @@ type Submission struct {
 	Owner  uint32 `json:"owner"`
 	// These are for its records. The shell stores the whole command apart.
 	Name      string    `json:"name,omitempty"`
+	Notes     []string  `json:"notes,omitempty"`
 	Command   []string  `json:"command"`
 	Directory string    `json:"directory,omitempty"`
 	Submitted time.Time `json:"submitted"`

@@ -118,6 +118,8 @@ func stepOptions(spec *api.StepSpec) options {
 func commandOptions(spec *api.StepSpec) options {
 	return limitOptions(&spec.Limits, &spec.BestEffort).and(options{
 		"Label":            into(&spec.Label),
+		"Notes":            into(&spec.Notes),
+		"BestEffortFor":    into(&spec.BestEffortFor),
 		"Key":              into(&spec.Key),
 		"Tasks":            typed(func(n uint32) { spec.Tasks = int(n) }),
 		"Environment":      typed(func(env []string) { spec.Environment = api.Texts(env...) }),

@@ -103,6 +103,7 @@ func recordProperties() []property {
 		ofRecord("Label", constant, func(r api.Record) string { return safetext.Line(r.Name) }),
 		// These are private, and everyone may hear what is announced.
 		ofRecord("Command", silent, func(r api.Record) []string { return append([]string{}, r.Command...) }),
+		ofRecord("Notes", silent, func(r api.Record) []string { return append([]string{}, r.Notes...) }),
 		ofRecord("WorkingDirectory", silent, func(r api.Record) string { return safetext.Line(r.Directory) }),
 		ofRecord("StandardOutput", silent, func(r api.Record) string { return safetext.Line(r.Output) }),
 		ofRecord("StandardError", silent, func(r api.Record) string { return safetext.Line(r.ErrorOutput) }),

@@ -15,6 +15,7 @@ func submitOptions(s *api.Submission) options {
 		"After":              into(&s.After),
 		"AfterOK":            into(&s.AfterOK),
 		"AfterFail":          into(&s.AfterFail),
+		"AfterStart":         into(&s.AfterStart),
 		"BeginUSec":          instant(func(at time.Time) { s.Begin = at }),
 		"Hold":               into(&s.Hold),
 		"Priority":           typed(func(priority int32) { s.Priority = int(priority) }),

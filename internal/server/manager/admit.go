@@ -240,7 +240,7 @@ func (m *Manager) resolveStart(request *startRequest, r *runner, owner uint32, p
 		Request: m.request(request.ctx, request.caller), Owner: owner, Key: spec.Key, Name: spec.Name,
 		Command: spec.Command, BestEffort: spec.BestEffort, Supervisor: request.supervisor, Parent: m.parentStep(request, r), Origin: request.origin,
 	}
-	start.Label = spec.Label
+	start.Label, start.Notes, start.BestEffortFor = spec.Label, spec.Notes, spec.BestEffortFor
 	if len(spec.Command) > 0 {
 		start.Tasks, start.Detached = cmp.Or(len(spec.Held), spec.Tasks, 1), len(spec.Held) == 0
 	}

@@ -8,15 +8,16 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
-	"github.com/stepmgr/stepmgr/internal/core/queue"
-
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/core/job"
+	"github.com/stepmgr/stepmgr/internal/core/queue"
 )
 
 // checkStart checks what jobs and steps have in common.
 func checkStart(ctx context.Context, c Caller, spec api.StepSpec) (*startRequest, error) {
-	errs := []error{checkKey(spec.Key), checkLabel("--name", spec.Label)}
+	errs := []error{checkKey(spec.Key), checkLabel("--name", spec.Label), checkNotes(spec.Notes), checkBestEffortFor(spec.BestEffortFor)}
 	if spec.NewJobID != "" {
 		errs = append(errs, api.CheckNewJobID(spec.NewJobID))
 	}
@@ -61,13 +62,38 @@ func checkLabel(what, text string) error {
 	return nil
 }
 
+func checkNotes(notes []string) error {
+	size := 0
+	for _, note := range notes {
+		if size += len(note); size > api.MaxNotesBytes {
+			return api.Errorf(api.TooMany, "the notes take more than %d bytes; shorten them", api.MaxNotesBytes)
+		} else if strings.IndexByte(note, '=') < 1 || strings.ContainsRune(note, 0) {
+			return api.Errorf(api.InvalidArgument, "%.80q is not a note; write KEY=VALUE, without NUL bytes", note)
+		}
+	}
+	return nil
+}
+
+func checkBestEffortFor(flags []string) error {
+	known := []string{"cpus", job.GresFlag, job.OOMKillStepFlag}
+	for _, resource := range cgroup.Resources() {
+		known = append(known, string(resource))
+	}
+	for at, flag := range flags {
+		if !slices.Contains(known, flag) || slices.Contains(flags[:at], flag) {
+			return api.Errorf(api.InvalidArgument, "best effort is asked for %.80q, which is no limit or is named twice; choose from %s", flag, strings.Join(known, ", "))
+		}
+	}
+	return nil
+}
+
 func checkSubmission(c Caller, s api.Submission) error {
 	const mostGrowth = 100
 	invalid := func(format string, args ...any) error { return api.Errorf(api.InvalidArgument, format, args...) }
 	switch step, memory := s.Step, s.Step.Limits.MemoryBytes; {
 	case step.Job != "" || step.NewJobID != "" || step.Name != "" || len(step.Held) > 0 || step.Queue:
 		return invalid("a submission is a new, detached job with a number of its own; give it no job, id, step name or held tasks")
-	case len(s.After)+len(s.AfterOK)+len(s.AfterFail) > api.MaxDependencies:
+	case s.Dependencies() > api.MaxDependencies:
 		return api.Errorf(api.TooMany, "a job may wait for at most %d others; submit those as an array, and name that", api.MaxDependencies)
 	case s.Retry < 0 || s.Retry > api.MaxRetries:
 		return invalid("--retry %d is out of range; give a number from 0 to %d", s.Retry, api.MaxRetries)

@@ -12,15 +12,17 @@ import (
 )
 
 func (m *Manager) resolveDependencies(ctx context.Context, c Caller, asked api.Submission) (after []queue.Dependency, err error) {
-	lists := [][]string{asked.After, asked.AfterOK, asked.AfterFail}
-	for i, condition := range []queue.Condition{queue.AfterAny, queue.AfterOK, queue.AfterFail} {
+	lists := [][]string{asked.After, asked.AfterOK, asked.AfterFail, asked.AfterStart}
+	for i, condition := range []queue.Condition{queue.AfterAny, queue.AfterOK, queue.AfterFail, queue.AfterStart} {
 		for _, id := range slices.Compact(slices.Sorted(slices.Values(lists[i]))) {
 			dependency, err := m.resolveDependency(ctx, c, id)
 			if err != nil {
 				return nil, fmt.Errorf("--%s: %w", condition, err)
 			}
-			dependency.Condition = condition
-			after = append(after, dependency)
+			// A job that was not submitted is known only once it has started.
+			if dependency.Condition = condition; condition != queue.AfterStart || dependency.Key == "" {
+				after = append(after, dependency)
+			}
 		}
 	}
 	return after, nil

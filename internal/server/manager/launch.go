@@ -27,10 +27,10 @@ func (m *Manager) launch(start queue.Start, saved *save) {
 		m.changeQueue(func(now job.Instant) { m.queue.StartFailed(now, start, err) })
 		return
 	}
-	m.mu.Lock()
-	m.queue.Running(start)
-	m.wakeWatchers(start.Submission)
-	m.mu.Unlock()
+	m.changeQueueAndMaybeSchedule(func(now job.Instant) bool {
+		m.wakeWatchers(start.Submission)
+		return m.queue.Running(now, start)
+	})
 	go m.follow(start)
 }
 

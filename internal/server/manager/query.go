@@ -150,18 +150,18 @@ func (m *Manager) Live(c Caller) (records []api.Record) {
 
 // List visits the live steps that a filter selects, in order of start, and then the pending jobs.
 func (m *Manager) List(_ context.Context, c Caller, filter api.Filter, visit func(api.Record) error) error {
-	wasLive := map[string]bool{}
+	hasEnded := map[string]bool{}
 	for _, one := range m.list(m.steps) {
-		wasLive[one.key] = true
-		if s := m.step(one.key); s == nil || !s.view().Started || !filter.Matches(s.view().Record) {
+		s := m.step(one.key)
+		if hasEnded[one.key] = s == nil || s.view().Record.State.Final(); s == nil || !s.view().Started || !filter.Matches(s.view().Record) {
 			continue
 		} else if record := s.current(); record.State.Final() {
-			continue
+			hasEnded[one.key] = true
 		} else if err := visit(c.Redact(record)); err != nil {
 			return err
 		}
 	}
-	return m.listPending(c, filter, wasLive, visit)
+	return m.listPending(c, filter, hasEnded, visit)
 }
 
 // History visits the finished steps that a filter selects, the latest first. If

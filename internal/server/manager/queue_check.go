@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -28,17 +29,17 @@ func (m *Manager) checkQueuedJob(ctx context.Context, c Caller, s *queue.Submiss
 	err = m.queue.CheckFit(s, s.Parts[0].Limits)
 	m.mu.Unlock()
 	if err == nil && !spec.BestEffort && !m.placer.System {
-		err = m.checkEnforceable(resolved)
+		err = m.checkEnforceable(resolved, spec.BestEffortFor)
 	}
 	return resolved, err
 }
 
 // checkEnforceable refuses now what a user's own manager is sure to refuse at the start.
-func (m *Manager) checkEnforceable(request resources.Request) error {
+func (m *Manager) checkEnforceable(request resources.Request, bestEffortFor []string) error {
 	refuse := func(flag, why string) error {
 		return api.Errorf(api.Unenforceable, "--%s cannot be enforced by a manager of your own, because %s; to queue for it all the same, pass --best-effort or set queue.best_effort in your configuration", flag, why)
 	}
-	if request.Limits.Gres != nil && len(request.Node.Pool.Denied(nil)) > 0 {
+	if request.Limits.Gres != nil && len(request.Node.Pool.Denied(nil)) > 0 && !slices.Contains(bestEffortFor, job.GresFlag) {
 		return refuse(job.GresFlag, "only root can deny devices")
 	}
 	own, _ := migrate.Locate(os.Getpid()) // Without it, the start tells.
@@ -50,7 +51,7 @@ func (m *Manager) checkEnforceable(request resources.Request) error {
 	}
 	asked := limits.Merge(api.Limits{}, request.Asked)
 	for _, r := range cgroup.Resources() {
-		wanted := limits.Kernel(asked).Has(r) || (r == cgroup.CPUs && asked.CPUs != nil)
+		wanted := (limits.Kernel(asked).Has(r) || (r == cgroup.CPUs && asked.CPUs != nil)) && !slices.Contains(bestEffortFor, limits.Flag(asked, r))
 		if wanted && len(delegated) > 0 && r != cgroup.Swap && !m.placer.Node.Group(delegated).Controls(r) {
 			return refuse(limits.Flag(asked, r), "systemd does not delegate its controller to you")
 		}

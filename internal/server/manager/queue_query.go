@@ -102,8 +102,9 @@ func (m *Manager) describeQueued(target api.Target, found match) api.Record {
 	return record
 }
 
-// listPending visits the pending jobs that a filter selects. listed has the keys of the steps that were live.
-func (m *Manager) listPending(c Caller, filter api.Filter, listed map[string]bool, visit func(api.Record) error) error {
+// listPending visits the pending jobs that a filter selects. hasEnded has a key for each
+// step that was live, and says whether it had its final state when the list came to it.
+func (m *Manager) listPending(c Caller, filter api.Filter, hasEnded map[string]bool, visit func(api.Record) error) error {
 	m.mu.Lock()
 	keys := m.queue.Unfinished(filter)
 	m.mu.Unlock()
@@ -111,7 +112,11 @@ func (m *Manager) listPending(c Caller, filter api.Filter, listed map[string]boo
 		var records []api.Record
 		m.mu.Lock()
 		if s := m.queue.Accepted(key); s != nil {
-			records = m.queue.PendingRecords(now(), s, func(key string) bool { return listed[key] })
+			records = m.queue.PendingRecords(now(), s, func(start queue.Start) bool {
+				// A job that is being requeued must never seem to be over.
+				ended, wasLive := hasEnded[start.Key]
+				return wasLive && (!ended || start.Then != queue.ThenRequeue)
+			})
 		}
 		m.mu.Unlock()
 		for _, record := range records {

@@ -143,7 +143,7 @@ func (m *Manager) awaitTurn(ctx context.Context, s *queue.Submission, main *step
 	for first := true; ; first = false {
 		m.mu.Lock()
 		starts, ended, changed := s.Starts(), s.Parts[0].Stage == queue.Ended, m.watchQueue(s)
-		pending := m.queue.PendingRecords(now(), s, func(string) bool { return true })
+		pending := m.queue.PendingRecords(now(), s, func(queue.Start) bool { return true })
 		m.mu.Unlock()
 		switch {
 		case len(starts) > 0:

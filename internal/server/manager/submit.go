@@ -78,7 +78,7 @@ func (m *Manager) Submit(c Caller, asked api.Submission) (api.Result, error) {
 // newSubmission returns one pending job without an id.
 func newSubmission(c Caller, spec api.StepSpec) *queue.Submission {
 	s := &queue.Submission{
-		Key: spec.Key, Owner: c.UID, Name: spec.Label, Command: job.RecordedCommand(spec.Command, pendingTextBytes),
+		Key: spec.Key, Owner: c.UID, Name: spec.Label, Notes: spec.Notes, Command: job.RecordedCommand(spec.Command, pendingTextBytes),
 		Tasks: cmp.Or(len(spec.Held), spec.Tasks), Submitted: now().Wall,
 		Parts: []*queue.Part{{Indices: indices.Of(0), Terms: queue.Terms{Stage: queue.Pending, Attempt: 1, Limits: queue.LimitsOf(spec.Limits)}}},
 	}
@@ -147,7 +147,7 @@ func (m *Manager) storeAndAccept(ctx context.Context, s *queue.Submission, comma
 	if err != nil {
 		return err
 	}
-	s.Bytes += uint64(len(file.Data) + leastStateBytes + bytesPerDependency*len(s.After) + s.Parts[0].Indices.Bytes())
+	s.Bytes += uint64(len(file.Data) + len(strings.Join(s.Notes, ",")) + leastStateBytes + bytesPerDependency*len(s.After) + s.Parts[0].Indices.Bytes())
 	m.mu.Lock()
 	if err = errKeyInUse; m.queue.ByKey(s.Key) == nil {
 		err = m.queue.Reserve(s)

@@ -66,6 +66,9 @@ func (s *Server) act(ctx context.Context, c manager.Caller, r *api.Request) (api
 		return record(m.Adopt(c, r.Target, r.PID))
 	case r.Op == api.OpExited:
 		return api.Response{}, m.Exited(c, r.Target.Key, r.Statuses)
+	case r.Op == api.OpBeginCancel:
+		_, err := m.Cancel(ctx, c, r.Target, graceOf(r))
+		return api.Response{}, err
 	case r.Op == api.OpSignal:
 		return api.Response{}, m.Signal(ctx, c, r.Target, r.Signal)
 	case r.Op == api.OpSuspend:
@@ -89,10 +92,7 @@ func (s *Server) awaitEnd(ctx context.Context, c manager.Caller, r *api.Request,
 	if err != nil {
 		return api.Response{}, err
 	}
-	var grace *time.Duration
-	if r.GraceUSec != nil {
-		grace = new(quantity.Duration(r.GraceUSec))
-	}
+	grace := graceOf(r)
 	var last api.Record
 	switch r.Op {
 	case api.OpWait:
@@ -105,6 +105,14 @@ func (s *Server) awaitEnd(ctx context.Context, c manager.Caller, r *api.Request,
 		}
 	}
 	return api.Response{Record: &last}, err
+}
+
+// graceOf returns nil if the request leaves the step's own grace in force.
+func graceOf(r *api.Request) *time.Duration {
+	if r.GraceUSec == nil {
+		return nil
+	}
+	return new(quantity.Duration(r.GraceUSec))
 }
 
 func (s *Server) query(ctx context.Context, c manager.Caller, r *api.Request, out *answer) (api.Response, error) {

@@ -33,6 +33,7 @@ type Manager interface {
 	Signal(ctx context.Context, c manager.Caller, target api.Target, signal int) error
 	Suspend(context.Context, manager.Caller, api.Target) error
 	Resume(context.Context, manager.Caller, api.Target) error
+	Cancel(ctx context.Context, c manager.Caller, target api.Target, grace *time.Duration) (api.Target, error)
 	CancelAndWait(ctx context.Context, c manager.Caller, target api.Target, grace *time.Duration) (api.Record, error)
 	End(ctx context.Context, c manager.Caller, target api.Target, statuses []uint32, grace *time.Duration) (api.Target, error)
 	Exited(c manager.Caller, key string, statuses []uint32) error
