@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [integration, guest, cluster]
+  build-tags: [integration, guest, cluster, clients]
   allow-serial-runners: true
 
 linters:

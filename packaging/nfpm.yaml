@@ -27,6 +27,10 @@ contents:
     type: dir
   - dst: /etc/stepmgr/stepmgr.d
     type: dir
+  - dst: /usr/lib/stepmgr
+    type: dir
+  - dst: /usr/lib/stepmgr/slurm-commands
+    type: dir
   - dst: /usr/share/doc/stepmgr
     type: dir
   - dst: /usr/share/doc/stepmgr/guides

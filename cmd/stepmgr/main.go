@@ -9,6 +9,7 @@ import (
 	"runtime"
 
 	"github.com/stepmgr/stepmgr/internal/cli/commands"
+	"github.com/stepmgr/stepmgr/internal/cli/compat"
 	"github.com/stepmgr/stepmgr/internal/server/logout"
 )
 
@@ -18,6 +19,9 @@ func main() {
 	runtime.GOMAXPROCS(1)
 	if len(os.Args) == 3 && os.Args[1] == logout.HolderFlag {
 		os.Exit(logout.RunHolder(os.Args[2]))
+	}
+	if status, handled := compat.Main(os.Args); handled {
+		os.Exit(status)
 	}
 	os.Exit(commands.Main(os.Args[1:]))
 }

@@ -32,7 +32,9 @@ const settleTime = 300 * time.Millisecond
 
 // A Run is one attached step.
 type Run struct {
-	Argv  []string
+	Argv []string
+	// Env is nil for this process's own environment.
+	Env   []string
 	Tasks int
 	Spec  api.StepSpec
 	// Start sends the request, and returns the manager that took it.
@@ -68,7 +70,10 @@ func (r *Run) Do(ctx context.Context) (api.Record, error) {
 	// News for a closed pipe must not kill us, and with us the step.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
-	spec := hold.Spec{Tasks: r.Tasks, Argv: r.Argv, Env: os.Environ()}
+	spec := hold.Spec{Tasks: r.Tasks, Argv: r.Argv, Env: r.Env}
+	if spec.Env == nil {
+		spec.Env = os.Environ()
+	}
 	manager, result, err := r.start(ctx, spec)
 	if err != nil {
 		return api.Record{}, err

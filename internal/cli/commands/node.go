@@ -18,10 +18,7 @@ func nodeCommand() *cobra.Command {
 from. It asks the system's manager, or your own where there is none.`,
 		Args: arguments(),
 		RunE: func(command *cobra.Command, _ []string) error {
-			manager := reach.Node.System()
-			if manager == nil || !reach.Listens(manager) {
-				manager = reach.Node.Own()
-			}
+			manager := reach.NodeManager()
 			node, err := manager.Node(command.Context())
 			if err != nil {
 				return err

@@ -86,7 +86,7 @@ func Root() *cobra.Command {
 	add(groupControl, "Control it:", waitCommand(), cancelCommand(), signalCommand(), suspendCommand(), resumeCommand(), updateCommand(),
 		holdCommand(), releaseCommand(), requeueCommand())
 	add(groupInspect, "See it:", listCommand(), statusCommand(), logsCommand(), withSlurm(whyCommand()), topCommand(), historyCommand(), eventsCommand())
-	add(groupNode, "Look after the node:", nodeCommand(), queueCommand(), doctorCommand(), migrateCommand(), daemonCommand())
+	add(groupNode, "Look after the node:", nodeCommand(), queueCommand(), doctorCommand(), migrateCommand(), compatCommand(), daemonCommand())
 	refuseUnknownTopics(root)
 	addCompletions(root)
 	return withVersion(asGroup(root))

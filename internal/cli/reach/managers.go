@@ -154,6 +154,14 @@ func Create(request func(*client.Client) (api.Result, error)) (*client.Client, a
 	return manager, result, err
 }
 
+// NodeManager returns the manager that knows best what the node has, which is the system's if there is one.
+func NodeManager() *client.Client {
+	if system := Node.System(); system != nil && Listens(system) {
+		return system
+	}
+	return Node.Own()
+}
+
 // Listens tells a manager from the socket that a dead one left. Asking first
 // matters: once a request is sent, it may not be sent elsewhere.
 func Listens(manager *client.Client) bool {

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// noIndex is what Slurm writes for %a outside an array.
-	noIndex = "4294967294"
+	// NoIndex is what Slurm writes for %a outside an array.
+	NoIndex = "4294967294"
 	// maxWidth is the most digits that a number is padded to, as in Slurm.
 	maxWidth = 10
 	// maxNameBytes leaves room for more than the name in a file name's 255 bytes.
@@ -29,50 +29,54 @@ type Values struct {
 }
 
 // Expand replaces %j and its kind in a path. What is no pattern stays as it is.
-func (v Values) Expand(path string) string {
+func (v Values) Expand(path string) string { return Expand(path, v.lookUp) }
+
+// Expand replaces the patterns in a path by what lookUp gives for their letters. A number
+// goes through pad, which knows the width that the pattern asks for.
+func Expand(path string, lookUp func(letter byte, pad func(number string) string) (value string, known bool)) string {
 	var expanded strings.Builder
 	for {
 		before, rest, found := strings.Cut(path, "%")
 		if expanded.WriteString(before); !found {
 			return expanded.String()
 		}
-		afterWidth := strings.TrimLeft(rest, "0123456789")
-		width := rest[:len(rest)-len(afterWidth)]
-		if value, known := v.lookUp(afterWidth, width); known {
+		path = strings.TrimLeft(rest, "0123456789")
+		width := rest[:len(rest)-len(path)]
+		value, known := "%", strings.HasPrefix(rest, "%")
+		if !known && path != "" {
+			value, known = lookUp(path[0], func(number string) string { return padded(number, width) })
+		}
+		if known {
 			expanded.WriteString(value)
-			path = afterWidth[1:]
+			path = path[1:]
 		} else {
 			expanded.WriteString("%" + width)
-			path = afterWidth
 		}
 	}
 }
 
-// lookUp returns the value of the letter at the start of text.
-func (v Values) lookUp(text, width string) (value string, known bool) {
+func (v Values) lookUp(letter byte, pad func(number string) string) (value string, known bool) {
 	r := v.Record
-	arrayID, index := r.Job, noIndex
+	arrayID, index := r.Job, NoIndex
 	if r.Array != nil && r.Array.Index != nil {
 		arrayID, index = r.Array.ID, strconv.Itoa(*r.Array.Index)
 	}
-	switch text[:min(1, len(text))] {
-	case "j":
-		return padded(r.Job, width), true
-	case "A":
-		return padded(arrayID, width), true
-	case "a":
-		return padded(index, width), true
-	case "t":
-		return padded(strconv.Itoa(v.Rank), width), true
-	case "x":
+	switch letter {
+	case 'j':
+		return pad(r.Job), true
+	case 'A':
+		return pad(arrayID), true
+	case 'a':
+		return pad(index), true
+	case 't':
+		return pad(strconv.Itoa(v.Rank)), true
+	case 'x':
 		if r.Name == "" && len(r.Command) > 0 {
-			return component(filepath.Base(r.Command[0])), true
+			return Component(filepath.Base(r.Command[0])), true
 		}
-		return component(r.Name), true
-	case "u":
-		return component(v.User()), true
-	case "%":
-		return "%", width == ""
+		return Component(r.Name), true
+	case 'u':
+		return Component(v.User()), true
 	}
 	return "", false
 }
@@ -86,8 +90,8 @@ func padded(id, width string) string {
 	return fmt.Sprintf("%0*s", min(digits, maxWidth), id)
 }
 
-// component makes a user's text one visible part of a path, which no tool takes for an option.
-func component(text string) string {
+// Component makes a user's text one visible part of a path, which no tool takes for an option.
+func Component(text string) string {
 	var safe strings.Builder
 	for at, r := range text {
 		if safe.Len() >= maxNameBytes {

@@ -42,6 +42,11 @@ type Guest struct {
 	// Slurm gives the guest an image of its own that also has Debian's Slurm,
 	// not configured.
 	Slurm bool
+	// Accounting adds Slurm's accounting daemon and its database, without which sacct has nothing to tell.
+	Accounting bool
+	// Clients gives the guest an image of its own that also has Debian's
+	// Snakemake, Parsl and dask, and no Slurm.
+	Clients bool
 	// Linked gives the guest a second network card, eth1, for [Link].
 	Linked bool
 }
@@ -84,12 +89,17 @@ var (
 	SlurmLegacy  = Guest{Name: "slurm-legacy", Suite: "bookworm", Mode: Legacy, Slurm: true, KernelArgs: legacyArgs}
 	// SlurmNode also has crun, Open MPI, and what it takes to build the plugin.
 	SlurmNode = Guest{Name: "slurm-node", Suite: "trixie", Mode: Unified, Slurm: true, Linked: true}
+	// SlurmReference is what stepmgr's versions of Slurm's commands are compared with.
+	SlurmReference = Guest{Name: "slurm-reference", Suite: "trixie", Mode: Unified, Slurm: true, Accounting: true}
 )
+
+// Clients is the guest in which workflow engines use stepmgr as if it were Slurm.
+var Clients = Guest{Name: "clients", Suite: "trixie", Mode: Unified, Clients: true}
 
 // Lookup returns the declared guest of that name.
 func Lookup(name string) (Guest, error) {
 	var names []string
-	for _, g := range append([]Guest{SlurmUnified, SlurmLegacy, SlurmNode}, Guests...) {
+	for _, g := range append([]Guest{SlurmUnified, SlurmLegacy, SlurmNode, SlurmReference, Clients}, Guests...) {
 		if g.Name == name {
 			return g, nil
 		}

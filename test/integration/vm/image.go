@@ -29,8 +29,13 @@ func packages(g Guest) string {
 	if g.Slurm {
 		list = append(list, "slurmctld", "slurmd", "slurm-client", "munge")
 	}
-	if g.Slurm && g.Suite == SlurmNode.Suite {
+	if g.Accounting {
+		list = append(list, "slurmdbd", "mariadb-server")
+	} else if g.Slurm && g.Suite == SlurmNode.Suite {
 		list = append(list, "crun", "gcc", "libc6-dev", "libslurm-dev", "libopenmpi-dev")
+	}
+	if g.Clients {
+		list = append(list, "snakemake", "python3-parsl", "python3-distributed", "python3-cloudpickle", "python3-typing-extensions")
 	}
 	return strings.Join(list, ",")
 }
@@ -40,6 +45,12 @@ func openImage(ctx context.Context, g Guest) (entry, error) {
 	name := g.Suite
 	if g.Slurm {
 		name += "-slurm"
+	}
+	if g.Accounting {
+		name += "-accounting"
+	}
+	if g.Clients {
+		name += "-clients"
 	}
 	scripts, err := recipe.ReadDir("recipe")
 	if err != nil {

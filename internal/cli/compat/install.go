@@ -1,0 +1,95 @@
+package compat
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+)
+
+// Installed describes a directory that has the links.
+type Installed struct {
+	Dir    string
+	OnPath bool
+	// Slurm is one of these commands elsewhere on the PATH that is not stepmgr, or empty.
+	Slurm string
+}
+
+// Install makes all the links in a directory, or none.
+func Install(dir string) (done Installed, err error) {
+	program, err := os.Executable()
+	if dir == "" {
+		err = errors.New("DIR is empty; name a directory, such as ~/slurm-commands")
+	} else if err == nil {
+		done.Dir, err = filepath.Abs(dir)
+	}
+	if err != nil {
+		return done, err
+	}
+	for _, name := range Names() {
+		path := filepath.Join(done.Dir, name)
+		if _, err := os.Lstat(path); err == nil && !linksToStepmgr(path, program) {
+			return done, fmt.Errorf("%s exists and is no link to stepmgr, so nothing was changed; choose another directory", path)
+		}
+	}
+	for _, entry := range filepath.SplitList(os.Getenv("PATH")) {
+		if absolute, _ := filepath.Abs(entry); absolute == done.Dir || sameFile(entry, done.Dir) {
+			done.OnPath = true
+		} else if other := otherProgramIn(entry, program); other != "" && done.OnPath && done.Slurm == "" {
+			return done, fmt.Errorf("links in %s would hide %s, which is probably Slurm's; choose a directory that is not on the PATH", done.Dir, other)
+		} else if other != "" {
+			done.Slurm = other
+		}
+	}
+	if err := link(done.Dir, program); err != nil {
+		return done, fmt.Errorf("%w; choose a directory that you may write to", err)
+	}
+	return done, nil
+}
+
+// linksToStepmgr is also true for a link to a stepmgr that has been moved since.
+func linksToStepmgr(path, program string) bool {
+	target, err := os.Readlink(path)
+	return err == nil && (filepath.Base(target) == "stepmgr" || sameFile(path, program))
+}
+
+func sameFile(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+}
+
+func otherProgramIn(dir, program string) string {
+	for _, name := range Names() {
+		if path, err := exec.LookPath(dir + "/" + name); err == nil && !linksToStepmgr(path, program) {
+			return path
+		}
+	}
+	return ""
+}
+
+// link takes back the links that it has added if one fails.
+func link(dir, program string) (err error) {
+	if err := os.MkdirAll(dir, 0o777); err != nil {
+		return err
+	}
+	var added []string
+	for _, name := range Names() {
+		path := filepath.Join(dir, name)
+		if sameFile(path, program) {
+			continue
+		} else if errors.Is(os.Remove(path), fs.ErrNotExist) {
+			added = append(added, path)
+		}
+		if err := os.Symlink(program, path); err != nil {
+			for _, path := range slices.Backward(added) {
+				_ = os.Remove(path) // The first error is the one to tell.
+			}
+			return err
+		}
+	}
+	return nil
+}

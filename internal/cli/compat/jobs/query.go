@@ -1,0 +1,208 @@
+package jobs
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/client"
+	"github.com/stepmgr/stepmgr/internal/base/format/indices"
+	"github.com/stepmgr/stepmgr/internal/base/paths"
+	"github.com/stepmgr/stepmgr/internal/cli/compat/forms"
+	"github.com/stepmgr/stepmgr/internal/cli/reach"
+)
+
+// mostListsByID is how many ids are worth a list each. Beyond that, one list of all live jobs is cheaper.
+const mostListsByID = 100
+
+// A Query selects jobs. An empty list selects all.
+type Query struct {
+	Selectors []forms.Selector
+	UIDs      []uint32
+	Names     []string
+	// Finished adds the jobs that have ended, from Since on.
+	Finished bool
+	Since    time.Time
+	// EveryAttempt keeps the earlier attempts of a job that was requeued.
+	EveryAttempt bool
+}
+
+// ManagerOf returns the manager that an id belongs to, or nil if it is the system's and there is none.
+func ManagerOf(id forms.ID) *client.Client {
+	if id.Own() || paths.Own().System {
+		return reach.Node.Own()
+	}
+	return reach.Node.System()
+}
+
+// managers includes both also inside a job, since an id says whose it is.
+func (q Query) managers() (found []*client.Client) {
+	need := reach.LiveSteps
+	if q.Finished {
+		need = reach.PastSteps
+	}
+	if reach.Node.OwnMayHave(need) {
+		found = append(found, reach.Node.Own())
+	}
+	if system := reach.Node.System(); system != nil {
+		found = append(found, system)
+	}
+	return found
+}
+
+// Run returns the selected jobs, by id.
+func (q Query) Run(ctx context.Context) ([]Job, error) {
+	var live, past []*api.Record
+	for _, manager := range q.managers() {
+		// The live jobs are read first, since a job moves from there to the history.
+		forList, forHistory := q.filters(manager)
+		for _, filter := range forList {
+			records, err := manager.List(ctx, filter)
+			if err != nil {
+				return nil, err
+			}
+			for i := range records {
+				live = append(live, &records[i])
+			}
+		}
+		for _, filter := range forHistory {
+			if err := manager.History(ctx, filter, func(r api.Record) error { past = append(past, &r); return nil }); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return q.Select(append(live, past...)), nil
+}
+
+// filters lets a manager's indexes do as much of the selecting as they can.
+func (q Query) filters(manager *client.Client) (forList, forHistory []api.Filter) {
+	var base api.Filter
+	if len(q.UIDs) == 1 {
+		base.UID = &q.UIDs[0]
+	}
+	wanted := q.ByJob()
+	for job, selectors := range wanted {
+		if of := ManagerOf(job); of != nil && of.Socket == manager.Socket {
+			ofJob, ofOne := base, base
+			if ofJob.Job, ofOne.Job = job.Native(), job.Native(); len(selectors) == 1 {
+				ofOne.Job = selectors[0].Single().Native()
+			}
+			forList, forHistory = append(forList, ofJob), append(forHistory, ofOne)
+		}
+	}
+	if len(wanted) == 0 || len(forList) > mostListsByID {
+		forList = []api.Filter{base}
+	}
+	if len(wanted) == 0 {
+		forHistory = []api.Filter{base}
+	}
+	for i := range forHistory {
+		forHistory[i].Since = q.Since
+	}
+	if !q.Finished {
+		return forList, nil
+	}
+	return forList, forHistory
+}
+
+// ByJob groups the selectors by the job or array that they name.
+func (q Query) ByJob() map[forms.ID][]forms.Selector {
+	wanted := map[forms.ID][]forms.Selector{}
+	for _, selector := range q.Selectors {
+		wanted[selector.Job] = append(wanted[selector.Job], selector)
+	}
+	return wanted
+}
+
+// Select makes jobs of records. Of two that are about the same job, the earlier in the list stands.
+func (q Query) Select(records []*api.Record) (selected []Job) {
+	type attempt struct {
+		job    string
+		number int
+	}
+	steps, listed := map[attempt][]*api.Record{}, map[string]bool{}
+	for _, r := range records {
+		// A step that has not started has no number yet.
+		if key := (attempt{r.Job, r.Attempt}); r.Step != api.MainStep && r.State != api.Pending && !listed[r.Key] {
+			steps[key], listed[r.Key] = append(steps[key], r), true
+		}
+	}
+	wanted, seen := q.ByJob(), seenJobs{}
+	for _, r := range records {
+		if r.Step != api.MainStep || !contains(q.UIDs, r.UID) || !contains(q.Names, NameOf(r)) {
+			continue
+		}
+		job, ok := Of(r)
+		if ok && len(wanted) > 0 {
+			job, ok = job.among(wanted[job.ID.Whole()])
+		}
+		if ok {
+			job, ok = seen.add(job, q.EveryAttempt)
+		}
+		if ok {
+			job.Steps = steps[attempt{r.Job, r.Attempt}]
+			slices.SortFunc(job.Steps, func(a, b *api.Record) int { return cmp.Or(CompareText(a.Step, b.Step), a.Started.Compare(b.Started)) })
+			selected = append(selected, job)
+		}
+	}
+	slices.SortFunc(selected, Compare)
+	return selected
+}
+
+func contains[T comparable](allowed []T, value T) bool {
+	return len(allowed) == 0 || slices.Contains(allowed, value)
+}
+
+// among returns as much of the job as any of the selectors name.
+func (j Job) among(selectors []forms.Selector) (Job, bool) {
+	var named indices.Set
+	for _, s := range selectors {
+		if s.Indices.Empty() || (j.ID.Index != forms.NoIndex && s.Indices.Has(j.ID.Index)) {
+			return j, true
+		} else if !j.Indices.Empty() {
+			named = named.Union(s.Indices.Intersect(j.Indices))
+		}
+	}
+	return j.narrowed(named), !named.Empty()
+}
+
+// seenJobs remembers which jobs have a row. It keeps single jobs apart from sets, since
+// adding each one to a set would cost time for the size of its whole array.
+type seenJobs map[seenKey]*seenIndices
+
+type seenKey struct {
+	number  uint64
+	attempt int
+}
+
+type seenIndices struct {
+	single  map[int]bool
+	several indices.Set
+}
+
+// add returns as much of a job as has not been seen.
+func (s seenJobs) add(j Job, everyAttempt bool) (Job, bool) {
+	key := seenKey{number: j.ID.Number}
+	if everyAttempt {
+		key.attempt = j.Attempt
+	}
+	if s[key] == nil {
+		s[key] = &seenIndices{single: map[int]bool{}}
+	}
+	seen := s[key]
+	if index := j.ID.Index; j.Indices.Empty() {
+		isNew := !seen.single[index] && (index == forms.NoIndex || !seen.several.Has(index))
+		seen.single[index] = true
+		return j, isNew
+	}
+	rest := j.Indices.Minus(seen.several)
+	seen.several = seen.several.Union(rest)
+	for index := range seen.single {
+		if index != forms.NoIndex && rest.Has(index) {
+			rest = rest.Minus(indices.Of(index))
+		}
+	}
+	return j.narrowed(rest), !rest.Empty()
+}

@@ -1,0 +1,169 @@
+// Package launch is what runs inside a job before a script of sbatch's or a task of srun's.
+// It does what Slurm does on the node, so that the manager need know nothing of Slurm.
+package launch
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/base/format/safetext"
+	"github.com/stepmgr/stepmgr/internal/cli/compat/forms"
+	"github.com/stepmgr/stepmgr/internal/cli/compat/request"
+)
+
+// A pending job is stored with these flags and variables, and a later release may be
+// the one that starts it. So neither they nor the JSON of a Plan may change.
+const (
+	// ScriptFlag and TaskFlag are the first argument of stepmgr in the two roles.
+	ScriptFlag = "--sbatch-script"
+	TaskFlag   = "--srun-task"
+
+	privatePrefix = "_STEPMGR_LAUNCH_"
+	planVariable  = privatePrefix + "PLAN"
+	// scriptPrefix and a number name the parts of a script. They travel in the
+	// environment, which unlike a command line no other user can read.
+	scriptPrefix = privatePrefix + "SCRIPT_"
+	// partBytes stays below the kernel's limit on one variable.
+	partBytes = 100 << 10
+)
+
+// A Plan says how to start a script or a task.
+type Plan struct {
+	// These are patterns. An empty one leaves the descriptor as it is, except that Error then follows Output.
+	Input  api.Text `json:"input,omitempty"`
+	Output api.Text `json:"output,omitempty"`
+	Error  api.Text `json:"error,omitempty"`
+	Append bool     `json:"append,omitempty"`
+	// Name and User are for the patterns.
+	Name api.Text `json:"name"`
+	User string   `json:"user"`
+
+	// The rest is for tasks. Pipes has, by rank, the descriptors that become a task's
+	// standard ones, with 0 for one that stays. FirstStep is the number of the job's step "0".
+	Directory api.Text `json:"directory,omitempty"`
+	Pipes     [][3]int `json:"pipes,omitempty"`
+	FirstStep int      `json:"first_step,omitempty"`
+}
+
+// PlanOf returns the part of a plan that scripts and tasks share.
+func PlanOf(w request.Work, user string) Plan {
+	f := w.Files
+	return Plan{Input: api.Text(f.Input), Output: api.Text(f.Output), Error: api.Text(f.Error), Append: f.Append, Name: api.Text(w.Spec.Label), User: user}
+}
+
+// Command returns the command line that runs one in a role, and adds the plan to its environment.
+func (p Plan) Command(role string, argv []string, env *request.Environment) ([]string, error) {
+	program, err := os.Executable()
+	if err != nil {
+		return nil, fmt.Errorf("cannot find stepmgr's own program: %w; check that /proc is mounted", err)
+	}
+	text, _ := json.Marshal(p) // It has only text and numbers.
+	env.Set(planVariable, string(text))
+	return append([]string{program, role}, argv...), nil
+}
+
+// AddScript puts a copy of a script into an environment.
+func AddScript(script string, env *request.Environment) {
+	for part := 0; script != ""; part++ {
+		size := min(len(script), partBytes)
+		env.Set(scriptPrefix+strconv.Itoa(part), script[:size])
+		script = script[size:]
+	}
+}
+
+// unpack takes the plan and the script out of an environment.
+func unpack(all request.Environment) (p Plan, script string, env request.Environment, err error) {
+	if err := json.Unmarshal([]byte(all.Get(planVariable)), &p); err != nil {
+		return p, "", nil, fmt.Errorf("only sbatch and srun may start stepmgr in this way (%w)", err)
+	}
+	for part := 0; all.Get(scriptPrefix+strconv.Itoa(part)) != ""; part++ {
+		script += all.Get(scriptPrefix + strconv.Itoa(part))
+	}
+	return p, script, all.Without(func(name string) bool { return strings.HasPrefix(name, privatePrefix) }), nil
+}
+
+// Paths returns the files of one task, or of a script. errors is empty if it follows output.
+func (p Plan) Paths(id forms.ID, step string, rank int) (input, output, errors string) {
+	values := forms.FileValues{ID: id, Step: step, Rank: rank, Name: string(p.Name), User: p.User}
+	expand := func(pattern api.Text) string {
+		path := values.Expand(string(pattern))
+		if path == "" || filepath.IsAbs(path) || len(p.Directory) == 0 {
+			return path
+		}
+		return string(p.Directory) + "/" + path
+	}
+	return expand(p.Input), expand(p.Output), expand(p.Error)
+}
+
+// OpenOutput opens a file to which several processes may write. As Slurm does, it makes missing directories.
+func OpenOutput(path string, truncate bool) (*os.File, error) {
+	_ = os.MkdirAll(filepath.Dir(path), 0o777) // If that fails, the open tells why.
+	flags := os.O_WRONLY | os.O_CREATE | os.O_APPEND
+	if truncate {
+		flags |= os.O_TRUNC
+	}
+	file, err := os.OpenFile(path, flags, 0o666)
+	if err != nil {
+		return nil, fmt.Errorf("%w; choose another file with --output or --error", err)
+	}
+	return file, nil
+}
+
+// openFiles returns standard input, output and error. Those that the plan does not name are this process's own.
+func (p Plan) openFiles(id forms.ID, step string, rank int, truncate bool) (files [3]*os.File, err error) {
+	files = [3]*os.File{os.Stdin, os.Stdout, os.Stderr}
+	input, output, errors := p.Paths(id, step, rank)
+	if output != "" {
+		files[1], err = OpenOutput(output, truncate)
+		files[2] = files[1]
+	}
+	if errors != "" && err == nil {
+		files[2], err = OpenOutput(errors, truncate)
+	}
+	if input != "" && err == nil {
+		files[0], err = os.Open(input)
+	}
+	return files, err
+}
+
+// describeStart sets the variables that are known only once a job has started. record is nil if it could not be had.
+func describeStart(env *request.Environment, id forms.ID, record *api.Record) {
+	env.Set("SLURM_JOB_ID", id.Raw())
+	env.Set("SLURM_JOBID", id.Raw())
+	if id.Index != forms.NoIndex {
+		env.Set("SLURM_ARRAY_JOB_ID", id.Whole().String())
+		env.Set("SLURM_ARRAY_TASK_ID", strconv.Itoa(id.Index))
+	}
+	if attempt, _ := strconv.Atoi(env.Get("STEPMGR_ATTEMPT")); attempt > 1 {
+		env.Set("SLURM_RESTART_COUNT", strconv.Itoa(attempt-1))
+	}
+	if record == nil {
+		return
+	}
+	// Slurm gives a job without a limit one year.
+	limit := 365 * 24 * time.Hour
+	if record.Limits.TimeUSec != nil {
+		limit = quantity.Duration(record.Limits.TimeUSec)
+	}
+	env.Set("SLURM_JOB_START_TIME", strconv.FormatInt(record.Started.Unix(), 10))
+	env.Set("SLURM_JOB_END_TIME", strconv.FormatInt(record.Started.Add(limit).Unix(), 10))
+	var gpus []string
+	for _, resource := range record.Gres {
+		if resource.Name == "gpu" {
+			gpus = append(gpus, strconv.Itoa(resource.Index))
+		}
+	}
+	if len(gpus) > 0 {
+		env.Set("SLURM_JOB_GPUS", strings.Join(gpus, ","))
+		env.Set("SLURM_GPUS_ON_NODE", strconv.Itoa(len(gpus)))
+	}
+}
+
+func say(to *os.File, message string) { fmt.Fprintln(to, "stepmgr:", safetext.Line(message)) }

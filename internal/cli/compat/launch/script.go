@@ -1,0 +1,138 @@
+package launch
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/cli/compat/forms"
+	"github.com/stepmgr/stepmgr/internal/node/proc"
+)
+
+// RunScript is the task of a batch job. It stays as the script's parent, because the manager
+// never opens a user's files, and somebody must write its verdict into the error file.
+// argv is the script's name and its arguments. It returns the script's exit status.
+func RunScript(argv []string) int {
+	// A signal for the whole job reaches the script by itself, and must not end its parent.
+	signals := make(chan os.Signal, 64)
+	signal.Notify(signals)
+	w, script, err := startScript(argv)
+	if err != nil {
+		say(w.errors, "the script was not started: "+err.Error())
+		return 1
+	}
+	ended := make(chan syscall.WaitStatus)
+	go func() {
+		state, _ := script.Wait() // Nobody else reaps it.
+		ended <- state.Sys().(syscall.WaitStatus)
+	}()
+	for {
+		select {
+		case received := <-signals:
+			w.hear(received.(syscall.Signal), script)
+		case status := <-ended:
+			w.conclude()
+			return endAs(status)
+		}
+	}
+}
+
+func startScript(argv []string) (*watcher, *os.Process, error) {
+	w := &watcher{errors: os.Stderr}
+	plan, text, env, err := unpack(os.Environ())
+	id, numbered := forms.IDOf(env.Get("STEPMGR_JOB_ID"))
+	if err != nil || !numbered || len(argv) == 0 {
+		return w, nil, cmp.Or(err, errors.New("it is not in a submitted job"))
+	}
+	w.id, w.script = id, argv[0]
+	files, err := plan.openFiles(id, forms.BatchStep, 0, !plan.Append)
+	if err != nil {
+		return w, nil, err
+	}
+	w.errors = files[2]
+	// What this process writes to its own output is what "stepmgr logs" shows.
+	if path, err := filepath.Abs(files[1].Name()); err == nil {
+		say(os.Stdout, "the output of this job goes to "+path)
+	}
+	w.start = w.status()
+	describeStart(&env, id, w.start)
+	path, err := store(text)
+	if err != nil {
+		return w, nil, err
+	}
+	restore := preferChildrenAsVictims(w.start)
+	defer restore()
+	script, err := os.StartProcess(path, append([]string{path}, argv[1:]...), &os.ProcAttr{Env: env, Files: files[:]})
+	if err != nil {
+		return w, nil, fmt.Errorf("%w; check the interpreter that its first line names", errors.Unwrap(err))
+	}
+	return w, script, nil
+}
+
+// store puts a script into memory, and returns a path to it that lasts as long as this process.
+// Unlike a file on disk, it leaves nothing behind when the job is killed.
+func store(script string) (path string, err error) {
+	fd, err := unix.MemfdCreate("slurm_script", unix.MFD_CLOEXEC)
+	if err == nil {
+		_, err = unix.Write(fd, []byte(script))
+	}
+	if err != nil {
+		return "", fmt.Errorf("keep it in memory: %w", err)
+	}
+	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), fd), nil
+}
+
+// preferChildrenAsVictims has the OOM killer take any process that is started before restore
+// is called, rather than this one. It adds no more to their score than this process weighs.
+func preferChildrenAsVictims(job *api.Record) (restore func()) {
+	const ownBytes, fullScore = 16 << 20, 1000
+	text, _ := proc.Read(os.Getpid(), "oom_score_adj")
+	before, err := strconv.Atoi(strings.TrimSpace(text))
+	if job == nil || job.Limits.MemoryBytes == nil || err != nil {
+		return func() {}
+	}
+	// Without either change, the only risk is that the error file lacks its verdict.
+	_ = proc.SetOOMScoreAdj(os.Getpid(), min(fullScore, before+1+int(fullScore*ownBytes / *job.Limits.MemoryBytes)))
+	return func() { _ = proc.SetOOMScoreAdj(os.Getpid(), before) }
+}
+
+// endAs dies of the signal that the script died of, so that the record shows it. Otherwise it returns the exit code.
+func endAs(status syscall.WaitStatus) int {
+	if !status.Signaled() {
+		return status.ExitStatus()
+	}
+	// Package signal would give the signal back to Go's runtime, which ignores some and prints a trace for others.
+	var defaultAction [4]uint64
+	const maskBytes = 8
+	runtime.LockOSThread()
+	_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) // Only the script's core file is of use.
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(status.Signal()), uintptr(unsafe.Pointer(&defaultAction)), 0, maskBytes, 0, 0)
+	_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), status.Signal())
+	return 128 + int(status.Signal())
+}
+
+// SignalScript sends a signal to the script of a running batch job, and to nothing else.
+func SignalScript(job *api.Record, sig syscall.Signal) error {
+	for _, parent := range job.Pids {
+		for _, pid := range proc.Children(parent) {
+			if script, stat, err := proc.Pin(pid); err == nil {
+				defer script.Close()
+				if stat.Parent == parent {
+					return script.Signal(sig)
+				}
+			}
+		}
+	}
+	return errors.New("its script is not running")
+}

@@ -1,0 +1,143 @@
+package launch
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/cli/compat/forms"
+	"github.com/stepmgr/stepmgr/internal/cli/compat/jobs"
+	"github.com/stepmgr/stepmgr/internal/explain"
+	"github.com/stepmgr/stepmgr/migrate"
+)
+
+// managerPatience bounds each wait for the manager, so that its absence holds up no job.
+const managerPatience = 10 * time.Second
+
+// NextflowScript is the name of every script that Nextflow submits.
+const NextflowScript = ".command.run"
+
+// A watcher tells a batch job's error file what the manager has decided.
+type watcher struct {
+	id     forms.ID
+	script string
+	errors *os.File
+	// start is the job's record at its start, or nil.
+	start                                *api.Record
+	toldOOM, toldEnding, passedOnWarning bool
+}
+
+func (w *watcher) target() api.Target { return api.Target{ID: w.id.Native() + "." + api.MainStep} }
+
+// status returns the job's record, or nil if the manager does not answer.
+func (w *watcher) status() *api.Record { return statusOf(w.id, w.target()) }
+
+func statusOf(id forms.ID, target api.Target) *api.Record {
+	ctx, cancel := context.WithTimeout(context.Background(), managerPatience)
+	defer cancel()
+	if manager := jobs.ManagerOf(id); manager != nil {
+		if record, err := manager.Status(ctx, target); err == nil {
+			return &record
+		}
+	}
+	return nil
+}
+
+// hear acts on a signal to this process.
+func (w *watcher) hear(sig syscall.Signal, script *os.Process) {
+	mayBeWarning := w.start == nil || (w.start.Limits.Signal != nil && w.start.Limits.Signal.Number == int(sig))
+	// The runtime sends itself SIGURG.
+	if sig == syscall.SIGURG || sig == syscall.SIGCHLD || (sig != syscall.SIGTERM && !mayBeWarning) {
+		return
+	}
+	record := w.status()
+	if record == nil {
+		return
+	}
+	// SIGKILL may follow before the script has ended, so what is known is written now.
+	w.tell(record)
+	// The warning of the time limit comes to this process alone. The same signal at another time has reached the script too.
+	if warning := record.Limits.Signal; warning != nil && warning.Number == int(sig) && record.Ending == nil && !w.passedOnWarning {
+		job := jobs.Job{Record: record}
+		if w.passedOnWarning = job.TimeLimit()-job.Elapsed() <= quantity.Duration(&warning.BeforeUSec); w.passedOnWarning {
+			_ = script.Signal(sig) // It may have just ended.
+		}
+	}
+}
+
+// conclude writes what is left to tell once the script has ended.
+func (w *watcher) conclude() {
+	kills := ownOOMKills()
+	if record := w.status(); record != nil {
+		w.tell(record)
+		if kills > 0 && !w.toldOOM && record.Ending == nil {
+			w.awaitOOM()
+		}
+	}
+	if kills > 0 && !w.toldOOM {
+		w.say("out of memory: a process was OOM-killed; \"stepmgr why " + w.id.Native() + "\" names the limit")
+	}
+	if (kills > 0 || w.toldOOM) && filepath.Base(w.script) == NextflowScript {
+		w.correctExitCode()
+	}
+}
+
+// ownOOMKills asks the kernel, since a script can end before the manager has heard of a kill.
+func ownOOMKills() uint64 {
+	node, err := migrate.Open()
+	if err != nil {
+		return 0
+	}
+	defer node.Close()
+	at, _ := migrate.Locate(os.Getpid()) // Without it the report is empty, and the manager's word must do.
+	report, _ := node.Group(at).OOM()
+	return report.Kills
+}
+
+// awaitOOM returns once the manager has a verdict on a kill that has happened.
+func (w *watcher) awaitOOM() {
+	ctx, cancel := context.WithTimeout(context.Background(), managerPatience)
+	defer cancel()
+	_, _ = jobs.ManagerOf(w.id).Wait(ctx, w.target(), func(record api.Record) { // It ends by the cancel or the timeout.
+		w.tell(&record)
+		cancel()
+	})
+}
+
+func (w *watcher) tell(record *api.Record) {
+	if record.OOM != nil && record.OOM.Kills > 0 && !w.toldOOM {
+		w.toldOOM = true
+		w.say(explain.OOM(*record))
+	}
+	if record.Ending == nil || w.toldEnding {
+		return
+	}
+	// People search their files for the words that Slurm writes.
+	banner := fmt.Sprintf("*** JOB %s ON %s CANCELLED AT %s", w.id, forms.Host(), forms.Date(record.Ending.At, ""))
+	switch w.toldEnding = true; record.Ending.Cause {
+	case api.EndTimeLimit:
+		w.say(explain.Ending(*record) + " " + banner + " DUE TO TIME LIMIT ***")
+	case api.EndCancel, api.EndSystemdStop:
+		w.say(explain.Ending(*record) + " " + banner + " ***")
+	}
+}
+
+func (w *watcher) say(message string) { say(w.errors, "job "+w.id.String()+": "+message) }
+
+// correctExitCode puts an OOM kill into the one file from which Nextflow learns a task's
+// outcome. Its wrapper writes 0 there if the victim was early in a pipeline.
+func (w *watcher) correctExitCode() {
+	path := filepath.Join(filepath.Dir(w.script), ".exitcode")
+	err := os.WriteFile(path+".new", fmt.Append(nil, api.ExitOutOfMemory), 0o666)
+	if err == nil {
+		err = os.Rename(path+".new", path)
+	}
+	if err != nil {
+		w.say("cannot tell Nextflow of the OOM kill: " + err.Error())
+	}
+}

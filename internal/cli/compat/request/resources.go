@@ -1,0 +1,217 @@
+package request
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/base/format/signals"
+	"github.com/stepmgr/stepmgr/internal/cli/compat/forms"
+	"github.com/stepmgr/stepmgr/internal/cli/compat/getopt"
+	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
+)
+
+// A Capacity is all that a job can have of the node, or a step of its job.
+type Capacity struct{ CPUs, MemoryBytes, GPUs uint64 }
+
+// Resources are the limits that options ask for, with the counts that they were worked out from.
+type Resources struct {
+	Limits      api.Limits
+	Tasks, GPUs uint64
+	// Warning is what --signal asks for. WarnScript says that it is for the script, and not for the steps.
+	Warning    *api.Warning
+	WarnScript bool
+}
+
+// NeedsCapacity reports whether the options ask for all there is of something.
+func (o Options) NeedsCapacity() bool {
+	size, err := quantity.ParseSize(cmp.Or(o["mem"], o["mem-per-cpu"], o["mem-per-gpu"]))
+	return o.Has("exclusive") || (err == nil && size == 0)
+}
+
+// A reader keeps the first error among the values that it reads.
+type reader struct {
+	Options
+	err error
+}
+
+func (r *reader) fail(name string, err error) {
+	if r.err == nil && err != nil {
+		r.err = fmt.Errorf("--%s: %w", name, err)
+	}
+}
+
+// failToRead is fail for the values that Slurm reads as it meets them, and so counts as getopt.Unreadable.
+func (r *reader) failToRead(name string, err error) {
+	if err != nil {
+		r.fail(name, getopt.Unreadable{Err: err})
+	}
+}
+
+// count returns 0 for an option that was not given. Its bound keeps products from overflowing.
+func (r *reader) count(name string) uint64 {
+	if !r.Has(name) {
+		return 0
+	}
+	count, err := strconv.ParseUint(strings.TrimSpace(r.Options[name]), 10, 16)
+	if err != nil || count == 0 {
+		r.fail(name, fmt.Errorf("%.80q is not a count; write a whole number from 1 to %d", r.Options[name], math.MaxUint16))
+		return 0
+	}
+	return count
+}
+
+func (o Options) resources(all Capacity) (Resources, error) {
+	r, res := &reader{Options: o}, Resources{}
+	r.readNodes()
+	perNode := r.count("ntasks-per-node")
+	if res.Tasks = cmp.Or(r.count("ntasks"), perNode); perNode > 0 && res.Tasks > perNode {
+		r.fail("ntasks-per-node", fmt.Errorf("%d tasks at %d on each node need several nodes, and stepmgr has one; remove the option", res.Tasks, perNode))
+	}
+	r.readGres(&res, all)
+	res.Tasks = cmp.Or(res.Tasks, r.count("ntasks-per-gpu")*res.GPUs, 1)
+
+	cpus := res.Tasks * cmp.Or(r.count("cpus-per-task"), 1)
+	if perGPU := r.count("cpus-per-gpu"); perGPU > 0 && res.GPUs > 0 {
+		cpus = max(res.Tasks, perGPU*res.GPUs)
+	} else if o.Has("overcommit") {
+		cpus /= res.Tasks
+	}
+	cpus = max(cpus, r.count("mincpus"))
+	// The values "user" and "mcs" only keep other users' jobs away.
+	if mode := o["exclusive"]; o.Has("exclusive") && mode != "user" && mode != "mcs" {
+		cpus = max(cpus, all.CPUs)
+	} else if o.Has("exclusive") {
+		r.fail("exclusive", fmt.Errorf("stepmgr cannot keep the node for one %s; write --exclusive alone to have all of it", mode))
+	}
+	res.Limits.CPUs = &cpus
+	r.readMemory(&res, all)
+	r.readEnding(&res)
+	return res, r.err
+}
+
+// readNodes takes a count or a range, as long as one node satisfies it.
+func (r *reader) readNodes() {
+	least, _, _ := strings.Cut(strings.TrimSpace(r.Options["nodes"]), "-")
+	if count, err := strconv.ParseUint(least, 10, 32); r.Has("nodes") && (err != nil || count != 1) {
+		r.fail("nodes", fmt.Errorf("%.80q cannot be had, because stepmgr manages one node; ask for 1", r.Options["nodes"]))
+	}
+}
+
+func (r *reader) readGres(res *Resources, all Capacity) {
+	var asked gres.Request
+	if r.Has("gres") {
+		var err error
+		asked, err = gres.ParseRequest(strings.NewReplacer("gres/", "", "gres:", "", "NONE", gres.None).Replace(cmp.Or(r.Options["gres"], gres.None)))
+		r.fail("gres", err)
+	}
+	// On one node these all name the same GPUs, so the first that is given counts.
+	for _, name := range []string{"gpus", "gpus-per-node", "gpus-per-task"} {
+		if !r.Has(name) || countGPUs(asked) > 0 {
+			continue
+		}
+		gpus, err := gres.ParseRequest("gpu:" + strings.ReplaceAll(r.Options[name], ",", ",gpu:"))
+		if err != nil {
+			r.fail(name, fmt.Errorf("%.80q is not a number of GPUs; write one such as 2 or a100:2", r.Options[name]))
+		}
+		for _, item := range gpus {
+			if name == "gpus-per-task" {
+				item.Count = min(item.Count, math.MaxUint16) * max(res.Tasks, 1)
+			}
+			asked = append(asked, item)
+		}
+	}
+	if r.Has("exclusive") && all.GPUs > countGPUs(asked) {
+		asked = append(slices.DeleteFunc(asked, func(item gres.Item) bool { return item.Name == "gpu" }), gres.Item{Name: "gpu", Count: all.GPUs})
+	}
+	if res.GPUs = countGPUs(asked); len(asked) > 0 || r.Has("gres") {
+		res.Limits.Gres = new(slices.DeleteFunc(asked, func(item gres.Item) bool { return item.Count == 0 }).String())
+	}
+}
+
+func countGPUs(request gres.Request) (count uint64) {
+	for _, item := range request {
+		if item.Name == "gpu" {
+			count += min(item.Count, math.MaxUint16)
+		}
+	}
+	return count
+}
+
+func (r *reader) readMemory(res *Resources, all Capacity) {
+	for name, times := range map[string]uint64{"mem": 1, "mem-per-cpu": *res.Limits.CPUs, "mem-per-gpu": res.GPUs} {
+		if !r.Has(name) {
+			continue
+		}
+		switch size, err := quantity.ParseSize(r.Options[name]); {
+		case err != nil:
+			r.failToRead(name, err)
+		case times == 0:
+			r.fail(name, errors.New("the job has no GPU; ask for one with --gpus, or use --mem"))
+		case size > math.MaxInt64/times:
+			r.fail(name, errors.New("no node has that much; check the unit"))
+		default:
+			res.Limits.MemoryBytes = new(cmp.Or(size*times, all.MemoryBytes/forms.MiB*forms.MiB))
+		}
+	}
+}
+
+// readEnding reads the time limit, the warning before it, and what an OOM kill leads to.
+func (r *reader) readEnding(res *Resources) {
+	if text := r.Options["time"]; r.Has("time") {
+		if text == "-1" {
+			text = "0"
+		}
+		limit, err := quantity.ParseTimeLimit(text)
+		r.failToRead("time", err)
+		// Slurm counts whole minutes.
+		res.Limits.TimeUSec = quantity.USec((limit + time.Minute - 1).Truncate(time.Minute))
+	}
+	if r.Has("signal") {
+		var err error
+		res.Warning, res.WarnScript, err = ParseSignal(r.Options["signal"])
+		r.failToRead("signal", err)
+	}
+	// OOMKill would also kill the process that writes the verdict into the error file.
+	if action, known := map[string]api.OOMAction{"": api.OOMTerm, "1": api.OOMTerm, "0": api.OOMContinue}[r.Options["oom-kill-step"]]; !known {
+		r.fail("oom-kill-step", fmt.Errorf("%.80q is neither 0 nor 1; write one of those", r.Options["oom-kill-step"]))
+	} else if r.Has("oom-kill-step") {
+		res.Limits.OnOOM = &action
+	}
+}
+
+// ParseSignal reads [R][B]:SIGNAL[@SECONDS].
+func ParseSignal(text string) (warning *api.Warning, toScript bool, err error) {
+	if flags, rest, flagged := strings.Cut(text, ":"); flagged && strings.Trim(flags, "RBrb") == "" {
+		text, toScript = rest, strings.ContainsAny(flags, "Bb")
+	}
+	name, lead, timed := strings.Cut(text, "@")
+	signal, err := signals.Parse(name)
+	if err != nil {
+		return nil, false, err
+	} else if !timed {
+		lead = "60"
+	}
+	seconds, err := strconv.ParseUint(lead, 10, 16)
+	if err != nil {
+		return nil, false, fmt.Errorf("%.80q is not a number of seconds up to %d; write it as in B:USR1@90", lead, math.MaxUint16)
+	}
+	// A signal at the very limit would not come before the SIGTERM.
+	return &api.Warning{Number: int(signal), BeforeUSec: *quantity.USec(time.Duration(max(seconds, 1)) * time.Second)}, toScript, nil
+}
+
+// WarningWithin returns a warning that leaves a program time to set up its handler. One that
+// would be due at the very start comes halfway to the limit instead. limitUSec is nil if there is none.
+func WarningWithin(warning *api.Warning, limitUSec *uint64) *api.Warning {
+	if warning != nil && limitUSec != nil && *limitUSec != 0 && warning.BeforeUSec >= *limitUSec {
+		return &api.Warning{Number: warning.Number, BeforeUSec: *limitUSec / 2}
+	}
+	return warning
+}

@@ -1,0 +1,106 @@
+// Package table reads the formats of squeue, sinfo and sacct, and prints their tables.
+package table
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"iter"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/stepmgr/stepmgr/internal/base/format/safetext"
+)
+
+// A Field is something that a table can show of a row.
+type Field[Row any] struct {
+	// Letter names it after a %, and Name in a list of names. Either may be missing.
+	Letter byte
+	Name   string
+	Title  string
+	// Width is sacct's default, and negative for a field that is aligned to the left.
+	Width int
+	// Prose says that sacct does not cut the text unless a width is asked for.
+	Prose bool
+	Value func(Row) string
+}
+
+type column[Row any] struct {
+	Field[Row]
+	// width is 0 for a column that is as wide as its text.
+	width           int
+	right, neverCut bool
+	after           string
+}
+
+// A Table is a format that has been read.
+type Table[Row any] struct {
+	before  string
+	columns []column[Row]
+	// cutMark ends a text that was too long, and ruled puts dashes under the titles.
+	cutMark string
+	ruled   bool
+	// delimiters spells out what would make a reader see two fields in one.
+	delimiters *strings.Replacer
+}
+
+// Parsable drops all padding, and puts a delimiter between the fields, and with atEnd after the last one too.
+func (t *Table[Row]) Parsable(delimiter string, atEnd bool) {
+	for i := range t.columns {
+		t.columns[i].width, t.columns[i].after = 0, delimiter
+	}
+	if t.ruled = false; !atEnd {
+		t.columns[len(t.columns)-1].after = ""
+	}
+	t.guardDelimiters(delimiter)
+}
+
+// guardDelimiters keeps users' text from holding a delimiter. Marks that are common
+// in names, ids, times and sentences are left alone, because they would change those too.
+func (t *Table[Row]) guardDelimiters(delimiters string) {
+	var pairs []string
+	for _, mark := range "|;" {
+		if strings.ContainsRune(delimiters, mark) {
+			pairs = append(pairs, string(mark), fmt.Sprintf(`\x%02x`, mark))
+		}
+	}
+	t.delimiters = strings.NewReplacer(pairs...)
+}
+
+// Write prints the rows, and with titles a header before them.
+func (t *Table[Row]) Write(out io.Writer, titles bool, rows iter.Seq[Row]) error {
+	buffer := bufio.NewWriter(out)
+	line := func(cutMark string, text func(*column[Row]) string) error {
+		fmt.Fprint(buffer, t.before)
+		for i := range t.columns {
+			c := &t.columns[i]
+			fmt.Fprint(buffer, c.fit(text(c), cutMark), c.after)
+		}
+		return buffer.WriteByte('\n') // A bufio.Writer keeps its first error.
+	}
+	if titles {
+		_ = line("", func(c *column[Row]) string { return c.Title })
+	}
+	if titles && t.ruled {
+		_ = line("", func(c *column[Row]) string { return strings.Repeat("-", c.width) })
+	}
+	for row := range rows {
+		if err := line(t.cutMark, func(c *column[Row]) string { return t.delimiters.Replace(safetext.Line(c.Value(row))) }); err != nil {
+			return err
+		}
+	}
+	return buffer.Flush()
+}
+
+func (c *column[Row]) fit(text, cutMark string) string {
+	switch room := c.width - utf8.RuneCountInString(text); {
+	case c.width == 0 || (room < 0 && c.neverCut):
+		return text
+	case room < 0:
+		return string([]rune(text)[:c.width-len(cutMark)]) + cutMark
+	case c.right:
+		return strings.Repeat(" ", room) + text
+	default:
+		return text + strings.Repeat(" ", room)
+	}
+}
