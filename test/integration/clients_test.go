@@ -116,6 +116,9 @@ func TestClientSubmitit(t *testing.T) {
 func TestClientParsl(t *testing.T) {
 	t.Parallel()
 	m := startClients(t)
+	// Debian's package leaves out the two programs that Parsl's own installation puts on the PATH.
+	mustRun(t, m, `cd /usr/local/bin; for name in interchange process_worker_pool; do
+		printf '#!/bin/sh\nexec python3 -m parsl.executors.high_throughput.%s "$@"\n' $name >$name.py; chmod +x $name.py; done`)
 	out := mustRunAs(t, m, "alice", guideScript(t, "parsl")+untilIdle)
 	mustMatch(t, out, `(?m)^sum: 30$`, `(?m)^1\|parsl\..*\|CANCELLED\|1G\|`, `(?m)^1\.0\|bash\|`)
 

@@ -44,6 +44,9 @@ type Run struct {
 	// Say reports news about the step. OOM hears of kills while the step runs.
 	Say func(message string)
 	OOM func(api.Record)
+	// PipeClosed hears when the caller has closed its end of a pipe to the tasks. The
+	// witnesses have a copy of each descriptor, and are then replaced so that the pipe ends.
+	PipeClosed <-chan struct{}
 
 	relay       *relay
 	tasks       *hold.Tasks
@@ -214,6 +217,8 @@ func (r *Run) follow(ctx context.Context, manager *client.Client, target api.Tar
 		select {
 		case v := <-decided:
 			return v.record, v.err
+		case <-r.PipeClosed:
+			r.relay.replaceWitnesses(0)
 		case received := <-r.relay.incoming:
 			r.relay.collect(received.(syscall.Signal), func(sig syscall.Signal, groupHasIt bool) {
 				r.interrupted = r.interrupted || sig == syscall.SIGINT

@@ -134,7 +134,7 @@ func (s *srunner) run(ctx context.Context, argv []string) error {
 			toldOOM.Do(func() { s.tell(explain.OOM(record)) })
 		}
 	}
-	run := attach.Run{Argv: argv, Env: s.Environment, Tasks: int(s.Resources.Tasks), Spec: s.Spec, Start: s.start, Started: s.started, Say: say, OOM: tellOOM}
+	run := attach.Run{Argv: argv, Env: s.Environment, Tasks: int(s.Resources.Tasks), Spec: s.Spec, Start: s.start, Started: s.started, Say: say, OOM: tellOOM, PipeClosed: s.streams.closed}
 	record, err := run.Do(ctx)
 	if aborted, ok := errors.AsType[attach.Aborted](err); ok {
 		aborted.DieOfInterrupt()

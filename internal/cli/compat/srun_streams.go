@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
+	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/cli/compat/forms"
 	"github.com/stepmgr/stepmgr/internal/cli/compat/launch"
 )
@@ -25,6 +27,9 @@ type streams struct {
 	// ours are the ends that srun keeps, by rank and standard descriptor.
 	ours [][3]*os.File
 
+	// closed is for attach.Run.PipeClosed.
+	closed chan struct{}
+
 	copying sync.WaitGroup
 	// mu keeps lines whole, and guards err.
 	mu  sync.Mutex
@@ -32,7 +37,7 @@ type streams struct {
 }
 
 func newStreams(plan *launch.Plan, tasks int, label bool) (*streams, error) {
-	s := &streams{plan: plan, tasks: tasks}
+	s := &streams{plan: plan, tasks: tasks, closed: make(chan struct{}, 1)}
 	copyInput := tasks > 1 && len(plan.Input) == 0 && !term.IsTerminal(int(os.Stdin.Fd())) && !sameFile("/dev/stdin", os.DevNull)
 	if !copyInput && !label {
 		return s, nil
@@ -67,8 +72,8 @@ func (s *streams) start(id forms.ID, step string) {
 		return cmp.Or(opened[path], otherwise)
 	}
 	for rank := range s.tasks {
-		_, output, errors := s.plan.Paths(id, step, rank)
-		to := [3]*os.File{1: open(output, os.Stdout), 2: open(cmp.Or(errors, output), os.Stderr)}
+		_, output, errorOutput := s.plan.Paths(id, step, rank)
+		to := [3]*os.File{1: open(output, os.Stdout), 2: open(cmp.Or(errorOutput, output), os.Stderr)}
 		if s.ours == nil {
 			continue
 		}
@@ -102,11 +107,11 @@ func (s *streams) copyInput() {
 	for _, pipes := range s.ours {
 		pipes[0].Close()
 	}
+	cgroup.Notify(s.closed)
 }
 
 // label copies lines with the task's number before each. A line that is longer than the buffer is split.
 func (s *streams) label(to io.Writer, from io.ReadCloser, rank int) {
-	defer from.Close()
 	lines := bufio.NewReaderSize(from, 64<<10)
 	for {
 		line, errRead := lines.ReadSlice('\n')
@@ -118,6 +123,9 @@ func (s *streams) label(to io.Writer, from io.ReadCloser, rank int) {
 		s.err = cmp.Or(s.err, err)
 		s.mu.Unlock()
 		if err != nil {
+			// The task gets SIGPIPE, as it would without the label.
+			from.Close()
+			cgroup.Notify(s.closed)
 			return
 		}
 	}
@@ -130,7 +138,7 @@ func (s *streams) finish(stepIsEmpty bool) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.err != nil {
+	if s.err != nil && !errors.Is(s.err, unix.EPIPE) {
 		return fmt.Errorf("some of the output is lost: %w", s.err)
 	}
 	return nil

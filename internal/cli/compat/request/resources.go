@@ -112,20 +112,26 @@ func (r *reader) readGres(res *Resources, all Capacity) {
 		asked, err = gres.ParseRequest(strings.NewReplacer("gres/", "", "gres:", "", "NONE", gres.None).Replace(cmp.Or(r.Options["gres"], gres.None)))
 		r.fail("gres", err)
 	}
-	// On one node these all name the same GPUs, so the first that is given counts.
+	// On one node these all count the same GPUs, so they must agree.
 	for _, name := range []string{"gpus", "gpus-per-node", "gpus-per-task"} {
-		if !r.Has(name) || countGPUs(asked) > 0 {
+		if !r.Has(name) {
 			continue
 		}
 		gpus, err := gres.ParseRequest("gpu:" + strings.ReplaceAll(r.Options[name], ",", ",gpu:"))
 		if err != nil {
 			r.fail(name, fmt.Errorf("%.80q is not a number of GPUs; write one such as 2 or a100:2", r.Options[name]))
 		}
-		for _, item := range gpus {
-			if name == "gpus-per-task" {
-				item.Count = min(item.Count, math.MaxUint16) * max(res.Tasks, 1)
+		if name == "gpus-per-task" {
+			// Without --ntasks, there are as many tasks as the GPUs are enough for.
+			res.Tasks = cmp.Or(res.Tasks, countGPUs(asked)/max(1, countGPUs(gpus)))
+			for i := range gpus {
+				gpus[i].Count = min(gpus[i].Count, math.MaxUint16) * max(res.Tasks, 1)
 			}
-			asked = append(asked, item)
+		}
+		if before := countGPUs(asked); before == 0 {
+			asked = append(asked, gpus...)
+		} else if before != countGPUs(gpus) {
+			r.fail(name, fmt.Errorf("that makes %d GPUs, and another option asks for %d; keep one of them", countGPUs(gpus), before))
 		}
 	}
 	if r.Has("exclusive") && all.GPUs > countGPUs(asked) {
