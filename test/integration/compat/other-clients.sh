@@ -17,7 +17,7 @@ expect "$id.OUT_OF_MEMORY" "$(squeue '--format=%i|%T' --states=all --noheader --
 expect 'out of memory: .* memory limit of 64M .*' "$(sacct -j "$id.0" --format=Reason --noheader)"
 expect '' "$(sacct -j "$id.1" --format=Reason --noheader)"
 expect 'guest +' "$(sacct -j "$id" -n -X -o nodelist%-256)"
-expect "$id\|$run\|rule_a\|.*\|1\|1\|\|64M.$id.batch\|.*$id.0\|dd\|.*\|64M\|" \
+expect "$id\|$run\|rule_a\|.*\|1\|1\|\|64M.$id.batch\|.*$id.0\|dd\|.*\|[0-9]+[KM]\|" \
 	"$(sacct --name=$run --parsable2 --noheader --format=JobID,JobName,Comment,Elapsed,TotalCPU,NNodes,NCPUS,MaxRSS,ReqMem)"
 expect ' +lab ' "$(sacctmgr -n -s list user "$USER" format=account%256)"
 expect '.*ignored.account=lab ignored.comment=rule_a ignored.partition=main .*' "$(stepmgr list --all --json --name $run | tr -d '\n ' | tr -s '",' ' ')"

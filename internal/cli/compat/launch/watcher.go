@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"syscall"
 	"time"
@@ -72,18 +73,21 @@ func (w *watcher) hear(sig syscall.Signal, script *os.Process) {
 
 // conclude writes what is left to tell once the script has ended.
 func (w *watcher) conclude() {
-	kills := ownOOMKills()
-	if record := w.status(); record != nil {
-		w.tell(record)
-		if kills > 0 && !w.toldOOM && record.Ending == nil {
-			w.awaitOOM()
-		}
-	}
-	if kills > 0 && !w.toldOOM {
-		w.say("out of memory: a process was OOM-killed; \"stepmgr why " + w.id.Native() + "\" names the limit")
-	}
-	if (kills > 0 || w.toldOOM) && filepath.Base(w.script) == NextflowScript {
+	killed := w.toldOOM || ownOOMKills() > 0
+	// This comes first, since Nextflow may read the file at any moment.
+	if killed && filepath.Base(w.script) == NextflowScript {
 		w.correctExitCode()
+	}
+	// A SIGTERM that comes after the record was read must end the wait below.
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	record := w.status()
+	if w.tell(record); killed && !w.toldOOM && record != nil && record.Ending == nil {
+		w.awaitOOM(ctx)
+		w.tell(w.status())
+	}
+	if killed && !w.toldOOM {
+		w.say("out of memory: a process was OOM-killed; \"stepmgr why " + w.id.Native() + "\" names the limit")
 	}
 }
 
@@ -99,17 +103,19 @@ func ownOOMKills() uint64 {
 	return report.Kills
 }
 
-// awaitOOM returns once the manager has a verdict on a kill that has happened.
-func (w *watcher) awaitOOM() {
-	ctx, cancel := context.WithTimeout(context.Background(), managerPatience)
+// awaitOOM returns once the manager has a verdict on a kill that has happened. The manager
+// reports none for a job that is ending, so ctx must end with the job's SIGTERM.
+func (w *watcher) awaitOOM(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, managerPatience)
 	defer cancel()
-	_, _ = jobs.ManagerOf(w.id).Wait(ctx, w.target(), func(record api.Record) { // It ends by the cancel or the timeout.
-		w.tell(&record)
-		cancel()
-	})
+	_, _ = jobs.ManagerOf(w.id).Wait(ctx, w.target(), func(api.Record) { cancel() }) // Only ctx can end it.
 }
 
+// tell writes each piece of news once. record may be nil.
 func (w *watcher) tell(record *api.Record) {
+	if record == nil {
+		return
+	}
 	if record.OOM != nil && record.OOM.Kills > 0 && !w.toldOOM {
 		w.toldOOM = true
 		w.say(explain.OOM(*record))
