@@ -62,6 +62,8 @@ func (o *sacctOptions) readAll(ctx context.Context, options []getopt.Option, now
 			o.Since, err = forms.ParseDate(option.Value, now)
 		case name == "endtime":
 			o.until, err = forms.ParseDate(option.Value, now)
+		case name == "noconvert":
+			o.unit = 'K'
 		case name == "units" && len(option.Value) == 1 && strings.Contains(forms.Units, strings.ToUpper(option.Value)):
 			o.unit = strings.ToUpper(option.Value)[0]
 		case name == "units":
@@ -74,7 +76,9 @@ func (o *sacctOptions) readAll(ctx context.Context, options []getopt.Option, now
 		}
 	}
 	// Snakemake looks for its jobs by name, also when its run has passed midnight.
-	if !o.has("starttime") && len(o.Selectors)+len(o.Names) == 0 {
+	if !o.has("starttime") && len(o.Selectors) == 0 && len(o.Names) > 0 {
+		o.Since = now.AddDate(0, 0, -1)
+	} else if !o.has("starttime") && len(o.Selectors) == 0 {
 		o.Since, _ = forms.ParseDate("today", now)
 	}
 	if len(o.UIDs)+len(o.Selectors) == 0 && !o.has("allusers") && os.Geteuid() != 0 {

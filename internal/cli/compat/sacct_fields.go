@@ -81,6 +81,9 @@ func accountingFields(size func(bytes uint64) string) table.Fields[entry] {
 	field := func(name string, width int, value func(entry) string) table.Field[entry] {
 		return table.Field[entry]{Name: name, Title: name, Width: width, Value: value}
 	}
+	uncut := func(name string, width int, value func(entry) string) table.Field[entry] {
+		return table.Field[entry]{Name: name, Title: name, Width: width, Uncut: true, Value: value}
+	}
 	ofJob := func(value func(jobs.Job) string) func(entry) string {
 		return func(e entry) string {
 			if e.step != nil {
@@ -135,9 +138,9 @@ func accountingFields(size func(bytes uint64) string) table.Fields[entry] {
 		field("ElapsedRaw", 10, func(e entry) string { return in(time.Second)(e.elapsed()) }),
 		field("End", 19, func(e entry) string { return forms.Date(*cmp.Or(e.record().Ended, new(time.Time)), "Unknown") }),
 		field("ExitCode", 8, func(e entry) string { return jobs.ExitCode(e.record(), e.state()) }),
-		field("JobID", -12, func(e entry) string { return e.withStep(e.Label()) }),
+		uncut("JobID", -12, func(e entry) string { return e.withStep(e.Label()) }),
 		// Snakemake's plugin looks here for the "42_7" of an array's job.
-		field("JobIDRaw", -12, func(e entry) string { return e.withStep(e.ID.String()) }),
+		uncut("JobIDRaw", -12, func(e entry) string { return e.withStep(e.ID.String()) }),
 		field("JobName", 10, entry.name),
 		field("MaxDiskRead", 12, measured(func(u api.Usage) *uint64 { return u.IOReadBytes })),
 		field("MaxDiskWrite", 12, measured(func(u api.Usage) *uint64 { return u.IOWriteBytes })),
@@ -159,7 +162,7 @@ func accountingFields(size func(bytes uint64) string) table.Fields[entry] {
 		field("Partition", 10, ofJob(jobs.Job.Partition)),
 		field("Priority", 10, ofJob(func(j jobs.Job) string { return number(priorityOf(j)) })),
 		field("QOS", 10, jobNote("qos")),
-		{Name: "Reason", Title: "Reason", Width: 22, Prose: true, Value: entry.reason},
+		uncut("Reason", 22, entry.reason),
 		field("ReqCPUS", 8, func(e entry) string { return number(jobs.CPUsOf(e.record())) }),
 		field("ReqMem", 10, ofJob(func(j jobs.Job) string { return size(*cmp.Or(j.Limits.MemoryBytes, new(uint64))) })),
 		field("ReqNodes", 8, one),

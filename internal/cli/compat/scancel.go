@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -49,7 +50,7 @@ func (o *scancelOptions) readAll(ctx context.Context, options []getopt.Option, o
 			o.toScript = true
 		case "full":
 			o.toAll = true
-		case "interactive", "nodelist", "sibling":
+		case "interactive", "sibling":
 			return unsupported(option)
 		}
 		if err != nil {
@@ -70,7 +71,7 @@ func (o *scancelOptions) readAll(ctx context.Context, options []getopt.Option, o
 }
 
 func scancel(ctx context.Context, options []getopt.Option, operands []string) error {
-	var o scancelOptions
+	o := scancelOptions{selection: selection{oneName: true}}
 	if err := o.readAll(ctx, options, operands); err != nil {
 		return err
 	}
@@ -79,49 +80,56 @@ func scancel(ctx context.Context, options []getopt.Option, operands []string) er
 		return err
 	}
 	// The latest go first, and the pending ones before the others, so that no cancel makes room for a job that is next.
+	slices.Reverse(found)
+	slices.SortStableFunc(found, func(a, b jobs.Job) int { return min(a.SlurmState().Rank(), 1) - min(b.SlurmState().Rank(), 1) })
 	var status exitStatus
 	selectors := o.ByJob()
-	for _, pending := range []bool{true, false} {
-		for i := len(found) - 1; i >= 0; i-- {
-			job := found[i]
-			if (job.State == api.Pending) != pending {
-				continue
-			}
-			// A job that has just ended needs nothing more.
-			if err := o.act(ctx, job, selectors[job.ID.Whole()]); err != nil && api.CodeOf(err) != api.NoSuchJob && api.CodeOf(err) != api.NoSuchStep {
-				say(fmt.Sprintf("error: job %s: %v", job.Label(), err))
-				status = 1
-			}
+	for _, job := range found {
+		// A job that has just ended needs nothing more.
+		if err := o.act(ctx, job, selectors[job.ID.Whole()]); err != nil && api.CodeOf(err) != api.NoSuchJob && api.CodeOf(err) != api.NoSuchStep {
+			say(fmt.Sprintf("error: job %s: %v", job.Label(), err))
+			status = 1
 		}
 	}
 	return status
 }
 
-func (o *scancelOptions) act(ctx context.Context, job jobs.Job, selectors []forms.Selector) (err error) {
-	whole, allOfArray, named := len(selectors) == 0, len(selectors) == 0, map[string]bool{}
+// act acts on as much of a job as its selectors name. Without any, that is all of it.
+func (o *scancelOptions) act(ctx context.Context, job jobs.Job, selectors []forms.Selector) error {
+	if len(selectors) == 0 {
+		selectors = []forms.Selector{{Job: job.ID.Whole()}}
+	}
+	var ofJobs []forms.Selector
+	var steps []string
 	for _, s := range selectors {
-		if s.Indices.Empty() || !job.Indices.Empty() || s.Indices.Has(job.ID.Index) {
-			whole, allOfArray, named[s.Step] = whole || s.Step == "", allOfArray || (s.Step == "" && s.Indices.Empty()), true
+		if s.Step == "" {
+			ofJobs = append(ofJobs, s)
+		} else if _, named := job.Among([]forms.Selector{s}); named {
+			steps = append(steps, s.Step)
 		}
 	}
+	switch part, whole := job.Among(ofJobs); {
 	// As in Slurm, SIGKILL without -b or -f cancels the job.
-	if whole && (o.signal == 0 || (o.signal == syscall.SIGKILL && !o.toScript && !o.toAll)) {
-		return o.cancel(ctx, job, allOfArray)
-	}
-	manager := jobs.ManagerOf(job.ID)
-	switch {
+	case whole && (o.signal == 0 || (o.signal == syscall.SIGKILL && !o.toScript && !o.toAll)):
+		return o.cancel(ctx, part, ofJobs)
 	case !job.HasRun():
 		return nil
-	case whole && o.toAll:
-		return manager.Signal(ctx, api.Target{ID: job.Job}, o.signal)
-	case whole && o.toScript && job.Note("script") != "":
+	case !whole:
+		return o.actOnSteps(ctx, job, func(name string) bool { return slices.Contains(steps, name) })
+	case o.toAll:
+		return jobs.ManagerOf(job.ID).Signal(ctx, api.Target{ID: job.Job}, o.signal)
+	case o.toScript && job.Note("script") != "":
 		return launch.SignalScript(job.Record, o.signal)
-	case whole && o.toScript:
+	case o.toScript:
 		return errors.New("it has no script of sbatch's; use --full")
 	}
+	return o.actOnSteps(ctx, job, func(name string) bool { return name != forms.BatchStep })
+}
+
+func (o *scancelOptions) actOnSteps(ctx context.Context, job jobs.Job, wanted func(name string) bool) (err error) {
+	manager := jobs.ManagerOf(job.ID)
 	for _, step := range job.AllSteps() {
-		name, target := job.StepName(step.Step), api.Target{ID: step.ID, Key: step.Key}
-		if !named[name] && (!whole || name == forms.BatchStep) {
+		if target := (api.Target{ID: step.ID, Key: step.Key}); !wanted(job.StepName(step.Step)) {
 			continue
 		} else if o.signal == 0 {
 			err = cmp.Or(err, manager.BeginCancel(ctx, target, nil))
@@ -132,18 +140,20 @@ func (o *scancelOptions) act(ctx context.Context, job jobs.Job, selectors []form
 	return err
 }
 
-func (o *scancelOptions) cancel(ctx context.Context, job jobs.Job, allOfArray bool) (err error) {
-	manager := jobs.ManagerOf(job.ID)
-	if job.State == api.Pending && job.Array != nil && allOfArray {
-		// One request takes all of an array's jobs: the pending ones, or with no filter on states also those that start meanwhile.
-		id := job.ID.Whole().Native()
-		if len(o.states) > 0 {
-			id += "." + api.MainStep
-		}
-		return manager.BeginCancel(ctx, api.Target{ID: id}, o.grace())
+func (o *scancelOptions) cancel(ctx context.Context, job jobs.Job, selectors []forms.Selector) (err error) {
+	manager, array := jobs.ManagerOf(job.ID), job.ID.Whole()
+	cancel := func(id string) error { return manager.BeginCancel(ctx, api.Target{ID: id}, o.grace()) }
+	allPending := job.Array != nil && job.State == api.Pending && slices.ContainsFunc(selectors, func(s forms.Selector) bool { return s.Indices.Empty() })
+	if allPending && len(o.states) == 0 {
+		return cancel(array.Native()) // That also takes the jobs that have started since the list was read.
+	} else if !allPending && !job.Indices.Empty() {
+		allPending, err = namesAllPending(ctx, array, selectors)
 	}
-	for one := range job.Each {
-		err = cmp.Or(err, manager.BeginCancel(ctx, api.Target{ID: one.ID.Native()}, o.grace()))
+	if allPending {
+		return cancel(array.Native() + "." + api.MainStep)
+	}
+	for _, one := range slices.Backward(slices.Collect(job.Each)) {
+		err = cmp.Or(err, cancel(one.ID.Native()))
 	}
 	return err
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/client"
 	"github.com/stepmgr/stepmgr/hostlist"
+	"github.com/stepmgr/stepmgr/internal/base/format/indices"
 	"github.com/stepmgr/stepmgr/internal/base/format/safetext"
 	"github.com/stepmgr/stepmgr/internal/cli/compat/forms"
 	"github.com/stepmgr/stepmgr/internal/cli/compat/getopt"
@@ -54,6 +55,12 @@ func scontrol(ctx context.Context, options []getopt.Option, words []string) erro
 	}
 	var status exitStatus
 	for _, selector := range selectors {
+		// For an array's id, these act on its pending jobs.
+		if selector.Indices.Len() > 1 && slices.Contains([]string{"hold", "uhold", "release"}, verb) {
+			if all, _ := namesAllPending(ctx, selector.Job, []forms.Selector{selector}); all { // The action meets the same error.
+				selector.Indices = indices.Set{}
+			}
+		}
 		if err := actOn(ctx, selector, act); err != nil {
 			say("error: " + err.Error())
 			status = 1

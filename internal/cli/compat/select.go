@@ -1,6 +1,7 @@
 package compat
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -8,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/hostlist"
 	"github.com/stepmgr/stepmgr/internal/cli/compat/forms"
 	"github.com/stepmgr/stepmgr/internal/cli/compat/getopt"
 	"github.com/stepmgr/stepmgr/internal/cli/compat/jobs"
@@ -18,38 +20,58 @@ import (
 type selection struct {
 	jobs.Query
 	states []jobs.State
-	// notes has the values that each of some notes may have.
-	notes map[string][]string
+	// tests are those that a Query does not make.
+	tests []func(jobs.Job) bool
+	// oneName says that a comma is part of a --name, and does not separate several.
+	oneName bool
 }
 
 // read reports whether an option is one of a selection's.
 func (s *selection) read(ctx context.Context, option getopt.Option) (known bool, err error) {
-	switch items := strings.Split(option.Value, ","); option.Name {
-	case "jobs":
-		err = s.addIDs(option.Value)
+	items := strings.Split(option.Value, ",")
+	switch option.Name {
 	case "me":
 		s.UIDs = append(s.UIDs, uint32(os.Geteuid()))
+		return true, nil
+	case "jobs":
+		return true, s.addIDs(option.Value)
 	case "user", "users", "uid":
 		for _, user := range items {
-			uid, err := users.ParseUID(ctx, user)
-			if s.UIDs = append(s.UIDs, uid); err != nil {
-				return true, err
-			}
+			uid, problem := users.ParseUID(ctx, user)
+			s.UIDs, err = append(s.UIDs, uid), cmp.Or(err, problem)
 		}
 	case "name", "jobname":
-		// A name may have a comma in it.
+		if s.oneName {
+			items = []string{option.Value}
+		}
 		s.Names = append(append(s.Names, items...), option.Value)
 	case "state", "states":
 		s.states, err = jobs.ParseStates(option.Value)
-	case "partition", "account", "accounts", "qos", "reservation", "wckey", "wckeys":
-		if s.notes == nil {
-			s.notes = map[string][]string{}
-		}
-		s.notes[strings.Replace(strings.Replace(option.Name, "accounts", "account", 1), "wckeys", "wckey", 1)] = items
+	case "nodelist":
+		var here bool
+		here, err = namesThisNode(option.Value)
+		s.tests = append(s.tests, func(j jobs.Job) bool { return here && j.HasRun() })
+	case "partition":
+		// A job may have asked for any of several.
+		s.tests = append(s.tests, func(j jobs.Job) bool {
+			return slices.ContainsFunc(strings.Split(j.Partition(), ","), func(name string) bool { return slices.Contains(items, name) })
+		})
+	case "account", "accounts", "qos", "reservation", "wckey", "wckeys":
+		key := cmp.Or(map[string]string{"accounts": "account", "wckeys": "wckey"}[option.Name], option.Name)
+		s.tests = append(s.tests, func(j jobs.Job) bool { return slices.Contains(items, j.Note(key)) })
 	default:
 		return false, nil
 	}
+	// A script's empty variable must not select the jobs that have no such value.
+	if slices.Contains(items, "") {
+		return true, fmt.Errorf("%.80q has an empty name in it; give a name, or remove the option", option.Value)
+	}
 	return true, err
+}
+
+func namesThisNode(list string) (bool, error) {
+	here, err := hostlist.Contains(list, forms.Host())
+	return here || list == "localhost", err
 }
 
 func (s *selection) addIDs(list string) error {
@@ -63,15 +85,22 @@ func (s *selection) addIDs(list string) error {
 
 // run returns the selected jobs. show gives the name under which a command shows a state.
 func (s *selection) run(ctx context.Context, show func(jobs.State) jobs.State) ([]jobs.Job, error) {
+	s.OnlyStarted = !s.Finished && len(s.states) > 0 && !slices.Contains(s.states, jobs.Pending)
 	found, err := s.Run(ctx)
 	return slices.DeleteFunc(found, func(job jobs.Job) bool {
-		for key, allowed := range s.notes {
-			if !slices.Contains(allowed, job.Note(key)) && (key != "partition" || !slices.Contains(allowed, job.Partition())) {
-				return true
-			}
-		}
 		state := job.SlurmState()
-		return len(s.states) > 0 && !slices.Contains(s.states, state) && !slices.Contains(s.states, show(state))
+		return slices.ContainsFunc(s.tests, func(passes func(jobs.Job) bool) bool { return !passes(job) }) ||
+			(len(s.states) > 0 && !slices.Contains(s.states, state) && !slices.Contains(s.states, show(state)))
+	}), err
+}
+
+// namesAllPending reports whether selectors name every pending job of an array. One request
+// can then stand for them all, where each would otherwise wait for the disk by itself.
+func namesAllPending(ctx context.Context, array forms.ID, selectors []forms.Selector) (bool, error) {
+	live, err := jobs.Query{Selectors: []forms.Selector{{Job: array}}}.Run(ctx)
+	return err == nil && !slices.ContainsFunc(live, func(job jobs.Job) bool {
+		named, some := job.Among(selectors)
+		return job.State == api.Pending && (!some || named.Indices.Len() != job.Indices.Len())
 	}), err
 }
 

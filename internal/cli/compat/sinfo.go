@@ -52,6 +52,10 @@ func sinfo(ctx context.Context, options []getopt.Option, operands []string) erro
 		case "partition":
 			// Every name is accepted for a job, so every name must be found here.
 			row.partition, _, _ = strings.Cut(option.Value, ",")
+		case "nodes":
+			if here, err := namesThisNode(option.Value); !here {
+				return cmp.Or(err, fmt.Errorf("--nodes: stepmgr has only the node %s; name that", row.host))
+			}
 		case "dead", "future", "iterate", "json", "list-reasons", "long", "reservation", "states", "yaml":
 			return unsupported(option)
 		}
@@ -76,7 +80,7 @@ func (r *nodeRow) read(ctx context.Context) (err error) {
 	}
 	r.Capacity = capacityOf(r.node)
 	// The node's own list of holders lacks the jobs whose CPUs are only counted.
-	live, err := manager.List(ctx, api.Filter{States: []api.State{api.Running, api.Suspended, api.Completing, api.Stuck}})
+	live, err := manager.List(ctx, api.Filter{States: jobs.StartedStates()})
 	for _, record := range live {
 		if record.Step == api.MainStep {
 			r.usedCPUs = min(r.CPUs, r.usedCPUs+jobs.CPUsOf(&record))

@@ -78,7 +78,7 @@ func (o *squeueOptions) readAll(ctx context.Context, options []getopt.Option, op
 			continue
 		}
 		if known, err := o.selection.read(ctx, option); err != nil {
-			return err
+			return fmt.Errorf("--%s: %w", option.Name, err)
 		} else if known || o.layout.read(option) {
 			continue
 		}
@@ -89,7 +89,7 @@ func (o *squeueOptions) readAll(ctx context.Context, options []getopt.Option, op
 			o.eachOfArray = true
 		case "sort":
 			o.sort = option.Value
-		case "iterate", "json", "yaml", "licenses", "start", "steps":
+		case "iterate", "json", "yaml", "licenses", "noconvert", "start", "steps":
 			return unsupported(option)
 		}
 	}

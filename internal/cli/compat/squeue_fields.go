@@ -7,6 +7,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/cli/compat/forms"
 	"github.com/stepmgr/stepmgr/internal/cli/compat/jobs"
+	"github.com/stepmgr/stepmgr/internal/cli/compat/launch"
 	"github.com/stepmgr/stepmgr/internal/cli/compat/table"
 )
 
@@ -102,6 +103,8 @@ func openDependencies(j jobs.Job) string {
 func commandOfJob(j jobs.Job) string {
 	if script := j.Note("script"); script != "" || len(j.Command) == 0 {
 		return script
+	} else if len(j.Command) > 2 && j.Command[1] == launch.TaskFlag {
+		return j.Command[2]
 	}
 	return j.Command[0]
 }

@@ -84,11 +84,11 @@ func (s *srunner) readOptions(ctx context.Context, given []getopt.Option, progra
 		}
 		return options, err
 	}
-	if !options.Has("jobid") && !options.Has("ntasks-per-node") {
-		options, _ = request.Merge(request.FromJob(os.Getenv), given) // Those of a job do not conflict.
+	if s.job.Job == os.Getenv("STEPMGR_JOB_ID") {
+		options, _ = request.Merge(request.FromJob(os.Getenv, options), given) // Those of a job do not conflict.
 	}
-	memory := *cmp.Or(s.job.Limits.MemoryBytes, new(uint64))
-	if s.Work, err = options.Step(program, caller, request.Capacity{CPUs: jobs.CPUsOf(s.job.Record), MemoryBytes: memory}); err == nil {
+	all := request.Capacity{CPUs: jobs.CPUsOf(s.job.Record), MemoryBytes: *cmp.Or(s.job.Limits.MemoryBytes, new(uint64)), HeldGPUs: request.CountGPUs(s.job.GresItems())}
+	if s.Work, err = options.Step(program, caller, all); err == nil {
 		s.Spec.Job, s.Spec.Limits.Signal = s.job.Job, cmp.Or(s.Spec.Limits.Signal, warningForSteps(*s.job))
 	}
 	return options, err

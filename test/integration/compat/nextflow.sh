@@ -31,10 +31,10 @@ ends() {
 task late 'sleep 1000' '-t 00:01:00'
 late=$id
 
-task good 'echo hello' '-c 1' '-t 00:10:00' '--mem 100M' '-p short' '-A lab'
+task good 'echo hello' '-c 1' '-t 00:10:00' '--mem 100M' '-p short,long' '-A lab'
 ends good 0 CD
 expect hello "$(cat good/.command.log)"
-expect "$id CD" "$(queue -p short -u "$USER")"
+expect "$id CD" "$(queue -p short,long -u "$USER")"
 expect "$id CD" "$(queue --only-job-state | grep "^$id ")"
 
 task bad 'exit 3'

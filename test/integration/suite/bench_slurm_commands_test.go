@@ -40,7 +40,7 @@ func compareListings(state string, commands []string, few, many []listing) {
 func BenchmarkSlurmCommands(b *testing.B) {
 	withHeldLicence(b)
 	first := submit(b, "--gres licence", "true")
-	ofPending := []string{"squeue -h", "sacct -n", "squeue -h -j " + first}
+	ofPending := []string{"squeue -h", "sacct -n", "squeue -h -j " + first, "squeue -t R"}
 	ofFinished := []string{"sacct -n", "sacct -n -j " + first}
 	cancelAll := func() { mustSh(b, slurmCommands+"/scancel -t PENDING") }
 

@@ -40,7 +40,9 @@ func TestScancelDoesNotWaitForAJobThatIgnoresIt(t *testing.T) {
 	id := sbatch(t, "", "trap '' TERM; echo >ready; sleep 1000")
 	awaitFile(t, "ready")
 	equal(t, "squeue after scancel", mustSh(t, "scancel "+id+"; squeue -h -o %T"), "COMPLETING")
-	eventually(t, func() error { return execShell("grep -q 'JOB " + id + " ON guest CANCELLED' slurm-" + id + ".out").Run() })
+	eventually(t, func() error {
+		return execShell("grep -q 'JOB " + id + " ON guest CANCELLED' slurm-" + id + ".out").Run()
+	})
 	ok(t, "cancel", "--grace", "0", id)
 }
 
@@ -55,9 +57,9 @@ func TestSlowABatchJobsParentIsNotTheOOMKillersVictim(t *testing.T) {
 
 func TestSlowABatchJobOutlastsItsManagerAndKeepsItsSecrets(t *testing.T) {
 	withSlurmCommands(t)
-	script := "#!/bin/sh\n#SBATCH -H --mail-user=secret@example.org\necho >ready; flock gate true; env | grep -c LAUNCH; exit 3\n" + strings.Repeat("# secret\n", 110_000)
-	must(t, os.WriteFile("job", []byte(script), 0o600))
 	gate := newGate(t)
+	script := "#!/bin/sh\n#SBATCH -H --mail-user=secret@example.org\necho >ready; " + gate.wait + "; env | grep -c LAUNCH; exit 3\n" + strings.Repeat("# secret\n", 110_000)
+	must(t, os.WriteFile("job", []byte(script), 0o600))
 	id := mustSh(t, "sbatch --parsable job; rm job")
 	crashManager(t)
 	mustSh(t, "scontrol release "+id)

@@ -25,6 +25,8 @@ type Query struct {
 	// Finished adds the jobs that have ended, from Since on.
 	Finished bool
 	Since    time.Time
+	// OnlyStarted leaves out the pending jobs.
+	OnlyStarted bool
 	// EveryAttempt keeps the earlier attempts of a job that was requeued.
 	EveryAttempt bool
 }
@@ -98,6 +100,11 @@ func (q Query) filters(manager *client.Client) (forList, forHistory []api.Filter
 	if len(wanted) == 0 {
 		forHistory = []api.Filter{base}
 	}
+	for i := range forList {
+		if q.OnlyStarted {
+			forList[i].States = StartedStates()
+		}
+	}
 	for i := range forHistory {
 		forHistory[i].Since = q.Since
 	}
@@ -136,7 +143,7 @@ func (q Query) Select(records []*api.Record) (selected []Job) {
 		}
 		job, ok := Of(r)
 		if ok && len(wanted) > 0 {
-			job, ok = job.among(wanted[job.ID.Whole()])
+			job, ok = job.Among(wanted[job.ID.Whole()])
 		}
 		if ok {
 			job, ok = seen.add(job, q.EveryAttempt)
@@ -155,8 +162,8 @@ func contains[T comparable](allowed []T, value T) bool {
 	return len(allowed) == 0 || slices.Contains(allowed, value)
 }
 
-// among returns as much of the job as any of the selectors name.
-func (j Job) among(selectors []forms.Selector) (Job, bool) {
+// Among returns as much of the job as any of the selectors name.
+func (j Job) Among(selectors []forms.Selector) (Job, bool) {
 	var named indices.Set
 	for _, s := range selectors {
 		if s.Indices.Empty() || (j.ID.Index != forms.NoIndex && s.Indices.Has(j.ID.Index)) {

@@ -201,3 +201,8 @@ func Verdict(r *api.Record) string {
 	}
 	return explain.Ending(*r)
 }
+
+// StartedStates are stepmgr's states of a job that has started and not ended.
+func StartedStates() []api.State {
+	return []api.State{api.Running, api.Suspended, api.Completing, api.Stuck}
+}

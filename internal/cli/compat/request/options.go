@@ -51,22 +51,23 @@ type Options map[string]string
 
 // Merge puts together options from several sources. A later source wins over an earlier one.
 func Merge(sources ...[]getopt.Option) (Options, error) {
-	memoryOptions := []string{"mem", "mem-per-cpu", "mem-per-gpu"}
+	// Of the options that set the same thing, a source may have only one.
+	sets := map[string]string{"mem": "memory", "mem-per-cpu": "memory", "mem-per-gpu": "memory", "cpus-per-task": "CPUs", "cpus-per-gpu": "CPUs"}
 	merged := Options{}
 	for _, source := range sources {
-		memory := ""
+		setBy := map[string]string{}
 		for _, option := range source {
 			name := option.Name
-			switch {
+			switch thing := sets[name]; {
 			case name == "tasks-per-node":
 				name = "ntasks-per-node"
 			case name == "requeue":
 				delete(merged, "no-requeue")
-			case slices.Contains(memoryOptions, name) && memory != "" && memory != name:
-				return nil, fmt.Errorf("--%s and --%s both say how much memory to give; keep one", memory, name)
-			case slices.Contains(memoryOptions, name):
-				memory = name
-				maps.DeleteFunc(merged, func(other, _ string) bool { return slices.Contains(memoryOptions, other) })
+			case setBy[thing] != "" && setBy[thing] != name:
+				return nil, fmt.Errorf("--%s and --%s both set the %s; keep one", setBy[thing], name, thing)
+			case thing != "":
+				setBy[thing] = name
+				maps.DeleteFunc(merged, func(other, _ string) bool { return sets[other] == thing })
 			}
 			merged[name] = option.Value
 		}
@@ -99,11 +100,15 @@ func FromEnvironment(prefix string, getenv func(string) string) (options []getop
 		GRES:gres JOB_NAME:job-name MEM_PER_CPU:mem-per-cpu MEM_PER_GPU:mem-per-gpu MEM_PER_NODE:mem CPUS_PER_GPU:cpus-per-gpu
 		OPEN_MODE:open-mode PARTITION:partition QOS:qos RESERVATION:reservation SIGNAL:signal TIMELIMIT:time WCKEY:wckey`
 	if prefix == "SBATCH_" {
-		variables += ` ARRAY_INX:array ERROR:error EXPORT:export IGNORE_PBS:ignore-pbs INPUT:input NO_REQUEUE:no-requeue OUTPUT:output OVERCOMMIT:overcommit WAIT:wait`
+		variables += ` ARRAY_INX:array ERROR:error EXPORT:export IGNORE_PBS:ignore-pbs INPUT:input NO_REQUEUE:no-requeue OUTPUT:output OVERCOMMIT:overcommit REQUEUE:requeue WAIT:wait`
 	}
 	for pair := range strings.FieldsSeq(variables) {
 		variable, name, _ := strings.Cut(pair, ":")
 		if value := getenv(prefix + variable); value != "" {
+			// People set this one to 1, as for any other switch.
+			if name == "exclusive" && value == "1" {
+				value = ""
+			}
 			options = append(options, getopt.Option{Name: name, Value: value})
 		}
 	}
@@ -111,13 +116,14 @@ func FromEnvironment(prefix string, getenv func(string) string) (options []getop
 }
 
 // FromJob returns the options that a step takes from the variables of the job around it.
-func FromJob(getenv func(string) string) (options []getopt.Option) {
+func FromJob(getenv func(string) string, given Options) (options []getopt.Option) {
+	countsTasks := given.Has("ntasks-per-node") || given.Has("ntasks-per-gpu")
 	for _, pair := range [][2]string{
 		{"SLURM_NTASKS", "ntasks"}, {"SLURM_CPUS_PER_TASK", "cpus-per-task"}, {"SRUN_CPUS_PER_TASK", "cpus-per-task"},
 		{"SLURM_OVERCOMMIT", "overcommit"}, {"SLURM_OPEN_MODE", "open-mode"}, {"SLURM_EXPORT_ENV", "export"}, {"SRUN_EXPORT_ENV", "export"},
 		{"SLURM_EXACT", "exact"}, {"SLURM_OVERLAP", "overlap"}, {"SLURM_LABELIO", "label"},
 	} {
-		if value := getenv(pair[0]); value != "" {
+		if value := getenv(pair[0]); value != "" && (pair[1] != "ntasks" || !countsTasks) {
 			options = append(options, getopt.Option{Name: pair[1], Value: value})
 		}
 	}

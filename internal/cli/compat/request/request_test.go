@@ -49,6 +49,7 @@ func TestOptionsBecomeLimits(t *testing.T) {
 		"-G a100:2 --cpus-per-gpu=3":            "--cpus 6 --gres gpu:a100:2",
 		"--gpus-per-task=2 -n2 --mem-per-gpu=1": "--cpus 2 --mem 4M --gres gpu:4",
 		"--gres=gres/gpu:2 --ntasks-per-gpu=2":  "--cpus 4 --gres gpu:2",
+		"-n4 --ntasks-per-gpu=2":                "--cpus 4 --gres gpu:2",
 		"--gpus=0 --mincpus=3":                  "--cpus 3 --gres none",
 	} {
 		if b, err := batch(t, line); err != nil || explain.Request(b.Spec.Limits) != want {
@@ -58,7 +59,7 @@ func TestOptionsBecomeLimits(t *testing.T) {
 }
 
 func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
-	for _, line := range strings.Split("--nodes=2|--nodes=2-4|--ntasks-per-node=2 -n4|--exclusive=user|--licenses=x|--deadline=now|--mem-per-gpu=1G|--mem=1 --mem-per-cpu=1|"+
+	for _, line := range strings.Split("--nodes=2|--nodes=2-4|--ntasks-per-node=2 -n4|--exclusive=user|--exclusive=no|--cpus-per-gpu=2|--cpus-per-gpu=2 -c8 -G1|--ntasks-per-gpu=2 -n3|--licenses=x|--deadline=now|--mem-per-gpu=1G|--mem=1 --mem-per-cpu=1|"+
 		"--array=0-4000000000|--dependency=aftercorr:1|--dependency=afterok:|--dependency=afterok:1.0|--dependency=afterok:1_[0-999999]|--kill-on-invalid-dep=no|"+
 		"--signal=USR1@soon|--ntasks=99999999999|--gpus=many:x|--gpus=1 --gres=gpu:2|--mem-per-cpu=9999999T -c9999|--export==1|--open-mode=|--nice=x|--oom-kill-step=2|--job-name="+strings.Repeat("x", 257), "|") {
 		name, _, _ := strings.Cut(line, "=")
@@ -121,6 +122,18 @@ func TestExport(t *testing.T) {
 		env := b.Environment
 		if have := env.Get("A") + " " + env.Get("B"); err != nil || have != want || env.Get("PATH")+env.Get("SLURM_CONF")+env.Get("SLURM_ARRAY_TASK_ID") != "/binx" {
 			t.Errorf("%s: want %q, have %v, %v", export, want, env, err)
+		}
+	}
+}
+
+func TestAStepInheritsFromItsJobWhatItDoesNotSay(t *testing.T) {
+	job := Environment{"SLURM_NTASKS=4", "SLURM_CPUS_PER_TASK=2", "SLURM_OPEN_MODE=a"}
+	for line, want := range map[string]string{"": "--cpus 8", "--ntasks-per-node=1": "--cpus 2", "-n1 --cpus-per-gpu=3": "--cpus 6"} {
+		given, _, _ := SrunOptions().Parse(strings.Fields(line))
+		own, _ := Merge(given)
+		options, _ := Merge(FromJob(job.Get, own), given)
+		if w, err := options.Step("prog", caller, Capacity{CPUs: 8, HeldGPUs: 2}); err != nil || !w.Files.Append || explain.Request(w.Spec.Limits) != want {
+			t.Errorf("%q: want %s and appending, have %+v, %v", line, want, w, err)
 		}
 	}
 }

@@ -19,7 +19,11 @@ import (
 )
 
 // A Capacity is all that a job can have of the node, or a step of its job.
-type Capacity struct{ CPUs, MemoryBytes, GPUs uint64 }
+type Capacity struct {
+	CPUs, MemoryBytes, GPUs uint64
+	// HeldGPUs are those of a job, which its step has without asking.
+	HeldGPUs uint64
+}
 
 // Resources are the limits that options ask for, with the counts that they were worked out from.
 type Resources struct {
@@ -76,25 +80,48 @@ func (o Options) resources(all Capacity) (Resources, error) {
 		r.fail("ntasks-per-node", fmt.Errorf("%d tasks at %d on each node need several nodes, and stepmgr has one; remove the option", res.Tasks, perNode))
 	}
 	r.readGres(&res, all)
-	res.Tasks = cmp.Or(res.Tasks, r.count("ntasks-per-gpu")*res.GPUs, 1)
-
-	cpus := res.Tasks * cmp.Or(r.count("cpus-per-task"), 1)
-	if perGPU := r.count("cpus-per-gpu"); perGPU > 0 && res.GPUs > 0 {
-		cpus = max(res.Tasks, perGPU*res.GPUs)
-	} else if o.Has("overcommit") {
-		cpus /= res.Tasks
-	}
-	cpus = max(cpus, r.count("mincpus"))
-	// The values "user" and "mcs" only keep other users' jobs away.
-	if mode := o["exclusive"]; o.Has("exclusive") && mode != "user" && mode != "mcs" {
-		cpus = max(cpus, all.CPUs)
-	} else if o.Has("exclusive") {
-		r.fail("exclusive", fmt.Errorf("stepmgr cannot keep the node for one %s; write --exclusive alone to have all of it", mode))
-	}
-	res.Limits.CPUs = &cpus
+	r.readTasksPerGPU(&res)
+	r.readCPUs(&res, all)
 	r.readMemory(&res, all)
 	r.readEnding(&res)
 	return res, r.err
+}
+
+var errNoGPU = errors.New("there is no GPU to count by; ask for one with --gpus, or remove the option")
+
+// readTasksPerGPU works out the tasks from the GPUs, or the GPUs from the tasks.
+func (r *reader) readTasksPerGPU(res *Resources) {
+	switch perGPU := r.count("ntasks-per-gpu"); {
+	case perGPU == 0:
+	case res.Tasks == 0 && res.GPUs == 0:
+		r.fail("ntasks-per-gpu", errNoGPU)
+	case res.Tasks == 0:
+		res.Tasks = perGPU * res.GPUs
+	case res.GPUs == 0 && res.Limits.Gres == nil && res.Tasks%perGPU == 0:
+		res.GPUs = res.Tasks / perGPU
+		res.Limits.Gres = new(fmt.Sprint("gpu:", res.GPUs))
+	case res.Tasks != perGPU*res.GPUs:
+		r.fail("ntasks-per-gpu", fmt.Errorf("that does not match %d tasks on %d GPUs; give only two of the three", res.Tasks, res.GPUs))
+	}
+	res.Tasks = max(res.Tasks, 1)
+}
+
+func (r *reader) readCPUs(res *Resources, all Capacity) {
+	cpus := res.Tasks * cmp.Or(r.count("cpus-per-task"), 1)
+	if perGPU := r.count("cpus-per-gpu"); perGPU > 0 {
+		if cpus = max(res.Tasks, perGPU*res.GPUs); res.GPUs == 0 {
+			r.fail("cpus-per-gpu", errNoGPU)
+		}
+	} else if r.Has("overcommit") {
+		cpus /= res.Tasks
+	}
+	// The values "user" and "mcs" would keep only other users' jobs away.
+	if mode := r.Options["exclusive"]; mode != "" && mode != "exclusive" {
+		r.fail("exclusive", fmt.Errorf("the value %.80q is not supported; write --exclusive alone to have the whole node", mode))
+	} else if r.Has("exclusive") {
+		cpus = max(cpus, all.CPUs)
+	}
+	res.Limits.CPUs = new(max(cpus, r.count("mincpus")))
 }
 
 // readNodes takes a count or a range, as long as one node satisfies it.
@@ -123,26 +150,29 @@ func (r *reader) readGres(res *Resources, all Capacity) {
 		}
 		if name == "gpus-per-task" {
 			// Without --ntasks, there are as many tasks as the GPUs are enough for.
-			res.Tasks = cmp.Or(res.Tasks, countGPUs(asked)/max(1, countGPUs(gpus)))
+			res.Tasks = cmp.Or(res.Tasks, CountGPUs(asked)/max(1, CountGPUs(gpus)))
 			for i := range gpus {
 				gpus[i].Count = min(gpus[i].Count, math.MaxUint16) * max(res.Tasks, 1)
 			}
 		}
-		if before := countGPUs(asked); before == 0 {
+		if before := CountGPUs(asked); before == 0 {
 			asked = append(asked, gpus...)
-		} else if before != countGPUs(gpus) {
-			r.fail(name, fmt.Errorf("that makes %d GPUs, and another option asks for %d; keep one of them", countGPUs(gpus), before))
+		} else if before != CountGPUs(gpus) {
+			r.fail(name, fmt.Errorf("that makes %d GPUs, and another option asks for %d; keep one of them", CountGPUs(gpus), before))
 		}
 	}
-	if r.Has("exclusive") && all.GPUs > countGPUs(asked) {
+	if r.Has("exclusive") && all.GPUs > CountGPUs(asked) {
 		asked = append(slices.DeleteFunc(asked, func(item gres.Item) bool { return item.Name == "gpu" }), gres.Item{Name: "gpu", Count: all.GPUs})
 	}
-	if res.GPUs = countGPUs(asked); len(asked) > 0 || r.Has("gres") {
+	if res.GPUs = CountGPUs(asked); len(asked) > 0 || r.Has("gres") {
 		res.Limits.Gres = new(slices.DeleteFunc(asked, func(item gres.Item) bool { return item.Count == 0 }).String())
+	} else {
+		res.GPUs = all.HeldGPUs
 	}
 }
 
-func countGPUs(request gres.Request) (count uint64) {
+// CountGPUs adds up the GPUs of all types.
+func CountGPUs(request gres.Request) (count uint64) {
 	for _, item := range request {
 		if item.Name == "gpu" {
 			count += min(item.Count, math.MaxUint16)
@@ -160,7 +190,7 @@ func (r *reader) readMemory(res *Resources, all Capacity) {
 		case err != nil:
 			r.failToRead(name, err)
 		case times == 0:
-			r.fail(name, errors.New("the job has no GPU; ask for one with --gpus, or use --mem"))
+			r.fail(name, errNoGPU)
 		case size > math.MaxInt64/times:
 			r.fail(name, errors.New("no node has that much; check the unit"))
 		default:

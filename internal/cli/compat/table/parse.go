@@ -39,7 +39,8 @@ func (f Fields[Row]) ByName(name string) (Field[Row], error) {
 			return strings.HasPrefix(strings.ToLower(field.Name), strings.ToLower(name))
 		})
 	}
-	if at < 0 || name == "" {
+	// To Slurm, "all" is every field, and no prefix of one.
+	if at < 0 || name == "" || strings.EqualFold(name, "all") {
 		return Field[Row]{}, fmt.Errorf("stepmgr has no field %.80q; choose from %s", name, strings.Join(f.Names(), " "))
 	}
 	return f[at], nil
@@ -75,6 +76,8 @@ func (f Fields[Row]) ParseLetters(format string) (*Table[Row], error) {
 			return nil, err
 		} else if rest == "" {
 			return nil, errors.New("the format ends in a % without its letter; write a field as in %i or %.10j")
+		} else if strings.HasPrefix(rest, "all") {
+			return nil, errors.New("stepmgr has no field %all; name the fields that you need")
 		} else if c.Field, err = f.ByLetter(rest[0]); err != nil {
 			return nil, err
 		} else if err := t.add(c); err != nil {
@@ -122,7 +125,7 @@ func (f Fields[Row]) ParseAccounting(format string) (*Table[Row], error) {
 		}
 		if err != nil {
 			return nil, err
-		} else if err := t.add(column[Row]{Field: field, width: max(width, -width), right: width > 0, neverCut: field.Prose && !sized, after: " "}); err != nil {
+		} else if err := t.add(column[Row]{Field: field, width: max(width, -width), right: width > 0, neverCut: field.Uncut && !sized, after: " "}); err != nil {
 			return nil, err
 		}
 	}

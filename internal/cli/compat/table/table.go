@@ -20,8 +20,8 @@ type Field[Row any] struct {
 	Title  string
 	// Width is sacct's default, and negative for a field that is aligned to the left.
 	Width int
-	// Prose says that sacct does not cut the text unless a width is asked for.
-	Prose bool
+	// Uncut says that sacct does not cut the text unless a width is asked for.
+	Uncut bool
 	Value func(Row) string
 }
 

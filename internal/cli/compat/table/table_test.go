@@ -18,7 +18,7 @@ import (
 var fields = table.Fields[string]{
 	{Letter: 'i', Name: "JobID", Title: "JOBID", Width: -6, Value: func(string) string { return "42" }},
 	{Letter: 'j', Name: "JobName", Title: "NAME", Width: 5, Value: func(name string) string { return name }},
-	{Name: "Reason", Title: "Reason", Width: 3, Prose: true, Value: func(string) string { return "too long" }},
+	{Name: "Reason", Title: "Reason", Width: 3, Uncut: true, Value: func(string) string { return "too long" }},
 }
 
 var parsers = map[string]func(string) (*table.Table[string], error){
@@ -39,6 +39,7 @@ func TestFormats(t *testing.T) {
 		{"names", "JobID:0 ,JobName", "JOBID NAME                \n42 trainer             \n"},
 		{"accounting", "jobid,JOBNAME,", "JOBID   NAME \n------ ----- \n42     trai+ \n"},
 		{"accounting", "jobname%-8,reason,reason%4", "NAME     Reason Reas \n-------- --- ---- \ntrainer  too long too+ \n"},
+		{"letters", "%all", "stepmgr has no field %all; name the fields that you need"},
 		{"letters", "%z", `stepmgr has no field "%z"; choose from %i %j`},
 		{"letters", "%i %.5", "the format ends in a % without its letter; write a field as in %i or %.10j"},
 		{"letters", "%99999999999i", `"99999999999" is not a width; write a number up to 10000`},
