@@ -9,6 +9,7 @@ import (
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/config"
 	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/internal/core/queue"
 	"github.com/stepmgr/stepmgr/internal/core/resources"
@@ -48,6 +49,10 @@ func (m *Manager) checkEnforceable(request resources.Request, bestEffortFor []st
 		if service := fmt.Sprintf("/user@%d.service", os.Geteuid()); strings.Contains(path, service) {
 			delegated[key] = path[:strings.Index(path, service)+len(service)]
 		}
+	}
+	// On cgroup v1, systemd makes that cgroup in hierarchies that it does not hand over.
+	if writable, err := m.placer.Node.Writable(delegated); err == nil && m.Settings().Placement != config.PlacementDirect {
+		delegated = writable
 	}
 	asked := limits.Merge(api.Limits{}, request.Asked)
 	for _, r := range cgroup.Resources() {

@@ -81,6 +81,10 @@ func TestSlowABatchJobThatCannotStartSaysWhy(t *testing.T) {
 	expectEnd(t, api.StateFailed, id)
 	contains(t, ok(t, "logs", id), "/proc/nowhere/out", "choose another file")
 
+	id = sbatch(t, "-D /nowhere", "true")
+	expectEnd(t, api.StateFailed, id)
+	contains(t, mustSh(t, "sacct -Xn -o reason -j "+id), "never ran", "/nowhere")
+
 	id = mustSh(t, `printf '#!/no/such/shell\n' | sbatch --parsable`)
 	expectEnd(t, api.StateFailed, id)
 	contains(t, linesOf("slurm-"+id+".out"), "check the interpreter")

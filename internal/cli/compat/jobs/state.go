@@ -196,7 +196,7 @@ func Verdict(r *api.Record) string {
 	switch {
 	case r.OOM != nil && r.OOM.Kills > 0:
 		return explain.OOM(*r)
-	case r.NeverRan() && r.Error != nil:
+	case r.Error != nil:
 		return "never ran: " + *r.Error
 	}
 	return explain.Ending(*r)
