@@ -79,14 +79,19 @@ func (r *nodeRow) read(ctx context.Context) (err error) {
 		return err
 	}
 	r.Capacity = capacityOf(r.node)
-	// The node's own list of holders lacks the jobs whose CPUs are only counted.
-	live, err := manager.List(ctx, api.Filter{States: jobs.StartedStates()})
-	for _, record := range live {
-		if record.Step == api.MainStep {
-			r.usedCPUs = min(r.CPUs, r.usedCPUs+jobs.CPUsOf(&record))
+	// The node's own list of holders lacks the jobs whose CPUs are only counted, and those of the user's own manager.
+	for _, manager := range new(jobs.Query).Managers() {
+		live, err := manager.List(ctx, api.Filter{States: jobs.StartedStates()})
+		if err != nil {
+			return err
+		}
+		for _, record := range live {
+			if record.Step == api.MainStep {
+				r.usedCPUs = min(r.CPUs, r.usedCPUs+jobs.CPUsOf(&record))
+			}
 		}
 	}
-	return err
+	return nil
 }
 
 func (r nodeRow) state() (short, long string) {

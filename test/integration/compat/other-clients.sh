@@ -44,6 +44,7 @@ running() { squeue --user="$USER" --states=R,S,CG,RS,SI,SO,ST --noheader --forma
 two_run() { [ "$(running | wc -l)" = 2 ]; }
 await two_run
 expect "${id}_1.${id}_2" "$(running)"
+expect '2/0/0/2 alloc' "$(sinfo -h -o '%C %t')"
 expect "${id}_3" "$(squeue --user="$USER" --states=PD,CF,RF,RH,RQ,SE --noheader --format=%i -r)"
 scancel --name cmq
 finish "$id"

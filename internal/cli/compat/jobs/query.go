@@ -39,8 +39,8 @@ func ManagerOf(id forms.ID) *client.Client {
 	return reach.Node.System()
 }
 
-// managers includes both also inside a job, since an id says whose it is.
-func (q Query) managers() (found []*client.Client) {
+// Managers lists those that may have some of the jobs. It has both also inside a job, since an id says whose it is.
+func (q Query) Managers() (found []*client.Client) {
 	need := reach.LiveSteps
 	if q.Finished {
 		need = reach.PastSteps
@@ -57,7 +57,7 @@ func (q Query) managers() (found []*client.Client) {
 // Run returns the selected jobs, by id.
 func (q Query) Run(ctx context.Context) ([]Job, error) {
 	var live, past []*api.Record
-	for _, manager := range q.managers() {
+	for _, manager := range q.Managers() {
 		// The live jobs are read first, since a job moves from there to the history.
 		forList, forHistory := q.filters(manager)
 		for _, filter := range forList {

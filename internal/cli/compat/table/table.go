@@ -67,8 +67,20 @@ func (t *Table[Row]) guardDelimiters(delimiters string) {
 	t.delimiters = strings.NewReplacer(pairs...)
 }
 
-// Write prints the rows, and with titles a header before them.
+// widen makes room for the text that is not cut, so that the columns after it stay aligned.
+func (t *Table[Row]) widen(rows iter.Seq[Row]) {
+	for i := range len(t.columns) - 1 {
+		if c := &t.columns[i]; c.neverCut && c.width > 0 {
+			for row := range rows {
+				c.width = max(c.width, utf8.RuneCountInString(c.Value(row)))
+			}
+		}
+	}
+}
+
+// Write prints the rows, and with titles a header before them. It may go through the rows more than once.
 func (t *Table[Row]) Write(out io.Writer, titles bool, rows iter.Seq[Row]) error {
+	t.widen(rows)
 	buffer := bufio.NewWriter(out)
 	line := func(cutMark string, text func(*column[Row]) string) error {
 		fmt.Fprint(buffer, t.before)

@@ -38,7 +38,7 @@ func TestFormats(t *testing.T) {
 		{"names", "jobid:4,JobN:.9|", "JOBI     NAME|\n42    trainer|\n"},
 		{"names", "JobID:0 ,JobName", "JOBID NAME                \n42 trainer             \n"},
 		{"accounting", "jobid,JOBNAME,", "JOBID   NAME \n------ ----- \n42     trai+ \n"},
-		{"accounting", "jobname%-8,reason,reason%4", "NAME     Reason Reas \n-------- --- ---- \ntrainer  too long too+ \n"},
+		{"accounting", "jobname%-8,reason,reason%4", "NAME       Reason Reas \n-------- -------- ---- \ntrainer  too long too+ \n"},
 		{"letters", "%all", "stepmgr has no field %all; name the fields that you need"},
 		{"letters", "%z", `stepmgr has no field "%z"; choose from %i %j`},
 		{"letters", "%i %.5", "the format ends in a % without its letter; write a field as in %i or %.10j"},
