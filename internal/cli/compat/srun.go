@@ -190,7 +190,7 @@ func (s *srunner) started(result api.Result) {
 		s.subject = "step " + id.String() + "." + step
 	}
 	for _, warning := range result.Warnings {
-		// Nobody has asked for the one CPU that every job gets.
+		// Where CPUs are only counted, every step would repeat that. The record says so.
 		if !strings.HasPrefix(warning, "--cpus ") && !s.quiet {
 			say("warning: " + warning)
 		}

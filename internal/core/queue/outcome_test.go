@@ -104,6 +104,21 @@ func TestAfterStartWaitsForEveryJobToStartOrToBeCancelled(t *testing.T) {
 	w.runs("3 1_2 4 5")
 }
 
+func TestAListOfOneJobHasOnlyThatJobsSubmission(t *testing.T) {
+	w := newWorld(t, amount{8, 16, 0})
+	for range 10 {
+		w.submit(alice, nothing, array("1-2"), held)
+	}
+	for _, id := range []string{"10", "10_2", "10.main", "10_2.main"} {
+		if keys := w.q.Unfinished(api.Filter{Job: id}); !slices.Equal(keys, []string{w.find("10").Key}) {
+			t.Errorf("%s selects %v", id, keys)
+		}
+	}
+	if keys := w.q.Unfinished(api.Filter{Job: "10", UID: new(uint32(bob))}); len(keys) > 0 {
+		t.Errorf("another user's filter selects %v", keys)
+	}
+}
+
 func TestADependencyOutlastsTheOtherJobsTimeInTheQueue(t *testing.T) {
 	w := newWorld(t, amount{8, 16, 0})
 	w.submit(alice, nothing)

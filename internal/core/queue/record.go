@@ -158,13 +158,14 @@ func (q *Queue) Unfinished(filter api.Filter) (keys []string) {
 	}
 	var all []*Submission
 	for l, submissions := range q.lines {
-		if filter.UID == nil || *filter.UID == l.owner {
+		if (filter.UID == nil || *filter.UID == l.owner) && (filter.Job == "" || l.jobKey != "") {
 			all = append(all, submissions...)
 		}
 	}
-	all = slices.DeleteFunc(all, func(s *Submission) bool {
-		return !s.isStep() && filter.Job != "" && !strings.HasPrefix(filter.Job, s.ID)
-	})
+	// One job is found by its id, so that asking for it costs no more in a long queue.
+	if s, _ := q.locate(api.Target{ID: filter.Job}); s != nil && !s.isStep() && !s.finished() && (filter.UID == nil || *filter.UID == s.Owner) {
+		all = append(all, s)
+	}
 	slices.SortFunc(all, inLineOrder)
 	for _, s := range all {
 		keys = append(keys, s.Key)

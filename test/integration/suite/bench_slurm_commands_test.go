@@ -22,7 +22,7 @@ type listing struct {
 func timeListings(b *testing.B, commands []string) (listings []listing) {
 	for _, command := range commands {
 		line := slurmCommands + "/" + command
-		took := interleave(b, 5, whole(b, line), whole(b, binary+" --version"))
+		took := interleave(b, 9, whole(b, line), whole(b, binary+" --version"))
 		listings = append(listings, listing{took[0], strings.Count(sh(b, line).expect(b, 0).stdout, "\n"), float64(took[0]) / float64(took[1])})
 	}
 	return listings
