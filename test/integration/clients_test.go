@@ -20,7 +20,9 @@ const (
 	// installPackage lets alice use the service. bob's jobs go to a manager of his own.
 	installPackage = "rm " + payload.Program + "; dpkg -i " + payload.Package + "; usermod -aG stepmgr alice"
 	compatDir      = payload.Dir + "/compat"
-	withCommands   = "export PATH=/usr/lib/stepmgr/slurm-commands:$PATH\n"
+	// condaPackages comes before Debian's own on Python's path.
+	condaPackages = "/usr/local/lib/python3.13/dist-packages"
+	withCommands  = "export PATH=/usr/lib/stepmgr/slurm-commands:$PATH\n"
 	// clientTimeout allows for clients that ask for a job's state only once a minute.
 	clientTimeout = 12 * time.Minute
 )
@@ -81,7 +83,7 @@ func startClients(t *testing.T, fromConda ...string) *vm.Machine {
 	if out, err := install.CombinedOutput(); err != nil {
 		t.Fatalf("%v; this test needs micromamba, to install %v\n%s", err, fromConda, out)
 	}
-	if err := m.Copy(t.Context(), dir, "/usr/local/lib/python3.13/dist-packages"); err != nil {
+	if err := m.Copy(t.Context(), dir, condaPackages); err != nil {
 		t.Fatal(err)
 	}
 	return m
@@ -115,10 +117,9 @@ func TestClientSubmitit(t *testing.T) {
 
 func TestClientParsl(t *testing.T) {
 	t.Parallel()
-	m := startClients(t)
-	// Debian's package leaves out the two programs that Parsl's own installation puts on the PATH.
-	mustRun(t, m, `cd /usr/local/bin; for name in interchange process_worker_pool; do
-		printf '#!/bin/sh\nexec python3 -m parsl.executors.high_throughput.%s "$@"\n' $name >$name.py; chmod +x $name.py; done`)
+	// The worker of Debian's Parsl begins to watch its first connection only after it has made it, and so can miss it.
+	m := startClients(t, "parsl=2026.4.20")
+	mustRun(t, m, "cd "+condaPackages+"/bin; sed -i '1s,.*,#!/usr/bin/python3,' *.py; install *.py /usr/local/bin")
 	out := mustRunAs(t, m, "alice", guideScript(t, "parsl")+untilIdle)
 	mustMatch(t, out, `(?m)^sum: 30$`, `(?m)^1\|parsl\..*\|CANCELLED\|1G\|`, `(?m)^1\.0\|bash\|`)
 

@@ -81,15 +81,16 @@ func TestCoreImmuneProcessGetsAVerdict(t *testing.T) {
 	quietKernel(t)
 	stepmgr("run", "--mem", "16M", "choom", "-n", "-1000", "--", "awk", growForever).expect(t, api.ExitOutOfMemory, "limit of 16M")
 
-	// This one may be killed, or get a short read and exit. Either way it hears of the limit.
-	contains(t, stepmgr("run", "--mem", "16M", "choom", "-n", "-1000", "--", "sh", "-c", "exec "+overrun).stderr, "memory limit")
+	// This one may be killed, or get a short read and exit. After a short read it may also fill the limit
+	// so exactly that it thrashes on its own code, which only a time limit ends. Each way it hears of the limit.
+	contains(t, stepmgr("run", "--time", "45s", "--mem", "16M", "choom", "-n", "-1000", "--", "sh", "-c", "exec "+overrun).stderr, "memory limit")
 
 	// Here only the job's limit is hit, since a file holds part of it.
 	job := newJob(t, "--mem", "48M")
 	t.Cleanup(func() { os.Remove("/dev/shm/ballast") }) //nolint:errcheck // The leak check follows.
 	ok(t, "run", "--job", job, "dd", "if=/dev/zero", "of=/dev/shm/ballast", "bs=1M", "count=30", "status=none")
 	stepmgr("run", "--job", job, "choom", "-n", "-1000", "--", "awk", growForever).expect(t, api.ExitOutOfMemory, "job's memory limit")
-	contains(t, stepmgr("run", "--job", job, "choom", "-n", "-1000", "--", "sh", "-c", "exec "+overrun).stderr, "memory limit")
+	contains(t, stepmgr("run", "--time", "45s", "--job", job, "choom", "-n", "-1000", "--", "sh", "-c", "exec "+overrun).stderr, "memory limit")
 	ok(t, "cancel", job)
 }
 

@@ -45,7 +45,7 @@ type Guest struct {
 	// Accounting adds Slurm's accounting daemon and its database, without which sacct has nothing to tell.
 	Accounting bool
 	// Clients gives the guest an image of its own that also has Debian's
-	// Snakemake, Parsl and dask, and no Slurm.
+	// Snakemake, what the other clients import, and no Slurm.
 	Clients bool
 	// Linked gives the guest a second network card, eth1, for [Link].
 	Linked bool
