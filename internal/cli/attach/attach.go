@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -52,6 +53,17 @@ type Run struct {
 	tasks       *hold.Tasks
 	children    *children
 	interrupted bool
+}
+
+// OnFirstOOM returns a function that passes on the first record with an OOM kill, whether
+// that comes while the step runs or at its end.
+func OnFirstOOM(tell func(api.Record)) func(api.Record) {
+	var once sync.Once
+	return func(record api.Record) {
+		if record.OOM != nil && record.OOM.Kills > 0 {
+			once.Do(func() { tell(record) })
+		}
+	}
 }
 
 // An Aborted error means that a signal came before the command had started.

@@ -7,7 +7,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -200,15 +199,9 @@ func tellPending(record api.Record) {
 	say(explain.Subject(record) + " is pending: " + explain.Waiting(record, display.For(os.Stderr).User))
 }
 
-// oomTeller returns a function that reports a step's OOM kills once, whether it
-// first hears of them while the step runs or at its end.
+// oomTeller returns a function that reports a step's OOM kills once.
 func oomTeller() func(api.Record) {
-	var once sync.Once
-	return func(record api.Record) {
-		if record.OOM != nil && record.OOM.Kills > 0 {
-			once.Do(func() { say(explain.Subject(record) + ": " + explain.OOM(record)) })
-		}
-	}
+	return attach.OnFirstOOM(func(record api.Record) { say(explain.Subject(record) + ": " + explain.OOM(record)) })
 }
 
 func tellEnd(record api.Record, tellOOM func(api.Record)) {

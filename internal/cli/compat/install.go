@@ -71,7 +71,7 @@ func otherProgramIn(dir, program string) string {
 	return ""
 }
 
-// link takes back the links that it has added if one fails.
+// link makes the links. If one fails, it removes those that it has added.
 func link(dir, program string) (err error) {
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return err

@@ -21,7 +21,7 @@ var userNames = new(display.Screen)
 
 // describeCaller returns who runs this command, and where.
 func describeCaller() request.Caller {
-	directory, _ := syscall.Getwd() // Whoever needs it finds it missing.
+	directory, _ := syscall.Getwd() // If it has gone, a later step reports that.
 	return request.Caller{
 		User: userNames.User(uint32(os.Geteuid())), UID: os.Geteuid(), GID: os.Getegid(),
 		Host: forms.Host(), Directory: directory, Environment: os.Environ(), Now: time.Now(),

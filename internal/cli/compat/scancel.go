@@ -150,7 +150,7 @@ func (o *scancelOptions) cancel(ctx context.Context, job jobs.Job, selectors []f
 		allPending, err = namesAllPending(ctx, array, selectors)
 	}
 	if allPending {
-		return cancel(array.Native() + "." + api.MainStep)
+		return cancel(array.MainStep())
 	}
 	for _, one := range slices.Backward(slices.Collect(job.Each)) {
 		err = cmp.Or(err, cancel(one.ID.Native()))

@@ -72,7 +72,7 @@ func scontrol(ctx context.Context, options []getopt.Option, words []string) erro
 func actOn(ctx context.Context, selector forms.Selector, act func(*client.Client, context.Context, api.Target) error) (err error) {
 	manager := jobs.ManagerOf(selector.Job)
 	if manager == nil {
-		return unknownJob(selector.Job)
+		return jobs.Unknown(selector.Job)
 	} else if selector.Step != "" {
 		return fmt.Errorf("%s.%s is a step; name its job", selector.Single(), selector.Step)
 	}

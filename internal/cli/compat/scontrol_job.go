@@ -26,7 +26,7 @@ func showJobs(ctx context.Context, ids string, oneLine bool) (err error) {
 	}
 	found, err := query.Run(ctx)
 	if err == nil && len(found) == 0 && len(query.Selectors) > 0 {
-		return unknownJob(query.Selectors[0].Single())
+		return jobs.Unknown(query.Selectors[0].Single())
 	} else if err != nil {
 		return err
 	}

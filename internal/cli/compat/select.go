@@ -20,7 +20,7 @@ import (
 type selection struct {
 	jobs.Query
 	states []jobs.State
-	// tests are those that a Query does not make.
+	// tests select by what a Query cannot, such as the partition. A job must pass them all.
 	tests []func(jobs.Job) bool
 	// oneName says that a comma is part of a --name, and does not separate several.
 	oneName bool
@@ -105,18 +105,3 @@ func namesAllPending(ctx context.Context, array forms.ID, selectors []forms.Sele
 }
 
 func asItIs(state jobs.State) jobs.State { return state }
-
-func unknownJob(id forms.ID) error {
-	return api.Errorf(api.NoSuchJob, "Invalid job id specified: there is no job %s; sacct lists those that have ended", id)
-}
-
-// findJob returns one job without its other steps.
-func findJob(ctx context.Context, id forms.ID) (jobs.Job, error) {
-	manager := jobs.ManagerOf(id)
-	if manager == nil {
-		return jobs.Job{}, unknownJob(id)
-	}
-	record, err := manager.Status(ctx, api.Target{ID: id.Native() + "." + api.MainStep})
-	job, _ := jobs.Of(&record)
-	return job, err
-}

@@ -80,7 +80,7 @@ func (r *nodeRow) read(ctx context.Context) (err error) {
 	}
 	r.Capacity = capacityOf(r.node)
 	// The node's own list of holders lacks the jobs whose CPUs are only counted, and those of the user's own manager.
-	for _, manager := range new(jobs.Query).Managers() {
+	for _, manager := range reach.AllManagers(reach.LiveSteps) {
 		live, err := manager.List(ctx, api.Filter{States: jobs.StartedStates()})
 		if err != nil {
 			return err

@@ -146,7 +146,7 @@ func squeue(ctx context.Context, options []getopt.Option, operands []string) err
 func checkKnown(ctx context.Context, query jobs.Query) error {
 	found, err := query.Run(ctx)
 	if err == nil && len(found) == 0 {
-		return unknownJob(query.Selectors[0].Single())
+		return jobs.Unknown(query.Selectors[0].Single())
 	}
 	return err
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"sync"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/client"
@@ -31,8 +30,8 @@ Inside a job, run the command as a step. Outside one, queue a job for it and wai
   -l, --label   --exact   --overlap   --jobid=ID`}
 }
 
-// An srunner is one run of srun.
-type srunner struct {
+// An srunStep is the step, or the new job, that one srun runs.
+type srunStep struct {
 	request.Work
 	// job is nil unless the step goes into a job that exists.
 	job     *jobs.Job
@@ -47,14 +46,14 @@ func srun(ctx context.Context, given []getopt.Option, argv []string) error {
 	if len(argv) == 0 {
 		return errors.New("the command is missing; see --help")
 	}
-	s, caller := new(srunner), describeCaller()
+	s, caller := new(srunStep), describeCaller()
 	options, err := s.readOptions(ctx, given, argv[0], caller)
 	if err != nil {
 		return err
 	}
 	s.quiet, s.plan = options.Has("quiet"), launch.PlanOf(s.Work, caller.User)
-	if s.plan.Directory = api.Text(s.Directory); s.job != nil && s.job.StepName("0") != "0" {
-		s.plan.FirstStep = 1
+	if s.plan.Directory = api.Text(s.Directory); s.job != nil {
+		s.plan.FirstStep = s.job.FirstStep()
 	}
 	if s.streams, err = newStreams(&s.plan, int(s.Resources.Tasks), options.Has("label")); err != nil {
 		return err
@@ -67,7 +66,7 @@ func srun(ctx context.Context, given []getopt.Option, argv []string) error {
 }
 
 // readOptions finds the job that the step is for, if there is one, and reads what is asked for.
-func (s *srunner) readOptions(ctx context.Context, given []getopt.Option, program string, caller request.Caller) (request.Options, error) {
+func (s *srunStep) readOptions(ctx context.Context, given []getopt.Option, program string, caller request.Caller) (request.Options, error) {
 	options, err := request.Merge(given)
 	if err == nil {
 		s.job, err = jobOfStep(ctx, options["jobid"])
@@ -108,7 +107,7 @@ func jobOfStep(ctx context.Context, asked string) (*jobs.Job, error) {
 	case !numbered:
 		return nil, fmt.Errorf("this is inside job %.80q, whose id is not a number; use \"stepmgr run\" for a step of it", enclosing)
 	}
-	job, err := findJob(ctx, id)
+	job, err := jobs.Find(ctx, id)
 	if err == nil && (!job.HasRun() || job.State.Final()) {
 		err = fmt.Errorf("job %s is not running, so it can have no new step; to queue a new job, unset STEPMGR_JOB_ID and give no --jobid", id)
 	}
@@ -127,13 +126,8 @@ func warningForSteps(job jobs.Job) *api.Warning {
 	return warning
 }
 
-func (s *srunner) run(ctx context.Context, argv []string) error {
-	var toldOOM sync.Once
-	tellOOM := func(record api.Record) {
-		if record.OOM != nil && record.OOM.Kills > 0 {
-			toldOOM.Do(func() { s.tell(explain.OOM(record)) })
-		}
-	}
+func (s *srunStep) run(ctx context.Context, argv []string) error {
+	tellOOM := attach.OnFirstOOM(func(record api.Record) { s.tell(explain.OOM(record)) })
 	run := attach.Run{Argv: argv, Env: s.Environment, Tasks: int(s.Resources.Tasks), Spec: s.Spec, Start: s.start, Started: s.started, Say: say, OOM: tellOOM, PipeClosed: s.streams.closed}
 	record, err := run.Do(ctx)
 	if aborted, ok := errors.AsType[attach.Aborted](err); ok {
@@ -160,9 +154,9 @@ func (s *srunner) run(ctx context.Context, argv []string) error {
 	return exitStatus(record.ExitStatus())
 }
 
-func (s *srunner) tell(news string) { say("error: " + s.subject + ": " + news) }
+func (s *srunStep) tell(news string) { say("error: " + s.subject + ": " + news) }
 
-func (s *srunner) start(ctx context.Context, spec api.StepSpec) (*client.Client, api.Result, error) {
+func (s *srunStep) start(ctx context.Context, spec api.StepSpec) (*client.Client, api.Result, error) {
 	queued := reach.QueuedStart{Say: say, Pending: func(record api.Record) {
 		if id, _ := forms.IDOf(record.Job); s.job == nil && !s.quiet {
 			say(fmt.Sprintf("job %s queued and waiting for resources", id))
@@ -171,19 +165,18 @@ func (s *srunner) start(ctx context.Context, spec api.StepSpec) (*client.Client,
 	if s.job == nil {
 		return reach.Create(func(manager *client.Client) (api.Result, error) { return queued.Start(ctx, manager, spec) })
 	}
-	manager, start := jobs.ManagerOf(s.job.ID), queued.Start
+	manager := jobs.ManagerOf(s.job.ID)
+	// A step with --overlap asks for no CPUs, and waits for no other step.
 	if spec.Limits.CPUs == nil {
-		// With --overlap it waits for no other step.
-		start = func(ctx context.Context, manager *client.Client, spec api.StepSpec) (api.Result, error) {
-			return manager.Start(ctx, spec)
-		}
+		result, err := manager.Start(ctx, spec)
+		return manager, result, err
 	}
-	result, err := start(ctx, manager, spec)
+	result, err := queued.Start(ctx, manager, spec)
 	return manager, result, err
 }
 
 // started is called before any task runs, and is the first to know the ids.
-func (s *srunner) started(result api.Result) {
+func (s *srunStep) started(result api.Result) {
 	id, _ := forms.IDOf(result.Record.Job) // It is a number, or else the step was refused.
 	step := s.plan.StepName(result.Record.Step)
 	if s.subject = "job " + id.String(); s.job != nil {

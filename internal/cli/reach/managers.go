@@ -128,7 +128,11 @@ func Managers(wanted Need) []*client.Client {
 	if enclosing := Node.Enclosing(); enclosing != nil {
 		return []*client.Client{enclosing}
 	}
-	var found []*client.Client
+	return AllManagers(wanted)
+}
+
+// AllManagers is like Managers, but inside a job it does not keep to that job's manager.
+func AllManagers(wanted Need) (found []*client.Client) {
 	if Node.OwnMayHave(wanted) {
 		found = append(found, Node.Own())
 	}
@@ -143,7 +147,7 @@ func Managers(wanted Need) []*client.Client {
 func Create(request func(*client.Client) (api.Result, error)) (*client.Client, api.Result, error) {
 	manager := Node.Enclosing()
 	if manager == nil {
-		if system := Node.System(); system != nil && Listens(system) {
+		if system := Node.System(); system != nil && listens(system) {
 			if result, err := request(system); api.CodeOf(err) != api.MayNotCreate {
 				return system, result, err
 			}
@@ -156,15 +160,15 @@ func Create(request func(*client.Client) (api.Result, error)) (*client.Client, a
 
 // NodeManager returns the manager that knows best what the node has, which is the system's if there is one.
 func NodeManager() *client.Client {
-	if system := Node.System(); system != nil && Listens(system) {
+	if system := Node.System(); system != nil && listens(system) {
 		return system
 	}
 	return Node.Own()
 }
 
-// Listens tells a manager from the socket that a dead one left. Asking first
+// listens tells a manager from the socket that a dead one left. Asking first
 // matters: once a request is sent, it may not be sent elsewhere.
-func Listens(manager *client.Client) bool {
+func listens(manager *client.Client) bool {
 	conn, err := net.Dial("unix", manager.Socket)
 	if err != nil {
 		return !errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, syscall.ENOENT)

@@ -101,7 +101,7 @@ func mayPass(err error) bool {
 }
 
 // Running reports that a job's command has been let run. It returns false if Schedule need not follow.
-func (q *Queue) Running(now job.Instant, start Start) (mayStart bool) {
+func (q *Queue) Running(start Start) (mayStart bool) {
 	s := start.Submission
 	s.setback = nil
 	for _, other := range q.dependents[s.ID] {

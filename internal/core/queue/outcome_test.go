@@ -89,7 +89,7 @@ func TestDependenciesFollowTheLastAttemptAndTheWholeArray(t *testing.T) {
 
 func TestAfterStartWaitsForEveryJobToStartOrToBeCancelled(t *testing.T) {
 	w := newWorld(t, amount{8, 16, 0})
-	w.onStart = func(r *run) { w.q.Running(w.now, r.Start) }
+	w.onStart = func(r *run) { w.q.Running(r.Start) }
 	w.submit(alice, nothing, array("1-2%1"))
 	w.submit(alice, nothing, held)
 	w.submit(alice, nothing, after(queue.AfterStart, "1_1"))

@@ -27,9 +27,9 @@ func (m *Manager) launch(start queue.Start, saved *save) {
 		m.changeQueue(func(now job.Instant) { m.queue.StartFailed(now, start, err) })
 		return
 	}
-	m.changeQueueAndMaybeSchedule(func(now job.Instant) bool {
+	m.changeQueueAndMaybeSchedule(func(job.Instant) bool {
 		m.wakeWatchers(start.Submission)
-		return m.queue.Running(now, start)
+		return m.queue.Running(start)
 	})
 	go m.follow(start)
 }

@@ -55,6 +55,9 @@ func (id ID) Native() string {
 	return id.String()
 }
 
+// MainStep returns stepmgr's id for the job's main step. For an array, that names its pending jobs.
+func (id ID) MainStep() string { return id.Native() + "." + api.MainStep }
+
 // String writes "42" or "42_7".
 func (id ID) String() string {
 	number := strconv.FormatUint(id.Number, 10)

@@ -16,7 +16,7 @@ type Option struct {
 }
 
 // An Unreadable error is about an option or a value that cannot be read at all. Slurm's
-// sbatch and srun have an exit status of its own for that.
+// sbatch and srun exit with 255 for those, and with 1 for other errors.
 type Unreadable struct{ Err error }
 
 func (u Unreadable) Error() string { return u.Err.Error() }

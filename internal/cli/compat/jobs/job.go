@@ -14,6 +14,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 	"github.com/stepmgr/stepmgr/internal/cli/compat/forms"
 	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
+	"github.com/stepmgr/stepmgr/internal/explain"
 )
 
 // A Job is one attempt of a job, or of several jobs of an array that have not run.
@@ -30,8 +31,8 @@ type Job struct {
 // Of returns the job that has a main step. It is false if the job's id is not a number.
 func Of(main *api.Record) (job Job, ok bool) {
 	job.Record = main
-	if job.ID, ok = forms.IDOf(main.Job); main.Array != nil && main.Array.Index == nil {
-		job.Indices, _ = indices.Parse(main.Array.Indices) // The manager has written it.
+	if job.ID, ok = forms.IDOf(main.Job); explain.IsSeveralJobs(*main) {
+		job.Indices = explain.Indices(*main)
 	}
 	return job, ok
 }
@@ -141,17 +142,24 @@ func (j Job) EndTime(now time.Time) time.Time {
 	return time.Time{}
 }
 
-// StepName returns Slurm's name for one of the job's steps. The command of an
-// srun outside a job is step 0, so the steps that follow it count from 1.
+// FirstStep returns Slurm's number for the step that stepmgr calls 0. It is 1 in the job
+// of an srun, since Slurm counts that srun's own command as step 0.
+func (j Job) FirstStep() int {
+	if !j.IsBatch() && len(j.Pids) > 0 {
+		return 1
+	}
+	return 0
+}
+
+// StepName returns Slurm's name for one of the job's steps.
 func (j Job) StepName(step string) string {
-	runsCommand := !j.IsBatch() && len(j.Pids) > 0
 	switch number, err := strconv.Atoi(step); {
-	case step == api.MainStep && runsCommand:
+	case step == api.MainStep && j.FirstStep() > 0:
 		return "0"
 	case step == api.MainStep:
 		return forms.BatchStep
-	case err == nil && runsCommand:
-		return strconv.Itoa(number + 1)
+	case err == nil && j.FirstStep() > 0:
+		return strconv.Itoa(j.FirstStep() + number)
 	}
 	return step
 }

@@ -39,25 +39,30 @@ func ManagerOf(id forms.ID) *client.Client {
 	return reach.Node.System()
 }
 
-// Managers lists those that may have some of the jobs. It has both also inside a job, since an id says whose it is.
-func (q Query) Managers() (found []*client.Client) {
-	need := reach.LiveSteps
-	if q.Finished {
-		need = reach.PastSteps
+// Unknown is the error for an id that names no job. It begins with Slurm's words, which clients look for.
+func Unknown(id forms.ID) error {
+	return api.Errorf(api.NoSuchJob, "Invalid job id specified: there is no job %s; sacct lists those that have ended", id)
+}
+
+// Find returns one job without its other steps.
+func Find(ctx context.Context, id forms.ID) (Job, error) {
+	manager := ManagerOf(id)
+	if manager == nil {
+		return Job{}, Unknown(id)
 	}
-	if reach.Node.OwnMayHave(need) {
-		found = append(found, reach.Node.Own())
-	}
-	if system := reach.Node.System(); system != nil {
-		found = append(found, system)
-	}
-	return found
+	record, err := manager.Status(ctx, api.Target{ID: id.MainStep()})
+	job, _ := Of(&record)
+	return job, err
 }
 
 // Run returns the selected jobs, by id.
 func (q Query) Run(ctx context.Context) ([]Job, error) {
 	var live, past []*api.Record
-	for _, manager := range q.Managers() {
+	need := reach.LiveSteps
+	if q.Finished {
+		need = reach.PastSteps
+	}
+	for _, manager := range reach.AllManagers(need) {
 		// The live jobs are read first, since a job moves from there to the history.
 		forList, forHistory := q.filters(manager)
 		for _, filter := range forList {
@@ -138,7 +143,7 @@ func (q Query) Select(records []*api.Record) (selected []Job) {
 	}
 	wanted, seen := q.ByJob(), seenJobs{}
 	for _, r := range records {
-		if r.Step != api.MainStep || !contains(q.UIDs, r.UID) || !contains(q.Names, NameOf(r)) {
+		if r.Step != api.MainStep || !allows(q.UIDs, r.UID) || !allows(q.Names, NameOf(r)) {
 			continue
 		}
 		job, ok := Of(r)
@@ -158,7 +163,8 @@ func (q Query) Select(records []*api.Record) (selected []Job) {
 	return selected
 }
 
-func contains[T comparable](allowed []T, value T) bool {
+// allows reports whether a list has a value. An empty list allows every value.
+func allows[T comparable](allowed []T, value T) bool {
 	return len(allowed) == 0 || slices.Contains(allowed, value)
 }
 

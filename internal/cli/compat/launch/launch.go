@@ -21,7 +21,7 @@ import (
 // A pending job is stored with these flags and variables, and a later release may be
 // the one that starts it. So neither they nor the JSON of a Plan may change.
 const (
-	// ScriptFlag and TaskFlag are the first argument of stepmgr in the two roles.
+	// ScriptFlag and TaskFlag are stepmgr's first argument when it is to start a script or a task.
 	ScriptFlag = "--sbatch-script"
 	TaskFlag   = "--srun-task"
 
@@ -58,7 +58,8 @@ func PlanOf(w request.Work, user string) Plan {
 	return Plan{Input: api.Text(f.Input), Output: api.Text(f.Output), Error: api.Text(f.Error), Append: f.Append, Name: api.Text(w.Spec.Label), User: user}
 }
 
-// Command returns the command line that runs one in a role, and adds the plan to its environment.
+// Command returns the command line that has stepmgr start argv, and adds the plan to env.
+// role is ScriptFlag or TaskFlag.
 func (p Plan) Command(role string, argv []string, env *request.Environment) ([]string, error) {
 	program, err := os.Executable()
 	if err != nil {

@@ -65,7 +65,7 @@ func startScript(argv []string) (*watcher, *os.Process, error) {
 	if path, err := filepath.Abs(files[1].Name()); err == nil {
 		say(os.Stdout, "the output of this job goes to "+path)
 	}
-	w.start = w.status()
+	w.start = statusOf(id)
 	describeStart(&env, id, w.start)
 	path, err := store(text)
 	if err != nil {

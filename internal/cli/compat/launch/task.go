@@ -49,7 +49,7 @@ func execTask(argv []string) error {
 	rank, _ := strconv.Atoi(env.Get("STEPMGR_TASK_ID")) // Every task has it.
 	var record *api.Record
 	if native == api.MainStep {
-		record = statusOf(id, api.Target{ID: job + "." + native})
+		record = statusOf(id)
 	}
 	describeStart(&env, id, record)
 	describeTask(&env, plan.StepName(native), rank)

@@ -33,18 +33,12 @@ type watcher struct {
 	toldOOM, toldEnding, passedOnWarning bool
 }
 
-func (w *watcher) target() api.Target { return api.Target{ID: w.id.Native() + "." + api.MainStep} }
-
-// status returns the job's record, or nil if the manager does not answer.
-func (w *watcher) status() *api.Record { return statusOf(w.id, w.target()) }
-
-func statusOf(id forms.ID, target api.Target) *api.Record {
+// statusOf returns a job's record, or nil if the manager does not answer.
+func statusOf(id forms.ID) *api.Record {
 	ctx, cancel := context.WithTimeout(context.Background(), managerPatience)
 	defer cancel()
-	if manager := jobs.ManagerOf(id); manager != nil {
-		if record, err := manager.Status(ctx, target); err == nil {
-			return &record
-		}
+	if job, err := jobs.Find(ctx, id); err == nil {
+		return job.Record
 	}
 	return nil
 }
@@ -56,13 +50,14 @@ func (w *watcher) hear(sig syscall.Signal, script *os.Process) {
 	if sig == syscall.SIGURG || sig == syscall.SIGCHLD || (sig != syscall.SIGTERM && !mayBeWarning) {
 		return
 	}
-	record := w.status()
+	record := statusOf(w.id)
 	if record == nil {
 		return
 	}
 	// SIGKILL may follow before the script has ended, so what is known is written now.
 	w.tell(record)
-	// The warning of the time limit comes to this process alone. The same signal at another time has reached the script too.
+	// The manager sends the warning of the time limit to this process alone, so it is passed on.
+	// If the signal comes earlier, it was sent to the whole job, and the script already has it.
 	if warning := record.Limits.Signal; warning != nil && warning.Number == int(sig) && record.Ending == nil && !w.passedOnWarning {
 		job := jobs.Job{Record: record}
 		if w.passedOnWarning = job.TimeLimit()-job.Elapsed() <= quantity.Duration(&warning.BeforeUSec); w.passedOnWarning {
@@ -81,10 +76,10 @@ func (w *watcher) conclude() {
 	// A SIGTERM that comes after the record was read must end the wait below.
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
-	record := w.status()
+	record := statusOf(w.id)
 	if w.tell(record); killed && !w.toldOOM && record != nil && record.Ending == nil {
 		w.awaitOOM(ctx)
-		w.tell(w.status())
+		w.tell(statusOf(w.id))
 	}
 	if killed && !w.toldOOM {
 		w.say("out of memory: a process was OOM-killed; \"stepmgr why " + w.id.Native() + "\" names the limit")
@@ -108,7 +103,7 @@ func ownOOMKills() uint64 {
 func (w *watcher) awaitOOM(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, managerPatience)
 	defer cancel()
-	_, _ = jobs.ManagerOf(w.id).Wait(ctx, w.target(), func(api.Record) { cancel() }) // Only ctx can end it.
+	_, _ = jobs.ManagerOf(w.id).Wait(ctx, api.Target{ID: w.id.MainStep()}, func(api.Record) { cancel() }) // Only ctx can end it.
 }
 
 // tell writes each piece of news once. record may be nil.
