@@ -47,6 +47,8 @@ type Guest struct {
 	// Clients gives the guest an image of its own that also has Debian's
 	// Snakemake, what the other clients import, and no Slurm.
 	Clients bool
+	// Containers gives the guest an image of its own that also has podman, runc, tmux and sudo.
+	Containers bool
 	// Linked gives the guest a second network card, eth1, for [Link].
 	Linked bool
 }
@@ -96,10 +98,19 @@ var (
 // Clients is the guest in which workflow engines use stepmgr as if it were Slurm.
 var Clients = Guest{Name: "clients", Suite: "trixie", Mode: Unified, Clients: true}
 
+// The guests in which programs try to leave their jobs.
+var (
+	ContainersUnified = Guest{Name: "containers-unified", Suite: "trixie", Mode: Unified, Containers: true}
+	ContainersLegacy  = Guest{
+		Name: "containers-legacy", Suite: "bookworm", Mode: Legacy, Containers: true,
+		Lacks: BookwormLegacy.Lacks, KernelArgs: legacyArgs,
+	}
+)
+
 // Lookup returns the declared guest of that name.
 func Lookup(name string) (Guest, error) {
 	var names []string
-	for _, g := range append([]Guest{SlurmUnified, SlurmLegacy, SlurmNode, SlurmReference, Clients}, Guests...) {
+	for _, g := range append([]Guest{SlurmUnified, SlurmLegacy, SlurmNode, SlurmReference, Clients, ContainersUnified, ContainersLegacy}, Guests...) {
 		if g.Name == name {
 			return g, nil
 		}

@@ -37,6 +37,9 @@ func packages(g Guest) string {
 	if g.Clients {
 		list = append(list, "snakemake", "python3-parsl", "python3-distributed", "python3-cloudpickle", "python3-typing-extensions")
 	}
+	if g.Containers {
+		list = append(list, "podman", "runc", "crun", "uidmap", "catatonit", "busybox-static", "tmux", "sudo", "git")
+	}
 	return strings.Join(list, ",")
 }
 
@@ -51,6 +54,9 @@ func openImage(ctx context.Context, g Guest) (entry, error) {
 	}
 	if g.Clients {
 		name += "-clients"
+	}
+	if g.Containers {
+		name += "-containers"
 	}
 	scripts, err := recipe.ReadDir("recipe")
 	if err != nil {
