@@ -35,6 +35,9 @@ const (
 	// Interrupted means that a start was undone before its command ran, and may
 	// be tried again with new tasks.
 	Interrupted Code = "Interrupted"
+	// NeedsRelay means that held tasks cannot enter the step, because it has mounts of its
+	// own. Ask again with StepSpec.Relay, or for a detached step.
+	NeedsRelay Code = "NeedsRelay"
 	// Dequeued means that a start was cancelled while it waited in the queue.
 	Dequeued Code = "Dequeued"
 	// Unavailable means that no manager answers.

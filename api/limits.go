@@ -42,6 +42,16 @@ type Limits struct {
 	OnOOM *OOMAction `json:"on_oom,omitempty"`
 	// Signal warns the tasks that the time limit is near.
 	Signal *Warning `json:"signal,omitempty"`
+
+	// PrivateTmp gives a job its own /tmp, /var/tmp and /dev/shm, and its own IPC objects.
+	PrivateTmp *bool `json:"private_tmp,omitempty"`
+	// PrivateTmpBytes bounds those directories together, and implies PrivateTmp.
+	PrivateTmpBytes *uint64 `json:"private_tmp_bytes,omitempty"`
+	// Delegate gives each step a cgroup in which the job's owner may make others.
+	Delegate *bool `json:"delegate,omitempty"`
+	// Contain keeps podman and tmux inside a job, and ends the processes that leave
+	// it. It implies PrivateTmp and Delegate.
+	Contain *bool `json:"contain,omitempty"`
 }
 
 // An OOMAction is what the manager does at a step's first OOM kill.

@@ -113,6 +113,11 @@ type Record struct {
 	// SharedPidsLimitHits counts those that failed at its job's limit or a higher one
 	// while it ran, on a kernel that does not tell which step's they were.
 	SharedPidsLimitHits uint64 `json:"shared_pids_limit_hits"`
+	// Escaped names the first few processes that left the step. It is empty if none did,
+	// and nil if the manager cannot tell, or the reader may not see them.
+	Escaped []Escape `json:"escaped"`
+	// Escapes counts the processes that left the step, without what they forked afterwards.
+	Escapes int `json:"escapes,omitempty"`
 	// Stuck is kept after the step has ended.
 	Stuck *StuckReport `json:"stuck"`
 
@@ -265,6 +270,14 @@ type Pressure struct {
 type Process struct {
 	PID  int    `json:"pid"`
 	Comm string `json:"comm"`
+}
+
+// An Escape is a process that was moved out of its step's job, or was born outside it.
+type Escape struct {
+	PID  int    `json:"pid"`
+	Comm string `json:"comm"`
+	// Cgroup is where it went, as /proc/PID/cgroup showed it.
+	Cgroup string `json:"cgroup"`
 }
 
 // A FailedTask is one of a step's tasks, and how it ended.

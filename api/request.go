@@ -1,6 +1,7 @@
 package api
 
 import (
+	"os"
 	"slices"
 	"time"
 )
@@ -57,6 +58,12 @@ type StepSpec struct {
 	// cancelled if the caller dies. Without any, the step is detached, and the
 	// fields below apply.
 	Held []int `json:"held,omitempty"`
+
+	// Relay makes a step attached although the manager starts its tasks, as the caller's
+	// user. It is one end of a pair of Unix sockets, on which each task asks the caller
+	// for its descriptors. It travels beside the request, and only "stepmgr run" knows
+	// what is said on it.
+	Relay *os.File `json:"-"`
 
 	// Tasks is how many copies of the command to run; 0 means one.
 	Tasks int `json:"tasks,omitempty"`

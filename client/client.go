@@ -100,7 +100,7 @@ func (c *Client) exchange(ctx context.Context, patience time.Duration, request *
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	// If the manager stopped reading, its reason is still there to be read.
-	_ = json.NewEncoder(conn).Encode(request)
+	_ = send(conn.(*net.UnixConn), request)
 	for responses := json.NewDecoder(conn); ; {
 		var response api.Response
 		err := responses.Decode(&response)
@@ -124,6 +124,16 @@ func (c *Client) exchange(ctx context.Context, patience time.Duration, request *
 			}
 		}
 	}
+}
+
+func send(conn *net.UnixConn, request *api.Request) error {
+	if request.Step != nil && request.Step.Relay != nil {
+		// A descriptor needs a byte to travel with, and JSON may begin with a space.
+		if _, _, err := conn.WriteMsgUnix([]byte(" "), unix.UnixRights(int(request.Step.Relay.Fd())), nil); err != nil {
+			return err
+		}
+	}
+	return json.NewEncoder(conn).Encode(request)
 }
 
 // exchangeWhenThereIsRoom asks again for as long as the manager is busy, up to busyPatience.

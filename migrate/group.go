@@ -56,6 +56,14 @@ func (g *Group) EnableControllers() error {
 	return g.v2.EnableControllers()
 }
 
+// Delegate is [unified.Group.Delegate]. The error wraps cgroup.ErrUnsupported without v2.
+func (g *Group) Delegate(uid int) error {
+	if g.v2 == nil {
+		return fmt.Errorf("delegation is %w", cgroup.ErrUnsupported)
+	}
+	return g.v2.Delegate(uid)
+}
+
 // Occupied reports whether the group's own processes keep it from passing on
 // v2 controllers that it has.
 func (g *Group) Occupied() bool {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -23,12 +24,29 @@ func Locate(pid int) (Location, error) {
 
 func parseLocation(text string) Location {
 	location := Location{}
+	eachHierarchy(text, func(_, key, path string) { location[key] = path })
+	return location
+}
+
+// HierarchyKeys returns the Key of each hierarchy, by the number that the kernel gives it.
+func HierarchyKeys() map[int]string {
+	text, _ := os.ReadFile("/proc/self/cgroup") // A kernel without cgroups has no such file.
+	keys := map[int]string{}
+	eachHierarchy(string(text), func(id, key, _ string) {
+		if number, err := strconv.Atoi(id); err == nil {
+			keys[number] = key
+		}
+	})
+	return keys
+}
+
+// eachHierarchy visits the lines of /proc/PID/cgroup.
+func eachHierarchy(text string, visit func(id, key, path string)) {
 	for line := range strings.Lines(text) {
 		if fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3); len(fields) == 3 {
-			location[strings.Join(slices.Sorted(strings.SplitSeq(fields[1], ",")), ",")] = fields[2]
+			visit(fields[0], strings.Join(slices.Sorted(strings.SplitSeq(fields[1], ",")), ","), fields[2])
 		}
 	}
-	return location
 }
 
 // Child returns the location of a child cgroup.

@@ -39,6 +39,15 @@ func Open() (*Node, error) {
 // Close stops the event watcher.
 func (n *Node) Close() error { return n.watcher.Close() }
 
+// WatchChildren signals changed, without blocking, when a group may have a new child.
+// It watches one hierarchy: v2 where that is mounted.
+func (n *Node) WatchChildren(g *Group, changed chan<- struct{}) (stop func(), err error) {
+	if len(g.dirs) == 0 {
+		return func() {}, nil
+	}
+	return n.watcher.WatchChildren(g.dirs[0], changed)
+}
+
 func (h Hierarchy) used() bool {
 	return h.Version == 2 || slices.ContainsFunc(h.Controllers, func(c string) bool { return slices.Contains(usedOnV1, c) })
 }

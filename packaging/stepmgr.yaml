@@ -38,6 +38,12 @@
 #  pids: 0
 ## A new job's --time, where it gives none.
 #  time: 0
+## With true, a new job has --contain, unless it gives --contain=false.
+#  contain: false
+## The same for --delegate.
+#  delegate: false
+## The same for --private-tmp: true, false, or a size such as 10G.
+#  private_tmp: false
 
 #timeouts:
 ## How long a start may take before it is undone. At least 1s.
@@ -74,6 +80,7 @@
 ## multiple_files in place of files are one resource together.
 ## {name: gpu, detect: true} finds NVIDIA's and AMD's cards. env: [cuda], [rocr, hip]
 ## or [] chooses the variables that name them; by default it is the vendor's own.
+## With jobs_only: true, users cannot open an item's devices outside jobs.
 #gres: []
 
 #reserved:

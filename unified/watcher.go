@@ -73,6 +73,11 @@ func (w *Watcher) Close() error {
 	return file.Close()
 }
 
+// WatchChildren signals changed, without blocking, when a cgroup of either version may have a new child.
+func (w *Watcher) WatchChildren(dir cgroup.Dir, changed chan<- struct{}) (stop func(), err error) {
+	return w.watch(string(dir), unix.IN_CREATE, changed)
+}
+
 func (w *Watcher) watch(path string, mask uint32, changed chan<- struct{}) (stop func(), err error) {
 	if stop, err = w.addWatch(path, mask, changed); !cgroup.Shortage(err) {
 		return stop, err
@@ -109,7 +114,8 @@ func (w *Watcher) addWatch(path string, mask uint32, changed chan<- struct{}) (s
 	if err := w.start(); err != nil {
 		return nil, &fs.PathError{Op: "watch", Path: path, Err: err}
 	}
-	added, err := unix.InotifyAddWatch(w.fd, path, mask)
+	// The kernel keeps one mask for all the watches of a path.
+	added, err := unix.InotifyAddWatch(w.fd, path, mask|unix.IN_MASK_ADD)
 	if err != nil {
 		return nil, &fs.PathError{Op: "watch", Path: path, Err: os.NewSyscallError("inotify_add_watch", err)}
 	}

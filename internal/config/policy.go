@@ -38,6 +38,11 @@ func (p *Policy) keys(ceilings string) keys {
 		}
 	}
 	return of("defaults", &p.Defaults).and(of(ceilings, &p.Ceilings)).and(keys{
+		"defaults.delegate": optionalBoolean(&p.Defaults.Delegate),
+		"defaults.contain":  optionalBoolean(&p.Defaults.Contain),
+		"defaults.private_tmp": scalar(&p.Defaults, func(text string) (api.Limits, error) {
+			return limits.ParsePrivateTmp(p.Defaults, text)
+		}),
 		ceilings + ".gres": scalar(&p.Ceilings.Gres, func(text string) (*string, error) {
 			switch text {
 			case "":

@@ -168,7 +168,7 @@ func News(r api.Record) []string {
 	} else if r.State == api.Lost {
 		news = append(news, "lost: its exit status could not be learnt")
 	}
-	for _, line := range []string{hitWithoutKill(r), failedTasks(r), pidsLimit(r)} {
+	for _, line := range []string{hitWithoutKill(r), failedTasks(r), pidsLimit(r), escapesWithRemedy(r)} {
 		if line != "" {
 			news = append(news, line)
 		}

@@ -82,7 +82,7 @@ func Why(r api.Record, c Circumstances) Account {
 func hadTrouble(r api.Record, c Circumstances) bool {
 	ownTimeout := r.Ending != nil && r.Ending.Cause == api.EndTimeLimit
 	return r.Stuck != nil || r.Pressure != nil || hasKills(r) || ownTimeout || r.State == api.StateFailed || r.State == api.Lost ||
-		pidsLimit(r) != "" || hitWithoutKill(r) != "" || r.StragglersWorking || len(c.Activity[r.Key].Blocked) > 0
+		pidsLimit(r) != "" || hitWithoutKill(r) != "" || r.StragglersWorking || r.Escapes > 0 || len(c.Activity[r.Key].Blocked) > 0
 }
 
 func (a *Account) step(r api.Record, c Circumstances) {
@@ -105,6 +105,7 @@ func (a *Account) step(r api.Record, c Circumstances) {
 		a.pressure(r, c)
 	}
 	a.failures(r)
+	a.escapes(r)
 	if r.Stragglers > 0 && r.State.Final() {
 		a.stragglers(r)
 	}

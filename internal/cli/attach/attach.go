@@ -2,6 +2,9 @@
 //
 // The tasks inherit terminal, descriptors, directory and process group, so they
 // behave as they would without stepmgr. The manager does all the supervising.
+//
+// A step with mounts of its own cannot take such children. The manager then starts the
+// tasks, and this process relays its descriptors, signals and terminal to them.
 package attach
 
 import (
@@ -51,8 +54,17 @@ type Run struct {
 
 	relay       *relay
 	tasks       *hold.Tasks
-	children    *children
+	children    family
 	interrupted bool
+}
+
+// A family is the tasks, as this process can reach them.
+type family interface {
+	// awaitExit returns their wait statuses. It fails if only the manager can know them.
+	awaitExit() ([]syscall.WaitStatus, error)
+	// signal passes on a signal that was sent to this process, or to its whole group.
+	signal(sig syscall.Signal, toGroup bool)
+	reapAll()
 }
 
 // OnFirstOOM returns a function that passes on the first record with an OOM kill, whether
@@ -90,7 +102,9 @@ func (r *Run) Do(ctx context.Context) (api.Record, error) {
 		spec.Env = os.Environ()
 	}
 	manager, result, err := r.start(ctx, spec)
-	if err != nil {
+	if api.CodeOf(err) == api.NeedsRelay {
+		return r.doRelayed(ctx, spec)
+	} else if err != nil {
 		return api.Record{}, err
 	}
 	r.Started(result)
@@ -109,7 +123,7 @@ func (r *Run) Do(ctx context.Context) (api.Record, error) {
 			r.Say(execfail.Explain(ctx, failure, spec))
 		}
 	}()
-	record, err := r.follow(ctx, manager, api.Target{ID: result.Record.ID, Key: result.Record.Key})
+	record, err := r.follow(ctx, manager, result.Record, nil)
 	if record.State.Final() && err == nil {
 		<-failed
 		r.children.reapAll()
@@ -136,7 +150,7 @@ func (r *Run) start(ctx context.Context, spec hold.Spec) (manager *client.Client
 			return nil, api.Result{}, err
 		}
 	}
-	return nil, api.Result{}, fmt.Errorf("the start was interrupted %d times, and the command has not run (%w); the manager's log tells why", startAttempts, err)
+	return nil, api.Result{}, errInterrupted(err)
 }
 
 func (r *Run) startOnce(ctx context.Context, request api.StepSpec) (*client.Client, api.Result, error) {
@@ -162,7 +176,9 @@ func (r *Run) startOnce(ctx context.Context, request api.StepSpec) (*client.Clie
 			if sig != syscall.SIGUSR1 && sig != syscall.SIGUSR2 {
 				return nil, api.Result{}, Aborted{sig}
 			}
-			r.children.signal(sig, false) // While they are held, it merges with one to the group.
+			if r.children != nil {
+				r.children.signal(sig, false) // While they are held, it merges with one to the group.
+			}
 		}
 	}
 }
@@ -184,7 +200,9 @@ func reportExit(ctx context.Context, manager *client.Client, key string, statuse
 }
 
 // follow waits for the verdict. It outlasts a manager's absence for as long as the tasks run.
-func (r *Run) follow(ctx context.Context, manager *client.Client, target api.Target) (api.Record, error) {
+// served is like PipeClosed.
+func (r *Run) follow(ctx context.Context, manager *client.Client, started api.Record, served <-chan struct{}) (api.Record, error) {
+	target := api.Target{ID: started.ID, Key: started.Key}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var onlyStragglers atomic.Bool
@@ -229,6 +247,8 @@ func (r *Run) follow(ctx context.Context, manager *client.Client, target api.Tar
 		select {
 		case v := <-decided:
 			return v.record, v.err
+		case <-served:
+			r.relay.replaceWitnesses(0)
 		case <-r.PipeClosed:
 			r.relay.replaceWitnesses(0)
 		case received := <-r.relay.incoming:

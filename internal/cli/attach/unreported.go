@@ -52,6 +52,9 @@ func (u *unreported) discard() {
 
 // giveUp returns the error for a step whose tasks have exited while no manager answers.
 func (u *unreported) giveUp(absence error) error {
+	if u.statuses == nil {
+		return fmt.Errorf("the command has exited, but its verdict is unknown, and the next manager will record it: %w", absence)
+	}
 	highest := 0
 	for _, status := range u.statuses {
 		if highest = max(highest, status.ExitStatus()); status.Signaled() {

@@ -76,11 +76,7 @@ func (l *limitFlags) registerLimits(flags *pflag.FlagSet) {
 	optionalFlag(flags, &l.limits.GraceUSec, "grace", quantity.InUSec(quantity.ParseDuration), "wait `DURATION` between SIGTERM and SIGKILL (default 10s)")
 	optionalFlag(flags, &l.limits.StuckAfterUSec, "stuck-after", quantity.InUSec(quantity.ParseDuration), "report the step stuck `DURATION` after SIGKILL (default 60s)")
 	optionalFlag(flags, &l.limits.WaitStragglersUSec, "wait-stragglers", quantity.InUSec(quantity.ParseDuration), "let processes that outlive the command go on for `DURATION` (default while they work, up to 30s)")
-	flags.BoolFunc("oom-kill-step", "end the whole step on one OOM kill", func(text string) error {
-		value, err := strconv.ParseBool(text)
-		l.limits.OOMKillStep = &value
-		return err
-	})
+	switchFlag(flags, &l.limits.OOMKillStep, "oom-kill-step", "end the whole step on one OOM kill")
 	optionalFlag(flags, &l.limits.OnOOM, "on-oom", parseOOMAction, "take `ACTION` at the first OOM kill: continue, term (end the step with its grace) or kill (default continue)")
 	flags.Func("signal", "send `SIG@D` to the tasks: the signal SIG, the duration D before the time limit, such as USR1@90s; or none", func(text string) (err error) {
 		l.limits.Signal, err = signals.ParseWarning(text)

@@ -35,6 +35,7 @@ cancelled or out of time.`,
 		},
 	}
 	limits.register(creation.Flags())
+	limits.registerContainment(creation.Flags())
 	nameFlag(creation.Flags(), &spec.ID, "id", api.CheckNewJobID, "name the job `JOB` (default: a number)")
 	labelFlag(creation.Flags(), &spec.Label)
 	nameFlag(creation.Flags(), &spec.Owner, "owner", checkNotEmpty, "make the job for `USER`; only root may")

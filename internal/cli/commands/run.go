@@ -67,6 +67,7 @@ when there is news.`,
 	flags := command.Flags()
 	flags.SetInterspersed(false)
 	o.register(flags)
+	o.registerContainment(flags)
 	nameFlag(flags, &o.id, "id", api.CheckNewJobID, "name the new job `JOB` (default: a number)")
 	nameFlag(flags, &o.job, "job", checkID, "add a step to `JOB`")
 	nameFlag(flags, &o.step, "step", api.CheckNewStepName, "give the step this `NAME` (default: a number)")

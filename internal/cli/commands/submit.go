@@ -59,6 +59,7 @@ STEPMGR_ARRAY_INDEX.`,
 	flags := command.Flags()
 	flags.SetInterspersed(false)
 	o.limitFlags.register(flags)
+	o.registerContainment(flags)
 	labelFlag(flags, &o.submission.Step.Label)
 	o.registerCount(flags)
 	o.registerOutput(flags, "")

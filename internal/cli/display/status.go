@@ -82,6 +82,8 @@ func (s *Screen) Status(r api.Record) error {
 	}
 	line("Signal", explain.WarningSignal(l))
 	line("On OOM", onOOM(l))
+	line("Contained", containment(l))
+	line("Escaped", s.paint(yellow, explain.Escapes(r)))
 	line("Stalled", details(blank, "on CPU", duration(nonZero(u.CPUStallUSec)), "on memory", duration(nonZero(u.MemoryStallUSec)), "on IO", duration(nonZero(u.IOStallUSec))))
 	line("Unenforced", s.paint(yellow, strings.Join(r.Unenforced, ", ")))
 	if r.Unit != nil {
@@ -112,6 +114,23 @@ func arrayOf(r api.Record) string {
 		return fmt.Sprintf("%s (index: %d)", r.Array.ID, *r.Array.Index)
 	}
 	return fmt.Sprintf("%s (%s)", explain.JobsOf(r.Array.ID, r.Array.Indices), quantity.FormatCount(r.Array.Count, "job"))
+}
+
+// containment names the flags in force that keep a job's files and processes together.
+func containment(l api.Limits) string {
+	var flags []string
+	if limits.On(l.Contain) {
+		flags = append(flags, limits.ContainFlag)
+	}
+	if l.PrivateTmpBytes != nil {
+		flags = append(flags, limits.PrivateTmpFlag+"="+size(l.PrivateTmpBytes))
+	} else if limits.On(l.PrivateTmp) {
+		flags = append(flags, limits.PrivateTmpFlag)
+	}
+	if limits.On(l.Delegate) {
+		flags = append(flags, limits.DelegateFlag)
+	}
+	return strings.Join(flags, ", ")
 }
 
 // onOOM is empty for the usual action, which is to do nothing more.

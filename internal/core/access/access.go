@@ -50,6 +50,7 @@ func (c Caller) Redact(record api.Record) api.Record {
 		return record
 	}
 	record.Command, record.Notes, record.Error, record.StragglerSample = nil, nil, nil, nil
+	record.Escaped = nil
 	record.Directory, record.Output, record.ErrorOutput = "", "", ""
 	if record.Pending != nil && record.Pending.Reason == api.PendingStartFailed {
 		record.Pending = &api.Wait{Reason: api.PendingStartFailed, Begin: record.Pending.Begin}

@@ -191,7 +191,7 @@ func (e Thawed) apply(j *Job, _ *step) {
 }
 
 func (j *Job) moveIn(c *change, e MoveIn) {
-	s, err := c.head, j.takesProcesses(c.head)
+	s, err := c.head, cmp.Or(j.takesProcesses(c.head), c.head.takesRunningProcesses())
 	if e.Enclose {
 		c.enclosed = slices.Clone(s.Enclosed)
 		for _, process := range e.Processes {

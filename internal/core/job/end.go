@@ -64,7 +64,7 @@ func (e EndedOutside) apply(j *Job, s *step) {
 	if e.Cause == api.EndKilled {
 		why.grace = noGrace
 	}
-	s.parentGone = s.parentGone || e.Cause == api.EndClientGone
+	s.parentGone = s.parentGone || (e.Cause == api.EndClientGone && !s.Relayed)
 	j.end(s, why)
 }
 

@@ -131,9 +131,9 @@ func (j *Job) dropLimit(s *step, failed LimitError) error {
 		start.warnings = append(start.warnings, fmt.Sprintf("reserved.memory cannot be enforced here: %v", failed.Err))
 		return nil
 	case GresFlag:
-		// Detached tasks have their environment by now, numbered as if they were confined.
+		// Tasks that the anchor forks have their environment by now, numbered as if they were confined.
 		unconfined := s.gpuEnvironment(false)
-		if s.Record.Detached && !slices.Equal(s.Record.GPUEnvironment, unconfined) {
+		if s.forkedByAnchor() && !slices.Equal(s.Record.GPUEnvironment, unconfined) {
 			return api.Errorf(api.Unenforceable, "--gres cannot be enforced here: %v; to run without that, use \"stepmgr job create --best-effort\" and add the step to it", failed.Err)
 		}
 		s.Record.GPUEnvironment = unconfined

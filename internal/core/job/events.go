@@ -68,10 +68,12 @@ type (
 		JobID string
 		Owner uint32
 		// Name is empty for a numbered step.
-		Key, Name  string
-		Command    []api.Text
-		Tasks      int
-		Detached   bool
+		Key, Name string
+		Command   []api.Text
+		Tasks     int
+		Detached  bool
+		// Relayed says that the step is attached, but that its anchor forks the tasks.
+		Relayed    bool
 		Limits     resources.Request
 		BestEffort bool
 		// BestEffortFor names the flags that may go unenforced without BestEffort.
@@ -155,6 +157,14 @@ type (
 		DryRun    bool
 		Processes int
 	}
+	// Escaped says that a process of the step has left its job.
+	Escaped struct{ api.Escape }
+	// SpreadSeen says that the step's scope holds more than the payload and the anchor.
+	SpreadSeen struct{}
 	// Recovered brings the saved steps of one job, main first and then oldest first.
-	Recovered struct{ Steps []Found }
+	Recovered struct {
+		Steps []Found
+		// Unwatched says that a process may have left a step unseen.
+		Unwatched bool
+	}
 )

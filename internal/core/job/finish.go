@@ -5,6 +5,7 @@ import (
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
 const (
@@ -14,6 +15,9 @@ const (
 	longReport  = time.Minute
 	// releasePatience is how long a systemd that does not answer can hide a final record.
 	releasePatience = 2 * time.Second
+	// RemovalPatience is how long a job's end waits for the removal of its private
+	// directories, which then goes on by itself.
+	RemovalPatience = 5 * time.Second
 )
 
 // collect waits for the statuses that waitid gives the tasks' parent.
@@ -22,7 +26,7 @@ func (j *Job) collect(s *step) {
 	if len(s.Statuses) == 0 && s.Record.Ending.Cause == api.EndExit {
 		s.giveUpAt = j.now.Mono + max(shortReport, min(longReport, quantity.Duration(s.Record.Limits.StuckAfterUSec)))
 	}
-	if j.enter(s, Collecting); s.Record.Detached && !s.StatusesReported {
+	if j.enter(s, Collecting); s.forkedByAnchor() && !s.StatusesReported {
 		j.do(s, AskAnchor{})
 	}
 }
@@ -38,7 +42,7 @@ func (e ReportExit) apply(j *Job, s *step) {
 	var err error
 	switch {
 	case s.StatusesReported || s.phase >= Finished:
-	case s.phase.Starting() || s.Client == nil || s.Client.PID != e.Caller.PID || s.Requester != e.Caller.UID:
+	case s.phase.Starting() || s.Client == nil || s.Relayed || s.Client.PID != e.Caller.PID || s.Requester != e.Caller.UID:
 		err = api.Errorf(api.AccessDenied, "only the process that runs a step may report its exit")
 	case len(e.Statuses) != len(s.Tasks):
 		err = api.Errorf(api.InvalidArgument, "%d statuses for %d tasks", len(e.Statuses), len(s.Tasks))
@@ -71,7 +75,7 @@ func (j *Job) conclude(s *step) {
 	// Tasks can end an instant before their parent: by one signal to their process
 	// group, or unreleased, as it closes their gate on its way out.
 	withClient := s.ClientDied && !s.StatusesReported && (r.Signal != nil || (r.ExitCode != nil && *r.ExitCode == api.ExitFailure))
-	if r.Ending.Cause == api.EndExit && s.Client != nil && (withClient || (s.parentGone && len(s.Statuses) == 0)) {
+	if r.Ending.Cause == api.EndExit && s.Client != nil && !s.Relayed && (withClient || (s.parentGone && len(s.Statuses) == 0)) {
 		r.Ending = &api.Ending{Cause: api.EndClientGone, At: r.Ending.At}
 	}
 	r.State, r.Ended = verdict(*r), new(j.now.Wall)
@@ -79,7 +83,10 @@ func (j *Job) conclude(s *step) {
 	j.enter(s, Finished)
 	// Releasing the units takes systemd longer than the rest of a short step, so a
 	// "stepmgr run" need not wait for that. What was cut short is gone when reported.
-	if s.giveUpAt = j.now.Mono + releasePatience; j.traits.AnswerFirst && s.Client != nil && r.Ending.Cause == api.EndExit && r.Stuck == nil {
+	// A job's private directories go with its units, and are waited for.
+	if s.giveUpAt = j.now.Mono + releasePatience; s == j.main && limits.On(r.Limits.PrivateTmp) {
+		s.giveUpAt += RemovalPatience
+	} else if j.traits.AnswerFirst && s.Client != nil && r.Ending.Cause == api.EndExit && r.Stuck == nil {
 		j.announceFinished(s)
 	}
 }

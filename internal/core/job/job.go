@@ -13,7 +13,7 @@
 //	finish.go   the verdict, the announcement and the release
 //
 // stragglers.go and stuck.go have the two ways in which an end can be slow.
-// change.go and update.go have the requests that change a running job, and
+// containment.go has what keeps a job's files and processes together. change.go and update.go have the requests that change a running job, and
 // recover.go carries on from what saved.go has kept.
 package job
 
@@ -49,6 +49,7 @@ type Traits struct {
 	AnswerFirst bool
 	// SharedCap says that a cgroup above all jobs keeps the reserved memory from them.
 	SharedCap bool
+	Abilities Abilities
 }
 
 // A Job is a set of limits and the steps under them. It begins and ends with its

@@ -22,6 +22,9 @@ type Found struct {
 func (e Recovered) apply(j *Job, _ *step) {
 	for _, found := range e.Steps {
 		s := j.load(found.Saved)
+		if e.Unwatched && len(s.Record.Escaped) == 0 && found.Saved.Phase != StageFinished {
+			s.Record.Escaped = nil
+		}
 		switch found.Saved.Phase {
 		case StageStarting:
 			j.enter(s, Undoing)
@@ -47,7 +50,7 @@ func (j *Job) recoverLive(s *step, found Found) {
 	}
 	j.enter(s, Running)
 	j.do(s, Supervise{})
-	if s.Record.Detached {
+	if s.forkedByAnchor() {
 		j.do(s, ReleaseTasks{})
 	}
 	if why := s.Record.Ending; why != nil && s.Counted {
@@ -107,6 +110,9 @@ func EndedByReboot(now Instant, saved SavedStep) api.Record {
 	}
 	if !saved.Counted && saved.Judge.Verdict.Kills == 0 {
 		record.OOM = nil
+	}
+	if !saved.Counted && len(record.Escaped) == 0 {
+		record.Escaped = nil
 	}
 	record.ExitCode, record.Signal = outcome(saved.Statuses)
 	record.State, record.Ended = verdict(record), &now.Wall

@@ -59,6 +59,10 @@ type StepState struct {
 	Client     *ProcessID  `json:"client,omitempty"`
 	Supervisor *ProcessID  `json:"supervisor,omitempty"`
 	Enclosed   []ProcessID `json:"enclosed,omitempty"`
+	// Relayed says that the Client only relays to the tasks, whose parent is the anchor.
+	Relayed bool `json:"relayed,omitempty"`
+	// Spread says that the step has had cgroups beside its payload, so that its scope stands for it.
+	Spread bool `json:"spread,omitempty"`
 	// Statuses come from the zombies, until the tasks' parent has reported them.
 	Statuses         []uint32 `json:"statuses,omitempty"`
 	StatusesReported bool     `json:"statuses_reported,omitempty"`

@@ -94,7 +94,7 @@ func (j *Job) number(s *step) (number int, numbered bool) {
 
 func (j *Job) admit(e Start, name string) {
 	s := j.add(StepState{
-		Began: j.now.Mono, Requester: e.Caller.UID, Controller: e.Caller.UID, Supervisor: e.Supervisor,
+		Began: j.now.Mono, Requester: e.Caller.UID, Controller: e.Caller.UID, Supervisor: e.Supervisor, Relayed: e.Relayed,
 		Booking: e.Limits.Book(resources.Booking{Parent: e.Parent, PassedOnTime: e.PassedOnTime}),
 		Record: api.Record{
 			ID: e.JobID + "." + name, Job: e.JobID, Step: name, Key: e.Key, UID: e.Owner,
@@ -110,6 +110,9 @@ func (j *Job) admit(e Start, name string) {
 	if slices.Contains(j.main.Record.Unenforced, GresFlag) {
 		s.Record.Unenforced = []string{GresFlag}
 	}
+	if j.traits.Abilities.SeesEscapes {
+		s.Record.Escaped = []api.Escape{}
+	}
 	j.enter(s, Reserving)
 }
 
@@ -123,7 +126,7 @@ func (j *Job) merge(s *step, own api.Limits, request resources.Request) api.Limi
 }
 
 func (j *Job) reserve(s *step) {
-	if err := limits.Consistent(j.inForce(s), s.start.Tasks); err != nil {
+	if err := cmp.Or(limits.Consistent(j.inForce(s), s.start.Tasks), j.settleContainment(s)); err != nil {
 		j.failStart(s, err)
 		return
 	}
@@ -144,6 +147,7 @@ func (e Granted) apply(j *Job, s *step) {
 		return
 	}
 	s.Own, s.Record.Gres = e.Grant.Limits, e.Grant.Gres
+	s.Record.Limits = j.inForce(s)
 	s.Record.GPUEnvironment = s.gpuEnvironment(!slices.Contains(s.Record.Unenforced, GresFlag))
 	if s != j.main && (!j.hadSteps || (s.Supervisor != nil && !j.scheduled)) {
 		j.hadSteps, j.scheduled = true, j.scheduled || s.Supervisor != nil
@@ -248,7 +252,8 @@ func (j *Job) limited(s *step, e LimitsSet) {
 		s.jobHitsAtStart = new(jobHits(*e.Baseline))
 		s.showOOM()
 	}
-	if s.Record.Detached {
+	// The anchor of a job without a command forks nothing, but holds its private directories.
+	if s.forkedByAnchor() || limits.On(s.Record.Limits.PrivateTmp) {
 		j.continueStart(s, e.Err, Forking)
 	} else {
 		j.continueStart(s, e.Err, Moving)
@@ -288,7 +293,7 @@ func (j *Job) run(s *step) {
 	}
 	j.announce(s, api.EventStepNew)
 	j.do(s, Supervise{})
-	if s.Record.Detached {
+	if s.forkedByAnchor() {
 		j.do(s, ReleaseTasks{})
 	} else {
 		j.answerStart(s) // The caller releases attached tasks.

@@ -99,6 +99,9 @@ func NewRequest(asked api.Limits, purpose Purpose, byRoot bool, policy Policy, n
 			r.ceilings.GraceUSec = quantity.USec(policy.Grace)
 		}
 	}
+	if flag := limits.ContainmentFlag(asked); flag != "" && (purpose == JobUpdate || purpose == StepUpdate) {
+		return Request{}, api.Errorf(api.InvalidArgument, "--%s cannot be updated, since the processes already have their cgroups and mounts; start a new job", flag)
+	}
 	if purpose == NewJob {
 		asked = withDefaults(asked, policy, r.ceilings)
 	}
@@ -141,6 +144,7 @@ func withDefaults(asked api.Limits, policy Policy, ceilings api.Limits) api.Limi
 	}
 	asked.OOMKillStep = cmp.Or(asked.OOMKillStep, new(false))
 	asked.Signal = cmp.Or(asked.Signal, policy.Signal)
+	asked = limits.WithDefaultContainment(asked, policy.Defaults)
 	if asked.CPUSet == nil {
 		asked.CPUs = cmp.Or(asked.CPUs, policy.Defaults.CPUs)
 	}

@@ -24,6 +24,8 @@ type Driver interface {
 
 	// SetStepLimit writes the step's limit on r, and reads it back.
 	SetStepLimit(ctx context.Context, site Site, r cgroup.Resource, limits cgroup.Limits) error
+	// LimitScope puts the step's own limits on its scope too, for what is beside the payload.
+	LimitScope(ctx context.Context, site Site, limits cgroup.Limits) error
 	// RequestJobLimits tells the owner of the job's slice, if that is somebody
 	// else, about the job's new limits. Follow it with EnforceJobLimit.
 	RequestJobLimits(ctx context.Context, site Site, limits cgroup.Limits) error

@@ -30,6 +30,10 @@ const (
 	// PayloadLeaf is the child of a step's scope that holds its tasks.
 	PayloadLeaf = "payload"
 
+	// TasksLeaf is the child of a delegated payload in which the tasks start. In a cgroup
+	// namespace, its name is all that tells a process that it is inside a step.
+	TasksLeaf = prefix + "-tasks"
+
 	anchorLeaf = "anchor"
 )
 
@@ -46,6 +50,10 @@ type Site struct {
 	// CPU is the slice in the v1 hierarchies of cpu and cpuacct, if those are not
 	// delegated to the job. Job then lacks them, and the cgroups there may not exist.
 	CPU migrate.Location `json:"cpu,omitempty"`
+	// Delegated says that the job's owner may make cgroups in the payload.
+	Delegated bool `json:"delegated,omitempty"`
+	// PrivateDirs hold the job's private directories on the node's disks. Only a main step has them.
+	PrivateDirs []string `json:"private_dirs,omitempty"`
 }
 
 // InCPU returns the site in the hierarchies of CPU.
@@ -71,7 +79,7 @@ func (s Site) Placement() string {
 
 // ForStep returns the site of another step in the job whose site s is.
 func (s Site) ForStep(job, step string) Site {
-	s.Scope = scope.Name("scope", prefix, job, step)
+	s.Scope, s.Delegated, s.PrivateDirs = scope.Name("scope", prefix, job, step), false, nil
 	return s
 }
 
@@ -81,11 +89,25 @@ func (s Site) Main() Site {
 	return s
 }
 
-// Payload is where the step's tasks are.
-func (s Site) Payload() migrate.Location { return s.Job.Child(s.Scope).Child(PayloadLeaf) }
+// TasksPath is the path from the step's scope to the cgroup that its tasks are put in.
+func (s Site) TasksPath() string {
+	if s.Delegated {
+		return PayloadLeaf + "/" + TasksLeaf
+	}
+	return PayloadLeaf
+}
+
+// Tasks is where the step's tasks are put.
+func (s Site) Tasks() migrate.Location { return s.Whole().Child(s.TasksPath()) }
+
+// Whole is the step's scope.
+func (s Site) Whole() migrate.Location { return s.Job.Child(s.Scope) }
+
+// Payload has the step's limits, and its tasks are in it or beneath it.
+func (s Site) Payload() migrate.Location { return s.Whole().Child(PayloadLeaf) }
 
 // Anchor is where the step's anchor is.
-func (s Site) Anchor() migrate.Location { return s.Job.Child(s.Scope).Child(anchorLeaf) }
+func (s Site) Anchor() migrate.Location { return s.Whole().Child(anchorLeaf) }
 
 // JobScope is the name of the scope of the job's main step.
 func (s Site) JobScope() string { return strings.TrimSuffix(s.Slice, ".slice") + ".scope" }

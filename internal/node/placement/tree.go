@@ -18,7 +18,7 @@ type Tree struct {
 
 // MakeStep makes a step's cgroups in a job that exists, and moves the anchor to its leaf.
 func (t Tree) MakeStep(site Site, anchorPID int) error {
-	scope := t.Node.Group(site.Job.Child(site.Scope))
+	scope := t.Node.Group(site.Whole())
 	anchor := t.Node.Group(site.Anchor())
 	for _, do := range []func() error{
 		scope.Create,
@@ -32,6 +32,26 @@ func (t Tree) MakeStep(site Site, anchorPID int) error {
 		}
 	}
 	return nil
+}
+
+// Add moves a process into the cgroup of a step's tasks.
+func (t Tree) Add(site Site, pid int) error {
+	tasks := t.Node.Group(site.Tasks())
+	if site.Delegated {
+		_ = tasks.Create() // The owner may have removed it. The move tells whether it is there.
+	}
+	return tasks.Add(pid)
+}
+
+// LimitScope writes limits on a step's scope. It goes on after one that fails.
+func (t Tree) LimitScope(site Site, limits cgroup.Limits) (err error) {
+	scope := t.Node.Group(site.Whole())
+	for _, r := range cgroup.Resources() {
+		if failure := scope.Set(r, limits); limits.Has(r) {
+			err = errors.Join(err, failure)
+		}
+	}
+	return err
 }
 
 // own returns the directories of a site that stepmgr makes itself. A main step

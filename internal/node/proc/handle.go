@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -176,4 +177,16 @@ func (h *Handle) Reap() {
 	if IsShortage(reap()) {
 		go RetryShortage(context.Background(), reap) //nolint:errcheck // Any other error means that it has gone.
 	}
+}
+
+// AwaitExit returns once the process that now has this pid has exited, if there is one.
+func AwaitExit(ctx context.Context, pid int) error {
+	process, _, err := Pin(pid)
+	if errors.Is(err, ErrGone) {
+		return ctx.Err()
+	} else if err != nil {
+		return err
+	}
+	defer process.Close()
+	return cmp.Or(process.Wait(ctx), ctx.Err())
 }

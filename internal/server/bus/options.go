@@ -98,6 +98,10 @@ func limitOptions(l *api.Limits, bestEffort *bool) options {
 		"OOMKillStep":        given(&l.OOMKillStep),
 		"OnOOM":              typed(func(action string) { l.OnOOM = new(api.OOMAction(action)) }),
 		"TimeLimitSignal":    warningOption(&l.Signal),
+		"PrivateTmp":         given(&l.PrivateTmp),
+		"PrivateTmpMax":      ceiling(&l.PrivateTmpBytes),
+		"Delegate":           given(&l.Delegate),
+		"Contain":            given(&l.Contain),
 		"BestEffort":         into(bestEffort),
 	}
 }

@@ -132,12 +132,32 @@ func recordProperties() []property {
 		ofRecord("TimeLimitSignal", announced, func(r api.Record) string {
 			return signals.FormatWarning(*cmp.Or(r.Limits.Signal, new(api.Warning)))
 		}),
+		ofRecord("PrivateTmp", announced, func(r api.Record) bool { return limits.On(r.Limits.PrivateTmp) }),
+		counter("PrivateTmpMax", announced, func(r api.Record) *uint64 { return r.Limits.PrivateTmpBytes }),
+		ofRecord("Delegate", announced, func(r api.Record) bool { return limits.On(r.Limits.Delegate) }),
+		ofRecord("Contain", announced, func(r api.Record) bool { return limits.On(r.Limits.Contain) }),
+		ofRecord("Escapes", announced, func(r api.Record) uint32 { return uint32(r.Escapes) }),
+		ofRecord("Escaped", silent, escapedProcesses),
 		ofRecord("Unenforced", announced, func(r api.Record) []string { return append([]string{}, r.Unenforced...) }),
 		counter("WallUSec", silent, func(r api.Record) *uint64 { return r.Usage.WallUSec }),
 		counter("CPUUsageUSec", silent, func(r api.Record) *uint64 { return r.Usage.CPUUSec }),
 		counter("MemoryCurrent", silent, func(r api.Record) *uint64 { return r.Usage.MemoryBytes }),
 		counter("MemoryPeak", silent, func(r api.Record) *uint64 { return r.Usage.MemoryPeakBytes }),
 	}, queueProperties()...)
+}
+
+// An escapedProcess is an api.Escape on the bus.
+type escapedProcess struct {
+	PID          uint32
+	Comm, Cgroup string
+}
+
+func escapedProcesses(r api.Record) []escapedProcess {
+	escaped := []escapedProcess{}
+	for _, e := range r.Escaped {
+		escaped = append(escaped, escapedProcess{uint32(e.PID), safetext.Line(e.Comm), safetext.Line(e.Cgroup)})
+	}
+	return escaped
 }
 
 func onOOM(l api.Limits) api.OOMAction {

@@ -10,6 +10,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/internal/core/resources"
+	"github.com/stepmgr/stepmgr/internal/node/private"
 	"github.com/stepmgr/stepmgr/internal/node/spawn/anchor"
 	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
 	"github.com/stepmgr/stepmgr/internal/node/spawn/inherit"
@@ -33,6 +34,9 @@ type startRequest struct {
 	inheritance inherit.Inheritance
 	tasks       hold.Spec
 	anchor      *anchor.Anchor
+	// These two are nil for a step that has the manager's namespaces.
+	planned    *private.Spec
+	namespaces *private.Namespaces
 }
 
 // CreateJob makes a job without a command. It lives until it is finished, cancelled or out of time.
@@ -74,7 +78,7 @@ func (m *Manager) checkCommandStart(ctx context.Context, c Caller, spec api.Step
 	if jobID == "" && spec.Name != "" {
 		return nil, "", api.Errorf(api.InvalidArgument, "--step names a step of an existing job; give --job too, or name the new job with --id")
 	}
-	return request, jobID, nil
+	return request, jobID, m.checkContainment(request, jobID)
 }
 
 // start has complete add to the request once it has been checked.
@@ -242,7 +246,7 @@ func (m *Manager) resolveStart(request *startRequest, r *runner, owner uint32, p
 	}
 	start.Label, start.Notes, start.BestEffortFor = spec.Label, spec.Notes, spec.BestEffortFor
 	if len(spec.Command) > 0 {
-		start.Tasks, start.Detached = cmp.Or(len(spec.Held), spec.Tasks, 1), len(spec.Held) == 0
+		start.Tasks, start.Detached, start.Relayed = cmp.Or(len(spec.Held), spec.Tasks, 1), !attached(spec), spec.Relay != nil
 	}
 	if start.Detached {
 		start.Directory = string(directoryOf(spec))

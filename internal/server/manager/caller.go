@@ -3,7 +3,6 @@ package manager
 import (
 	"context"
 	"errors"
-	"os"
 	"slices"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -16,10 +15,10 @@ import (
 // mayCreate lets root and the configured group into the system's manager, and
 // only its user into any other.
 func (m *Manager) mayCreate(ctx context.Context, c Caller) error {
-	if c.UID == uint32(os.Geteuid()) {
+	if c.UID == m.uid {
 		return nil
 	} else if !m.placer.System {
-		return api.Errorf(api.AccessDenied, "this is the manager of user %d; use your own", os.Geteuid())
+		return api.Errorf(api.AccessDenied, "this is the manager of user %d; use your own", m.uid)
 	}
 	group := m.settings.Load().Group
 	gid, err := users.LookupGroup(ctx, group)

@@ -13,6 +13,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/internal/core/queue"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
 // checkStart checks what jobs and steps have in common.
@@ -75,7 +76,7 @@ func checkNotes(notes []string) error {
 }
 
 func checkBestEffortFor(flags []string) error {
-	known := []string{"cpus", job.GresFlag, job.OOMKillStepFlag}
+	known := []string{"cpus", job.GresFlag, job.OOMKillStepFlag, limits.PrivateTmpFlag, limits.DelegateFlag, limits.ContainFlag}
 	for _, resource := range cgroup.Resources() {
 		known = append(known, string(resource))
 	}
@@ -132,6 +133,8 @@ func checkCommand(spec api.StepSpec) error {
 	switch tasks := max(spec.Tasks, len(spec.Held)); {
 	case len(spec.Command) == 0:
 		return api.Errorf(api.InvalidArgument, "there is no command; give one after \"--\"")
+	case len(spec.Held) > 0 && spec.Relay != nil:
+		return api.Errorf(api.InvalidArgument, "a step has held tasks or relayed ones; give only one of the two")
 	case size > api.MaxCommandBytes:
 		return api.Errorf(api.TooMany, "the command and its environment take %d bytes, and at most %d are allowed; pass the data in a file", size, api.MaxCommandBytes)
 	case spec.Tasks < 0 || tasks > api.MaxTasks:

@@ -127,7 +127,7 @@ func (m *Manager) Update(ctx context.Context, c Caller, target api.Target, asked
 	ctx, cancel := m.changeContext()
 	defer cancel()
 	head, update, purpose := found.step, job.Update{Request: m.request(ctx, c), BestEffort: bestEffort}, resources.StepUpdate
-	group := head.payload()
+	group := head.members().Counted()
 	if head == head.runner.main {
 		group, purpose = head.slice(), resources.JobUpdate
 	}
@@ -137,6 +137,7 @@ func (m *Manager) Update(ctx context.Context, c Caller, target api.Target, asked
 	update.HeldBytes = *cmp.Or(group.HeldMemory(), new(uint64))
 	result, err := head.ask(update)
 	if err == nil {
+		head.limitScope(ctx)
 		head.log().Info("limits updated")
 	}
 	return result, err

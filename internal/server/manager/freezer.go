@@ -29,7 +29,7 @@ func (s *step) freeze(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	defer s.observeFreezer()
-	switch id, err := s.view().Record.ID, s.payload().Freeze(ctx); {
+	switch id, err := s.view().Record.ID, s.members().Freeze(ctx); {
 	case err == nil:
 		return nil
 	case errors.Is(err, cgroup.ErrUnsupported):
@@ -44,7 +44,7 @@ func (s *step) freeze(ctx context.Context) error {
 // thaw withdraws the manager's own freeze, and with unit also that of "systemctl freeze".
 func (s *step) thaw(ctx context.Context, unit bool) error {
 	defer s.observeFreezer()
-	if err := s.payload().Thaw(); err != nil {
+	if err := s.members().Thaw(); err != nil {
 		return fmt.Errorf("cannot thaw %s: %w", s.view().Record.ID, err)
 	}
 	if unit && s.payload().Frozen() {

@@ -96,9 +96,10 @@ func (s *step) setLimits(ctx context.Context, a job.SetLimits) (err error) {
 	if err == nil && a.CapMemory {
 		err = s.limitError(job.MemoryCapFlag, cgroup.Memory, s.runner.driver.CapMemory(ctx, s.site(), a.MemoryCap))
 	}
-	// Devices are denied once, on the payload, where neither systemd nor an update changes them.
+	// Devices are denied once, on the scope, so that they are denied beside the payload too.
+	// Neither systemd nor an update changes that.
 	if err == nil && len(a.Deny) > 0 {
-		err = s.limitError(job.GresFlag, job.GresFlag, s.payload().Deny(a.Deny))
+		err = s.limitError(job.GresFlag, job.GresFlag, s.members().Scope.Deny(a.Deny))
 	}
 	return err
 }
@@ -165,7 +166,7 @@ func (s *step) changeLimits(ctx context.Context, a job.ChangeLimits) job.LimitsC
 	// This comes last, because it cannot be taken back.
 	for _, change := range a.Steps {
 		if change.ClearAffinity {
-			try(func() error { return placement.ClearAffinity(s.m.step(change.Step).payload().Procs) })
+			try(func() error { return placement.ClearAffinity(s.m.step(change.Step).members().Procs) })
 		}
 	}
 	return job.LimitsChanged{
@@ -176,7 +177,7 @@ func (s *step) changeLimits(ctx context.Context, a job.ChangeLimits) job.LimitsC
 
 // usage reads the step's counters.
 func (s *step) usage() cgroup.Usage {
-	return s.payload().Usage().Or(s.m.placer.CPUUsage(s.site(), false))
+	return s.members().Usage().Or(s.m.placer.CPUUsage(s.site(), false))
 }
 
 // jobUsage reads the counters of a main step's whole job.

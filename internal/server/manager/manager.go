@@ -11,6 +11,7 @@ import (
 	"context"
 	"log/slog"
 	"maps"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -26,12 +27,15 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/access"
 	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/internal/core/resources"
+	"github.com/stepmgr/stepmgr/internal/node/escape"
 	"github.com/stepmgr/stepmgr/internal/node/evidence"
 	"github.com/stepmgr/stepmgr/internal/node/placement"
+	"github.com/stepmgr/stepmgr/internal/node/private"
 	"github.com/stepmgr/stepmgr/internal/node/spawn/anchor"
 	"github.com/stepmgr/stepmgr/internal/node/store"
 	"github.com/stepmgr/stepmgr/internal/node/users"
 	"github.com/stepmgr/stepmgr/internal/server/logout"
+	"github.com/stepmgr/stepmgr/migrate"
 	"github.com/stepmgr/stepmgr/oomd"
 )
 
@@ -48,7 +52,12 @@ type Manager struct {
 	kernelLog *evidence.KernelLog
 	logins    users.Logins
 	launcher  anchor.Launcher
-	logouts   *logout.Guard
+	// uid is the manager's own user.
+	uid       uint32
+	abilities job.Abilities
+	// escapes is nil where the kernel cannot be asked.
+	escapes *escape.Watch
+	logouts *logout.Guard
 	// notice is a warning for everyone who starts a job.
 	notice      atomic.Pointer[string]
 	settings    atomic.Pointer[config.Config]
@@ -79,6 +88,7 @@ type Manager struct {
 	jobs           map[string]*step // main steps, by the job's id
 	steps          map[string]*step // by key
 	scopes         map[string]*step // by the name of the scope
+	followed       map[escape.StepID]*step
 }
 
 // New returns a manager. Call Recover before anything but Subscribe.
@@ -89,7 +99,8 @@ func New(placer *placement.Placer, st *store.Store, settings config.Config, perm
 		jobs: map[string]*step{}, steps: map[string]*step{}, scopes: map[string]*step{},
 		finished: finishedHooks{jobs: make(chan *api.Record, finishedBacklog)}, earlierBootsArchived: make(chan struct{}),
 		scheduler: scheduler{wake: make(chan struct{}, 1), watchers: map[string]chan struct{}{}},
-		spool:     newSpool(), awaitedOutside: map[string]bool{},
+		spool:     newSpool(), awaitedOutside: map[string]bool{}, followed: map[escape.StepID]*step{},
+		uid: uint32(os.Geteuid()), abilities: job.Abilities{Mounts: placer.System && private.Possible(), Delegation: placer.Node.Layout.Mode == migrate.Unified},
 	}
 	m.queue = queue.New(&m.ledger)
 	m.scheduler.timer = time.AfterFunc(0, func() { cgroup.Notify(m.scheduler.wake) })
@@ -102,7 +113,10 @@ func New(placer *placement.Placer, st *store.Store, settings config.Config, perm
 
 // Halt stops the manager where it is, as a crash would, and touches no job.
 // Requests then go unanswered, so the process must exit.
-func (m *Manager) Halt() { m.halt() }
+func (m *Manager) Halt() {
+	m.halt()
+	m.closeEscapes()
+}
 
 // Configure applies new settings. Live steps keep the defaults that they started with.
 func (m *Manager) Configure(settings config.Config) {

@@ -35,10 +35,12 @@ const (
 // A monitor turns what happens in a payload into events. Its fields pass from the
 // SetLimits worker to its own goroutine, and from there to the workers of the end.
 type monitor struct {
-	oomChanged, freezerChanged chan struct{}
-	unwatch                    []func()
+	oomChanged, freezerChanged, scopeChanged chan struct{}
+	unwatch                                  []func()
 	// watching says that the watches were tried, and polling that one of them failed.
 	watching, polling bool
+	// spread says that the watches and the limits cover the whole scope.
+	spread bool
 	// stop returns once the goroutine has.
 	stop func()
 	// kills and victims are what the readings of the OOM counters have shown so far.
@@ -48,17 +50,20 @@ type monitor struct {
 
 func (s *step) watch() {
 	w := &s.monitor
-	add := func(stop func(), err error) {
-		if w.polling = w.polling || cgroup.Shortage(err); err == nil {
-			w.unwatch = append(w.unwatch, stop)
-		}
-	}
 	w.watching = true
-	add(s.payload().WatchFrozen(w.freezerChanged))
-	add(s.payload().WatchOOM(w.oomChanged))
+	w.keep(s.watchScope())
+	w.keep(s.payload().WatchFrozen(w.freezerChanged))
+	w.keep(s.payload().WatchOOM(w.oomChanged))
 	// A hit of the job's limit that kills nobody shows in no payload's memory.events.
 	if s == s.runner.main && s.payload().AnnouncesEveryOOM() {
-		add(s.slice().WatchOOM(w.oomChanged))
+		w.keep(s.slice().WatchOOM(w.oomChanged))
+	}
+}
+
+// keep takes the result of a new watch.
+func (w *monitor) keep(stop func(), err error) {
+	if w.polling = w.polling || cgroup.Shortage(err); err == nil {
+		w.unwatch = append(w.unwatch, stop)
 	}
 }
 
@@ -85,6 +90,7 @@ func (s *step) supervise() {
 			s.watch()
 			cgroup.Notify(s.monitor.oomChanged)
 			cgroup.Notify(s.monitor.freezerChanged)
+			cgroup.Notify(s.monitor.scopeChanged)
 		}
 		s.followPayload(ctx)
 	}()
@@ -107,6 +113,9 @@ func (s *step) followPayload(ctx context.Context) {
 			continue
 		case <-s.monitor.freezerChanged:
 			s.observeFreezer()
+			continue
+		case <-s.monitor.scopeChanged:
+			s.noticeSpread(ctx)
 			continue
 		case <-stalled:
 			s.observePressure()
@@ -133,7 +142,7 @@ func (s *step) sample() time.Duration {
 	if s.monitor.polling {
 		s.observeFreezer()
 	}
-	v, sampled, share := s.view(), job.Sampled{HeldBytes: s.payload().HeldMemory()}, restingShare
+	v, sampled, share := s.view(), job.Sampled{HeldBytes: s.members().HeldMemory()}, restingShare
 	if s == s.runner.main && v.JobHadSteps {
 		sampled.JobHeldBytes = s.slice().HeldMemory()
 	}

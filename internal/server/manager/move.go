@@ -75,11 +75,19 @@ func (r *runner) pinHeld(c Caller, held []int) (tasks []*proc.Handle, client *pr
 			return nil, nil, err
 		}
 	}
-	if client, _, err = proc.Pin(c.PID); err != nil {
+	if client, err = pinClient(c); err != nil {
 		closeAll(tasks)
-		return nil, nil, noSuchProcess(c.PID, err)
+		return nil, nil, err
 	}
 	return tasks, client, nil
+}
+
+func pinClient(c Caller) (*proc.Handle, error) {
+	client, _, err := proc.Pin(c.PID)
+	if err != nil {
+		return nil, noSuchProcess(c.PID, err)
+	}
+	return client, nil
 }
 
 func readMasks(tasks []*proc.Handle) map[int]placement.Affinities {
@@ -155,6 +163,10 @@ func (s *step) moveEach(ctx context.Context, processes []*proc.Handle, masks map
 		case a.StepPids != nil && above(s.payload(), a.StepPids):
 			return noRoomForPids(strings.TrimSuffix(s.view().Record.ID, "."+api.MainStep), *a.StepPids)
 		}
+	}
+	// Only now is it sure that they stay.
+	for _, process := range processes {
+		s.m.followProcess(process, s)
 	}
 	return nil
 }

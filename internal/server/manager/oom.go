@@ -32,13 +32,13 @@ func (s *step) observeOOM() {
 // readOOM reads the counters, and if they show new kills, the kernel's log and the job's other steps.
 func (s *step) readOOM() (read job.OOMRead, err error) {
 	w := &s.monitor
-	if read.Report, err = s.payload().OOM(); err == nil && read.Report.Kills > w.kills {
+	if read.Report, err = s.members().OOM(); err == nil && read.Report.Kills > w.kills {
 		if w.kills == 0 {
 			read.Siblings = s.siblings()
 		}
 		// The first release did not save when a step began on the monotonic clock.
 		began := cmp.Or(s.view().Began, monotonic()-time.Since(s.view().Record.Started))
-		for _, victim := range s.m.kernelLog.Victims(slices.Collect(maps.Values(s.payload().Location())), began) {
+		for _, victim := range s.m.kernelLog.Victims(slices.Collect(maps.Values(s.members().Counted().Location())), began) {
 			if len(w.victims) < maxVictims && !slices.Contains(w.victims, victim) {
 				w.victims = append(slices.Clip(w.victims), victim)
 			}
@@ -55,7 +55,7 @@ func (s *step) siblings() (siblings []api.Sibling) {
 	others := slices.DeleteFunc(s.m.started(s.runner.steps), func(other *step) bool { return other == s })
 	slices.SortStableFunc(others, func(a, b *step) int { return cmp.Compare(b.view().HeldBytes, a.view().HeldBytes) })
 	for _, other := range others[:min(len(others), 4*maxSiblings)] {
-		if held := other.payload().HeldMemory(); held != nil && *held > 0 {
+		if held := other.members().HeldMemory(); held != nil && *held > 0 {
 			siblings = append(siblings, api.Sibling{ID: other.view().Record.ID, MemoryBytes: *held})
 		}
 	}
@@ -81,7 +81,7 @@ func (s *step) liftOOMImmunity(a job.LiftOOMImmunity) {
 		steps = s.m.started(s.runner.steps)
 	}
 	for _, s := range steps {
-		pids, _ := s.payload().Procs() // While the hits go on, the job asks again.
+		pids, _ := s.members().Procs() // While the hits go on, the job asks again.
 		for _, pid := range pids {
 			if proc.OOMImmune(pid) && proc.SetOOMScoreAdj(pid, 0) == nil {
 				s.log().Warn(fmt.Sprintf("process %d is no longer immune to the OOM killer, because it is under a memory limit", pid))
@@ -120,7 +120,7 @@ func (m *Manager) relievePressure() {
 	victim := m.steps[key]
 	m.mu.Unlock()
 	if picked {
-		pids, _ := victim.payload().Procs() // The count only informs.
+		pids, _ := victim.members().Procs() // The count only informs.
 		victim.post(job.Condemned{DryRun: dryRun, Processes: len(pids)})
 	}
 }

@@ -43,6 +43,11 @@ func (m *Manager) checkEnforceable(request resources.Request, bestEffortFor []st
 	if request.Limits.Gres != nil && len(request.Node.Pool.Denied(nil)) > 0 && !slices.Contains(bestEffortFor, job.GresFlag) {
 		return refuse(job.GresFlag, "only root can deny devices")
 	}
+	if inForce := limits.Effective(request.Limits, request.Limits); limits.On(inForce.PrivateTmp) {
+		if flag := limits.ContainmentFlag(inForce); !slices.Contains(bestEffortFor, flag) {
+			return refuse(flag, "only root can make mounts")
+		}
+	}
 	own, _ := migrate.Locate(os.Getpid()) // Without it, the start tells.
 	delegated := migrate.Location{}
 	for key, path := range own {

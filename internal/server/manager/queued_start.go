@@ -73,7 +73,7 @@ func (m *Manager) prepareAttached(c Caller, spec api.StepSpec) (s *queue.Submiss
 		return nil, nil, err
 	}
 	s = newSubmission(c, spec)
-	s.Attached = &queue.Attached{Detached: len(spec.Held) == 0}
+	s.Attached = &queue.Attached{Detached: !attached(spec)}
 	if jobID != "" {
 		main, err = m.prepareWaitingStep(request, jobID, s)
 		return s, main, err

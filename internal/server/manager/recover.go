@@ -18,8 +18,13 @@ func (m *Manager) Recover() error {
 	if err != nil {
 		return err
 	}
+	m.openEscapes()
 	for _, steps := range m.archiveFinished(m.archiveEarlierBoots(saved)) {
 		m.recoverJob(steps)
+	}
+	m.watchEscapes()
+	if m.abilities.Mounts {
+		go m.sweepPrivateDirs()
 	}
 	go m.outputs.Run(m.life)
 	m.placer.WatchStops(m.onScopeStop)
@@ -89,12 +94,16 @@ func (m *Manager) recoverJob(saved []store.Step) {
 		saved = slices.Insert(saved, 0, m.standIn(saved))
 	}
 	var r *runner
-	var recovered job.Recovered
+	recovered := job.Recovered{Unwatched: m.escapes == nil || !m.escapes.Continued}
 	for _, state := range saved {
 		s := m.newStep(state.Record.Key)
+		s.anchor = proc.Open(state.Anchor)
 		s.setSite(state.Site)
+		if state.Spread {
+			s.members().MarkSpread()
+		}
 		s.resumeOutput(state.Record)
-		s.revision, s.anchor, s.tasks = state.Revision, proc.Open(state.Anchor), openAll(state.Tasks)
+		s.revision, s.tasks = state.Revision, openAll(state.Tasks)
 		if state.Client != nil {
 			s.client = proc.Open(*state.Client)
 		}
@@ -104,6 +113,9 @@ func (m *Manager) recoverJob(saved []store.Step) {
 		m.mu.Lock()
 		s.runner, m.jobs[r.id], m.steps[s.key] = r, r.main, s
 		m.mu.Unlock()
+		if recovered.Unwatched && m.escapes != nil {
+			s.followAll()
+		}
 		found := job.Found{Saved: state.SavedStep, Frozen: state.SuspendedBy != nil}
 		if frozen, err := s.payload().ReadFrozen(); err == nil {
 			found.Frozen = frozen

@@ -2,7 +2,6 @@ package manager
 
 import (
 	"context"
-	"os"
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -36,7 +35,7 @@ func (m *Manager) newRunner(id string, main *step, site placement.Site) *runner 
 		m: m, id: id, main: main, driver: driver, steps: map[string]*step{},
 		mailbox: make(chan func()), done: make(chan struct{}), replies: map[uint64]chan<- job.Reply{},
 		job: job.New(job.Traits{
-			Mode: m.Mode(), Placement: site.Placement(), ManagerUID: uint32(os.Geteuid()),
+			Mode: m.Mode(), Placement: site.Placement(), ManagerUID: m.uid, Abilities: m.abilities,
 			AnswerFirst: m.permanent && traits.SlowRelease, SharedCap: traits.SharedCap,
 		}),
 	}

@@ -39,7 +39,7 @@ func signalSteps(steps []*step, sig unix.Signal) (err error) {
 		if s.view().Counted {
 			continue
 		}
-		pids, failure := s.payload().Procs()
+		pids, failure := s.members().Procs()
 		if err = errors.Join(err, failure); slices.Contains(witness.Watched, sig) {
 			spared := slices.Concat(relays, s.witnessesAmong(pids))
 			pids = slices.DeleteFunc(pids, func(pid int) bool { return slices.Contains(spared, pid) })
@@ -60,7 +60,7 @@ func (s *step) signalListed(pids []int, signals ...unix.Signal) error {
 		return nil
 	}
 	return cgroup.SignalEach(func() ([]int, error) {
-		still, err := s.payload().Procs()
+		still, err := s.members().Procs()
 		return slices.DeleteFunc(still, func(pid int) bool { return !hasPID(pids, pid) }), err
 	}, signals...)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,11 +15,14 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/base/failpoint"
 	"github.com/stepmgr/stepmgr/internal/core/job"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 	"github.com/stepmgr/stepmgr/internal/node/placement"
+	"github.com/stepmgr/stepmgr/internal/node/private"
 	"github.com/stepmgr/stepmgr/internal/node/proc"
 	"github.com/stepmgr/stepmgr/internal/node/spawn/anchor"
 	"github.com/stepmgr/stepmgr/internal/node/spawn/execfail"
 	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
+	"github.com/stepmgr/stepmgr/internal/node/spawn/relay"
 	"github.com/stepmgr/stepmgr/internal/node/users"
 )
 
@@ -30,16 +34,9 @@ const (
 )
 
 func (s *step) spawn(start *startRequest) (spawned job.Spawned) {
-	if record := s.view().Record; record.Detached {
-		if !start.inherited {
-			if start.inheritance, spawned.Err = s.m.readInheritance(start, record.UID); spawned.Err != nil {
-				return spawned
-			}
-		}
-		if start.tasks, spawned.Err = s.m.describeTasks(start, record); spawned.Err != nil {
-			return spawned
-		}
-		if err := s.directOutput(start, record, &spawned); err != nil {
+	start.planned = s.planNamespaces(start)
+	if v := s.view(); v.Record.Detached || v.Relayed {
+		if err := s.prepareTasks(start, v, &spawned); err != nil {
 			return job.Spawned{Err: err}
 		}
 	}
@@ -55,8 +52,32 @@ func (s *step) spawn(start *startRequest) (spawned job.Spawned) {
 			s.heldMasks = readMasks(s.tasks)
 			spawned.Tasks, spawned.Client = idsOf(s.tasks), new(s.client.ID())
 		}
+	} else if start.spec.Relay != nil {
+		if s.client, spawned.Err = pinClient(start.caller); spawned.Err == nil {
+			spawned.Client = new(s.client.ID())
+		}
 	}
 	return spawned
+}
+
+// prepareTasks describes the tasks that the anchor is to fork.
+func (s *step) prepareTasks(start *startRequest, v *job.View, spawned *job.Spawned) (err error) {
+	if !start.inherited {
+		if start.inheritance, err = s.m.readInheritance(start, v.TaskUID()); err != nil {
+			return err
+		}
+	}
+	if start.planned != nil {
+		s.inheritsAcrossNamespaces(start)
+	}
+	if start.tasks, err = s.m.describeTasks(start, v.Record, v.TaskUID()); err != nil {
+		return err
+	} else if !v.Relayed {
+		return s.directOutput(start, v.Record, spawned)
+	}
+	start.tasks.Argv = relay.Command(start.tasks.Argv)
+	start.tasks.Detach.Input, start.tasks.Detach.Files = int(start.spec.Relay.Fd()), []hold.Files{{Stdout: os.DevNull}}
+	return nil
 }
 
 // mapped returns what convert makes of each item.
@@ -73,15 +94,15 @@ func texts(raw []api.Text) []string {
 	return mapped(raw, func(text api.Text) string { return string(text) })
 }
 
-// describeTasks describes the tasks of a detached step, which run as the job's owner.
-func (m *Manager) describeTasks(request *startRequest, record api.Record) (hold.Spec, error) {
+// describeTasks describes tasks that run as a user.
+func (m *Manager) describeTasks(request *startRequest, record api.Record, uid uint32) (hold.Spec, error) {
 	spec, inherited := request.spec, request.inheritance
 	attributes, err := inherited.Attributes()
 	if err != nil {
 		return hold.Spec{}, err
 	}
 	detach := &hold.Detach{
-		UID:    record.UID,
+		UID:    uid,
 		SetIDs: m.placer.System, GID: inherited.GID, Groups: inherited.Groups,
 		Umask:      *cmp.Or(spec.Umask, &inherited.Umask),
 		Attributes: attributes,
@@ -89,11 +110,11 @@ func (m *Manager) describeTasks(request *startRequest, record api.Record) (hold.
 	}
 	// One user's environment, secrets and all, is not for another's process.
 	env := texts(spec.CallerEnvironment)
-	if request.caller.UID != record.UID {
+	if request.caller.UID != uid {
 		env = nil
 	}
 	if env == nil || (detach.SetIDs && !inherited.Whole) {
-		account, err := m.logins.Lookup(request.ctx, record.UID)
+		account, err := m.logins.Lookup(request.ctx, uid)
 		if err != nil {
 			return hold.Spec{}, err
 		}
@@ -107,8 +128,11 @@ func (m *Manager) describeTasks(request *startRequest, record api.Record) (hold.
 	result := job.Result(record)
 	// The record has no pids yet, so the result lacks their number.
 	tasks := max(spec.Tasks, 1)
-	count := []string{job.TaskCountVariable + "=" + strconv.Itoa(tasks)}
-	env = lastOfEachName(slices.Concat(result.WithoutStale(env), texts(spec.Environment), result.Environment, count))
+	added := append(result.Environment, job.TaskCountVariable+"="+strconv.Itoa(tasks))
+	if limits.On(record.Limits.Contain) {
+		added = append(added, private.Environment()...)
+	}
+	env = lastOfEachName(slices.Concat(private.WithoutEnvironment(result.WithoutStale(env)), texts(spec.Environment), added))
 	return hold.Spec{Tasks: tasks, Argv: texts(spec.Command), Env: env, Detach: detach}, nil
 }
 
@@ -128,7 +152,7 @@ func lastOfEachName(env []string) []string {
 
 func (s *step) openScope(start *startRequest, a job.OpenScope) job.ScopeOpened {
 	failpoint.Reach("start-intent")
-	if err := start.anchor.Stay(); err != nil {
+	if err := start.stay(); err != nil {
 		return job.ScopeOpened{Err: err}
 	}
 	site, err := s.runner.driver.Open(start.ctx, s.site(), placement.Request{
@@ -140,13 +164,23 @@ func (s *step) openScope(start *startRequest, a job.OpenScope) job.ScopeOpened {
 	}
 	failpoint.Reach("start-scope")
 	s.setSite(site)
-	return job.ScopeOpened{Cgroup: site.Payload().Path(), Unit: s.runner.driver.Traits(site).Unit}
+	return job.ScopeOpened{Cgroup: site.Payload().Path(), Unit: s.runner.driver.Traits(site).Unit, Err: s.contain(start)}
+}
+
+// stay tells the anchor to outlive the manager, and where it will find the step's namespaces.
+func (start *startRequest) stay() (err error) {
+	if start.planned == nil {
+		return start.anchor.Stay()
+	} else if start.namespaces, err = private.Reserve(); err != nil {
+		return err
+	}
+	return start.anchor.Stay(start.namespaces.Paths()...)
 }
 
 func (s *step) forkTasks(start *startRequest) (forked job.TasksForked) {
 	s.tasks, forked.Err = start.anchor.Fork(start.ctx)
 	failpoint.Reach("start-forked")
-	if forked.Err == nil {
+	if forked.Err == nil && len(s.tasks) > 0 {
 		forked.Warnings, forked.Err = s.applyInheritance(start)
 	}
 	switch pids := s.runner.main.view().Record.Limits.Pids; {
@@ -206,6 +240,7 @@ func (s *step) undo() error {
 		err = cmp.Or(s.awaitTasks(s.life), anchor.Discard(s.life, s.anchor))
 	}
 	if err == nil {
+		s.removePrivateDirs()
 		err = s.runner.driver.Abandon(s.life, s.site())
 	}
 	if err == nil {

@@ -3,12 +3,14 @@ package manager
 import (
 	"context"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/core/job"
+	"github.com/stepmgr/stepmgr/internal/node/escape"
 	"github.com/stepmgr/stepmgr/internal/node/placement"
 	"github.com/stepmgr/stepmgr/internal/node/proc"
 	"github.com/stepmgr/stepmgr/internal/node/store"
@@ -19,6 +21,8 @@ import (
 type step struct {
 	m   *Manager
 	key string
+	// escapeID stands for the key in the kernel's table of processes.
+	escapeID escape.StepID
 	// runner is set before the step's first view is published.
 	runner *runner
 	// life ends when nothing is left of the step.
@@ -43,7 +47,8 @@ type step struct {
 	// kernels before Linux 6.2 then reset the masks.
 	heldMasks map[int]placement.Affinities
 
-	monitor monitor
+	monitor       monitor
+	limitingScope sync.Mutex
 	// warned are the processes that have had their SIGTERM.
 	warned []int
 	// lastTerm is the last SIGTERM that a request to signal the step has sent.
@@ -58,24 +63,26 @@ type snapshot struct {
 
 type place struct {
 	site    placement.Site
-	payload *migrate.Group
+	members *placement.Members
 }
 
 func (m *Manager) newStep(key string) *step {
-	s := &step{m: m, key: key, abortFreeze: func() {}}
+	s := &step{m: m, key: key, escapeID: escape.IDOf(key), abortFreeze: func() {}}
 	s.life, s.end = context.WithCancel(m.life)
 	s.monitor.oomChanged, s.monitor.freezerChanged = make(chan struct{}, 1), make(chan struct{}, 1)
+	s.monitor.scopeChanged = make(chan struct{}, 1)
 	s.published.Store(&snapshot{replaced: make(chan struct{})})
 	return s
 }
 
-func (s *step) view() *job.View         { return &s.published.Load().View }
-func (s *step) site() placement.Site    { return s.placed.Load().site }
-func (s *step) payload() *migrate.Group { return s.placed.Load().payload }
-func (s *step) slice() *migrate.Group   { return s.m.placer.Node.Group(s.site().Job) }
+func (s *step) view() *job.View             { return &s.published.Load().View }
+func (s *step) site() placement.Site        { return s.placed.Load().site }
+func (s *step) payload() *migrate.Group     { return s.members().Payload }
+func (s *step) members() *placement.Members { return s.placed.Load().members }
+func (s *step) slice() *migrate.Group       { return s.m.placer.Node.Group(s.site().Job) }
 
 func (s *step) setSite(site placement.Site) {
-	s.placed.Store(&place{site, s.m.placer.Node.Group(site.Payload())})
+	s.placed.Store(&place{site, s.m.placer.Members(site, func() int { return s.anchor.PID() })})
 }
 
 func (s *step) log() *slog.Logger { return s.m.logFor(s.view().Record) }
@@ -108,6 +115,7 @@ func (s *step) publish(a job.Publish) {
 		if s.start.anchor != nil {
 			s.start.anchor.Close()
 		}
+		s.start.closeNamespaces()
 		s.start = nil
 	}
 	if s.placed.Load() == nil {
@@ -118,7 +126,7 @@ func (s *step) publish(a job.Publish) {
 		return
 	}
 	s.m.mu.Lock()
-	r.steps[v.Record.Step], s.m.scopes[s.site().Scope] = s, s
+	r.steps[v.Record.Step], s.m.scopes[s.site().Scope], s.m.followed[s.escapeID] = s, s, s
 	if !a.Reserving {
 		s.m.ledger.Set(a.Holding)
 	}
@@ -149,6 +157,7 @@ func (s *step) retire(last job.View) {
 		s.m.ledgerChanged()
 		s.deleteFrom(s.runner.steps, last.Record.Step)
 		s.deleteFrom(s.m.scopes, s.site().Scope)
+		delete(s.m.followed, s.escapeID)
 	}
 }
 

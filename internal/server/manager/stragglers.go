@@ -23,7 +23,7 @@ const (
 
 // exit looks at what the tasks have left behind.
 func (s *step) exit(statuses []uint32) job.TasksExited {
-	pids, _ := s.payload().Procs() // Uncounted stragglers are ended all the same.
+	pids, _ := s.members().Procs() // Uncounted stragglers are ended all the same.
 	return job.TasksExited{Statuses: statuses, Stragglers: len(pids), Sample: nameSome(pids)}
 }
 
@@ -39,11 +39,11 @@ func nameSome(pids []int) (sample []api.Process) {
 func (s *step) watchStragglers(a job.WatchStragglers) job.StragglersSeen {
 	pause, cancel := context.WithTimeout(s.life, a.For)
 	defer cancel()
-	if s.payload().WaitEmpty(pause) == nil {
+	if s.members().WaitEmpty(pause) == nil {
 		return job.StragglersSeen{}
 	}
 	<-pause.Done() // A wait that has failed must not make the looks spin.
-	pids, err := s.payload().Procs()
+	pids, err := s.members().Procs()
 	seen := job.StragglersSeen{Count: len(pids), Sample: nameSome(pids), CPUUSec: *cmp.Or(s.usage().CPUUSec, new(uint64)), Err: err}
 	pids = pids[:min(len(pids), maxSurveyed)]
 	for _, pid := range pids {

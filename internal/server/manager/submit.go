@@ -82,7 +82,7 @@ func newSubmission(c Caller, spec api.StepSpec) *queue.Submission {
 		Tasks: cmp.Or(len(spec.Held), spec.Tasks), Submitted: now().Wall,
 		Parts: []*queue.Part{{Indices: indices.Of(0), Terms: queue.Terms{Stage: queue.Pending, Attempt: 1, Limits: queue.LimitsOf(spec.Limits)}}},
 	}
-	if len(spec.Held) == 0 {
+	if !attached(spec) {
 		s.Directory = job.RecordedCommand([]api.Text{directoryOf(spec)}, pendingTextBytes)[0]
 	}
 	return s
@@ -125,7 +125,7 @@ func (m *Manager) prepareCommand(request *startRequest, s *queue.Submission) (co
 	ctx, spec := request.ctx, request.spec
 	spec.Patterns, spec.BestEffort = true, spec.BestEffort || m.settings.Load().QueueBestEffort
 	resolved, err := m.checkQueuedJob(ctx, request.caller, s, spec)
-	if err != nil {
+	if err = cmp.Or(err, m.checkContainment(request, "")); err != nil {
 		return command, nil, err
 	}
 	command = store.Command{Spec: spec}

@@ -55,7 +55,7 @@ func (s *step) warn(a job.Warn) error {
 			return err
 		}
 	}
-	pids, err := s.payload().Procs()
+	pids, err := s.members().Procs()
 	if !a.Signal || (len(pids) > 0 && a.UnlessStopping && s.systemdSendsTerm()) {
 		return nil
 	}
@@ -76,7 +76,7 @@ func (s *step) warn(a job.Warn) error {
 
 func (s *step) awaitEmpty() error {
 	failpoint.Reach("end-warned")
-	return s.payload().WaitEmpty(s.life)
+	return s.members().WaitEmpty(s.life)
 }
 
 func (s *step) kill() error {
@@ -84,17 +84,24 @@ func (s *step) kill() error {
 	failpoint.Reach("end-reason")
 	failpoint.Reach("end-warned")
 	defer failpoint.Reach("end-empty")
-	return s.payload().Kill(s.life)
+	if s.endsEscaped() {
+		// A step that is stuck must not keep what has left it alive.
+		escaped := make(chan error, 1)
+		go func() { escaped <- s.killEscaped(s.life) }()
+		return cmp.Or(s.members().Kill(s.life), <-escaped)
+	}
+	return s.members().Kill(s.life)
 }
 
 func (s *step) gatherEvidence() job.EvidenceGathered {
 	ctx, cancel := context.WithTimeout(s.life, evidencePatience)
 	defer cancel()
-	pids, _ := s.payload().Procs() // A report without tasks still has to go out.
+	pids, _ := s.members().Procs() // A report without tasks still has to go out.
 	return job.EvidenceGathered{Tasks: evidence.Gather(ctx, pids), SiteStuckAfter: s.m.settings.Load().StuckAfter}
 }
 
 func (s *step) readCounters() job.CountersRead {
+	s.m.hearMoves()
 	s.monitor.stop()
 	read := job.CountersRead{Statuses: zombieStatuses(s.tasks)}
 	if read.Statuses == nil && s.killTasks() == nil {
@@ -133,7 +140,10 @@ func (s *step) remove() error {
 	defer failpoint.Reach("end-removed")
 	s.monitor.stop()
 	s.monitor.stopWatching()
-	return s.payload().Remove(s.life)
+	if err := s.removeContainers(); err != nil {
+		return err
+	}
+	return s.members().Remove(s.life)
 }
 
 func (s *step) askAnchor() job.AnchorAnswered {
@@ -149,9 +159,17 @@ func (s *step) release() error {
 		defer cancel()
 		_ = s.client.Wait(ctx)
 	}
+	// While the anchor lives, the scope's name is nobody else's.
+	ours := !s.anchor.Exited()
 	if err := anchor.Stop(s.life, s.anchor); err != nil {
 		return err
+	} else if ours {
+		// Root may have put a process with the anchor, where nothing has seen it.
+		if err := s.members().Scope.Kill(s.life); err != nil {
+			return err
+		}
 	}
+	s.removePrivateDirs()
 	failpoint.Reach("end-anchor")
 	defer failpoint.Reach("end-released")
 	return s.runner.driver.Release(s.life, s.site())

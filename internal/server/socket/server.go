@@ -141,6 +141,9 @@ func (s *Server) serve(caller manager.Caller, request *api.Request, err error, o
 	} else {
 		_ = out.conn.CloseRead() // A client that is still writing must fail, or it never reads why.
 	}
+	if request != nil && request.Step != nil {
+		request.Step.Relay.Close()
+	}
 	out.finish(last, err)
 
 	s.mu.Lock()

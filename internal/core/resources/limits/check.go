@@ -52,7 +52,7 @@ func Check(request api.Limits, online cgroup.CPUSet) error {
 	case above(request.CPUs, uint64(len(online))):
 		return invalid("--cpus: this node has only %d online; ask for fewer", len(online))
 	}
-	if err := checkEnding(request); err != nil {
+	if err := cmp.Or(checkEnding(request), checkContainment(request)); err != nil {
 		return err
 	}
 	if len(*cmp.Or(request.IOMax, new(""))) > maxListBytes || len(*cmp.Or(request.Gres, new(""))) > maxListBytes {

@@ -37,6 +37,7 @@ func Merge(own, request api.Limits) api.Limits {
 		OnOOM:              cmp.Or(request.OnOOM, own.OnOOM),
 		Signal:             cmp.Or(request.Signal, own.Signal),
 	}
+	merged = withContainment(merged, request, own)
 	if merged.Signal != nil && merged.Signal.Number == 0 {
 		merged.Signal = nil
 	}
@@ -77,7 +78,7 @@ func Overlay(earlier, later api.Limits) api.Limits {
 	if later.OOMKillStep != nil || later.OnOOM != nil {
 		both.OOMKillStep, both.OnOOM = later.OOMKillStep, later.OnOOM
 	}
-	return both
+	return withContainment(both, later, earlier)
 }
 
 // swap returns the limit on swap that l sets or implies.
@@ -176,6 +177,7 @@ func Effective(own, job api.Limits) api.Limits {
 		OnOOM:              cmp.Or(own.OnOOM, job.OnOOM),
 		Signal:             own.Signal,
 	}
+	effective = withContainmentInForce(effective, own, job)
 	// OOMKillStep can change by itself, and then has the last word.
 	if action := effective.OnOOM; action != nil && KillsStep(effective) {
 		effective.OnOOM = new(api.OOMKill)
@@ -244,6 +246,12 @@ func Without(l api.Limits, r cgroup.Resource) api.Limits {
 		l.Pids = nil
 	case cgroup.IO:
 		l.IOMax = nil
+	case PrivateTmpFlag:
+		l.PrivateTmp, l.PrivateTmpBytes = nil, nil
+	case DelegateFlag:
+		l.Delegate = nil
+	case ContainFlag:
+		l.Contain = nil
 	}
 	return l
 }

@@ -62,12 +62,17 @@ func (d *Driver) makeJob(site placement.Site, vacate bool) error {
 
 // Add implements placement.Driver.
 func (d *Driver) Add(_ context.Context, site placement.Site, pid int) error {
-	return d.tree.Node.Group(site.Payload()).Add(pid)
+	return d.tree.Add(site, pid)
 }
 
 // SetStepLimit implements placement.Driver.
 func (d *Driver) SetStepLimit(_ context.Context, site placement.Site, r cgroup.Resource, limits cgroup.Limits) error {
 	return d.tree.Node.Group(site.Payload()).Set(r, limits)
+}
+
+// LimitScope implements placement.Driver.
+func (d *Driver) LimitScope(_ context.Context, site placement.Site, limits cgroup.Limits) error {
+	return d.tree.LimitScope(site, limits)
 }
 
 // RequestJobLimits implements placement.Driver. Nobody else owns the slice.

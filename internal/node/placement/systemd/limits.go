@@ -39,6 +39,16 @@ func (d *Driver) SetStepLimit(ctx context.Context, site placement.Site, r cgroup
 	return d.tree.Node.Group(site.Payload()).Set(r, limits)
 }
 
+// LimitScope implements placement.Driver. It writes the limits at once, since processes
+// are already at work, and then tells systemd, which would lift them at its next reload.
+func (d *Driver) LimitScope(ctx context.Context, site placement.Site, limits cgroup.Limits) error {
+	err := d.tree.LimitScope(site, limits)
+	if d.conn == nil || !d.tree.Node.Group(site.Anchor()).Exists() {
+		return err
+	}
+	return errors.Join(err, d.conn.SetLimits(ctx, site.Scope, withoutStackedDisks(limits)))
+}
+
 // RequestJobLimits implements placement.Driver.
 func (d *Driver) RequestJobLimits(ctx context.Context, site placement.Site, limits cgroup.Limits) error {
 	if err := d.checkSliceExists(site); err != nil {

@@ -118,12 +118,12 @@ func (d *Driver) Add(ctx context.Context, site placement.Site, pid int) error {
 		// systemd pulls a unit's processes back into these hierarchies whenever it
 		// rearranges them, so only it can take one away without a race. If it will
 		// not, the move below is all that can be done, and is checked.
-		_ = d.conn.Attach(ctx, site.Scope, "/"+placement.PayloadLeaf, pid)
+		_ = d.conn.Attach(ctx, site.Scope, "/"+site.TasksPath(), pid)
 	}
-	err := d.tree.Node.Group(site.Payload()).Add(pid)
+	err := d.tree.Add(site, pid)
 	if d.conn != nil && !d.tree.System && errors.Is(err, fs.ErrPermission) {
 		// Only systemd may take a process out of a login session.
-		return d.conn.Attach(ctx, site.Scope, "/"+placement.PayloadLeaf, pid)
+		return d.conn.Attach(ctx, site.Scope, "/"+site.TasksPath(), pid)
 	} else if err == nil && site.CPU != nil {
 		return d.addToCPU(site, pid)
 	}

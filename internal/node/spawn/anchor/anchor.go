@@ -43,9 +43,9 @@ func (l *Launcher) Start(ctx context.Context, spec hold.Spec) (*Anchor, error) {
 	case <-ctx.Done():
 		return nil, fmt.Errorf("wait to start the anchor: %w", ctx.Err())
 	}
-	if spec.Detach != nil && spec.Detach.Attributes != l.attributes {
+	if spec.Detach != nil && (spec.Detach.Attributes != l.attributes || spec.Detach.Input != 0) {
 		// Some attributes cannot be taken back, so they get a launcher of their own.
-		l = &Launcher{attributes: spec.Detach.Attributes}
+		l = &Launcher{attributes: spec.Detach.Attributes, input: spec.Detach.Input}
 		defer func() { l.dismiss(l.helper) }()
 	}
 	for again := true; ; again = false {
@@ -92,10 +92,11 @@ func (a *Anchor) answer() (int64, error) {
 	return answer, nil
 }
 
-// Stay makes the anchor outlive the manager. Call it once its pid is saved.
-func (a *Anchor) Stay() error {
+// Stay makes the anchor outlive the manager. Call it once its pid is saved. Fork will have
+// it enter the namespaces at these paths, which need not exist yet.
+func (a *Anchor) Stay(namespaces ...string) error {
 	var planSize uint64
-	if a.spec.Tasks > 0 {
+	if a.spec.Namespaces = namespaces; a.hasPlan() {
 		planSize = uint64(len(hold.EncodePlan(a.spec, 0)))
 	}
 	if err := binary.Write(a.control, binary.NativeEndian, planSize); err != nil {
@@ -103,6 +104,8 @@ func (a *Anchor) Stay() error {
 	}
 	return nil
 }
+
+func (a *Anchor) hasPlan() bool { return a.spec.Tasks > 0 || len(a.spec.Namespaces) > 0 }
 
 // Failure waits until every released task has executed the command or given up,
 // and returns the first failure.

@@ -27,7 +27,7 @@ var (
 // set: the tasks' memory, with their arguments and environment, is charged to
 // where the anchor is now. After an error, call Discard.
 func (a *Anchor) Fork(ctx context.Context) ([]*proc.Handle, error) {
-	if a.spec.Tasks == 0 {
+	if !a.hasPlan() {
 		return nil, nil
 	}
 	if a.Process.Exited() {
@@ -58,8 +58,10 @@ func (a *Anchor) sendPlan(ctx context.Context) ([]int32, error) {
 	defer context.AfterFunc(ctx, func() { _ = a.control.SetDeadline(time.Now()) })()
 	spec := a.spec
 	a.spec = hold.Spec{}
-	spec.Detach = new(*spec.Detach)
-	spec.Detach.ReapOnZero = spec.Detach.ReapOnZero || !proc.ZombiesShowTrueStatus()
+	if spec.Detach != nil {
+		spec.Detach = new(*spec.Detach)
+		spec.Detach.ReapOnZero = spec.Detach.ReapOnZero || !proc.ZombiesShowTrueStatus()
+	}
 	address, err := a.answer()
 	if err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package anchor
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"sync"
@@ -16,8 +17,9 @@ import (
 type Launcher struct {
 	mu     sync.Mutex
 	helper *helper
-	// attributes are those of all its anchors.
+	// attributes and input are those of all its anchors.
 	attributes hold.Attributes
+	input      int
 }
 
 type helper struct{ pid, socket int }
@@ -33,7 +35,7 @@ func socketPair() (ours, theirs int, err error) {
 	return pair[0], pair[1], nil
 }
 
-func startHelper(attributes hold.Attributes) (*helper, error) {
+func startHelper(attributes hold.Attributes, input int) (*helper, error) {
 	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
@@ -48,7 +50,7 @@ func startHelper(attributes hold.Attributes) (*helper, error) {
 	pid, err := syscall.ForkExec("/proc/self/exe", []string{hold.AnchorName}, &syscall.ProcAttr{
 		Dir:   "/",
 		Env:   []string{hold.LauncherVariable + "=1", "GOMAXPROCS=1", "GOGC=25", "GODEBUG=disablethp=1"},
-		Files: []uintptr{uintptr(null), uintptr(null), uintptr(null), uintptr(theirs)},
+		Files: []uintptr{uintptr(cmp.Or(input, null)), uintptr(null), uintptr(null), uintptr(theirs)},
 		Sys:   &syscall.SysProcAttr{Setsid: true},
 	})
 	if err != nil {
@@ -65,7 +67,7 @@ func (l *Launcher) order() (control *os.File, asked *helper, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.helper == nil {
-		if l.helper, err = startHelper(l.attributes); err != nil {
+		if l.helper, err = startHelper(l.attributes, l.input); err != nil {
 			return nil, nil, err
 		}
 	}

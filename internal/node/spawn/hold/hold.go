@@ -22,6 +22,9 @@ type Spec struct {
 	Env []string
 	// Detach is nil for tasks that inherit everything from the caller.
 	Detach *Detach
+	// Namespaces are files such as /proc/PID/ns/mnt, which an anchor enters before it forks.
+	// With those, there need be no tasks.
+	Namespaces []string
 }
 
 // Detach describes tasks that each get a session of their own.
@@ -33,6 +36,8 @@ type Detach struct {
 	Umask    uint32
 	// Attributes reach the tasks through their launcher, and are no part of the plan.
 	Attributes Attributes
+	// Input is a descriptor that the tasks get as their standard input, by the same way. 0 means /dev/null.
+	Input int
 	// Dir and Files are used only once released, and after the ids have changed.
 	Dir string
 	// Files has an entry for each task, or one for all. The first task that names a
@@ -100,14 +105,40 @@ func Start(spec Spec) (*Tasks, error) {
 	return t, nil
 }
 
-func (t *Tasks) fork(spec Spec) error {
-	const readWrite = syscall.PROT_READ | syscall.PROT_WRITE
+const readWrite = syscall.PROT_READ | syscall.PROT_WRITE
+
+// mapPlan returns the plan of a spec in memory of its own.
+func mapPlan(spec Spec) ([]byte, error) {
 	memory, err := syscall.Mmap(-1, 0, len(EncodePlan(spec, 0)), readWrite, syscall.MAP_PRIVATE|syscall.MAP_ANON)
+	if err == nil {
+		copy(memory, EncodePlan(spec, uintptr(unsafe.Pointer(&memory[0]))))
+	}
+	return memory, err
+}
+
+// Exec makes the calling process the task with a rank. It looks for the command as a
+// held task does, and returns only if that fails, with the status to exit with.
+func Exec(argv, env []string, rank int) (failure Failure, status int) {
+	memory, err := mapPlan(Spec{Tasks: rank + 1, Argv: argv, Env: env, Detach: &Detach{Files: []Files{{}}}})
+	errno := syscall.ENOMEM
+	if err == nil {
+		p := (*plan)(unsafe.Pointer(&memory[0]))
+		p.collectEnv(uintptr(rank))
+		RestoreFileLimit()
+		errno = p.exec()
+	}
+	if status = exitCannotExec; errno == syscall.ENOENT {
+		status = exitNotFound
+	}
+	return Failure{Stage: StageExec, Errno: uint32(errno)}, status
+}
+
+func (t *Tasks) fork(spec Spec) error {
+	memory, err := mapPlan(spec)
 	if err != nil {
 		return err
 	}
 	defer syscall.Munmap(memory) //nolint:errcheck // It was just mapped.
-	copy(memory, EncodePlan(spec, uintptr(unsafe.Pointer(&memory[0]))))
 
 	envSize := extraEnvBytes
 	for _, entry := range spec.Env {

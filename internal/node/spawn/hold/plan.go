@@ -37,6 +37,9 @@ type plan struct {
 	// pids is the address of an int32 for each task.
 	pids uintptr
 
+	// namespaces is the address of a table of paths, which ends with 0.
+	namespaces uintptr
+
 	// These come from Detach. files is the address of a taskFiles for each task.
 	detached, setIDs   bool
 	reapOnZero         bool
@@ -128,7 +131,11 @@ func EncodePlan(spec Spec, base uintptr) []byte {
 	p := plan{tasks: uintptr(spec.Tasks)}
 	b := block{base: base}
 	b.addSpace(unsafe.Sizeof(p))
-	p.pids = b.addSpace(4 * p.tasks)
+	p.pids, p.namespaces = b.addSpace(4*p.tasks), b.addTable(spec.Namespaces)
+	if spec.Tasks == 0 {
+		copy(b.bytes, bytesOf(&p))
+		return b.bytes
+	}
 	p.shellArgv = b.addTable(append([]string{"/bin/sh"}, spec.Argv...))
 
 	longest := 0

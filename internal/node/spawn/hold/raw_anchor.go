@@ -53,7 +53,10 @@ func forkAnchor(socket, mainStack, pageMask uintptr) syscall.Errno {
 	if a.planSize != 0 && a.receivePlan() {
 		p := (*plan)(at(a.plan))
 		p.report = a.socket
-		rank, errno := p.forkTasks()
+		rank, errno := notATask, p.enterNamespaces()
+		if errno == 0 {
+			rank, errno = p.forkTasks()
+		}
 		if rank != notATask {
 			p.runTask(rank)
 		}
@@ -131,6 +134,21 @@ func (a *anchor) receivePlan() bool {
 	}
 	a.plan = address
 	return receive(a.socket, a.plan, a.planSize)
+}
+
+// enterNamespaces is the anchor's work and not its launcher's, because a step's cgroup
+// namespace can be made only once its scope exists, which is after the anchor does.
+//
+//go:nosplit
+//go:norace
+func (p *plan) enterNamespaces() (errno syscall.Errno) {
+	for path := p.namespaces; errno == 0 && *(*uintptr)(at(path)) != 0; path += wordSize {
+		var fd uintptr
+		if fd, errno = sys(syscall.SYS_OPENAT, currentDir, *(*uintptr)(at(path)), syscall.O_RDONLY|syscall.O_CLOEXEC, 0); errno == 0 {
+			_, errno = sys(sysSetns, fd, 0, 0, 0)
+		}
+	}
+	return errno
 }
 
 // keepFiles sets up the descriptors from GateFD on. It also takes all the memory

@@ -1,4 +1,7 @@
 package hold
 
-// Package syscall lacks this number on amd64.
-const sysMemfdCreate = 319
+// Package syscall lacks these numbers on amd64.
+const (
+	sysMemfdCreate = 319
+	sysSetns       = 308
+)

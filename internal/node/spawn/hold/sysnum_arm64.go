@@ -2,4 +2,7 @@ package hold
 
 import "syscall"
 
-const sysMemfdCreate = syscall.SYS_MEMFD_CREATE
+const (
+	sysMemfdCreate = syscall.SYS_MEMFD_CREATE
+	sysSetns       = syscall.SYS_SETNS
+)

@@ -6,6 +6,17 @@ import (
 	"strings"
 )
 
+// WithoutSurroundingsOf returns the inheritance of tasks that are meant to have other
+// namespaces than a process has. They are then not warned of lacking that one's.
+func (in Inheritance) WithoutSurroundingsOf(pid int) Inheritance {
+	for i, theirs := range readSurroundings(pid) {
+		if in.surroundings[i] == theirs {
+			in.surroundings[i] = ""
+		}
+	}
+	return in
+}
+
 // missingFrom words what a held task lacks. It leaves out what a user's own manager
 // lacks in nearly every session, and few tasks need: a higher hard limit, and a lower
 // oom_score_adj.

@@ -172,10 +172,15 @@ func (s *State) readOptional(pid int) (shortage error) {
 	s.securityLabel = read("attr/current")
 	personality, _ := strconv.ParseUint(read("personality"), 16, 32)
 	s.personality = uint32(personality)
-	for i, surrounding := range surroundingNames {
-		s.surroundings[i], _ = os.Readlink(procPath(pid, surrounding.link))
-	}
+	s.surroundings = readSurroundings(pid)
 	return shortage
+}
+
+func readSurroundings(pid int) (links [len(surroundingNames)]string) {
+	for i, surrounding := range surroundingNames {
+		links[i], _ = os.Readlink(procPath(pid, surrounding.link))
+	}
+	return links
 }
 
 // belongsTo reports whether the process has a user's own rights and no others, so

@@ -1,0 +1,110 @@
+package limits
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+)
+
+// The flags that keep a job's files and processes together. Without takes them as resources.
+const (
+	PrivateTmpFlag = "private-tmp"
+	DelegateFlag   = "delegate"
+	ContainFlag    = "contain"
+)
+
+// On reads a switch that is off unless it is given.
+func On(value *bool) bool { return value != nil && *value }
+
+func off(value *bool) bool { return value != nil && !*value }
+
+// ParsePrivateTmp returns l with the value of --private-tmp, which is true, false or a size.
+func ParsePrivateTmp(l api.Limits, text string) (api.Limits, error) {
+	switch strings.ToLower(text) {
+	case "true", "yes", "on":
+		l.PrivateTmp, l.PrivateTmpBytes = new(true), nil
+	case "false", "no", "off":
+		l.PrivateTmp, l.PrivateTmpBytes = new(false), nil
+	default:
+		size, err := quantity.ParseSize(text)
+		if err != nil {
+			return l, fmt.Errorf("%w, or else true or false", err)
+		} else if size == 0 {
+			return l, fmt.Errorf("%q could mean no bound or no private directories; write true for the first, or false for the second", text)
+		}
+		l.PrivateTmp, l.PrivateTmpBytes = new(true), &size
+	}
+	return l, nil
+}
+
+// ContainmentFlag names one of these flags that a request gives, or returns "".
+func ContainmentFlag(request api.Limits) string {
+	switch {
+	case request.Contain != nil:
+		return ContainFlag
+	case request.PrivateTmp != nil || request.PrivateTmpBytes != nil:
+		return PrivateTmpFlag
+	case request.Delegate != nil:
+		return DelegateFlag
+	}
+	return ""
+}
+
+func checkContainment(request api.Limits) error {
+	switch size := *cmp.Or(request.PrivateTmpBytes, new(uint64)); {
+	case size > 0 && size < MinMemory, size > maxBytes:
+		return invalid("--private-tmp: %d bytes is out of range; give a size from 1M up", size)
+	case size > 0 && off(request.PrivateTmp):
+		return invalid("--private-tmp is false and has a size; give only one of the two")
+	case On(request.Contain) && (off(request.PrivateTmp) || off(request.Delegate)):
+		return invalid("--contain needs --private-tmp and --delegate, so neither may be false; leave that out, or give --contain=false")
+	}
+	return nil
+}
+
+// withContainment returns l with the switches of first, and those of second that first does not give.
+func withContainment(l, first, second api.Limits) api.Limits {
+	l.Contain, l.Delegate = cmp.Or(first.Contain, second.Contain), cmp.Or(first.Delegate, second.Delegate)
+	if first.PrivateTmp == nil && first.PrivateTmpBytes == nil {
+		first = second
+	}
+	l.PrivateTmp, l.PrivateTmpBytes = first.PrivateTmp, first.PrivateTmpBytes
+	return l
+}
+
+// WithDefaultContainment completes a new job's request. A job that switches off a part
+// of --contain does not get that by default, and one that asks for it gets all its parts.
+func WithDefaultContainment(asked, defaults api.Limits) api.Limits {
+	// A default of false must not contradict --contain, and says nothing otherwise.
+	given := api.Limits{PrivateTmp: onOrNil(On(defaults.PrivateTmp)), PrivateTmpBytes: defaults.PrivateTmpBytes, Delegate: onOrNil(On(defaults.Delegate))}
+	given.Contain = onOrNil(On(defaults.Contain) && !off(asked.PrivateTmp) && !off(asked.Delegate))
+	if On(asked.PrivateTmp) && asked.PrivateTmpBytes == nil {
+		asked.PrivateTmpBytes = defaults.PrivateTmpBytes
+	}
+	return withContainment(asked, asked, given)
+}
+
+// withContainmentInForce spells out what is implied. A step has all that its job has,
+// and a switch that is off is nil.
+func withContainmentInForce(l, own, job api.Limits) api.Limits {
+	sized := func(l api.Limits) bool { return l.PrivateTmpBytes != nil && *l.PrivateTmpBytes > 0 }
+	contain := On(own.Contain) || On(job.Contain)
+	l.Contain, l.Delegate = onOrNil(contain), onOrNil(contain || On(own.Delegate) || On(job.Delegate))
+	if l.PrivateTmp = onOrNil(contain || sized(own) || sized(job) || On(own.PrivateTmp) || On(job.PrivateTmp)); sized(job) {
+		l.PrivateTmpBytes = job.PrivateTmpBytes
+	}
+	return l
+}
+
+// yes is shared, so that limits with the same switches compare as equal.
+var yes = true
+
+func onOrNil(on bool) *bool {
+	if on {
+		return &yes
+	}
+	return nil
+}

@@ -1,0 +1,68 @@
+package explain
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
+	"github.com/stepmgr/stepmgr/internal/base/format/safetext"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
+)
+
+// Escapes says which processes have left a step and where they went, or returns "".
+func Escapes(r api.Record) string {
+	if r.Escapes == 0 {
+		return ""
+	}
+	var names []string
+	for _, e := range r.Escaped[:min(len(r.Escaped), 3)] {
+		names = append(names, fmt.Sprintf("%s[%d] to %s", safetext.Line(e.Comm), e.PID, safetext.Line(e.Cgroup)))
+	}
+	line := quantity.FormatCount(r.Escapes, "process") + " left the step, and so its limits"
+	if len(names) == 0 {
+		return line
+	} else if len(names) < r.Escapes {
+		names = append(names, "…")
+	}
+	return line + ": " + strings.Join(names, ", ")
+}
+
+// fateOfEscaped says what has become of the processes that left.
+func fateOfEscaped(r api.Record) string {
+	switch ended := limits.On(r.Limits.Contain); {
+	case ended && r.State.Final():
+		return "whatever was left of that was killed with the step"
+	case ended:
+		return "whatever is left of that will be killed with the step"
+	}
+	return "that is not counted, and does not end with the step"
+}
+
+// escapeRemedy says how to keep such processes inside.
+func escapeRemedy(r api.Record) string {
+	toSession := slices.ContainsFunc(r.Escaped, func(e api.Escape) bool { return strings.HasPrefix(path.Base(e.Cgroup), "session-") })
+	switch {
+	case toSession:
+		return "to keep sudo -i and su - inside, an administrator can include /etc/pam.d/stepmgr-stay"
+	case limits.On(r.Limits.Contain):
+		return "to keep it inside, have it not ask systemd for a scope of its own"
+	}
+	return "to keep podman, tmux and the like inside, give the job --contain"
+}
+
+func escapesWithRemedy(r api.Record) string {
+	if r.Escapes == 0 {
+		return ""
+	}
+	return Escapes(r) + "; " + fateOfEscaped(r) + "; " + escapeRemedy(r)
+}
+
+func (a *Account) escapes(r api.Record) {
+	if r.Escapes > 0 {
+		a.say("%s; %s.", Escapes(r), fateOfEscaped(r))
+		a.advise("T%s.", escapeRemedy(r)[1:])
+	}
+}

@@ -1,0 +1,165 @@
+package escape
+
+import (
+	"fmt"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/btf"
+	"golang.org/x/sys/unix"
+)
+
+// license is that of the three programs in this file. The kernel lets a program read
+// its structures only under a licence that is compatible with the GPL.
+const license = "Dual BSD/GPL"
+
+// A rawMove is what the programs write to the ring.
+type rawMove struct {
+	Step      StepID
+	PID       uint32
+	Hierarchy uint32
+	Comm      [16]byte
+	// Path is empty for a process that was born in another cgroup than its parent's.
+	Path [368]byte
+}
+
+// A program's stack has a rawMove, and above it room for one word. These are offsets from its top.
+const (
+	scratchAt   = -8
+	stepAt      = -408
+	pidAt       = stepAt + 8
+	hierarchyAt = pidAt + 4
+	commAt      = hierarchyAt + 4
+	pathAt      = commAt + 16
+	pathSize    = scratchAt - pathAt
+)
+
+// offsets say where this kernel keeps the fields that the programs read.
+type offsets struct{ tgid, comm, signal, live, root, hierarchyID int32 }
+
+func readOffsets() (at offsets, err error) {
+	types, err := btf.LoadKernelSpec()
+	if err != nil {
+		return at, err
+	}
+	for _, field := range []struct {
+		offset     *int32
+		kind, name string
+	}{
+		{&at.tgid, "task_struct", "tgid"}, {&at.comm, "task_struct", "comm"}, {&at.signal, "task_struct", "signal"},
+		{&at.live, "signal_struct", "live"}, {&at.root, "cgroup", "root"}, {&at.hierarchyID, "cgroup_root", "hierarchy_id"},
+	} {
+		var kind *btf.Struct
+		if err := types.TypeByName(field.kind, &kind); err != nil {
+			return at, err
+		}
+		if *field.offset = offsetOf(kind, field.name); *field.offset < 0 {
+			return at, fmt.Errorf("the kernel's %s has no field %s", field.kind, field.name)
+		}
+	}
+	return at, nil
+}
+
+// offsetOf also looks into the unnamed structure in which some kernels shuffle their fields. It is -1 for none.
+func offsetOf(kind *btf.Struct, name string) int32 {
+	for _, member := range kind.Members {
+		if member.Name == name {
+			return int32(member.Offset.Bytes())
+		} else if inner, isStruct := member.Type.(*btf.Struct); isStruct && member.Name == "" && offsetOf(inner, name) >= 0 {
+			return int32(member.Offset.Bytes()) + offsetOf(inner, name)
+		}
+	}
+	return -1
+}
+
+// A builder writes the programs. Each keeps its tracepoint's arguments in R6, and a task in R7.
+type builder struct {
+	at             offsets
+	members, moves *ebpf.Map
+}
+
+const arguments, task = asm.R6, asm.R7
+
+type code = asm.Instructions
+
+// program joins parts. They may jump to "done".
+func program(parts ...code) code {
+	whole := code{asm.Mov.Reg(arguments, asm.R1)}
+	for _, part := range parts {
+		whole = append(whole, part...)
+	}
+	return append(whole, asm.Mov.Imm(asm.R0, 0).WithSymbol("done"), asm.Return())
+}
+
+func argument(to asm.Register, index int16) code {
+	return code{asm.LoadMem(to, arguments, 8*index, asm.DWord)}
+}
+
+func stackAddress(to asm.Register, offset int32) code {
+	return code{asm.Mov.Reg(to, asm.RFP), asm.Add.Imm(to, offset)}
+}
+
+// read copies a field of the kernel's structure at from to the stack.
+func read(to, size int32, from asm.Register, offset int32) code {
+	return append(stackAddress(asm.R1, to), asm.Mov.Imm(asm.R2, size), asm.Mov.Reg(asm.R3, from), asm.Add.Imm(asm.R3, offset), asm.FnProbeReadKernel.Call())
+}
+
+// follow replaces a pointer to a structure with a pointer that the structure holds.
+func follow(pointer asm.Register, offset int32) code {
+	return append(read(scratchAt, 8, pointer, offset), asm.LoadMem(pointer, asm.RFP, scratchAt, asm.DWord))
+}
+
+// useMembers calls a function of the map, with the pid on the stack as its key.
+func (b builder) useMembers(function asm.BuiltinFunc) code {
+	return append(stackAddress(asm.R2, pidAt), asm.LoadMapPtr(asm.R1, b.members.FD()), function.Call())
+}
+
+// findStep puts the step of that pid on the stack. If there is none, it jumps to a label.
+func (b builder) findStep(otherwise string) code {
+	return append(b.useMembers(asm.FnMapLookupElem),
+		asm.JEq.Imm(asm.R0, 0, otherwise), asm.LoadMem(asm.R1, asm.R0, 0, asm.DWord), asm.StoreMem(asm.RFP, stepAt, asm.R1, asm.DWord))
+}
+
+func currentPID() code {
+	return code{asm.FnGetCurrentPidTgid.Call(), asm.RSh.Imm(asm.R0, 32), asm.StoreMem(asm.RFP, pidAt, asm.R0, asm.Word)}
+}
+
+// report writes the first bytes of the rawMove on the stack to the ring.
+func (b builder) report(end int32) code {
+	whole := append(read(commAt, pathAt-commAt, task, b.at.comm), stackAddress(asm.R2, stepAt)...)
+	return append(whole, asm.LoadMapPtr(asm.R1, b.moves.FD()), asm.Mov.Imm(asm.R3, end-stepAt), asm.Mov.Imm(asm.R4, 0), asm.FnRingbufOutput.Call())
+}
+
+// onFork is for task_newtask(task, flags). A new process belongs to its parent's step.
+func (b builder) onFork() code {
+	const flags, intoCgroupBit = asm.R8, 33 // CLONE_INTO_CGROUP
+	return program(
+		argument(task, 0), argument(flags, 1),
+		code{asm.JSet.Imm(flags, unix.CLONE_THREAD, "done")},
+		currentPID(), b.findStep("outsider"),
+		read(pidAt, 4, task, b.at.tgid),
+		stackAddress(asm.R3, stepAt), code{asm.Mov.Imm(asm.R4, int32(ebpf.UpdateAny))}, b.useMembers(asm.FnMapUpdateElem),
+		code{asm.RSh.Imm(flags, intoCgroupBit), asm.And.Imm(flags, 1), asm.JEq.Imm(flags, 0, "done"), asm.StoreImm(asm.RFP, hierarchyAt, 0, asm.Word)},
+		b.report(pathAt), code{asm.Ja.Label("done")},
+		// --contain kills by this table, so a pid that is used again must never keep an old entry.
+		code{asm.Mov.Imm(asm.R0, 0).WithSymbol("outsider")}, read(pidAt, 4, task, b.at.tgid), b.useMembers(asm.FnMapDeleteElem))
+}
+
+// onExit is for sched_process_exit(task). A process is forgotten with its last thread.
+func (b builder) onExit() code {
+	return program(
+		currentPID(), b.findStep("done"),
+		argument(task, 0), follow(task, b.at.signal), read(scratchAt, 4, task, b.at.live),
+		code{asm.LoadMem(asm.R0, asm.RFP, scratchAt, asm.Word), asm.JNE.Imm(asm.R0, 0, "done")},
+		b.useMembers(asm.FnMapDeleteElem))
+}
+
+// onMove is for cgroup_attach_task(cgroup, path, task, threadgroup).
+func (b builder) onMove() code {
+	const root = asm.R8
+	return program(
+		argument(task, 2), read(pidAt, 4, task, b.at.tgid), b.findStep("done"),
+		argument(root, 0), follow(root, b.at.root), read(hierarchyAt, 4, root, b.at.hierarchyID),
+		stackAddress(asm.R1, pathAt), code{asm.Mov.Imm(asm.R2, pathSize)}, argument(asm.R3, 1), code{asm.FnProbeReadKernelStr.Call()},
+		b.report(scratchAt))
+}

@@ -1,0 +1,33 @@
+package placement
+
+import (
+	"fmt"
+	"strconv"
+)
+
+// These bound the cgroups in a delegated payload. Each costs the kernel memory for
+// every CPU, and the manager reads them all whenever it lists the step's processes.
+const (
+	MaxDelegatedDepth   = 32
+	MaxDelegatedCgroups = 1024
+)
+
+// Delegate hands the empty payload of an open site to the job's owner, and returns the changed site.
+func (p *Placer) Delegate(site Site, owner uint32) (Site, error) {
+	site.Delegated = true
+	payload, tasks := p.Node.Group(site.Payload()), p.Node.Group(site.Tasks())
+	dir := payload.Dirs()[0]
+	for _, do := range []func() error{
+		func() error { return dir.Write("cgroup.max.depth", strconv.Itoa(MaxDelegatedDepth)) },
+		func() error { return dir.Write("cgroup.max.descendants", strconv.Itoa(MaxDelegatedCgroups)) },
+		payload.EnableControllers,
+		tasks.Create,
+		func() error { return tasks.Delegate(int(owner)) },
+		func() error { return payload.Delegate(int(owner)) },
+	} {
+		if err := do(); err != nil {
+			return site, fmt.Errorf("delegate the step's cgroup: %w", err)
+		}
+	}
+	return site, nil
+}

@@ -1,0 +1,119 @@
+// Package private gives a job its own temporary directories and IPC objects, and a
+// contained step its own view of cgroups and of podman. It also removes what they leave.
+//
+// The mounts exist only in the namespaces that a step's anchor and tasks are in. So the
+// node's mount table never has them, and they go with the last of those processes,
+// whatever has become of the manager.
+package private
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+)
+
+// All the work is done by a helper, which is the manager's own binary with helperVariable
+// set. The manager itself must keep its namespaces, and must never wait for a disk.
+const (
+	helperName     = "stepmgr-private"
+	helperVariable = "_STEPMGR_PRIVATE"
+)
+
+// An order is the helper's standard input, and has one of its fields set. The helper
+// answers with one line, which is empty if all went well, and exits at the end of its input.
+type order struct {
+	Make    *Spec
+	Remove  []string
+	Cleanup *Cleanup
+}
+
+// During init a goroutine stays on the first thread, whose namespaces /proc/PID/ns shows.
+func init() {
+	if os.Getenv(helperVariable) == "" {
+		return
+	}
+	var o order
+	err := json.NewDecoder(os.Stdin).Decode(&o)
+	switch {
+	case err != nil:
+	case o.Make != nil:
+		err = o.Make.enter()
+	case o.Cleanup != nil:
+		err = o.Cleanup.removeContainers()
+	default:
+		err = removeAll(o.Remove)
+	}
+	fmt.Println(strings.ReplaceAll(cmp.Or(err, errors.New("")).Error(), "\n", "; "))
+	_, _ = io.Copy(io.Discard, os.Stdin)
+	os.Exit(0)
+}
+
+// A helper is one that has been started, and waits for its order.
+type helper struct {
+	process *exec.Cmd
+	orders  io.WriteCloser
+	answers io.Reader
+}
+
+func startHelper() (h helper, err error) {
+	h.process = exec.Command("/proc/self/exe") //nolint:noctx // A removal may outlast whoever waits for it.
+	h.process.Args, h.process.Env, h.process.Dir = []string{helperName}, []string{helperVariable + "=1", "GOMAXPROCS=1"}, "/"
+	if h.orders, err = h.process.StdinPipe(); err == nil {
+		h.answers, err = h.process.StdoutPipe()
+	}
+	if err == nil {
+		err = h.process.Start()
+	}
+	return h, err
+}
+
+func (h helper) pid() int { return h.process.Process.Pid }
+
+// carryOut sends an order, calls then if that has succeeded, and waits until the helper has
+// exited. If ctx ends first, all that goes on in the background.
+func (h helper) carryOut(ctx context.Context, o order, then func() error) error {
+	ended := make(chan error, 1)
+	go func() {
+		_ = json.NewEncoder(h.orders).Encode(o) // A helper that has died gives no answer.
+		answer, err := bufio.NewReader(h.answers).ReadString('\n')
+		switch {
+		case err != nil:
+			err = errors.New("the helper " + helperName + " has died, perhaps at the job's --mem or --pids")
+		case answer != "\n":
+			err = errors.New(strings.TrimSpace(answer))
+		case then != nil:
+			err = then()
+		}
+		h.dismiss()
+		ended <- err
+	}()
+	select {
+	case err := <-ended:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (h helper) dismiss() {
+	h.orders.Close()
+	_ = h.process.Wait() // Its answer says more than its status.
+}
+
+// startHelperIn starts a helper and has place move it to a cgroup, unless that is nil.
+func startHelperIn(place func(pid int) error) (helper, error) {
+	h, err := startHelper()
+	if err == nil && place != nil {
+		if err = place(h.pid()); err != nil {
+			h.dismiss()
+		}
+	}
+	return h, err
+}

@@ -1,0 +1,141 @@
+package manager
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/core/job"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
+	"github.com/stepmgr/stepmgr/internal/node/escape"
+	"github.com/stepmgr/stepmgr/internal/node/placement"
+	"github.com/stepmgr/stepmgr/internal/node/proc"
+	"github.com/stepmgr/stepmgr/migrate"
+)
+
+// openEscapes must come before any job. Without a watch, records say that nothing is known.
+func (m *Manager) openEscapes() {
+	if !m.placer.System {
+		return
+	}
+	watch, err := escape.Open()
+	if err != nil {
+		m.log.Warn("processes that leave their steps will not be noticed", "error", err)
+		return
+	}
+	m.escapes, m.abilities.SeesEscapes = watch, true
+}
+
+// watchEscapes must come after recovery, so that each move of the meantime finds its step.
+func (m *Manager) watchEscapes() {
+	if m.escapes == nil {
+		return
+	}
+	keys := migrate.HierarchyKeys()
+	go m.escapes.Run(func(move escape.Move) {
+		m.mu.Lock()
+		s := m.followed[move.Step]
+		m.mu.Unlock()
+		if key, known := keys[move.Hierarchy]; s != nil && known {
+			s.noticeMove(key, move)
+		}
+	})
+}
+
+// closeEscapes takes the watch out of the kernel when a manager stops with nothing left to watch.
+func (m *Manager) closeEscapes() {
+	if m.escapes != nil && m.Counts().Steps == 0 {
+		_ = escape.Unpin() // Programs that stay have nothing to do.
+	}
+}
+
+// followProcess has a process that is inside a step, and all that it will fork, count as that step's.
+func (m *Manager) followProcess(process *proc.Handle, s *step) {
+	pid := process.PID()
+	if m.escapes == nil {
+		return
+	} else if err := m.escapes.Follow(pid, s.escapeID); err != nil {
+		s.log().Warn("it will not be noticed if this process leaves the step", "pid", pid, "error", err)
+	}
+	// If it has exited meanwhile, the pid may be another process's by now.
+	if process.Exited() {
+		m.escapes.Forget(pid)
+	}
+}
+
+// followAll is for a step that has run while nothing watched.
+func (s *step) followAll() {
+	pids, _ := s.members().Procs() // Its record already says that nothing is known.
+	for _, pid := range pids {
+		s.followPID(pid)
+	}
+}
+
+func (s *step) followPID(pid int) {
+	if process, _, err := proc.Pin(pid); err == nil {
+		defer process.Close()
+		s.m.followProcess(process, s)
+	}
+}
+
+func (s *step) noticeMove(hierarchy string, move escape.Move) {
+	site := s.site()
+	// systemd moves a job's processes about in the other hierarchies of cgroup v1.
+	matters := hierarchy == "" || slices.ContainsFunc(strings.Split(hierarchy, ","), func(name string) bool { return name == "name=systemd" || name == "memory" })
+	if _, used := site.Job[hierarchy]; !used || !matters {
+		return
+	}
+	if move.Path == "" {
+		at, _ := migrate.Locate(move.PID)
+		if move.Path = at[hierarchy]; move.Path == "" {
+			return // It has already gone, and nothing tells where it was.
+		}
+	}
+	to := migrate.Location{hierarchy: move.Path}
+	in := func(place migrate.Location) bool { return migrate.Location{hierarchy: place[hierarchy]}.Contains(to) }
+	switch {
+	case in(site.Payload()):
+	case in(site.Whole()):
+		s.members().MarkSpread()
+		cgroup.Notify(s.monitor.scopeChanged)
+	case in(site.Job) && placement.Enclosing(to).Path == site.Job[hierarchy]:
+		// It has become a task of another step of the job.
+	default:
+		s.post(job.Escaped{Escape: api.Escape{PID: move.PID, Comm: move.Comm, Cgroup: move.Path}})
+	}
+}
+
+// hearMoves returns once the job has had every move so far.
+func (m *Manager) hearMoves() {
+	if m.escapes != nil {
+		m.escapes.Flush()
+	}
+}
+
+// endsEscaped reports whether the step's end reaches what has left it.
+func (s *step) endsEscaped() bool {
+	return s.m.escapes != nil && limits.On(s.view().Record.Limits.Contain)
+}
+
+// killEscaped kills all that descends from the step, wherever it is, and waits until it has exited.
+func (s *step) killEscaped(ctx context.Context) error {
+	list := func() ([]int, error) { return s.m.escapes.Processes(s.escapeID) }
+	for {
+		pids, err := list()
+		if err != nil || len(pids) == 0 {
+			return err
+		} else if err := cgroup.SignalEach(list, unix.SIGKILL); err != nil {
+			return err
+		}
+		for _, pid := range pids {
+			if err := proc.AwaitExit(ctx, pid); err != nil {
+				return err
+			}
+			s.m.escapes.Forget(pid)
+		}
+	}
+}
