@@ -125,7 +125,7 @@ func (j *Job) suspend(c *change) {
 		return
 	}
 	for _, s := range c.steps {
-		suspender, confirmed := j.suspender(s), s.SuspendedBy != nil && s.frozen
+		suspender, confirmed := j.suspender(s), s.SuspendedBy != nil && s.frozen && !s.freezeFailed
 		if s.SuspendedBy == nil {
 			c.thawing = append(c.thawing, s)
 		}
@@ -146,6 +146,7 @@ func (j *Job) suspend(c *change) {
 
 func (e Froze) apply(j *Job, s *step) {
 	c := j.change
+	s.freezeFailed = e.Err != nil
 	// A freeze gives way to the step's end.
 	if j.suspender(s) != nil {
 		c.err = cmp.Or(c.err, e.Err)

@@ -105,6 +105,8 @@ type step struct {
 	commandBytes int
 	// frozen is what the kernel says.
 	frozen bool
+	// freezeFailed says that the manager's last freeze did not work, so that only systemd can have frozen the step.
+	freezeFailed bool
 	// changing says that the change under way acts on this step.
 	changing bool
 	detector oomd.Detector
