@@ -35,6 +35,7 @@ type Conn struct {
 	mu       sync.Mutex
 	rejected map[string]bool // properties that this systemd does not know
 	stops    StopWatch
+	scopes   func(cgroup string)
 }
 
 // Open returns a Conn to the manager at socket. It dials when first used.

@@ -175,5 +175,7 @@ func (l *link) DeliverSignal(iface, member string, signal *dbus.Signal) {
 	}
 	if member == "JobNew" && !ours {
 		l.owner.foreignJob(l, unit, job)
+	} else if member == "JobRemoved" && !ours {
+		l.owner.foreignJobDone(l, unit)
 	}
 }

@@ -1,6 +1,8 @@
 package scope
 
 import (
+	"strings"
+
 	"github.com/godbus/dbus/v5"
 )
 
@@ -24,6 +26,29 @@ func (c *Conn) WatchStops(watch StopWatch) {
 			}
 			watch.reportQueued(c, l)
 			<-l.bus.Context().Done()
+		}
+	}()
+}
+
+// WatchScopes calls started, on a goroutine of its own, with the cgroup of each scope that
+// somebody else has started. It needs WatchStops, which keeps the connection. Call it at most once.
+func (c *Conn) WatchScopes(started func(cgroup string)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.scopes = started
+}
+
+func (c *Conn) foreignJobDone(l *link, unit string) {
+	c.mu.Lock()
+	started := c.scopes
+	c.mu.Unlock()
+	if started == nil || !strings.HasSuffix(unit, ".scope") {
+		return
+	}
+	go func() {
+		// A scope that has stopped has no cgroup.
+		if cgroup, _ := l.stringProperty(c.life, unitPath(unit), "Scope", "ControlGroup"); cgroup != "" {
+			started(cgroup)
 		}
 	}()
 }

@@ -56,7 +56,7 @@ func TestNothingSetGivesTheDefaults(t *testing.T) {
 func TestRefusalsNameTheKey(t *testing.T) {
 	for text, phrase := range map[string]string{
 		"plaecment: auto":             `unknown key "plaecment"`,
-		"defaults: {graze: 1s}":       "use one of defaults.cpus, defaults.grace, defaults.mem,",
+		"defaults: {graze: 1s}":       "use one of defaults.contain, defaults.cpus, defaults.delegate, defaults.grace, defaults.mem,",
 		"placement:":                  "placement has no value",
 		"defaults: 5":                 "defaults is a section",
 		"placement: maybe":            `placement: "maybe"`,

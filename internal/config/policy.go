@@ -38,10 +38,12 @@ func (p *Policy) keys(ceilings string) keys {
 		}
 	}
 	return of("defaults", &p.Defaults).and(of(ceilings, &p.Ceilings)).and(keys{
-		"defaults.delegate": optionalBoolean(&p.Defaults.Delegate),
-		"defaults.contain":  optionalBoolean(&p.Defaults.Contain),
+		"defaults.delegate": switchedOn(&p.Defaults.Delegate),
+		"defaults.contain":  switchedOn(&p.Defaults.Contain),
 		"defaults.private_tmp": scalar(&p.Defaults, func(text string) (api.Limits, error) {
-			return limits.ParsePrivateTmp(p.Defaults, text)
+			defaults, err := limits.ParsePrivateTmp(p.Defaults, text)
+			defaults.PrivateTmp = limits.OnOrNil(limits.On(defaults.PrivateTmp))
+			return defaults, err
 		}),
 		ceilings + ".gres": scalar(&p.Ceilings.Gres, func(text string) (*string, error) {
 			switch text {
@@ -54,6 +56,16 @@ func (p *Policy) keys(ceilings string) keys {
 			return &text, err
 		}),
 	})
+}
+
+// switchedOn gives nil for false, which is what a job has unasked.
+func switchedOn(field **bool) setter {
+	return func(value any) error {
+		var on bool
+		err := boolean(&on)(value)
+		*field = limits.OnOrNil(on)
+		return err
+	}
 }
 
 func (p Policy) check() error {

@@ -21,7 +21,7 @@ func Escapes(r api.Record) string {
 	for _, e := range r.Escaped[:min(len(r.Escaped), 3)] {
 		names = append(names, fmt.Sprintf("%s[%d] to %s", safetext.Line(e.Comm), e.PID, safetext.Line(e.Cgroup)))
 	}
-	line := quantity.FormatCount(r.Escapes, "process") + " left the step, and so its limits"
+	line := quantity.FormatCount(r.Escapes, "process") + " left the step and its limits"
 	if len(names) == 0 {
 		return line
 	} else if len(names) < r.Escapes {
@@ -32,13 +32,13 @@ func Escapes(r api.Record) string {
 
 // fateOfEscaped says what has become of the processes that left.
 func fateOfEscaped(r api.Record) string {
-	switch ended := limits.On(r.Limits.Contain); {
+	switch ended := limits.EndsEscaped(r.Limits) && !slices.Contains(r.Unenforced, limits.EscapedProcesses); {
 	case ended && r.State.Final():
-		return "whatever was left of that was killed with the step"
+		return "what still ran outside was killed when the step ended"
 	case ended:
-		return "whatever is left of that will be killed with the step"
+		return "what still runs outside will be killed when the step ends"
 	}
-	return "that is not counted, and does not end with the step"
+	return "what runs outside is not counted, and does not end with the step"
 }
 
 // escapeRemedy says how to keep such processes inside.

@@ -36,11 +36,11 @@ func openPseudoTerminal() (*pseudoTerminal, error) {
 	var input unix.Stat_t
 	modes, errModes := unix.IoctlGetTermios(unix.Stdin, unix.TCGETS)
 	if _, err := unix.IoctlGetUint32(unix.Stdin, unix.TIOCGPGRP); err != nil || errModes != nil || unix.Fstat(unix.Stdin, &input) != nil {
-		return nil, nil //nolint:nilnil // Having none is no failure.
+		return nil, nil
 	}
 	t := &pseudoTerminal{device: input.Rdev}
 	if !t.isUsers(unix.Stdout) {
-		return nil, nil //nolint:nilnil // As above.
+		return nil, nil
 	} else if err := t.open(modes); err != nil {
 		t.close()
 		return nil, fmt.Errorf("cannot make a terminal for the command: %w; redirect its input from /dev/null to do without", err)

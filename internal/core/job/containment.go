@@ -10,8 +10,6 @@ import (
 )
 
 const (
-	// escapedProcesses is listed as unenforced where --contain cannot end what leaves a step.
-	escapedProcesses = "escaped-processes"
 	// maxEscapes bounds how many a record names, and maxCgroupBytes where each went.
 	maxEscapes     = 16
 	maxCgroupBytes = 256
@@ -64,13 +62,15 @@ func (j *Job) settleContainment(s *step) error {
 	}
 	own, contain := limits.Effective(s.Own, s.Own), limits.On(wanted.Contain)
 	if cause, remedy := j.whyNoPrivateTmp(s); cause != "" && limits.On(wanted.PrivateTmp) {
-		if contain {
+		// What leaves a step of adopted processes can still be ended.
+		if contain && (start.Tasks > 0 || !limits.On(j.main.Record.Limits.PrivateTmp)) {
 			drop(limits.ContainFlag, limits.On(own.Contain), cause, remedy)
 		}
 		drop(limits.PrivateTmpFlag, limits.On(own.PrivateTmp) && !limits.On(own.Contain), cause, remedy)
-	} else if contain && !can.SeesEscapes {
-		s.Record.Unenforced = append(slices.Clone(s.Record.Unenforced), escapedProcesses)
-		start.warnings = append(start.warnings, "--contain cannot end a process that leaves the job here, because the manager cannot see that happen; its log tells why")
+	}
+	if limits.EndsEscaped(j.inForce(s)) && !can.SeesEscapes {
+		s.Record.Unenforced = append(slices.Clone(s.Record.Unenforced), limits.EscapedProcesses)
+		start.warnings = append(start.warnings, "a process that leaves the job will not end with it, because the manager cannot follow processes here; its log tells why")
 	}
 	if limits.On(wanted.Delegate) && !can.Delegation {
 		drop(limits.DelegateFlag, limits.On(s.Own.Delegate) && !contain, "only cgroup v2 can hand over a cgroup safely", "run \"stepmgr migrate\" for the way there")

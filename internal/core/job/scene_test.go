@@ -20,6 +20,7 @@ var owner = access.Caller{UID: bob, PID: 50}
 type scene struct {
 	*testing.T
 	job    *job.Job
+	traits job.Traits
 	now    time.Duration
 	ledger resources.Ledger
 	saved  map[string]job.SavedStep
@@ -32,9 +33,12 @@ type scene struct {
 	baseline *cgroup.OOMReport
 }
 
-func newScene(t *testing.T) *scene {
+func newScene(t *testing.T) *scene { return newSceneWith(t, job.Abilities{}) }
+
+func newSceneWith(t *testing.T, abilities job.Abilities) *scene {
+	traits := job.Traits{SharedCap: true, Abilities: abilities}
 	return &scene{
-		T: t, job: job.New(job.Traits{SharedCap: true}), now: bootedAt, saved: map[string]job.SavedStep{},
+		T: t, job: job.New(traits), traits: traits, now: bootedAt, saved: map[string]job.SavedStep{},
 		views: map[string]job.View{}, timers: map[string]time.Duration{}, asked: map[string]job.Action{},
 	}
 }
@@ -167,7 +171,7 @@ func (c *scene) expectEnd(key string, state api.State, cause api.EndCause) {
 
 // crash replaces the job by one that knows nothing, after a while.
 func (c *scene) crash(downtime time.Duration) {
-	c.job, c.now = job.New(job.Traits{SharedCap: true}), c.now+downtime
+	c.job, c.now = job.New(c.traits), c.now+downtime
 	clear(c.timers)
 	clear(c.asked)
 }

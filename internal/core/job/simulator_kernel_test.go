@@ -111,7 +111,7 @@ type program struct {
 func (s *step) String() string { return fmt.Sprintf("%s (%s)", s.key, s.id) }
 
 func (s *step) isMain() bool   { return s == s.job.main }
-func (s *step) attached() bool { return s.start.Tasks > 0 && !s.start.Detached }
+func (s *step) attached() bool { return s.start.Tasks > 0 && !s.start.Detached && !s.start.Relayed }
 func (s *step) frozen() bool   { return s.hasPayload && (s.frozenByManager || s.frozenBySystemd) }
 
 func (s *step) populated() bool {
@@ -150,7 +150,7 @@ func (s *step) waitStatuses() []uint32 {
 
 // zombieStatuses are gone once the parent is, since init reaps what it inherits.
 func (s *step) zombieStatuses() []uint32 {
-	if s.tasks != dead || s.opaque || (s.attached() && s.clientDead) || (s.start.Detached && !s.anchorAlive) {
+	if s.tasks != dead || s.opaque || (s.attached() && s.clientDead) || (!s.attached() && !s.anchorAlive) {
 		return nil
 	}
 	return s.waitStatuses()

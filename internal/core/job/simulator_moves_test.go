@@ -209,6 +209,7 @@ func (w *world) start(j *slice, key string, d dice, purpose resources.Purpose) {
 	s.client = w.newProcesses(1)[0]
 	if start.Caller.PID = s.client.PID; !commandless {
 		start.Command, start.Tasks, start.Detached = []api.Text{api.Text("work")}, pick(d, 1, 1, 3), d.percent(40)
+		start.Relayed = !start.Detached && d.percent(25)
 	} else if purpose == resources.NewStep && d.percent(70) {
 		start.Supervisor = &s.client
 	}
@@ -298,10 +299,10 @@ func (w *world) playSilentSupervisor(s *step, _ move, d dice) {
 }
 
 func (w *world) playClientDeath(s *step, _ move, d dice) {
-	if !s.attached() && s.start.Supervisor == nil {
+	if !s.attached() && !s.start.Relayed && s.start.Supervisor == nil {
 		return
 	}
-	if s.clientDead = true; s.tasks == held {
+	if s.clientDead = true; s.tasks == held && s.attached() {
 		w.endTasks(s, api.ExitFailure*exitCode)
 	} else if d.percent(50) && !s.blocked {
 		w.endTasks(s, byKill) // The signal went to the whole process group.

@@ -132,7 +132,9 @@ func (w *world) spawn(s *step, err error) job.Spawned {
 		return job.Spawned{Err: err}
 	}
 	s.anchor, s.anchorAlive = w.newProcesses(1)[0], true
-	if !s.attached() {
+	if s.start.Relayed {
+		return job.Spawned{Anchor: s.anchor, Client: &s.client, Err: err}
+	} else if !s.attached() {
 		return job.Spawned{Anchor: s.anchor, Err: err}
 	}
 	return job.Spawned{Anchor: s.anchor, Tasks: s.taskIDs, Client: &s.client, Err: err}
@@ -308,7 +310,7 @@ func (w *world) readCounters(s *step, err error) job.CountersRead {
 	if err != nil {
 		return job.CountersRead{Err: err}
 	}
-	read := job.CountersRead{Statuses: s.zombieStatuses(), ClientDying: s.attached() && s.clientDead}
+	read := job.CountersRead{Statuses: s.zombieStatuses(), ClientDying: (s.attached() || s.start.Relayed) && s.clientDead}
 	if s.counted, s.statusWasReadable = true, read.Statuses != nil; s.hasPayload {
 		read.OOM, read.Usage = &job.OOMRead{Report: s.oomReport()}, cgroup.Usage{CPUUSec: new(uint64(1)), Pids: new(uint64(0))}
 	}

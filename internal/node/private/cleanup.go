@@ -64,7 +64,7 @@ func (c *Cleanup) removeContainers() (err error) {
 
 func (c *Cleanup) removeAs(user *syscall.Credential, env []string) error {
 	podman := func(args ...string) error {
-		command := exec.Command("podman", args...) //nolint:noctx // The manager kills the whole cgroup.
+		command := exec.Command("podman", args...)
 		command.Env, command.SysProcAttr = append(env, "PATH="+c.Path), &syscall.SysProcAttr{Credential: user}
 		var complaint firstBytes
 		command.Stderr, command.WaitDelay = &complaint, pipePatience

@@ -63,7 +63,7 @@ type helper struct {
 }
 
 func startHelper() (h helper, err error) {
-	h.process = exec.Command("/proc/self/exe") //nolint:noctx // A removal may outlast whoever waits for it.
+	h.process = exec.Command("/proc/self/exe")
 	h.process.Args, h.process.Env, h.process.Dir = []string{helperName}, []string{helperVariable + "=1", "GOMAXPROCS=1"}, "/"
 	if h.orders, err = h.process.StdinPipe(); err == nil {
 		h.answers, err = h.process.StdoutPipe()

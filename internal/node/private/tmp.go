@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -30,6 +31,14 @@ func Hides(path string) string {
 		}
 	}
 	return ""
+}
+
+// NamesHiddenPath reports whether a variable, as NAME=VALUE, would send mktemp or tmux to a
+// directory that a job does not have. Without the variable, they use the job's /tmp.
+func NamesHiddenPath(entry string) bool {
+	name, path, _ := strings.Cut(entry, "=")
+	hidden := Hides(path)
+	return hidden != "" && hidden != filepath.Clean(path) && slices.Contains([]string{"TMPDIR", "TMP", "TEMP", "TMUX", "TMUX_TMPDIR"}, name)
 }
 
 // NewDirs chooses the directories on the node for a job without a size. No name

@@ -47,15 +47,21 @@ func (m *Manager) checkContainment(request *startRequest, jobID string) error {
 		inForce = limits.Effective(spec.Limits, ofJob)
 		inForce.PrivateTmp = ofJob.PrivateTmp
 	}
-	switch around := m.stepAround(request.from); {
+	switch {
 	case len(spec.Held) > 0 && m.abilities.OwnMounts(inForce, uid):
 		return job.ErrNeedsRelay
 	case spec.Relay != nil && !proc.InOwnPIDNamespace(request.caller.PID):
 		return api.Errorf(api.InvalidArgument, "the caller could not signal its tasks; run stepmgr in its manager's PID namespace, or use --detach")
-	case !limits.On(inForce.PrivateTmp), around != nil && around.runner.main == main && limits.On(around.view().Record.Limits.PrivateTmp):
+	case !limits.On(inForce.PrivateTmp), m.sharesPrivateDirs(request, main):
 		return nil
 	}
 	return checkNotHidden(spec)
+}
+
+// sharesPrivateDirs reports whether a caller has the private directories of a main step's job.
+func (m *Manager) sharesPrivateDirs(request *startRequest, main *step) bool {
+	around := m.stepAround(request.from)
+	return around != nil && around.runner.main == main && limits.On(around.view().Record.Limits.PrivateTmp)
 }
 
 // checkNotHidden refuses paths that mean one thing to the caller and another in the job.
@@ -194,9 +200,13 @@ func (start *startRequest) closeNamespaces() {
 	}
 }
 
-// inheritsAcrossNamespaces keeps the caller from being warned that the tasks lack namespaces
-// which the step is meant to replace: the node's, and those of the step that the caller is in.
+// inheritsAcrossNamespaces adapts what the tasks inherit to a step with mounts of its own.
 func (s *step) inheritsAcrossNamespaces(start *startRequest) {
+	if limits.On(s.view().Record.Limits.PrivateTmp) && !s.m.sharesPrivateDirs(start, s.runner.main) {
+		start.spec.CallerEnvironment = slices.DeleteFunc(slices.Clone(start.spec.CallerEnvironment), func(entry api.Text) bool { return private.NamesHiddenPath(string(entry)) })
+	}
+	// The caller is not warned that the tasks lack the namespaces which the step is meant
+	// to replace: the node's, and those of the step that the caller is in.
 	start.inheritance = start.inheritance.WithoutSurroundingsOf(os.Getpid())
 	if around := s.m.stepAround(start.from); around != nil {
 		start.inheritance = start.inheritance.WithoutSurroundingsOf(around.view().Anchor.PID)

@@ -2,6 +2,7 @@ package manager
 
 import (
 	"context"
+	"os"
 	"slices"
 	"strings"
 
@@ -24,7 +25,7 @@ func (m *Manager) openEscapes() {
 	}
 	watch, err := escape.Open()
 	if err != nil {
-		m.log.Warn("processes that leave their steps will not be noticed", "error", err)
+		m.log.Warn("a process that leaves its step will be noticed only if systemd gives it a new scope, and cannot be ended", "error", err)
 		return
 	}
 	m.escapes, m.abilities.SeesEscapes = watch, true
@@ -33,6 +34,9 @@ func (m *Manager) openEscapes() {
 // watchEscapes must come after recovery, so that each move of the meantime finds its step.
 func (m *Manager) watchEscapes() {
 	if m.escapes == nil {
+		if m.placer.Systemd != nil {
+			m.placer.Systemd.WatchScopes(m.searchScope)
+		}
 		return
 	}
 	keys := migrate.HierarchyKeys()
@@ -44,6 +48,41 @@ func (m *Manager) watchEscapes() {
 			s.noticeMove(key, move)
 		}
 	})
+}
+
+// searchScope stands in for the kernel's watch where that cannot be had, as without root. It
+// looks in a new scope of systemd's for processes whose parent is in a step, or that are a
+// step's tasks. That is how tmux and podman leave, but it misses any process that is quick to exit.
+func (m *Manager) searchScope(path string) {
+	at, _ := migrate.Locate(os.Getpid())
+	for key := range at {
+		at[key] = path
+	}
+	if placement.Enclosing(at).Path != "" {
+		return
+	}
+	pids, _ := m.placer.Node.Group(at).Procs() // The scope may have gone already.
+	for _, pid := range pids {
+		stat, err := proc.ReadStat(pid)
+		if s := m.stepThatForked(stat); err == nil && s != nil {
+			s.post(job.Escaped{Escape: api.Escape{PID: pid, Comm: stat.Comm, Cgroup: path}})
+		}
+	}
+}
+
+func (m *Manager) stepThatForked(process proc.Stat) *step {
+	for _, s := range m.started(m.steps) {
+		if slices.Contains(s.view().Tasks, process.ID) {
+			return s
+		}
+	}
+	parent, _ := locate(process.Parent) // One that has gone is in no step.
+	around := m.stepAround(parent)
+	// An adopted process leaves its children where they are, and they have not left it.
+	if around == nil || len(around.view().Tasks) == 0 {
+		return nil
+	}
+	return around
 }
 
 // closeEscapes takes the watch out of the kernel when a manager stops with nothing left to watch.
@@ -118,7 +157,7 @@ func (m *Manager) hearMoves() {
 
 // endsEscaped reports whether the step's end reaches what has left it.
 func (s *step) endsEscaped() bool {
-	return s.m.escapes != nil && limits.On(s.view().Record.Limits.Contain)
+	return s.m.escapes != nil && limits.EndsEscaped(s.view().Record.Limits)
 }
 
 // killEscaped kills all that descends from the step, wherever it is, and waits until it has exited.

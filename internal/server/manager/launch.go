@@ -62,7 +62,10 @@ func (m *Manager) startSubmitted(start queue.Start) error {
 			return err
 		}
 	}
-	_, err = m.createJob(request, owner)
+	// The job may have got private directories since it was submitted.
+	if err = m.checkContainment(request, ""); err == nil {
+		_, err = m.createJob(request, owner)
+	}
 	if errors.Is(err, store.ErrKeyUsed) {
 		return nil // It has run, and follow finds out how that ended.
 	}

@@ -16,10 +16,17 @@ const (
 	ContainFlag    = "contain"
 )
 
+// EscapedProcesses is listed as unenforced where a step's end cannot reach what has left it.
+const EscapedProcesses = "escaped-processes"
+
 // On reads a switch that is off unless it is given.
 func On(value *bool) bool { return value != nil && *value }
 
 func off(value *bool) bool { return value != nil && !*value }
+
+// EndsEscaped reports whether a process that has left a step ends with it all the same. That
+// holds without --contain too if it has the private directories, which it would keep alive.
+func EndsEscaped(inForce api.Limits) bool { return On(inForce.Contain) || On(inForce.PrivateTmp) }
 
 // ParsePrivateTmp returns l with the value of --private-tmp, which is true, false or a size.
 func ParsePrivateTmp(l api.Limits, text string) (api.Limits, error) {
@@ -76,15 +83,15 @@ func withContainment(l, first, second api.Limits) api.Limits {
 }
 
 // WithDefaultContainment completes a new job's request. A job that switches off a part
-// of --contain does not get that by default, and one that asks for it gets all its parts.
+// of --contain does not get that by default.
 func WithDefaultContainment(asked, defaults api.Limits) api.Limits {
-	// A default of false must not contradict --contain, and says nothing otherwise.
-	given := api.Limits{PrivateTmp: onOrNil(On(defaults.PrivateTmp)), PrivateTmpBytes: defaults.PrivateTmpBytes, Delegate: onOrNil(On(defaults.Delegate))}
-	given.Contain = onOrNil(On(defaults.Contain) && !off(asked.PrivateTmp) && !off(asked.Delegate))
+	if off(asked.PrivateTmp) || off(asked.Delegate) {
+		defaults.Contain = nil
+	}
 	if On(asked.PrivateTmp) && asked.PrivateTmpBytes == nil {
 		asked.PrivateTmpBytes = defaults.PrivateTmpBytes
 	}
-	return withContainment(asked, asked, given)
+	return withContainment(asked, asked, defaults)
 }
 
 // withContainmentInForce spells out what is implied. A step has all that its job has,
@@ -92,8 +99,8 @@ func WithDefaultContainment(asked, defaults api.Limits) api.Limits {
 func withContainmentInForce(l, own, job api.Limits) api.Limits {
 	sized := func(l api.Limits) bool { return l.PrivateTmpBytes != nil && *l.PrivateTmpBytes > 0 }
 	contain := On(own.Contain) || On(job.Contain)
-	l.Contain, l.Delegate = onOrNil(contain), onOrNil(contain || On(own.Delegate) || On(job.Delegate))
-	if l.PrivateTmp = onOrNil(contain || sized(own) || sized(job) || On(own.PrivateTmp) || On(job.PrivateTmp)); sized(job) {
+	l.Contain, l.Delegate = OnOrNil(contain), OnOrNil(contain || On(own.Delegate) || On(job.Delegate))
+	if l.PrivateTmp = OnOrNil(contain || sized(own) || sized(job) || On(own.PrivateTmp) || On(job.PrivateTmp)); sized(job) {
 		l.PrivateTmpBytes = job.PrivateTmpBytes
 	}
 	return l
@@ -102,7 +109,8 @@ func withContainmentInForce(l, own, job api.Limits) api.Limits {
 // yes is shared, so that limits with the same switches compare as equal.
 var yes = true
 
-func onOrNil(on bool) *bool {
+// OnOrNil is the reverse of On.
+func OnOrNil(on bool) *bool {
 	if on {
 		return &yes
 	}
