@@ -11,7 +11,7 @@ BUILD = CGO_ENABLED=0 go build -trimpath -ldflags "$(LDFLAGS)"
 # Tests wait for a seat, so all may start at once. Then no seat idles while any test is left.
 VM_TEST = go test -tags integration -count=1 -v -parallel 100 -run '$(value RUN)'
 
-.PHONY: build demo install package test test-unit test-matrix test-slurm test-clients test-deps bench soak lint shell clean help
+.PHONY: build demo install package test test-unit test-matrix test-slurm test-clients test-containers test-deps bench soak lint shell clean help
 
 build: ## Build bin/stepmgr, statically linked
 	$(BUILD) -o bin/stepmgr ./cmd/stepmgr
@@ -53,6 +53,9 @@ test-slurm: test-deps ## Run Slurm on two guests with stepmgr as its containment
 
 test-clients: test-deps ## Run workflow engines on Slurm's commands, and compare those with Slurm [PART=pattern]
 	go test -tags integration,clients -count=1 -v -timeout 90m ./test/integration -run '^TestClient.*($(value PART))'
+
+test-containers: test-deps ## Run podman, runc and sudo inside jobs [PART=pattern]
+	go test -tags integration -count=1 -v -timeout 60m ./test/integration -run '^TestSlowContainers$$/./($(value PART))'
 
 test-deps: ## Install the Debian packages that the tests need
 	scripts/install-test-deps

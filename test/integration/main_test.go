@@ -48,7 +48,9 @@ var spotChecks = map[string][]string{
 
 // runsOn says whether a test of the suite runs on a guest.
 func runsOn(g vm.Guest, test string) bool {
-	if *matrix || g.Name == vm.Trixie.Name {
+	if needsContainers(test) {
+		return false
+	} else if *matrix || g.Name == vm.Trixie.Name {
 		return true
 	} else if names, listed := spotChecks[g.Name]; listed {
 		return slices.Contains(names, test)
@@ -109,12 +111,16 @@ func TestGuests(t *testing.T) {
 		}
 		work.queues = append(work.queues, q)
 	}
+	work.run(t)
+}
 
+// run works through the queues with as many machines as there are seats.
+func (s *schedule) run(t *testing.T) {
 	var workers sync.WaitGroup
 	for range vm.Seats() {
 		workers.Go(func() {
-			for q := work.join(); q != nil; q = work.join() {
-				drain(t, &work, q)
+			for q := s.join(); q != nil; q = s.join() {
+				drain(t, s, q)
 			}
 		})
 	}

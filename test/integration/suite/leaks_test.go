@@ -14,11 +14,12 @@ import (
 
 	"github.com/prometheus/procfs"
 
+	"github.com/stepmgr/stepmgr/internal/node/private"
 	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
 	"github.com/stepmgr/stepmgr/internal/node/store/disk"
 )
 
-// leftovers names every cgroup, unit and process that a job or the test has left.
+// leftovers names every cgroup, unit, private directory, mount and process that a job or the test has left.
 func leftovers() error {
 	var left []string
 	_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, entry fs.DirEntry, err error) error {
@@ -36,6 +37,10 @@ func leftovers() error {
 				left = append(left, "unit "+file)
 			}
 		}
+	}
+	left = append(left, private.ListDirs()...)
+	if mounts, _ := os.ReadFile("/proc/self/mountinfo"); bytes.Contains(mounts, []byte("stepmgr-private")) || bytes.Contains(mounts, []byte(" /run/stepmgr/step")) {
+		left = append(left, "a mount in "+string(mounts))
 	}
 	left = append(left, leftoverProcesses()...)
 	if len(left) > 0 {
@@ -58,7 +63,7 @@ func leftoverProcesses() (left []string) {
 		}
 		environment, _ := os.ReadFile("/proc/" + entry.Name() + "/environ")
 		if bytes.Contains(environment, []byte("STEPMGR_TEST_GUEST=")) || bytes.Contains(environment, []byte("STEPMGR_ANCHOR=")) || bytes.Contains(environment, []byte("STEPMGR_STEP_ID=")) ||
-			bytes.Contains(environment, []byte("STEPMGR_DISK=")) || bytes.Contains(environment, []byte("STEPMGR_OUTPUT=")) {
+			bytes.Contains(environment, []byte("STEPMGR_DISK=")) || bytes.Contains(environment, []byte("STEPMGR_OUTPUT=")) || bytes.Contains(environment, []byte("STEPMGR_PRIVATE=")) {
 			left = append(left, fmt.Sprintf("process %d (%s)", pid, procStat(pid).Comm))
 		}
 	}

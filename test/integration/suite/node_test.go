@@ -93,16 +93,40 @@ func begin(t testing.TB, path string) {
 	t.Helper()
 	binary = path
 	t.Setenv("PATH", filepath.Dir(path)+":/usr/sbin:/usr/bin:/sbin:/bin")
-	scratch, err := os.MkdirTemp("/var/tmp", "test")
-	must(t, err)
-	must(t, os.Chmod(scratch, 0o777))
-	t.Cleanup(func() { os.RemoveAll(scratch) }) //nolint:errcheck // The guest is thrown away.
-	t.Chdir(scratch)
+	enterScratch(t, "/var/tmp")
 	t.Cleanup(func() {
 		if !t.Failed() {
 			awaitClean(t)
 		}
 	})
+}
+
+func enterScratch(t testing.TB, parent string) {
+	t.Helper()
+	scratch, err := os.MkdirTemp(parent, "test")
+	must(t, err)
+	must(t, os.Chmod(scratch, 0o777))
+	t.Cleanup(func() { os.RemoveAll(scratch) }) //nolint:errcheck // The guest is thrown away.
+	t.Chdir(scratch)
+}
+
+// withContainment is withService, in a directory that a private /var/tmp does not hide.
+func withContainment(t testing.TB) {
+	t.Helper()
+	withService(t)
+	enterScratch(t, "/srv")
+}
+
+// asRootAndMember runs a test for each, with the service. Both have a login, and so a systemd of their own.
+func asRootAndMember(t *testing.T, test func(t *testing.T, u user)) {
+	for _, u := range []user{{name: "root"}, alice} {
+		t.Run(u.name, func(t *testing.T) {
+			withContainment(t)
+			mustSh(t, "usermod -aG stepmgr alice")
+			t.Cleanup(func() { mustSh(t, "gpasswd -d alice stepmgr") })
+			test(t, u.inGroup(t, "stepmgr"))
+		})
+	}
 }
 
 // configure gives the system's manager these settings until the test ends.

@@ -95,6 +95,29 @@ func TestSlowManagerKilledAtEachStage(t *testing.T) {
 	}
 }
 
+func TestSlowManagerKilledAtEachStageOfAContainedJob(t *testing.T) {
+	withContainment(t)
+	quietKernel(t)
+	must(t, os.MkdirAll("/run/stepmgr-failpoints", 0o755))
+	overrideService(t, "ExecStart=\nExecStart=/opt/stepmgr-test/stepmgr-failpoints daemon")
+	bystander(t)
+	job := newJob(t, "--contain")
+	const litter = "touch /tmp/x /var/tmp/x /dev/shm/x; ipcmk -M 1M >/dev/null; "
+	littering := []fate{{"--contain", litter + "exit 3", 3, api.StateFailed}, {"--contain --mem 32M", litter + overrun + "; exit 0", 137, api.OutOfMemory}}
+	for i, stage := range []string{
+		"start-anchor", "start-intent", "start-scope", "start-mounted", "start-forked", "start-placed", "start-committed", "start-released",
+		"end-reason", "end-empty", "end-counted", "end-removed", "end-recorded", "end-anchor", "end-released",
+	} {
+		for variant, into := range []string{"", job} {
+			trigger := "/run/stepmgr-failpoints/" + stage
+			must(t, os.WriteFile(trigger, nil, 0o644))
+			must(t, littering[(i+variant)%2].meet(fmt.Sprint(stage, variant), into, variant == 1 && i%2 == 0))
+			awaitSh(t, "! test -e "+trigger)
+		}
+	}
+	expectNoLitter(t)
+}
+
 func TestSlowManagerKilledAtRandomUnderLoad(t *testing.T) {
 	withService(t)
 	quietKernel(t)

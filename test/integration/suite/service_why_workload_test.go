@@ -31,7 +31,7 @@ func init() {
 	// Since init holds the first thread, the work is done in another.
 	runtime.LockOSThread()
 	done := make(chan error)
-	do := map[string]func(string) error{"write": keepWriting, "thrash": thrash, "known": useKnownAmounts, "open": keepOpening}[os.Args[2]]
+	do := map[string]func(string) error{"write": keepWriting, "thrash": thrash, "known": useKnownAmounts, "open": keepOpening, "many-files": makeManyFiles, "born-elsewhere": bornElsewhere}[os.Args[2]]
 	go func() { done <- do(os.Args[3]) }()
 	if err := <-done; err != nil {
 		log.Fatal(err)

@@ -38,7 +38,7 @@ func packages(g Guest) string {
 		list = append(list, "snakemake", "python3-parsl", "python3-distributed", "python3-cloudpickle", "python3-typing-extensions")
 	}
 	if g.Containers {
-		list = append(list, "podman", "runc", "crun", "uidmap", "nftables", "slirp4netns", "passt", "catatonit", "busybox-static", "tmux", "sudo", "git")
+		list = append(list, "podman", "runc", "crun", "uidmap", "nftables", "slirp4netns", "passt", "catatonit", "busybox-static", "tmux", "sudo", "jq")
 	}
 	return strings.Join(list, ",")
 }
