@@ -20,30 +20,43 @@ const rulesPerFilter = 400
 // Deny implements cgroup.Controller with an eBPF filter. The filter belongs to
 // the group: it outlives the caller, and filters on the groups above still apply.
 func (g *Group) Deny(rules []cgroup.DeviceRule) error {
-	group, err := unix.Open(string(g.dir), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	group, err := g.openForFilters()
 	if err != nil {
-		return fmt.Errorf("open %s: %w", g.dir, err)
+		return err
 	}
 	defer unix.Close(group)
 	for some := range slices.Chunk(rules, rulesPerFilter) {
-		err := attach(group, denyList(some))
-		if errors.Is(err, unix.EPERM) || errors.Is(err, unix.ENOSYS) || errors.Is(err, ebpf.ErrNotSupported) {
-			return fmt.Errorf("a device filter is %w: it takes root's privileges and a kernel with CONFIG_CGROUP_BPF", cgroup.ErrUnsupported)
-		} else if err != nil {
-			return fmt.Errorf("attach a device filter to %s: %w", g.dir, err)
+		program, err := load("stepmgr_deny", denyList(some))
+		if err == nil {
+			err = attach(group, program)
+			program.Close()
+		}
+		if err != nil {
+			return g.filterError("attach a device filter to", err)
 		}
 	}
 	return nil
 }
 
-func attach(group int, code asm.Instructions) error {
-	program, err := load(code)
+// openForFilters returns the descriptor by which bpf(2) knows the group.
+func (g *Group) openForFilters() (int, error) {
+	group, err := unix.Open(string(g.dir), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return err
+		return -1, fmt.Errorf("open %s: %w", g.dir, err)
 	}
-	defer program.Close()
+	return group, nil
+}
+
+func (g *Group) filterError(action string, err error) error {
+	if errors.Is(err, unix.EPERM) || errors.Is(err, unix.ENOSYS) || errors.Is(err, ebpf.ErrNotSupported) {
+		return fmt.Errorf("a device filter is %w: it takes root's privileges and a kernel with CONFIG_CGROUP_BPF", cgroup.ErrUnsupported)
+	}
+	return fmt.Errorf("%s %s: %w", action, g.dir, err)
+}
+
+func attach(group int, program *ebpf.Program) error {
 	// A bpf_link, which link.AttachCgroup makes, would end with this process.
-	err = link.RawAttachProgram(link.RawAttachProgramOptions{Target: group, Program: program, Attach: ebpf.AttachCGroupDevice, Flags: unix.BPF_F_ALLOW_MULTI})
+	err := link.RawAttachProgram(link.RawAttachProgramOptions{Target: group, Program: program, Attach: ebpf.AttachCGroupDevice, Flags: unix.BPF_F_ALLOW_MULTI})
 	if err != nil {
 		return err
 	}
@@ -54,8 +67,8 @@ func attach(group int, code asm.Instructions) error {
 	return err
 }
 
-func load(code asm.Instructions) (*ebpf.Program, error) {
-	spec := &ebpf.ProgramSpec{Name: "stepmgr_deny", Type: ebpf.CGroupDevice, Instructions: code, License: "Apache-2.0"}
+func load(name string, code asm.Instructions) (*ebpf.Program, error) {
+	spec := &ebpf.ProgramSpec{Name: name, Type: ebpf.CGroupDevice, Instructions: code, License: "Apache-2.0"}
 	program, err := ebpf.NewProgram(spec)
 	// Before Linux 5.11 filters count as locked memory, all of the user's together.
 	if errors.Is(err, unix.EPERM) && unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: math.MaxUint64, Max: math.MaxUint64}) == nil {
