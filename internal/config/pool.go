@@ -33,6 +33,7 @@ func pool(field *[]gres.Entry) setter {
 			"match":          checked(&e.Match, gres.CheckName),
 			"env":            runtimes(&e.Env),
 			"uuids":          optionalBoolean(&e.UUIDs),
+			"jobs_only":      boolean(&e.JobsOnly),
 		}.read(values)
 		if err != nil {
 			return err
@@ -50,6 +51,8 @@ func pool(field *[]gres.Entry) setter {
 			return fmt.Errorf(`there is none of %s; give it files, "detect: true", or a count of 1 or more`, e.Name)
 		case (len(e.Env) > 0 || e.UUIDs != nil) && !hasFiles && !e.Detect:
 			return errors.New(`env and uuids are for devices; give it files or "detect: true", or remove them`)
+		case e.JobsOnly && !hasFiles && !e.Detect:
+			return errors.New(`jobs_only is for devices; give it files or "detect: true", or remove it`)
 		case e.MultipleFiles != nil && e.Count > 1:
 			return errors.New("multiple_files are one resource; remove the count")
 		case e.Files != nil && e.Count%uint64(len(e.Files)) != 0:

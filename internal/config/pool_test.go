@@ -21,6 +21,9 @@ func TestPool(t *testing.T) {
   - {name: gpu, detect: true, match: amd, env: [rocr, HIP], uuids: no}
   - {name: shard, detect: yes, count: 8, env: []}
   - {name: accel, files: /dev/c, env: cuda}
+  - {name: fpga, files: /dev/d, jobs_only: true}
+  - {name: mps, detect: true, jobs_only: yes}
+  - {name: seat, count: 1, jobs_only: false}
 `))
 	want := []gres.Entry{
 		{Name: "gpu", Type: "a100", Files: []string{"/dev/nvidia0", "/dev/nvidia2", "/dev/nvidia3"}},
@@ -29,6 +32,9 @@ func TestPool(t *testing.T) {
 		{Name: "gpu", Detect: true, Match: "amd", Env: []gres.Runtime{gres.ROCr, gres.HIP}, UUIDs: new(false)},
 		{Name: "shard", Detect: true, Count: 8, Env: []gres.Runtime{}},
 		{Name: "accel", Files: []string{"/dev/c"}, Env: []gres.Runtime{gres.CUDA}},
+		{Name: "fpga", Files: []string{"/dev/d"}, JobsOnly: true},
+		{Name: "mps", Detect: true, JobsOnly: true},
+		{Name: "seat", Count: 1},
 	}
 	if err != nil || !reflect.DeepEqual(c.Gres, want) {
 		t.Errorf("have %+v, %v", c.Gres, err)
@@ -76,6 +82,8 @@ func TestListsAreRefusedByItemAndKey(t *testing.T) {
 		"gres: [{name: gpu, files: /a, match: amd}]":               "among detected cards",
 		"gres: [{name: gpu, detect: true, env: [rocm]}]":           `"rocm" is not one of cuda rocr hip`,
 		"gres: [{name: gpu, count: 1, env: cuda}]":                 "are for devices",
+		"gres: [{name: gpu, count: 1, jobs_only: true}]":           "jobs_only is for devices",
+		"gres: [{name: gpu, files: /a, jobs_only: users}]":         "neither true nor false",
 		`per_user.gres: "bw:1k,bw:2k"`:                             "asked for twice",
 		"users: [{name: a}, {name: a}]":                            "listed twice",
 		"{defaults.mem: 2G, per_user.mem: 1G}":                     "defaults.mem is above the ceiling",

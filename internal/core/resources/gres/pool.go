@@ -23,6 +23,8 @@ type Entry struct {
 	Env []Runtime
 	// UUIDs is nil to name cards by UUID only where the step can open others too.
 	UUIDs *bool
+	// JobsOnly keeps users from opening the entry's devices outside jobs.
+	JobsOnly bool
 }
 
 // A Fault is a file of the pool that is missing or is no device, or a name for which no card was detected.
@@ -39,7 +41,9 @@ type Pool struct {
 	// Resources leaves out those with a fault.
 	Resources []api.Resource
 	Faults    []Fault
-	rules     []cgroup.DeviceRule
+	// JobsOnlyFiles are the listed and detected files of the entries with JobsOnly, also the missing ones.
+	JobsOnlyFiles []string
+	rules         []cgroup.DeviceRule
 	// origins has the entry of each of Resources.
 	entries, origins []Entry
 	cards            []foundCard
@@ -97,6 +101,9 @@ func Survey(entries []Entry, stat Stat, cards ...Card) Pool {
 func (p *Pool) add(e Entry, r api.Resource, files []string, stat Stat) {
 	r.Index, r.Devices = p.numbered[r.Name], []api.Device{}
 	p.numbered[r.Name]++
+	if e.JobsOnly {
+		p.JobsOnlyFiles = append(p.JobsOnlyFiles, files...)
+	}
 	for _, file := range files {
 		if device, rule, err := stat.device(file); err != nil {
 			p.Faults = append(p.Faults, Fault{r.Name, err})
