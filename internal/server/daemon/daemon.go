@@ -20,6 +20,7 @@ import (
 
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 	"github.com/stepmgr/stepmgr/internal/base/paths"
+	"github.com/stepmgr/stepmgr/internal/node/jobsonly"
 	"github.com/stepmgr/stepmgr/internal/node/placement"
 	"github.com/stepmgr/stepmgr/internal/node/store"
 	"github.com/stepmgr/stepmgr/internal/server/bus"
@@ -64,6 +65,7 @@ type daemon struct {
 	store   *store.Store
 	manager *manager.Manager
 	logouts *logout.Guard
+	devices *jobsonly.Guard
 	server  *socket.Server
 	bus     *bus.Server
 	metrics *metrics.Exporter
@@ -136,6 +138,9 @@ func (d *daemon) start() error {
 	} else if err := d.listen(); err != nil {
 		return err
 	}
+	// This comes early, so that a slow or broken state disk does not leave the devices open.
+	d.devices = jobsonly.NewGuard(d.paths, node.Layout, d.log)
+	d.devices.Configure(settings)
 	d.placer = newPlacer(node, d.paths)
 	if d.store, err = store.Open(d.paths, retention(settings), d.log); err != nil {
 		return err

@@ -112,6 +112,7 @@ func (d *daemon) reload() error {
 	}
 	d.keepAsLastGood(settings)
 	d.manager.Configure(settings)
+	d.devices.Configure(settings)
 	d.badSettings.Store(nil)
 	d.manager.SetNotice("")
 	d.store.SetRetention(retention(settings))

@@ -1,0 +1,88 @@
+package jobsonly
+
+import (
+	"log/slog"
+	"sync"
+
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/base/paths"
+	"github.com/stepmgr/stepmgr/internal/config"
+	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
+	"github.com/stepmgr/stepmgr/internal/node/hardware"
+	"github.com/stepmgr/stepmgr/migrate"
+)
+
+// A Guard keeps the filters in line with the settings and with the node's devices.
+// The filters stay when its process ends.
+type Guard struct {
+	paths  paths.Paths
+	layout migrate.Layout
+	log    *slog.Logger
+
+	mu sync.Mutex
+	// entries is nil while no filter is wanted.
+	entries []gres.Entry
+	top     cgroup.Dir
+	// watch is nil while no filter is wanted, or if inotify had no room.
+	watch *creationWatch
+}
+
+// NewGuard returns a guard that does nothing until it is configured.
+func NewGuard(p paths.Paths, layout migrate.Layout, log *slog.Logger) *Guard {
+	return &Guard{paths: p, layout: layout, log: log}
+}
+
+// Configure puts the settings in force, in place of those of this or any earlier
+// manager. It only logs a failure, since jobs can run without the filters.
+func (g *Guard) Configure(settings config.Config) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.watch != nil {
+		g.watch.close()
+	}
+	g.entries, g.watch = nil, nil
+	if !Wanted(settings) {
+		g.remove()
+	} else if obstacle := FindObstacle(settings, g.paths, g.layout); obstacle != nil {
+		g.log.Warn(obstacle.String())
+		g.remove()
+	} else if top, found := systemdTop(g.paths, g.layout); !found {
+		g.log.Error("jobs_only is not in force, because no mount of cgroup v2 shows systemd's slices")
+	} else {
+		g.entries, g.top = settings.Gres, top
+		var err error
+		if g.watch, err = newCreationWatch(g.fileCreated); err != nil {
+			g.log.Error(lateDevicesMissed, "error", err)
+		}
+		g.apply()
+	}
+}
+
+const lateDevicesMissed = "jobs_only will cover a device that appears later only after a reload"
+
+func (g *Guard) remove() {
+	if err := Remove(g.paths, g.layout); err != nil {
+		g.log.Error("the device filters of jobs_only may still be in force; reload to try again", "error", err)
+	}
+}
+
+func (g *Guard) fileCreated() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.entries != nil {
+		g.apply()
+	}
+}
+
+// apply needs the lock. It watches before it looks, so it misses no device.
+func (g *Guard) apply() {
+	if g.watch != nil {
+		// A slice that is started again has a new cgroup, without the filter.
+		if err := g.watch.add(append(deviceDirectories(g.entries), string(g.top))); err != nil {
+			g.log.Error(lateDevicesMissed, "error", err)
+		}
+	}
+	if err := deny(g.top, rulesFor(hardware.Pool(g.entries).JobsOnlyFiles)); err != nil {
+		g.log.Error("jobs_only is not in force, so users may open the devices outside jobs; reload to try again", "error", err)
+	}
+}

@@ -1,0 +1,26 @@
+package daemon
+
+import (
+	"errors"
+
+	"github.com/stepmgr/stepmgr/internal/base/paths"
+	"github.com/stepmgr/stepmgr/internal/node/jobsonly"
+	"github.com/stepmgr/stepmgr/migrate"
+)
+
+// CleanUp undoes what the system's manager leaves in the kernel on purpose. It touches
+// no job. Call it once the manager has stopped, since one that runs would redo it all.
+func CleanUp() error {
+	p := paths.Own()
+	if !p.System {
+		return errors.New("only the system's manager leaves anything to clean up; run this as root")
+	}
+	layout, err := migrate.Detect()
+	if err != nil {
+		return err
+	}
+	// One failure does not keep the rest from being undone.
+	return errors.Join(
+		jobsonly.Remove(p, layout),
+	)
+}
