@@ -44,6 +44,9 @@ const (
 	StepStuck         Code = "step-stuck"
 	NotRoot           Code = "not-root"
 
+	JobsOnlyImpossible Code = "jobs-only-impossible"
+	JobsOnlyNotApplied Code = "jobs-only-not-applied"
+
 	QueueBroken     Code = "queue-broken"
 	QueuePaused     Code = "queue-paused"
 	QueueUnattended Code = "queue-unattended"
@@ -102,6 +105,9 @@ func severities() map[Code]Severity {
 		NoManager:         Warning,
 		StepStuck:         Error,
 		NotRoot:           Info,
+
+		JobsOnlyImpossible: Warning,
+		JobsOnlyNotApplied: Warning,
 
 		QueueBroken:     Error,
 		QueuePaused:     Info,

@@ -64,6 +64,7 @@ func checks() []check {
 		{"swap", checkSwap, false},
 		{"promises", checkPromises, false},
 		{"config", checkConfig, false},
+		{"jobs-only", checkJobsOnly, false},
 		{"history", checkHistory, false},
 		{"state", checkState, false},
 		{"queue", checkQueue, false},
