@@ -10,22 +10,31 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/stepmgr/stepmgr/internal/node/placement"
 	"github.com/stepmgr/stepmgr/internal/node/proc"
 	"github.com/stepmgr/stepmgr/internal/node/users"
+	"github.com/stepmgr/stepmgr/migrate"
 )
 
 // loginPatience bounds how long a manager that hangs can hold up a login.
 const loginPatience = 30 * time.Second
 
 func pamCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "pam",
+	var insideJob bool
+	command := &cobra.Command{
+		Use:   "pam [flags]",
 		Short: "Put a login into its user's job, when run by pam_exec",
 		Long: `pam is run by pam_exec, as /etc/pam.d/stepmgr has it. In the account phase it
 fails unless the user has a running job. When the session opens, it moves the
-process that serves the login into the extern step of the newest one.`,
+process that serves the login into the extern step of the newest one.
+
+With --inside-job it only tells whether it runs inside a job. /etc/pam.d/stepmgr-stay
+uses that to keep sudo and su from leaving the job.`,
 		Args: arguments(),
 		RunE: func(command *cobra.Command, _ []string) error {
+			if insideJob {
+				return requireJob()
+			}
 			ctx, cancel := context.WithTimeout(command.Context(), loginPatience)
 			defer cancel()
 			user, phase, err := takePAMEnvironment()
@@ -42,6 +51,17 @@ process that serves the login into the extern step of the newest one.`,
 			return nil
 		},
 	}
+	command.Flags().BoolVar(&insideJob, "inside-job", false, "exit with 0 inside a job, and otherwise with 1")
+	return command
+}
+
+// requireJob judges by the cgroup alone. Every login runs it, so it must not wait
+// for a manager, and the environment can be of the user's choosing.
+func requireJob() error {
+	if own, err := migrate.Locate(os.Getpid()); err != nil || placement.Enclosing(own).Slice == "" {
+		return exitStatus(1)
+	}
+	return nil
 }
 
 // takePAMEnvironment reads what pam_exec says, and then drops the environment.
