@@ -23,6 +23,9 @@ contents:
   - src: root/etc/pam.d/stepmgr
     dst: /etc/pam.d/stepmgr
     type: config|noreplace
+  - src: root/etc/pam.d/stepmgr-stay
+    dst: /etc/pam.d/stepmgr-stay
+    type: config|noreplace
   - dst: /etc/stepmgr
     type: dir
   - dst: /etc/stepmgr/stepmgr.d

@@ -73,7 +73,7 @@ func TestServicePackageContents(t *testing.T) {
 	equal(t, "--version", ok(t, "--version"), "stepmgr "+mustSh(t, "dpkg-query -Wf '${Version}' stepmgr"))
 	for _, c := range []struct{ script, want string }{
 		{"getent group stepmgr | cut -d: -f1", "stepmgr"},
-		{"cat /var/lib/dpkg/info/stepmgr.conffiles | sort", "/etc/pam.d/stepmgr\n" + configFile},
+		{"cat /var/lib/dpkg/info/stepmgr.conffiles | sort", "/etc/pam.d/stepmgr\n/etc/pam.d/stepmgr-stay\n" + configFile},
 		{"stat -c %a /var/lib/stepmgr /run/stepmgr/stepmgr.sock", "700\n666"},
 		{"systemctl is-enabled stepmgr.socket stepmgr.service", "enabled\nenabled"},
 		{`zcat /usr/share/man/man1/stepmgr-run.1.gz | grep -cF '\fB\-\-mem\fR \fISIZE'`, "1"},
