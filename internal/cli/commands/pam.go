@@ -58,7 +58,7 @@ uses that to keep sudo and su from leaving the job.`,
 // requireJob judges by the cgroup alone. Every login runs it, so it must not wait
 // for a manager, and the environment can be of the user's choosing.
 func requireJob() error {
-	if own, err := migrate.Locate(os.Getpid()); err != nil || placement.Enclosing(own).Slice == "" {
+	if own, err := migrate.Locate(os.Getpid()); err != nil || (placement.Enclosing(own).Slice == "" && !placement.InStepsNamespace()) {
 		return exitStatus(1)
 	}
 	return nil

@@ -3,6 +3,8 @@ package placement
 import (
 	"fmt"
 	"strconv"
+
+	"github.com/stepmgr/stepmgr/migrate"
 )
 
 // These bound the cgroups in a delegated payload. Each costs the kernel memory for
@@ -11,6 +13,15 @@ const (
 	MaxDelegatedDepth   = 32
 	MaxDelegatedCgroups = 1024
 )
+
+// InStepsNamespace reports whether this process is in the cgroup namespace of a step. The
+// paths of cgroups there name no job, so Enclosing finds none.
+func InStepsNamespace() bool {
+	layout, _ := migrate.Detect() // Without cgroups there is no step.
+	v2, _ := layout.V2()
+	tasks, _, visible := v2.Resolve("/" + TasksLeaf)
+	return visible && tasks.Has("cgroup.procs")
+}
 
 // Delegate hands the empty payload of an open site to the job's owner, and returns the changed site.
 func (p *Placer) Delegate(site Site, owner uint32) (Site, error) {

@@ -36,7 +36,8 @@ type order struct {
 
 // During init a goroutine stays on the first thread, whose namespaces /proc/PID/ns shows.
 func init() {
-	if os.Getenv(helperVariable) == "" {
+	// PAM runs "stepmgr pam" as root, with an environment that a user may have chosen.
+	if len(os.Args) != 1 || os.Getenv(helperVariable) == "" {
 		return
 	}
 	var o order

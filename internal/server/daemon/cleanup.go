@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/stepmgr/stepmgr/internal/base/paths"
+	"github.com/stepmgr/stepmgr/internal/node/escape"
 	"github.com/stepmgr/stepmgr/internal/node/jobsonly"
 	"github.com/stepmgr/stepmgr/migrate"
 )
@@ -20,7 +21,5 @@ func CleanUp() error {
 		return err
 	}
 	// One failure does not keep the rest from being undone.
-	return errors.Join(
-		jobsonly.Remove(p, layout),
-	)
+	return errors.Join(jobsonly.Remove(p, layout), escape.Unpin())
 }

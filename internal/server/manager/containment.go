@@ -15,7 +15,6 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/private"
 	"github.com/stepmgr/stepmgr/internal/node/proc"
 	"github.com/stepmgr/stepmgr/internal/node/users"
-	"github.com/stepmgr/stepmgr/migrate"
 )
 
 // cleanupPatience bounds podman's removal of a step's containers.
@@ -97,8 +96,8 @@ func (s *step) planNamespaces(start *startRequest) *private.Spec {
 		spec.Tmp = &private.Tmp{Dirs: site.PrivateDirs}
 	}
 	if hasTasks && can.OwnCgroupRoot(inForce, v.TaskUID()) {
-		hierarchies := s.m.placer.Node.Layout.Hierarchies
-		spec.CgroupMount = hierarchies[slices.IndexFunc(hierarchies, func(h migrate.Hierarchy) bool { return h.Version == 2 })].Mounts[0].Point
+		v2, _ := s.m.placer.Node.Layout.V2() // Only a unified node delegates.
+		spec.CgroupMount = v2.Mounts[0].Point
 	}
 	if hasTasks && limits.On(inForce.Contain) {
 		spec.Contain = &private.Contain{UID: v.TaskUID(), Cgroups: spec.CgroupMount != ""}

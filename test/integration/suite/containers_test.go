@@ -120,7 +120,7 @@ func TestContainersAndLoginsUnderSudo(t *testing.T) {
 	alice.login(t, "stepmgr run --contain"+daemon).expect(t, 0, "left the step", "session-", "was killed", "stepmgr-stay")
 	sh(t, "pgrep -xf 'sleep 600'").expect(t, 1)
 
-	mustSh(t, `sed -i '/pam_systemd.so/i @include stepmgr-stay' /etc/pam.d/common-session`)
+	mustSh(t, `sed -i '/^session.*pam_systemd\.so/i @include stepmgr-stay' /etc/pam.d/common-session`)
 	for _, flag := range []string{"", " --contain"} {
 		alice.login(t, "stepmgr run"+flag+daemon).expect(t, 0, "straggler")
 		equal(t, "escaped", report(t, "job.json").Escaped, []api.Escape{})

@@ -54,3 +54,11 @@ func TestSlowLoginsOutliveThePackageThatPAMIncludes(t *testing.T) {
 	mustSh(t, "cmp common-session "+commonSession)
 	hasSession(t)
 }
+
+func TestPAMIgnoresTheVariablesOfHelpers(t *testing.T) {
+	withService(t)
+	for _, name := range []string{"_STEPMGR_DISK", "_STEPMGR_OUTPUT", "_STEPMGR_EXPLAIN", "_STEPMGR_PRIVATE"} {
+		r := sh(t, name+"=$PWD _STEPMGR_DISK_LOCK=$PWD/made stepmgr pam --inside-job").expect(t, 1)
+		equal(t, name, []any{r.stdout + r.stderr, exists("made")}, []any{"", false})
+	}
+}

@@ -33,7 +33,8 @@ type question struct {
 }
 
 func init() {
-	if os.Getenv(helperVariable) == "" {
+	// PAM runs "stepmgr pam" as root, with an environment that a user may have chosen.
+	if len(os.Args) != 1 || os.Getenv(helperVariable) == "" {
 		return
 	}
 	if err := answer(); err != nil {

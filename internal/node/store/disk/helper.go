@@ -33,7 +33,10 @@ const (
 const rebuildPause = 10 * time.Second
 
 func init() {
-	if dir := os.Getenv(stateVariable); dir != "" {
+	// PAM runs "stepmgr pam" as root, with an environment that a user may have chosen.
+	if len(os.Args) != 1 {
+		return
+	} else if dir := os.Getenv(stateVariable); dir != "" {
 		h := &helper{dir: dir, damage: os.Getenv(damageVariable)}
 		fmt.Fprintln(os.Stderr, runHelper(HelperName, os.Getenv(lockVariable), laneCount, h.answer))
 		os.Exit(1)
