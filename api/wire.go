@@ -47,6 +47,8 @@ type Request struct {
 	GraceUSec  *uint64    `json:"grace_usec,omitempty"`
 	Signal     int        `json:"signal,omitempty"`
 	PID        int        `json:"pid,omitempty"`
+	// WithRelay says that the Relay of Step has been sent beside the request.
+	WithRelay bool `json:"with_relay,omitempty"`
 	// Statuses are the tasks' wait statuses, by rank.
 	Statuses []uint32 `json:"statuses,omitempty"`
 	Filter   Filter   `json:"filter,omitzero"`

@@ -127,7 +127,7 @@ func (c *Client) exchange(ctx context.Context, patience time.Duration, request *
 }
 
 func send(conn *net.UnixConn, request *api.Request) error {
-	if request.Step != nil && request.Step.Relay != nil {
+	if request.WithRelay = request.Step != nil && request.Step.Relay != nil; request.WithRelay {
 		// A descriptor needs a byte to travel with, and JSON may begin with a space.
 		if _, _, err := conn.WriteMsgUnix([]byte(" "), unix.UnixRights(int(request.Step.Relay.Fd())), nil); err != nil {
 			return err

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/stepmgr/stepmgr/test/integration/vm"
+	"github.com/stepmgr/stepmgr/test/integration/vm/payload"
 )
 
 // needsContainers reports whether a test of the suite needs a guest that has podman, runc and sudo.
@@ -41,4 +42,28 @@ func TestSlowPrivateDirectoriesGoAfterAPowerLoss(t *testing.T) {
 		t.Fatal(err)
 	}
 	mustRun(t, m, "timeout 60 sh -c 'while ls -d /var/tmp/stepmgr-private-* 2>/dev/null; do sleep 0.2; done'")
+}
+
+// This runs from outside, because an emulated guest needs longer for so many files than a test of the suite may take.
+func TestSlowMillionPrivateFilesDelayNobody(t *testing.T) {
+	t.Parallel()
+	m := startGuest(t, vm.Trixie)
+	asAlice := func(script string) string {
+		return mustRun(t, m, "ssh -n alice@localhost "+vm.Quote("set -e; "+script))
+	}
+	// The guest's memory is too small for the files, and its disk has too few inodes.
+	mustRun(t, m, "rm "+payload.Program+"; dpkg -i "+payload.Package+` && usermod -aG stepmgr alice && truncate -s 2G /disk &&
+		mkfs.ext4 -q -N 1100000 -I 128 -O ^has_journal /disk && mount -o loop /disk /tmp && chmod 1777 /tmp`)
+	asAlice("stepmgr job create --id many --private-tmp --cpus 2")
+	for _, prefix := range []string{"a", "b", "c", "d"} {
+		asAlice("stepmgr run --job many " + payload.Suite + " -workload many-files /tmp/" + prefix)
+	}
+	const inodes = "df --output=iused /tmp | tail -1"
+	t.Log("inodes in use:", mustRun(t, m, "used=$("+inodes+"); echo $used; test $used -gt 1000000"))
+
+	// All this is done while most of the files are still there.
+	t.Log("inodes in use afterwards:", asAlice(`next=$(stepmgr submit --cpus 2 --private-tmp true); stepmgr job finish many; stepmgr wait $next
+		stepmgr run --id many --private-tmp true; stepmgr run --time 1s sleep 600 || test $? = 124
+		used=$(`+inodes+`); echo $used; test $used -gt 100000`))
+	mustRun(t, m, "systemctl kill --signal=KILL stepmgr; while ls -d /tmp/stepmgr-private-* >/dev/null 2>&1; do sleep 1; done")
 }

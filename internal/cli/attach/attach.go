@@ -54,12 +54,12 @@ type Run struct {
 
 	relay       *relay
 	tasks       *hold.Tasks
-	children    family
+	children    taskSet
 	interrupted bool
 }
 
-// A family is the tasks, as this process can reach them.
-type family interface {
+// A taskSet is the tasks, as this process can reach them.
+type taskSet interface {
 	// awaitExit returns their wait statuses. It fails if only the manager can know them.
 	awaitExit() ([]syscall.WaitStatus, error)
 	// signal passes on a signal that was sent to this process, or to its whole group.
@@ -200,7 +200,7 @@ func reportExit(ctx context.Context, manager *client.Client, key string, statuse
 }
 
 // follow waits for the verdict. It outlasts a manager's absence for as long as the tasks run.
-// served is like PipeClosed.
+// served signals once relayed tasks have their descriptors, of which the witnesses then hold copies.
 func (r *Run) follow(ctx context.Context, manager *client.Client, started api.Record, served <-chan struct{}) (api.Record, error) {
 	target := api.Target{ID: started.ID, Key: started.Key}
 	ctx, cancel := context.WithCancel(ctx)

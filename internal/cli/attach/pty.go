@@ -83,8 +83,8 @@ func (t *pseudoTerminal) isUsers(fd int) bool {
 	return unix.Fstat(fd, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFCHR && stat.Rdev == t.device
 }
 
-// standsIn returns the descriptor that the tasks get in place of one of ours.
-func (t *pseudoTerminal) standsIn(fd int) int {
+// replacementFor returns the descriptor that the tasks get in place of one of ours.
+func (t *pseudoTerminal) replacementFor(fd int) int {
 	if t != nil && t.isUsers(fd) {
 		return int(t.slave.Fd())
 	}

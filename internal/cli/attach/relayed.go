@@ -17,8 +17,8 @@ import (
 	"github.com/stepmgr/stepmgr/client"
 	"github.com/stepmgr/stepmgr/internal/cli/reach"
 	"github.com/stepmgr/stepmgr/internal/node/proc"
+	"github.com/stepmgr/stepmgr/internal/node/spawn/handover"
 	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
-	handover "github.com/stepmgr/stepmgr/internal/node/spawn/relay"
 )
 
 // doRelayed is Do for tasks that the manager starts.
@@ -29,7 +29,7 @@ func (r *Run) doRelayed(ctx context.Context, spec hold.Spec) (api.Record, error)
 		return api.Record{}, err
 	}
 	defer terminal.close()
-	offer, err := handover.NewOffer(terminal.standsIn)
+	offer, err := handover.NewOffer(terminal.replacementFor)
 	if err != nil {
 		return api.Record{}, err
 	}

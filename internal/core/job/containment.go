@@ -135,6 +135,14 @@ func (e Escaped) apply(j *Job, s *step) {
 	}
 }
 
+// doubtEscapes takes back the claim that no process has left a step.
+func (j *Job) doubtEscapes(s *step) {
+	if s.Record.Escaped != nil && len(s.Record.Escaped) == 0 {
+		s.Record.Escaped = nil
+		j.save(s)
+	}
+}
+
 func (SpreadSeen) apply(j *Job, s *step) {
 	if !s.Spread && s.phase < Finished {
 		s.Spread = true

@@ -140,7 +140,7 @@ func TestEscapesAreCountedOnceAndSurviveACrash(t *testing.T) {
 		s.send("main", job.Escaped{Escape: api.Escape{PID: pid, Comm: "tmux\xff", Cgroup: "/elsewhere"}})
 	}
 	s.crash(0)
-	s.send("", job.Recovered{Steps: []job.Found{s.found("main")}, Unwatched: true})
+	s.send("", job.Recovered{Steps: []job.Found{{Saved: s.found("main").Saved, Unwatched: true}}})
 	want := []api.Escape{{PID: 100, Comm: "tmux\uFFFD", Cgroup: "/elsewhere"}, {PID: 101, Comm: "tmux\uFFFD", Cgroup: "/elsewhere"}}
 	if r := s.record("main"); r.Escapes != 2 || !slices.Equal(r.Escaped, want) {
 		t.Fatalf("have %d: %v", r.Escapes, r.Escaped)
@@ -158,7 +158,10 @@ func TestAGapInTheWatchIsNotRecordedAsNoEscape(t *testing.T) {
 		s := newSceneWith(t, allAbilities)
 		s.start("main", 1, noLimits)
 		s.crash(0)
-		s.send("", job.Recovered{Steps: []job.Found{s.found("main")}, Unwatched: unwatched})
+		s.send("", job.Recovered{Steps: []job.Found{{Saved: s.found("main").Saved, Unwatched: unwatched}}})
+		// The next manager takes over an unbroken watch, and must not forget the gap before it.
+		s.crash(0)
+		s.send("", job.Recovered{Steps: []job.Found{s.found("main")}})
 		if escaped := s.record("main").Escaped; (escaped == nil) != unwatched {
 			t.Errorf("unwatched is %t, and the record has %#v", unwatched, escaped)
 		}

@@ -215,7 +215,9 @@ type (
 		PidsHits    cgroup.PidsHits
 		Statuses    []uint32
 		ClientDying bool
-		Err         error
+		// Unwatched says that a process may have left the step unseen.
+		Unwatched bool
+		Err       error
 	}
 	// Remove removes the payload, with one rmdir for each directory.
 	Remove  struct{}

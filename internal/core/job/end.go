@@ -294,6 +294,9 @@ func (e CountersRead) apply(j *Job, s *step) {
 	if len(s.Statuses) == 0 {
 		s.Statuses = e.Statuses
 	}
+	if e.Unwatched {
+		j.doubtEscapes(s)
+	}
 	s.Record.Usage = finalUsage(s.Record.Usage, e.Usage)
 	s.Record.PidsLimitHits, s.Record.SharedPidsLimitHits = e.PidsHits.Own, e.PidsHits.Above-min(e.PidsHits.Above, s.PidsHitsAbove)
 	s.Counted, s.ClientDied = true, e.ClientDying

@@ -162,9 +162,5 @@ type (
 	// SpreadSeen says that the step's scope holds more than the payload and the anchor.
 	SpreadSeen struct{}
 	// Recovered brings the saved steps of one job, main first and then oldest first.
-	Recovered struct {
-		Steps []Found
-		// Unwatched says that a process may have left a step unseen.
-		Unwatched bool
-	}
+	Recovered struct{ Steps []Found }
 )

@@ -14,6 +14,8 @@ const standInGrace = 2 * time.Second
 type Found struct {
 	Saved  SavedStep
 	Frozen bool
+	// Unwatched says that a process may have left it unseen.
+	Unwatched bool
 	// Exit is set if it has tasks, and all have exited.
 	Exit *TasksExited
 }
@@ -22,9 +24,6 @@ type Found struct {
 func (e Recovered) apply(j *Job, _ *step) {
 	for _, found := range e.Steps {
 		s := j.load(found.Saved)
-		if e.Unwatched && len(s.Record.Escaped) == 0 && found.Saved.Phase != StageFinished {
-			s.Record.Escaped = nil
-		}
 		switch found.Saved.Phase {
 		case StageStarting:
 			j.enter(s, Undoing)
@@ -47,6 +46,9 @@ func (j *Job) recoverLive(s *step, found Found) {
 	s.frozen = found.Saved.Record.State == api.Suspended
 	if j.main.Record.Ending == nil && s.Record.Ending == nil {
 		s.Record.Limits = j.inForce(s) // An update of the job is saved before its steps' records are.
+	}
+	if found.Unwatched && !s.Counted {
+		j.doubtEscapes(s)
 	}
 	j.enter(s, Running)
 	j.do(s, Supervise{})

@@ -6,12 +6,13 @@
 package escape
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
-	"hash/fnv"
+	"math/rand/v2"
 	"os"
 	"slices"
-	"sync"
+	"time"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/ringbuf"
@@ -21,12 +22,9 @@ import (
 // A StepID stands for a step in the kernel's table.
 type StepID uint64
 
-// IDOf returns the id of the step with a key.
-func IDOf(key string) StepID {
-	hash := fnv.New64a()
-	hash.Write([]byte(key))
-	return StepID(hash.Sum64())
-}
+// NewID returns an id that is not 0. It is random, because steps are killed by it, and
+// a user who could choose it could have another's step killed.
+func NewID() StepID { return StepID(rand.Uint64() | 1<<63) }
 
 // A Move says that a process of a step has arrived in a cgroup. That may be one of the step's own.
 type Move struct {
@@ -46,8 +44,8 @@ type Watch struct {
 	// Continued says that the programs have been at work since an earlier manager.
 	Continued bool
 
-	flushing sync.Mutex
-	flushed  chan struct{}
+	// flushing has a value from the request for a flush until its end, which flushed signals.
+	flushing, flushed chan struct{}
 }
 
 // Open starts to watch, or takes over from an earlier manager. It needs root, and Linux 5.8.
@@ -55,7 +53,7 @@ func Open() (*Watch, error) {
 	if !inFirstNamespaces() {
 		return nil, errors.New("the manager runs in a container, whose pids and cgroups have other names in the kernel")
 	}
-	w := &Watch{flushed: make(chan struct{}, 1)}
+	w := &Watch{flushing: make(chan struct{}, 1), flushed: make(chan struct{}, 1)}
 	var err error
 	if w.objects, err = loadPinned(); err == nil {
 		w.Continued = true
@@ -104,13 +102,33 @@ func parseMove(sample []byte) Move {
 	return Move{Step: raw.Step, PID: int(raw.PID), Comm: unix.ByteSliceToString(raw.Comm[:]), Hierarchy: int(raw.Hierarchy), Path: unix.ByteSliceToString(raw.Path[:])}
 }
 
-// Flush returns once Run has passed on every move so far.
-func (w *Watch) Flush() {
-	w.flushing.Lock()
-	defer w.flushing.Unlock()
-	if w.reader.Flush() == nil {
-		<-w.flushed
+// Flush returns once Run has passed on every move so far. A job that moves processes
+// without a pause can keep that from happening, so ctx must have a deadline.
+func (w *Watch) Flush(ctx context.Context) error {
+	select {
+	case w.flushing <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
 	}
+	if err := w.reader.Flush(); err != nil {
+		<-w.flushing
+		return err
+	}
+	select {
+	case <-w.flushed:
+		<-w.flushing
+		return nil
+	case <-ctx.Done():
+		go func() { <-w.flushed; <-w.flushing }()
+		return ctx.Err()
+	}
+}
+
+// LostSince reports whether a process or a move has found no room, in the table or in the
+// ring, since a time on the monotonic clock.
+func (w *Watch) LostSince(since time.Duration) bool {
+	var last uint64
+	return w.members.Lookup(uint32(lostKey), &last) != nil || time.Duration(last) > since
 }
 
 // Follow enters a live process as one of a step's, and so all that it forks from now on.

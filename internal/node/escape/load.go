@@ -54,6 +54,9 @@ func load() (o objects, err error) {
 	} else if o.moves, err = ebpf.NewMap(&ebpf.MapSpec{Name: "stepmgr_moves", Type: ebpf.RingBuf, MaxEntries: ringBytes}); err != nil {
 		return o, err
 	}
+	if err := o.members.Put(uint32(lostKey), uint64(0)); err != nil {
+		return o, err
+	}
 	b := builder{at, o.members, o.moves}
 	for tracepoint, instructions := range map[string]code{"sched_process_exit": b.onExit(), "task_newtask": b.onFork(), "cgroup_attach_task": b.onMove()} {
 		attached, err := attach(tracepoint, instructions)

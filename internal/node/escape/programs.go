@@ -2,6 +2,8 @@ package escape
 
 import (
 	"fmt"
+	"math"
+	"slices"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
@@ -33,6 +35,9 @@ const (
 	pathAt      = commAt + 16
 	pathSize    = scratchAt - pathAt
 )
+
+// lostKey is no pid. Its entry in the table has the last time at which something found no room.
+const lostKey = math.MaxInt32
 
 // offsets say where this kernel keeps the fields that the programs read.
 type offsets struct{ tgid, comm, signal, live, root, hierarchyID int32 }
@@ -84,11 +89,7 @@ type code = asm.Instructions
 
 // program joins parts. They may jump to "done".
 func program(parts ...code) code {
-	whole := code{asm.Mov.Reg(arguments, asm.R1)}
-	for _, part := range parts {
-		whole = append(whole, part...)
-	}
-	return append(whole, asm.Mov.Imm(asm.R0, 0).WithSymbol("done"), asm.Return())
+	return slices.Concat(code{asm.Mov.Reg(arguments, asm.R1)}, slices.Concat(parts...), code{asm.Mov.Imm(asm.R0, 0).WithSymbol("done"), asm.Return()})
 }
 
 func argument(to asm.Register, index int16) code {
@@ -124,10 +125,23 @@ func currentPID() code {
 	return code{asm.FnGetCurrentPidTgid.Call(), asm.RSh.Imm(asm.R0, 32), asm.StoreMem(asm.RFP, pidAt, asm.R0, asm.Word)}
 }
 
-// report writes the first bytes of the rawMove on the stack to the ring.
+// report writes the first bytes of the rawMove on the stack to the ring, and ends the program.
 func (b builder) report(end int32) code {
 	whole := append(read(commAt, pathAt-commAt, task, b.at.comm), stackAddress(asm.R2, stepAt)...)
-	return append(whole, asm.LoadMapPtr(asm.R1, b.moves.FD()), asm.Mov.Imm(asm.R3, end-stepAt), asm.Mov.Imm(asm.R4, 0), asm.FnRingbufOutput.Call())
+	return append(whole, asm.LoadMapPtr(asm.R1, b.moves.FD()), asm.Mov.Imm(asm.R3, end-stepAt), asm.Mov.Imm(asm.R4, 0), asm.FnRingbufOutput.Call(),
+		asm.JEq.Imm(asm.R0, 0, "done"), asm.Ja.Label("lost"))
+}
+
+// enter puts the pid on the stack into the table, with the step on the stack.
+func (b builder) enter() code {
+	return slices.Concat(stackAddress(asm.R3, stepAt), code{asm.Mov.Imm(asm.R4, int32(ebpf.UpdateAny))}, b.useMembers(asm.FnMapUpdateElem))
+}
+
+// noteLoss has the label "lost".
+func (b builder) noteLoss() code {
+	return append(code{
+		asm.FnKtimeGetNs.Call().WithSymbol("lost"), asm.StoreMem(asm.RFP, stepAt, asm.R0, asm.DWord), asm.StoreImm(asm.RFP, pidAt, lostKey, asm.Word),
+	}, b.enter()...)
 }
 
 // onFork is for task_newtask(task, flags). A new process belongs to its parent's step.
@@ -138,9 +152,9 @@ func (b builder) onFork() code {
 		code{asm.JSet.Imm(flags, unix.CLONE_THREAD, "done")},
 		currentPID(), b.findStep("outsider"),
 		read(pidAt, 4, task, b.at.tgid),
-		stackAddress(asm.R3, stepAt), code{asm.Mov.Imm(asm.R4, int32(ebpf.UpdateAny))}, b.useMembers(asm.FnMapUpdateElem),
+		b.enter(), code{asm.JNE.Imm(asm.R0, 0, "lost")},
 		code{asm.RSh.Imm(flags, intoCgroupBit), asm.And.Imm(flags, 1), asm.JEq.Imm(flags, 0, "done"), asm.StoreImm(asm.RFP, hierarchyAt, 0, asm.Word)},
-		b.report(pathAt), code{asm.Ja.Label("done")},
+		b.report(pathAt), b.noteLoss(), code{asm.Ja.Label("done")},
 		// --contain kills by this table, so a pid that is used again must never keep an old entry.
 		code{asm.Mov.Imm(asm.R0, 0).WithSymbol("outsider")}, read(pidAt, 4, task, b.at.tgid), b.useMembers(asm.FnMapDeleteElem))
 }
@@ -161,5 +175,5 @@ func (b builder) onMove() code {
 		argument(task, 2), read(pidAt, 4, task, b.at.tgid), b.findStep("done"),
 		argument(root, 0), follow(root, b.at.root), read(hierarchyAt, 4, root, b.at.hierarchyID),
 		stackAddress(asm.R1, pathAt), code{asm.Mov.Imm(asm.R2, pathSize)}, argument(asm.R3, 1), code{asm.FnProbeReadKernelStr.Call()},
-		b.report(scratchAt))
+		b.report(scratchAt), b.noteLoss())
 }

@@ -14,6 +14,14 @@ const (
 	MaxDelegatedCgroups = 1024
 )
 
+// LimitDelegated lets no more than so many cgroups be in a delegated payload. Its owner can
+// make them from outside the step too, and could otherwise keep it from being removed.
+func (p *Placer) LimitDelegated(site Site, cgroups int) {
+	if site.Delegated {
+		_ = p.Node.Group(site.Payload()).Dirs()[0].Write("cgroup.max.descendants", strconv.Itoa(cgroups)) // It may have gone.
+	}
+}
+
 // InStepsNamespace reports whether this process is in the cgroup namespace of a step. The
 // paths of cgroups there name no job, so Enclosing finds none.
 func InStepsNamespace() bool {

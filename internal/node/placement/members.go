@@ -104,8 +104,8 @@ func (m *Members) Kill(ctx context.Context) error {
 }
 
 // untilEmpty empties each cgroup. A process that is left after that has just moved, or is in
-// the scope itself or with the anchor. It calls hurry for those, and waits for one of them.
-func (m *Members) untilEmpty(ctx context.Context, empty func(*migrate.Group, context.Context) error, hurry func()) error {
+// the scope itself or with the anchor. It calls signalLeftovers for those, and waits for one of them.
+func (m *Members) untilEmpty(ctx context.Context, empty func(*migrate.Group, context.Context) error, signalLeftovers func()) error {
 	for {
 		if err := empty(m.Payload, ctx); err != nil || !m.Spread() {
 			return err
@@ -119,7 +119,7 @@ func (m *Members) untilEmpty(ctx context.Context, empty func(*migrate.Group, con
 		if err != nil || len(left) == 0 {
 			return err
 		}
-		hurry()
+		signalLeftovers()
 		if err := proc.AwaitExit(ctx, left[0]); err != nil {
 			return err
 		}
@@ -161,14 +161,14 @@ func (m *Members) Remove(ctx context.Context) (err error) {
 	return err
 }
 
-// Reset readies an empty payload for one more process. It removes the cgroups in it, and thaws it.
-func (m *Members) Reset(ctx context.Context) error {
+// RemoveChildren removes the cgroups in an empty payload.
+func (m *Members) RemoveChildren(ctx context.Context) error {
 	for _, name := range childrenOf(m.Payload.Dirs()[0]) {
 		if err := m.node.Group(m.Payload.Location().Child(name)).Remove(ctx); err != nil {
 			return err
 		}
 	}
-	return m.Payload.Thaw()
+	return nil
 }
 
 // Usage reads the counters. Those of a step that has spread include the few pages of its anchor.

@@ -41,7 +41,7 @@ func (c Cleanup) Run(ctx context.Context, place func(pid int) error) error {
 	if err != nil {
 		return err
 	}
-	return h.carryOut(ctx, order{Cleanup: &c}, nil)
+	return h.run(ctx, request{Cleanup: &c}, nil)
 }
 
 func (c *Cleanup) removeContainers() (err error) {
@@ -50,12 +50,12 @@ func (c *Cleanup) removeContainers() (err error) {
 		return err
 	}
 	if c.UID != 0 && hasState(userDir) {
-		err = c.removeAs(&syscall.Credential{Uid: c.UID, Gid: c.GID, Groups: c.Groups}, append(Environment(), "HOME="+c.Home))
+		err = c.removeAs(&syscall.Credential{Uid: c.UID, Gid: c.GID, Groups: c.Groups}, append(ownPaths(), "HOME="+c.Home))
 	}
 	if hasState(rootDir) {
 		var env []string
 		if c.UID == 0 {
-			env = append(Environment(), "HOME="+c.Home)
+			env = append(ownPaths(), "HOME="+c.Home)
 		}
 		err = errors.Join(err, c.removeAs(nil, env))
 	}

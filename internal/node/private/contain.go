@@ -38,8 +38,8 @@ type Contain struct {
 	Cgroups bool
 }
 
-// Environment returns the variables that a contained step's tasks need.
-func Environment() []string {
+// ownPaths are the variables that point into stepDir.
+func ownPaths() []string {
 	return []string{
 		"XDG_RUNTIME_DIR=" + userDir,
 		// Without an address, libraries guess the user's bus.
@@ -48,9 +48,18 @@ func Environment() []string {
 	}
 }
 
-// WithoutEnvironment drops those variables. They mean nothing in a job that a contained step has submitted.
+// Environment returns the variables that a contained step's tasks need. cgroups is as in Contain.
+func Environment(cgroups bool) []string {
+	if cgroups {
+		return ownPaths()
+	}
+	// In no other way does "podman build" do without a cgroup of its own.
+	return append(ownPaths(), "BUILDAH_ISOLATION=chroot")
+}
+
+// WithoutEnvironment drops the variables that mean nothing in a job that a contained step has submitted.
 func WithoutEnvironment(env []string) []string {
-	own := Environment()
+	own := ownPaths()
 	return slices.DeleteFunc(env, func(entry string) bool { return slices.Contains(own, entry) })
 }
 
@@ -85,7 +94,7 @@ func (c *Contain) mount() error {
 	if unix.Access(podmanSettings, unix.F_OK) != nil || unix.Access(podmanSettings+rootSettings, unix.F_OK) == nil {
 		return nil
 	}
-	return mount("stepmgr", podmanSettings, "overlay", inert|unix.MS_RDONLY, "lowerdir="+settingsDir+":"+podmanSettings)
+	return mount(mountSource, podmanSettings, "overlay", inert|unix.MS_RDONLY, "lowerdir="+settingsDir+":"+podmanSettings)
 }
 
 // loginsOf returns where podman keeps a user's logins to registries.

@@ -26,9 +26,9 @@ const (
 	helperVariable = "_STEPMGR_PRIVATE"
 )
 
-// An order is the helper's standard input, and has one of its fields set. The helper
+// A request is the helper's standard input, and has one of its fields set. The helper
 // answers with one line, which is empty if all went well, and exits at the end of its input.
-type order struct {
+type request struct {
 	Make    *Spec
 	Remove  []string
 	Cleanup *Cleanup
@@ -40,33 +40,33 @@ func init() {
 	if len(os.Args) != 1 || os.Getenv(helperVariable) == "" {
 		return
 	}
-	var o order
-	err := json.NewDecoder(os.Stdin).Decode(&o)
+	var asked request
+	err := json.NewDecoder(os.Stdin).Decode(&asked)
 	switch {
 	case err != nil:
-	case o.Make != nil:
-		err = o.Make.enter()
-	case o.Cleanup != nil:
-		err = o.Cleanup.removeContainers()
+	case asked.Make != nil:
+		err = asked.Make.enter()
+	case asked.Cleanup != nil:
+		err = asked.Cleanup.removeContainers()
 	default:
-		err = removeAll(o.Remove)
+		err = removeAll(asked.Remove)
 	}
 	fmt.Println(strings.ReplaceAll(cmp.Or(err, errors.New("")).Error(), "\n", "; "))
 	_, _ = io.Copy(io.Discard, os.Stdin)
 	os.Exit(0)
 }
 
-// A helper is one that has been started, and waits for its order.
+// A helper is one that has been started, and waits for its request.
 type helper struct {
-	process *exec.Cmd
-	orders  io.WriteCloser
-	answers io.Reader
+	process  *exec.Cmd
+	requests io.WriteCloser
+	answers  io.Reader
 }
 
 func startHelper() (h helper, err error) {
 	h.process = exec.Command("/proc/self/exe")
 	h.process.Args, h.process.Env, h.process.Dir = []string{helperName}, []string{helperVariable + "=1", "GOMAXPROCS=1"}, "/"
-	if h.orders, err = h.process.StdinPipe(); err == nil {
+	if h.requests, err = h.process.StdinPipe(); err == nil {
 		h.answers, err = h.process.StdoutPipe()
 	}
 	if err == nil {
@@ -77,12 +77,12 @@ func startHelper() (h helper, err error) {
 
 func (h helper) pid() int { return h.process.Process.Pid }
 
-// carryOut sends an order, calls then if that has succeeded, and waits until the helper has
+// run sends a request, calls then if that has succeeded, and waits until the helper has
 // exited. If ctx ends first, all that goes on in the background.
-func (h helper) carryOut(ctx context.Context, o order, then func() error) error {
+func (h helper) run(ctx context.Context, asked request, then func() error) error {
 	ended := make(chan error, 1)
 	go func() {
-		_ = json.NewEncoder(h.orders).Encode(o) // A helper that has died gives no answer.
+		_ = json.NewEncoder(h.requests).Encode(asked) // A helper that has died gives no answer.
 		answer, err := bufio.NewReader(h.answers).ReadString('\n')
 		switch {
 		case err != nil:
@@ -104,7 +104,7 @@ func (h helper) carryOut(ctx context.Context, o order, then func() error) error 
 }
 
 func (h helper) dismiss() {
-	h.orders.Close()
+	h.requests.Close()
 	_ = h.process.Wait() // Its answer says more than its status.
 }
 

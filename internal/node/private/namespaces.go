@@ -68,7 +68,7 @@ func (n *Namespaces) Make(ctx context.Context, spec Spec, place func(pid int) er
 		return err
 	}
 	defer h.process.Process.Kill() //nolint:errcheck // It is still there only if ctx has ended.
-	return h.carryOut(ctx, order{Make: &spec}, func() error { return n.keep(h.pid()) })
+	return h.run(ctx, request{Make: &spec}, func() error { return n.keep(h.pid()) })
 }
 
 func (n *Namespaces) keep(pid int) error {

@@ -24,7 +24,7 @@ func Remove(ctx context.Context, dirs []string) error {
 	if err != nil {
 		return err
 	}
-	return h.carryOut(ctx, order{Remove: dirs}, nil)
+	return h.run(ctx, request{Remove: dirs}, nil)
 }
 
 // ListDirs returns the directories of all jobs, live or not, that are on the node.
@@ -114,6 +114,8 @@ func (r *remover) empty(name string) (taken int, err error) {
 	}
 	dir := os.NewFile(uintptr(fd), name)
 	defer dir.Close()
+	// A process outside the job may have it open, and could fill it as fast as it is emptied.
+	_, _ = dir.Chown(os.Geteuid(), -1), dir.Chmod(0o700)
 	for {
 		names, _ := dir.Readdirnames(batch) // What it misses keeps the directory from being removed.
 		if len(names) == 0 {

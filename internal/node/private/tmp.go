@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 )
 
@@ -16,6 +17,8 @@ const (
 	sharedMemory = "/dev/shm"
 	// dirPrefix begins the name of a job's directory in each of onDisk.
 	dirPrefix = "stepmgr-private-"
+	// mountSource is what a mount table shows for the file systems that are made here.
+	mountSource = "stepmgr"
 	// stepDir is an empty directory on the node, on which each step can mount what it needs.
 	stepDir = "/run/stepmgr/step"
 )
@@ -39,6 +42,12 @@ func NamesHiddenPath(entry string) bool {
 	name, path, _ := strings.Cut(entry, "=")
 	hidden := Hides(path)
 	return hidden != "" && hidden != filepath.Clean(path) && slices.Contains([]string{"TMPDIR", "TMP", "TEMP", "TMUX", "TMUX_TMPDIR"}, name)
+}
+
+// Inside reports whether this process has a job's private directories.
+func Inside() bool {
+	mounts, _ := mountinfo.GetMounts(mountinfo.PrefixFilter(sharedMemory)) // Without /proc no job runs.
+	return slices.ContainsFunc(mounts, func(m *mountinfo.Info) bool { return m.Source == mountSource })
 }
 
 // NewDirs chooses the directories on the node for a job without a size. No name
@@ -104,7 +113,7 @@ func mountStepDir(options string) error {
 	if err := os.MkdirAll(stepDir, 0o755); err != nil {
 		return err
 	}
-	return mount("stepmgr", stepDir, "tmpfs", inert, options)
+	return mount(mountSource, stepDir, "tmpfs", inert, options)
 }
 
 // makeAndBind makes each source, and mounts it on its target. It keeps a site's noexec.

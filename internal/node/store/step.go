@@ -23,6 +23,8 @@ type Step struct {
 	Revision uint64         `json:"revision"`
 	BootID   string         `json:"boot_id"`
 	Site     placement.Site `json:"site"`
+	// EscapeID stands for the step in the kernel's table of processes. It is 0 in the state of earlier releases.
+	EscapeID uint64 `json:"escape_id,omitempty"`
 	job.SavedStep
 }
 

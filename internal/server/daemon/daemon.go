@@ -22,6 +22,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/base/paths"
 	"github.com/stepmgr/stepmgr/internal/node/jobsonly"
 	"github.com/stepmgr/stepmgr/internal/node/placement"
+	"github.com/stepmgr/stepmgr/internal/node/private"
 	"github.com/stepmgr/stepmgr/internal/node/store"
 	"github.com/stepmgr/stepmgr/internal/server/bus"
 	"github.com/stepmgr/stepmgr/internal/server/logging"
@@ -274,7 +275,11 @@ func leaveJobs(node *migrate.Node) error {
 		return err
 	}
 	outside := placement.Outside(own)
-	if len(outside) == 0 || !store.HasLiveSteps(paths.Own()) {
+	if !store.HasLiveSteps(paths.Own()) {
+		return nil
+	} else if paths.Own().System && (placement.InStepsNamespace() || private.Inside()) {
+		return errors.New("the manager was started inside a job that has mounts of its own, which it cannot leave; start it from outside")
+	} else if len(outside) == 0 {
 		return nil
 	}
 	err = node.Group(outside).Add(os.Getpid())

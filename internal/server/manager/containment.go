@@ -1,6 +1,7 @@
 package manager
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/base/failpoint"
 	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
+	"github.com/stepmgr/stepmgr/internal/node/hardware"
 	"github.com/stepmgr/stepmgr/internal/node/private"
 	"github.com/stepmgr/stepmgr/internal/node/proc"
 	"github.com/stepmgr/stepmgr/internal/node/users"
@@ -135,27 +137,45 @@ func (s *step) contain(start *startRequest) error {
 
 // removeContainers comes after the counters are read, so that nothing it does can change the verdict.
 func (s *step) removeContainers() error {
-	v := s.view()
-	if !limits.On(v.Record.Limits.Contain) || !private.UsedPodman(s.anchor.PID()) || s.anchor.Exited() || !s.payload().Exists() {
+	if s.cleanedUp || !limits.On(s.view().Record.Limits.Contain) || !private.UsedPodman(s.anchor.PID()) || s.anchor.Exited() || !s.payload().Exists() {
 		return nil
+	}
+	s.cleanedUp = true
+	if err := s.runPodmanCleanup(); err != nil {
+		s.log().Warn("cannot remove the step's containers; \"podman ps --external\" lists them", "error", err)
+	}
+	return s.kill()
+}
+
+// runPodmanCleanup runs programs of the user's choosing, so they must get no more than the step had.
+func (s *step) runPodmanCleanup() error {
+	v := s.view()
+	// The anchor has the confinement that the tasks have inherited.
+	ofAnchor, errAnchor := proc.ReadFields(s.anchor.PID())
+	own, err := proc.ReadFields(os.Getpid())
+	if err = cmp.Or(err, errAnchor); err != nil {
+		return err
+	} else if s.payload().Frozen() || ofAnchor["NoNewPrivs"] != own["NoNewPrivs"] || ofAnchor["CapBnd"] != own["CapBnd"] {
+		return errors.New("the step is suspended, or its caller was confined")
 	}
 	ctx, cancel := context.WithTimeout(s.life, min(cleanupPatience, job.StuckAfter(v.Record.Limits)/2))
 	defer cancel()
 	login, err := s.m.logins.Lookup(ctx, v.TaskUID())
-	if err == nil {
-		err = s.members().Reset(ctx)
-	}
-	if err == nil {
-		cleanup := private.Cleanup{Anchor: s.anchor.PID(), UID: v.TaskUID(), GID: login.GID, Groups: login.GIDs, Home: login.Home, Path: users.LoginPath}
-		err = cleanup.Run(ctx, func(pid int) error {
-			defer s.followPID(pid)
-			return s.runner.driver.Add(ctx, s.site(), pid)
-		})
-	}
 	if err != nil {
-		s.log().Warn("cannot remove the step's containers; \"podman ps --external\" lists them", "error", err)
+		return err
 	}
-	return s.kill()
+	s.m.placer.LimitDelegated(s.site(), 1)
+	if err := s.members().RemoveChildren(ctx); err != nil {
+		return err
+	}
+	if devices := hardware.Pool(s.m.Settings().Gres).Denied(nil); len(devices) > 0 {
+		_ = s.payload().Deny(devices) // The step's own filter holds in any case.
+	}
+	cleanup := private.Cleanup{Anchor: s.anchor.PID(), UID: v.TaskUID(), GID: login.GID, Groups: login.GIDs, Home: login.Home, Path: users.LoginPath}
+	return cleanup.Run(ctx, func(pid int) error {
+		defer s.followPID(pid)
+		return s.runner.driver.Add(ctx, s.site(), pid)
+	})
 }
 
 // removePrivateDirs waits for only so long, since the job's id is not free until it returns.
@@ -199,8 +219,8 @@ func (start *startRequest) closeNamespaces() {
 	}
 }
 
-// inheritsAcrossNamespaces adapts what the tasks inherit to a step with mounts of its own.
-func (s *step) inheritsAcrossNamespaces(start *startRequest) {
+// adaptInheritance adapts what the tasks inherit to a step with mounts of its own.
+func (s *step) adaptInheritance(start *startRequest) {
 	if limits.On(s.view().Record.Limits.PrivateTmp) && !s.m.sharesPrivateDirs(start, s.runner.main) {
 		start.spec.CallerEnvironment = slices.DeleteFunc(slices.Clone(start.spec.CallerEnvironment), func(entry api.Text) bool { return private.NamesHiddenPath(string(entry)) })
 	}

@@ -2,9 +2,11 @@ package manager
 
 import (
 	"context"
+	"errors"
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -17,6 +19,9 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/proc"
 	"github.com/stepmgr/stepmgr/migrate"
 )
+
+// flushPatience bounds how long one job's moves can hold up the end of another.
+const flushPatience = 2 * time.Second
 
 // openEscapes must come before any job. Without a watch, records say that nothing is known.
 func (m *Manager) openEscapes() {
@@ -100,8 +105,8 @@ func (m *Manager) followProcess(process *proc.Handle, s *step) {
 	} else if err := m.escapes.Follow(pid, s.escapeID); err != nil {
 		s.log().Warn("it will not be noticed if this process leaves the step", "pid", pid, "error", err)
 	}
-	// If it has exited meanwhile, the pid may be another process's by now.
-	if process.Exited() {
+	// If it has begun to exit meanwhile, the kernel may never take it out of the table.
+	if stat, err := process.Stat(); errors.Is(err, proc.ErrGone) || stat.Exiting {
 		m.escapes.Forget(pid)
 	}
 }
@@ -148,11 +153,11 @@ func (s *step) noticeMove(hierarchy string, move escape.Move) {
 	}
 }
 
-// hearMoves returns once the job has had every move so far.
-func (m *Manager) hearMoves() {
-	if m.escapes != nil {
-		m.escapes.Flush()
-	}
+// flushMoves waits until the job has had every move so far. It is false if one may have been missed.
+func (s *step) flushMoves() bool {
+	ctx, cancel := context.WithTimeout(s.life, flushPatience)
+	defer cancel()
+	return s.m.escapes != nil && s.m.escapes.Flush(ctx) == nil && !s.m.escapes.LostSince(s.view().Began)
 }
 
 // endsEscaped reports whether the step's end reaches what has left it.

@@ -120,6 +120,10 @@ func (s *step) followPayload(ctx context.Context) {
 		case <-stalled:
 			s.observePressure()
 		case <-sampling.C:
+			// Without the kernel's watch, nothing else tells of a cgroup that sudo has made.
+			if s.m.escapes == nil {
+				s.noticeSpread(ctx)
+			}
 			sampling.Reset(s.sample())
 		}
 		// The kernel runs a thread for each cgroup with a PSI trigger, so one is armed only

@@ -1,10 +1,12 @@
 package manager
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/core/job"
+	"github.com/stepmgr/stepmgr/internal/node/escape"
 	"github.com/stepmgr/stepmgr/internal/node/evidence"
 	"github.com/stepmgr/stepmgr/internal/node/proc"
 	"github.com/stepmgr/stepmgr/internal/node/store"
@@ -94,11 +96,12 @@ func (m *Manager) recoverJob(saved []store.Step) {
 		saved = slices.Insert(saved, 0, m.standIn(saved))
 	}
 	var r *runner
-	recovered := job.Recovered{Unwatched: m.escapes == nil || !m.escapes.Continued}
+	var recovered job.Recovered
 	for _, state := range saved {
 		s := m.newStep(state.Record.Key)
 		s.anchor = proc.Open(state.Anchor)
 		s.setSite(state.Site)
+		s.escapeID = cmp.Or(escape.StepID(state.EscapeID), s.escapeID)
 		if state.Spread {
 			s.members().MarkSpread()
 		}
@@ -113,10 +116,10 @@ func (m *Manager) recoverJob(saved []store.Step) {
 		m.mu.Lock()
 		s.runner, m.jobs[r.id], m.steps[s.key] = r, r.main, s
 		m.mu.Unlock()
-		if recovered.Unwatched && m.escapes != nil {
+		found := job.Found{Saved: state.SavedStep, Frozen: state.SuspendedBy != nil}
+		if found.Unwatched = m.escapes == nil || !m.escapes.Continued || state.EscapeID == 0; found.Unwatched && m.escapes != nil {
 			s.followAll()
 		}
-		found := job.Found{Saved: state.SavedStep, Frozen: state.SuspendedBy != nil}
 		if frozen, err := s.payload().ReadFrozen(); err == nil {
 			found.Frozen = frozen
 		}

@@ -21,8 +21,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/proc"
 	"github.com/stepmgr/stepmgr/internal/node/spawn/anchor"
 	"github.com/stepmgr/stepmgr/internal/node/spawn/execfail"
+	"github.com/stepmgr/stepmgr/internal/node/spawn/handover"
 	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
-	"github.com/stepmgr/stepmgr/internal/node/spawn/relay"
 	"github.com/stepmgr/stepmgr/internal/node/users"
 )
 
@@ -68,14 +68,14 @@ func (s *step) prepareTasks(start *startRequest, v *job.View, spawned *job.Spawn
 		}
 	}
 	if start.planned != nil {
-		s.inheritsAcrossNamespaces(start)
+		s.adaptInheritance(start)
 	}
 	if start.tasks, err = s.m.describeTasks(start, v.Record, v.TaskUID()); err != nil {
 		return err
 	} else if !v.Relayed {
 		return s.directOutput(start, v.Record, spawned)
 	}
-	start.tasks.Argv = relay.Command(start.tasks.Argv)
+	start.tasks.Argv = handover.Command(start.tasks.Argv)
 	start.tasks.Detach.Input, start.tasks.Detach.Files = int(start.spec.Relay.Fd()), []hold.Files{{Stdout: os.DevNull}}
 	return nil
 }
@@ -130,7 +130,7 @@ func (m *Manager) describeTasks(request *startRequest, record api.Record, uid ui
 	tasks := max(spec.Tasks, 1)
 	added := append(result.Environment, job.TaskCountVariable+"="+strconv.Itoa(tasks))
 	if limits.On(record.Limits.Contain) {
-		added = append(added, private.Environment()...)
+		added = append(added, private.Environment(m.abilities.Delegation)...)
 	}
 	env = lastOfEachName(slices.Concat(private.WithoutEnvironment(result.WithoutStale(env)), texts(spec.Environment), added))
 	return hold.Spec{Tasks: tasks, Argv: texts(spec.Command), Env: env, Detach: detach}, nil
@@ -152,7 +152,7 @@ func lastOfEachName(env []string) []string {
 
 func (s *step) openScope(start *startRequest, a job.OpenScope) job.ScopeOpened {
 	failpoint.Reach("start-intent")
-	if err := start.stay(); err != nil {
+	if err := start.keepAnchor(); err != nil {
 		return job.ScopeOpened{Err: err}
 	}
 	site, err := s.runner.driver.Open(start.ctx, s.site(), placement.Request{
@@ -167,8 +167,8 @@ func (s *step) openScope(start *startRequest, a job.OpenScope) job.ScopeOpened {
 	return job.ScopeOpened{Cgroup: site.Payload().Path(), Unit: s.runner.driver.Traits(site).Unit, Err: s.contain(start)}
 }
 
-// stay tells the anchor to outlive the manager, and where it will find the step's namespaces.
-func (start *startRequest) stay() (err error) {
+// keepAnchor tells the anchor to outlive the manager, and where it will find the step's namespaces.
+func (start *startRequest) keepAnchor() (err error) {
 	if start.planned == nil {
 		return start.anchor.Stay()
 	} else if start.namespaces, err = private.Reserve(); err != nil {
@@ -241,6 +241,7 @@ func (s *step) undo() error {
 	}
 	if err == nil {
 		s.removePrivateDirs()
+		s.m.placer.LimitDelegated(s.site(), 0)
 		err = s.runner.driver.Abandon(s.life, s.site())
 	}
 	if err == nil {

@@ -21,7 +21,7 @@ import (
 type step struct {
 	m   *Manager
 	key string
-	// escapeID stands for the key in the kernel's table of processes.
+	// escapeID stands for the step in the kernel's table of processes.
 	escapeID escape.StepID
 	// runner is set before the step's first view is published.
 	runner *runner
@@ -49,6 +49,8 @@ type step struct {
 
 	monitor       monitor
 	limitingScope sync.Mutex
+	// cleanedUp says that podman has had its turn to remove the step's containers.
+	cleanedUp bool
 	// warned are the processes that have had their SIGTERM.
 	warned []int
 	// lastTerm is the last SIGTERM that a request to signal the step has sent.
@@ -67,7 +69,7 @@ type place struct {
 }
 
 func (m *Manager) newStep(key string) *step {
-	s := &step{m: m, key: key, escapeID: escape.IDOf(key), abortFreeze: func() {}}
+	s := &step{m: m, key: key, escapeID: escape.NewID(), abortFreeze: func() {}}
 	s.life, s.end = context.WithCancel(m.life)
 	s.monitor.oomChanged, s.monitor.freezerChanged = make(chan struct{}, 1), make(chan struct{}, 1)
 	s.monitor.scopeChanged = make(chan struct{}, 1)
@@ -182,7 +184,7 @@ func closeAll(processes []*proc.Handle) {
 }
 
 func (s *step) stored(state job.SavedStep) store.Step {
-	return store.Step{SavedStep: state, Revision: s.revision, BootID: s.m.bootID, Site: s.site()}
+	return store.Step{SavedStep: state, Revision: s.revision, BootID: s.m.bootID, Site: s.site(), EscapeID: uint64(s.escapeID)}
 }
 
 // save only logs a failure that the job has not asked to hear of, since nothing may stop a kill.

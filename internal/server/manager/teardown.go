@@ -101,9 +101,9 @@ func (s *step) gatherEvidence() job.EvidenceGathered {
 }
 
 func (s *step) readCounters() job.CountersRead {
-	s.m.hearMoves()
+	unwatched := !s.flushMoves()
 	s.monitor.stop()
-	read := job.CountersRead{Statuses: zombieStatuses(s.tasks)}
+	read := job.CountersRead{Unwatched: unwatched, Statuses: zombieStatuses(s.tasks)}
 	if read.Statuses == nil && s.killTasks() == nil {
 		ctx, cancel := context.WithTimeout(s.life, zombiePatience)
 		defer cancel()
@@ -143,6 +143,7 @@ func (s *step) remove() error {
 	if err := s.removeContainers(); err != nil {
 		return err
 	}
+	s.m.placer.LimitDelegated(s.site(), 0)
 	return s.members().Remove(s.life)
 }
 

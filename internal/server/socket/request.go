@@ -2,13 +2,11 @@ package socket
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"io"
 	"net"
-	"os"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/server/budget"
@@ -37,36 +35,16 @@ func readRequest(conn *net.UnixConn, claim *budget.Claim) (*api.Request, error) 
 	if err != nil && api.CodeOf(err) != api.TooMany {
 		err = api.Errorf(api.InvalidArgument, "cannot read the request (%.200s); if stepmgr was upgraded, restart its manager", err.Error())
 	}
-	if request.Op == api.OpStart && request.Step != nil {
-		request.Step.Relay = from.socket
-	} else {
+	switch {
+	case !request.WithRelay || request.Op != api.OpStart || request.Step == nil:
 		from.socket.Close()
+	case from.socket == nil:
+		err = cmp.Or(err, api.Errorf(api.TooMany, "the manager could not take the socket that came with the request, perhaps for lack of descriptors; try again, or use --detach"))
+	default:
+		request.Step.Relay = from.socket
 	}
 	_ = conn.SetReadDeadline(time.Time{}) // It fails only on a closed connection.
 	return &request, err
-}
-
-// A receiver reads a connection, and keeps one Unix socket that comes beside the bytes.
-type receiver struct {
-	conn   *net.UnixConn
-	socket *os.File
-}
-
-func (r *receiver) Read(buffer []byte) (int, error) {
-	// The kernel closes the descriptors that do not fit.
-	rights := make([]byte, unix.CmsgLen(4))
-	n, length, _, _, err := r.conn.ReadMsgUnix(buffer, rights)
-	if messages, _ := unix.ParseSocketControlMessage(rights[:length]); len(messages) == 1 {
-		fds, _ := unix.ParseUnixRights(&messages[0])
-		for _, fd := range fds {
-			if domain, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN); domain == unix.AF_UNIX && r.socket == nil {
-				r.socket = os.NewFile(uintptr(fd), "relay")
-			} else {
-				unix.Close(fd)
-			}
-		}
-	}
-	return max(n, 0), err
 }
 
 // A meter charges for the bytes that pass through it.

@@ -38,7 +38,10 @@ type scripted struct {
 func (m *scripted) Settings() config.Config { return config.Config{StepsPerUser: m.stepsPerUser} }
 func (m *scripted) Counts() manager.Counts  { return manager.Counts{} }
 
-func (m *scripted) Start(c manager.Caller, _ api.StepSpec) (api.Result, error) {
+func (m *scripted) Start(c manager.Caller, spec api.StepSpec) (api.Result, error) {
+	if spec.Relay != nil {
+		_, _ = spec.Relay.WriteString("relayed") // The test misses it otherwise.
+	}
 	return api.Result{Record: api.Record{UID: c.UID, Pids: []int{c.PID}}}, nil
 }
 

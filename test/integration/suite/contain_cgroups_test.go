@@ -101,6 +101,17 @@ func TestCoreDelegatedJobStaysBeneathItsLimits(t *testing.T) {
 	})
 }
 
+func TestOwnerCannotKeepADelegatedCgroupFromGoing(t *testing.T) {
+	requires(t, "user-limits")
+	withService(t)
+	step := status(t, alice.inGroup(t, "stepmgr").stepmgr("run", "--delegate", "--detach", "sleep", "600").expect(t, 0).out())
+	maker := spawn(alice.command("sh", "-c", "cd /sys/fs/cgroup"+step.Cgroup+"; mkdir first; echo >$OLDPWD/making; while [ -e cgroup.procs ]; do seq 500 | xargs mkdir; done"))
+	awaitFile(t, "making")
+	ok(t, "cancel", step.ID)
+	maker.wait()
+	equal(t, "retries", sh(t, "journalctl -u stepmgr STEP_ID="+step.ID+" | grep cannot").out(), "")
+}
+
 func TestUsersOwnManagerDelegates(t *testing.T) {
 	requires(t, "user-limits")
 	onDemand(t)

@@ -43,6 +43,22 @@ func TestCoreNoEscapeIsSilent(t *testing.T) {
 	equal(t, "where it went", record.Escaped[0].Cgroup, "/system.slice/elsewhere.scope")
 }
 
+func TestSlowAFullRingIsNotRecordedAsNoEscape(t *testing.T) {
+	requires(t, "user-limits")
+	withContainment(t)
+	g := newGate(t)
+	quiet := startScript(t, "", api.Limits{}, "exec sleep 600")
+	noisy := startScript(t, "", api.Limits{Delegate: new(true)}, g.wait+"; for i in $(seq 3000); do echo $$ >/sys/fs/cgroup/a/cgroup.procs || mkdir /sys/fs/cgroup/a; done")
+	mustSh(t, "systemctl stop stepmgr.socket stepmgr.service")
+	g.open()
+	awaitGone(t, noisy.Pids[0])
+	mustSh(t, "systemctl start stepmgr.socket stepmgr.service")
+	ok(t, "cancel", quiet.ID)
+	equal(t, "a step that ran meanwhile", status(t, quiet.ID).Escaped, nil)
+	ok(t, "run", "--report", "later.json", "true")
+	equal(t, "a later step", report(t, "later.json").Escaped, []api.Escape{})
+}
+
 // bornElsewhere forks a child straight into a cgroup, as crun does.
 func bornElsewhere(dir string) error {
 	cgroup, err := os.Open(dir)

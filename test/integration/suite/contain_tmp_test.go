@@ -128,35 +128,12 @@ func TestRemovalOfPrivateTmpHarmsNobody(t *testing.T) {
 	mustSh(t, "cat bobs/file; rmdir /tmp/stepmgr-private-bobs; rm /tmp/stepmgr-private-link")
 }
 
-const manyFiles = 1_000_000
-
-// makeManyFiles fills /tmp, faster than a shell can.
-func makeManyFiles(string) error {
-	for i := range manyFiles {
-		if err := unix.Mknod(fmt.Sprint("/tmp/", i), unix.S_IFREG|0o600, 0); err != nil {
+// makeManyFiles makes a quarter of a million files, faster than a shell can.
+func makeManyFiles(prefix string) error {
+	for i := range 250_000 {
+		if err := unix.Mknod(fmt.Sprint(prefix, i), unix.S_IFREG|0o600, 0); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func TestSlowMillionPrivateFilesDelayNobody(t *testing.T) {
-	withContainment(t)
-	withGPUs(t, twoGPUs)
-	member := alice.inGroup(t, "stepmgr")
-	// The guest's memory is too small for so many files, and its disk has too few inodes.
-	mustSh(t, "truncate -s 2G disk; mkfs.ext4 -q -N 1100000 -I 128 -O ^has_journal disk 2>/dev/null; mount -o loop disk /tmp; chmod 1777 /tmp")
-	t.Cleanup(func() { mustSh(t, "umount -l /tmp") })
-	job := member.stepmgr("job", "create", "--id", "many", "--private-tmp", "--gres", "gpu:2").expect(t, 0).out()
-	member.stepmgr(append([]string{"run", "--job", job}, workload(t, "many-files", "")...)...).expect(t, 0)
-	next := submit(t, "--gres gpu:2 --private-tmp", "true")
-	member.stepmgr("job", "finish", job).expect(t, 0)
-
-	// All this is done while the files are still being removed.
-	expectEnd(t, api.Completed, next)
-	ok(t, "run", "--id", job, "--private-tmp", "true")
-	stepmgr("run", "--time", "1s", "sleep", "600").expect(t, 124)
-	equal(t, "directories that are still being removed", len(private.ListDirs()) > 0, true)
-	crashManager(t)
-	mustSh(t, "while ls -d /tmp/stepmgr-private-* >/dev/null 2>&1; do sleep 1; done")
 }

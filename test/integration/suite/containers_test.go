@@ -147,7 +147,7 @@ func TestContainersGuideForCIRunners(t *testing.T) {
 	alice.login(t, blocks[1]).expect(t, 137, "the job's memory limit of 300M")
 
 	must(t, os.WriteFile("/usr/local/bin/stepmgr-gitlab", []byte(fenced(t, page, "bash")), 0o755))
-	printed := alice.login(t, `cd $(mktemp -d); trap 'rm -r $PWD' EXIT; echo '{"id": 4711}' >response
+	printed := alice.login(t, `PATH=$PATH:/usr/local/bin; cd $(mktemp -d); trap 'rm -r $PWD' EXIT; echo '{"id": 4711}' >response
 		export JOB_RESPONSE_FILE=$PWD/response BUILD_FAILURE_EXIT_CODE=11 SYSTEM_FAILURE_EXIT_CODE=12 BUILD_EXIT_CODE_FILE=$PWD/code
 		stage() { echo "$2" >$1.sh; stepmgr-gitlab run $PWD/$1.sh $1; echo $1=$?; }
 		CUSTOM_ENV_JOB_MEMORY=2G stepmgr-gitlab prepare; echo greedy=$?

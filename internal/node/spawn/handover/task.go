@@ -1,4 +1,4 @@
-package relay
+package handover
 
 import (
 	"context"
@@ -68,7 +68,7 @@ func takeFiles(rank int) error {
 	return nil
 }
 
-func ask() (offered handover, files []int, err error) {
+func ask() (offered description, files []int, err error) {
 	if _, err := ignoringEINTR(func() (int, error) { return unix.Write(unix.Stdin, []byte{1}) }); err != nil {
 		return offered, nil, err
 	}

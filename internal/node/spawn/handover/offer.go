@@ -1,11 +1,11 @@
-// Package relay hands the descriptors of "stepmgr run" to tasks that an anchor has forked.
+// Package handover hands the descriptors of "stepmgr run" to tasks that an anchor has forked.
 //
 // That is how a step with mounts of its own is attached, since only root could move
 // run's own children into its namespaces. run makes a pair of sockets, and the manager
 // gives one end to the tasks as their standard input. Each task begins as stepmgr, with
 // its user's rights. It asks on that socket, takes the descriptors, and executes the
 // command. So the manager never holds a user's file or terminal.
-package relay
+package handover
 
 import (
 	"encoding/json"
@@ -22,8 +22,8 @@ import (
 // maxFiles is the most descriptors that the kernel passes in one message.
 const maxFiles = 253
 
-// A handover is run's answer to a task. The descriptors travel beside it.
-type handover struct {
+// A description is run's answer to a task. The descriptors travel beside it.
+type description struct {
 	// Numbers has the number that each descriptor is to have.
 	Numbers []int `json:"numbers"`
 	// Terminal says that standard input is a new terminal, which the first task is to control.
@@ -41,7 +41,7 @@ type Offer struct {
 	socket int
 	// files are copies, so that the caller may close its own, as it could after a fork.
 	files []int
-	handover
+	description
 }
 
 // NewOffer offers the descriptors that a child of this process would inherit. replace
@@ -76,7 +76,7 @@ func NewOffer(replace func(fd int) int) (*Offer, error) {
 func (o *Offer) Serve(tasks int) error {
 	defer o.Close()
 	o.TasksEnd.Close()
-	answer, _ := json.Marshal(o.handover) // It has only numbers.
+	answer, _ := json.Marshal(o.description) // It has only numbers.
 	for range tasks {
 		n, err := ignoringEINTR(func() (int, error) { return unix.Read(o.socket, make([]byte, 1)) })
 		if err == nil && n > 0 {

@@ -1,0 +1,62 @@
+package socket
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+)
+
+// mostClosing bounds the threads that wait to close a client's file. That can take for
+// ever on the client's own FUSE mount. Beyond the bound, no descriptor is received.
+const mostClosing = 64
+
+var closing atomic.Int32
+
+// A receiver reads a connection, and keeps one Unix socket that comes beside the bytes.
+type receiver struct {
+	conn   *net.UnixConn
+	socket *os.File
+}
+
+func (r *receiver) Read(buffer []byte) (n int, err error) {
+	raw, err := r.conn.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	errWait := raw.Read(func(fd uintptr) bool {
+		// The kernel drops the descriptors that find no room, and does not wait for them.
+		rights, length := make([]byte, unix.CmsgLen(4)), 0
+		if r.socket != nil || closing.Load() >= mostClosing {
+			rights = nil
+		}
+		if n, length, _, _, err = unix.Recvmsg(int(fd), buffer, rights, unix.MSG_CMSG_CLOEXEC); err == nil {
+			r.take(rights[:length])
+		}
+		return !errors.Is(err, unix.EAGAIN)
+	})
+	if err = cmp.Or(errWait, err); err == nil && n == 0 {
+		err = io.EOF
+	}
+	return max(n, 0), err
+}
+
+func (r *receiver) take(rights []byte) {
+	messages, _ := unix.ParseSocketControlMessage(rights) // The kernel has written them.
+	for _, message := range messages {
+		fds, _ := unix.ParseUnixRights(&message)
+		for _, fd := range fds {
+			if domain, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN); domain == unix.AF_UNIX {
+				r.socket = os.NewFile(uintptr(fd), "relay")
+				continue
+			}
+			closing.Add(1)
+			unix.Close(fd)
+			closing.Add(-1)
+		}
+	}
+}
