@@ -1,7 +1,9 @@
 package placement
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"strconv"
 
 	"github.com/stepmgr/stepmgr/migrate"
@@ -13,6 +15,13 @@ const (
 	MaxDelegatedDepth   = 32
 	MaxDelegatedCgroups = 1024
 )
+
+// ShareTasksWithRoot makes root the owner of a delegated site's TasksLeaf, and lets a group make
+// cgroups in it. podman under sudo leaves a cgroup that is not root's.
+func (p *Placer) ShareTasksWithRoot(site Site, gid uint32) error {
+	dir := string(p.Node.Group(site.Tasks()).Dirs()[0])
+	return errors.Join(os.Chown(dir, 0, int(gid)), os.Chmod(dir, 0o775))
+}
 
 // LimitDelegated lets no more than so many cgroups be in a delegated payload. Its owner can
 // make them from outside the step too, and could otherwise keep it from being removed.

@@ -131,8 +131,15 @@ func (s *step) contain(start *startRequest) error {
 		return nil
 	}
 	site, err := s.m.placer.Delegate(s.site(), record.UID)
-	s.setSite(site)
-	return err
+	if s.setSite(site); err != nil || record.UID == 0 || !limits.On(record.Limits.Contain) {
+		return err
+	}
+	// Only a group that is the owner's alone may stand in for the owner.
+	login, errLogin := s.m.logins.Lookup(start.ctx, record.UID)
+	if gid, err := users.LookupGroup(start.ctx, login.Name); errLogin != nil || err != nil || gid != login.GID {
+		return nil
+	}
+	return s.m.placer.ShareTasksWithRoot(site, login.GID)
 }
 
 // removeContainers comes after the counters are read, so that nothing it does can change the verdict.

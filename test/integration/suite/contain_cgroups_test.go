@@ -81,6 +81,7 @@ func TestCoreDelegatedJobStaysBeneathItsLimits(t *testing.T) {
 			for outside in $payload/../anchor /sys/fs/cgroup /sys/fs/cgroup/init.scope /proc/1/root/sys/fs/cgroup/init.scope /sys/fs/cgroup/user.slice/user-$(id -u).slice/user@*/init.scope; do
 				try $outside/cgroup.procs $$
 			done
+			mkdir $payload/stepmgr-tasks/below && rmdir $payload/stepmgr-tasks/below || echo no cgroup below its own
 			mkdir $payload/own; echo $$ >$payload/own/cgroup.procs; echo gpus $(` + tryGPUs + `)
 			cd $payload/own; echo depth $(n=1; while mkdir d 2>/dev/null; do cd d; n=$((n+1)); done; echo $n)
 			seq 2000 | xargs mkdir 2>/dev/null; echo cgroups $(find $payload -mindepth 1 -type d | wc -l)`

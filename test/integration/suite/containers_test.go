@@ -58,7 +58,7 @@ func TestContainersEndWithTheJobAndLeaveOthersAlone(t *testing.T) {
 		for _, crash := range []bool{false, true} {
 			g := newGate(t)
 			must(t, os.WriteFile("job.sh", []byte(`cd $(mktemp -d); echo seen >file
-				printf 'FROM busybox\nRUN touch /built\n' >Containerfile; podman build -q --network none -t built . >/dev/null
+				printf 'FROM busybox\nRUN touch /built\n' >Containerfile; podman build -q -t built . >/dev/null
 				podman run --rm --network none -v $PWD:/work built cat /built /work/file
 				podman run -d --name server -p 8080:80 busybox sleep 600 >/dev/null
 				cd - >/dev/null; echo >started; `+g.wait), 0o644))
