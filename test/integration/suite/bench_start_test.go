@@ -55,3 +55,16 @@ func BenchmarkStart(b *testing.B) {
 	ratioRow("10 steps without a pause, against systemd-run --scope", took[0], took[1], 0)
 	ratioRow("10 jobs without a pause, against systemd-run --wait", took[2], took[3], 0)
 }
+
+func BenchmarkContainment(b *testing.B) {
+	withContainment(b)
+	flags := []string{"--delegate", "--private-tmp", "--contain"}
+	contenders := []contender{whole(b, "stepmgr run --mem 64M -- true")}
+	for _, flag := range flags {
+		contenders = append(contenders, whole(b, "stepmgr run "+flag+" --mem 64M -- true"))
+	}
+	took := interleave(b, 21, contenders...)
+	for i, flag := range flags {
+		ratioRow("a job of root's with "+flag+", against one without", took[i+1], took[0], 0)
+	}
+}

@@ -78,7 +78,7 @@ func TestContainersEndWithTheJobAndLeaveOthersAlone(t *testing.T) {
 			equal(t, "state and escapes", []any{record.State, record.Escaped}, []any{api.Completed, []api.Escape{}})
 			contains(t, ok(t, "logs", id), "seen")
 			equal(t, "traces on the node", mustSh(t, traces), "")
-			equal(t, "containers afterwards", u.login(t, "podman ps -a --external --format '{{.Names}} {{.State}}'").expect(t, 0).out(), "outside running")
+			equal(t, "containers afterwards", u.login(t, "podman ps -a --external --format '{{.Names}}'").expect(t, 0).out(), "outside")
 			u.login(t, "podman exec outside true && podman run --rm --network none built cat /built && podman rmi built").expect(t, 0)
 		}
 	})
