@@ -49,7 +49,7 @@ type Watch struct {
 }
 
 // Open starts to watch, or takes over from an earlier manager. It needs root, and Linux 5.8.
-func Open() (*Watch, error) {
+func Open(bootID string) (*Watch, error) {
 	if !inFirstNamespaces() {
 		return nil, errors.New("the manager runs in a container, whose pids and cgroups have other names in the kernel")
 	}
@@ -57,7 +57,7 @@ func Open() (*Watch, error) {
 	var err error
 	if w.objects, err = loadPinned(); err == nil {
 		w.Continued = true
-	} else if w.objects, err = load(); err != nil {
+	} else if w.objects, err = load(bootID); err != nil {
 		return nil, err
 	} else if w.pin() != nil {
 		_ = Unpin() // Without a BPF file system, the programs work for as long as this manager does.

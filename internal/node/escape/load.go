@@ -38,13 +38,13 @@ func loadPinned() (o objects, err error) {
 	return o, err
 }
 
-func load() (o objects, err error) {
+func load(bootID string) (o objects, err error) {
 	defer func() {
 		if err != nil {
 			o.close()
 		}
 	}()
-	at, err := readOffsets()
+	at, err := knownOffsets(bootID)
 	if err != nil {
 		return o, fmt.Errorf("read the kernel's types (CONFIG_DEBUG_INFO_BTF): %w", err)
 	}

@@ -1,13 +1,11 @@
 package escape
 
 import (
-	"fmt"
 	"math"
 	"slices"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
-	"github.com/cilium/ebpf/btf"
 	"golang.org/x/sys/unix"
 )
 
@@ -38,44 +36,6 @@ const (
 
 // lostKey is no pid. Its entry in the table has the last time at which something found no room.
 const lostKey = math.MaxInt32
-
-// offsets say where this kernel keeps the fields that the programs read.
-type offsets struct{ tgid, comm, signal, live, root, hierarchyID int32 }
-
-func readOffsets() (at offsets, err error) {
-	types, err := btf.LoadKernelSpec()
-	if err != nil {
-		return at, err
-	}
-	for _, field := range []struct {
-		offset     *int32
-		kind, name string
-	}{
-		{&at.tgid, "task_struct", "tgid"}, {&at.comm, "task_struct", "comm"}, {&at.signal, "task_struct", "signal"},
-		{&at.live, "signal_struct", "live"}, {&at.root, "cgroup", "root"}, {&at.hierarchyID, "cgroup_root", "hierarchy_id"},
-	} {
-		var kind *btf.Struct
-		if err := types.TypeByName(field.kind, &kind); err != nil {
-			return at, err
-		}
-		if *field.offset = offsetOf(kind, field.name); *field.offset < 0 {
-			return at, fmt.Errorf("the kernel's %s has no field %s", field.kind, field.name)
-		}
-	}
-	return at, nil
-}
-
-// offsetOf also looks into the unnamed structure in which some kernels shuffle their fields. It is -1 for none.
-func offsetOf(kind *btf.Struct, name string) int32 {
-	for _, member := range kind.Members {
-		if member.Name == name {
-			return int32(member.Offset.Bytes())
-		} else if inner, isStruct := member.Type.(*btf.Struct); isStruct && member.Name == "" && offsetOf(inner, name) >= 0 {
-			return int32(member.Offset.Bytes()) + offsetOf(inner, name)
-		}
-	}
-	return -1
-}
 
 // A builder writes the programs. Each keeps its tracepoint's arguments in R6, and a task in R7.
 type builder struct {
@@ -127,7 +87,7 @@ func currentPID() code {
 
 // report writes the first bytes of the rawMove on the stack to the ring, and ends the program.
 func (b builder) report(end int32) code {
-	whole := append(read(commAt, pathAt-commAt, task, b.at.comm), stackAddress(asm.R2, stepAt)...)
+	whole := append(read(commAt, pathAt-commAt, task, b.at.Comm), stackAddress(asm.R2, stepAt)...)
 	return append(whole, asm.LoadMapPtr(asm.R1, b.moves.FD()), asm.Mov.Imm(asm.R3, end-stepAt), asm.Mov.Imm(asm.R4, 0), asm.FnRingbufOutput.Call(),
 		asm.JEq.Imm(asm.R0, 0, "done"), asm.Ja.Label("lost"))
 }
@@ -151,19 +111,19 @@ func (b builder) onFork() code {
 		argument(task, 0), argument(flags, 1),
 		code{asm.JSet.Imm(flags, unix.CLONE_THREAD, "done")},
 		currentPID(), b.findStep("outsider"),
-		read(pidAt, 4, task, b.at.tgid),
+		read(pidAt, 4, task, b.at.TGID),
 		b.enter(), code{asm.JNE.Imm(asm.R0, 0, "lost")},
 		code{asm.RSh.Imm(flags, intoCgroupBit), asm.And.Imm(flags, 1), asm.JEq.Imm(flags, 0, "done"), asm.StoreImm(asm.RFP, hierarchyAt, 0, asm.Word)},
 		b.report(pathAt), b.noteLoss(), code{asm.Ja.Label("done")},
 		// --contain kills by this table, so a pid that is used again must never keep an old entry.
-		code{asm.Mov.Imm(asm.R0, 0).WithSymbol("outsider")}, read(pidAt, 4, task, b.at.tgid), b.useMembers(asm.FnMapDeleteElem))
+		code{asm.Mov.Imm(asm.R0, 0).WithSymbol("outsider")}, read(pidAt, 4, task, b.at.TGID), b.useMembers(asm.FnMapDeleteElem))
 }
 
 // onExit is for sched_process_exit(task). A process is forgotten with its last thread.
 func (b builder) onExit() code {
 	return program(
 		currentPID(), b.findStep("done"),
-		argument(task, 0), follow(task, b.at.signal), read(scratchAt, 4, task, b.at.live),
+		argument(task, 0), follow(task, b.at.Signal), read(scratchAt, 4, task, b.at.Live),
 		code{asm.LoadMem(asm.R0, asm.RFP, scratchAt, asm.Word), asm.JNE.Imm(asm.R0, 0, "done")},
 		b.useMembers(asm.FnMapDeleteElem))
 }
@@ -172,8 +132,8 @@ func (b builder) onExit() code {
 func (b builder) onMove() code {
 	const root = asm.R8
 	return program(
-		argument(task, 2), read(pidAt, 4, task, b.at.tgid), b.findStep("done"),
-		argument(root, 0), follow(root, b.at.root), read(hierarchyAt, 4, root, b.at.hierarchyID),
+		argument(task, 2), read(pidAt, 4, task, b.at.TGID), b.findStep("done"),
+		argument(root, 0), follow(root, b.at.Root), read(hierarchyAt, 4, root, b.at.HierarchyID),
 		stackAddress(asm.R1, pathAt), code{asm.Mov.Imm(asm.R2, pathSize)}, argument(asm.R3, 1), code{asm.FnProbeReadKernelStr.Call()},
 		b.report(scratchAt), b.noteLoss())
 }

@@ -28,7 +28,7 @@ func (m *Manager) openEscapes() {
 	if !m.placer.System {
 		return
 	}
-	watch, err := escape.Open()
+	watch, err := escape.Open(m.bootID)
 	if err != nil {
 		m.log.Warn("a process that leaves its step will be noticed only if systemd gives it a new scope, and cannot be ended", "error", err)
 		return
