@@ -12,11 +12,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
-// Escapes says which processes have left a step and where they went, or returns "".
-func Escapes(r api.Record) string {
-	if r.Escapes == 0 {
-		return ""
-	}
+// whoEscaped says which processes have left a step and where they went. The record must have some.
+func whoEscaped(r api.Record) string {
 	var names []string
 	for _, e := range r.Escaped[:min(len(r.Escaped), 3)] {
 		names = append(names, fmt.Sprintf("%s[%d] to %s", safetext.Line(e.Comm), e.PID, safetext.Line(e.Cgroup)))
@@ -57,12 +54,12 @@ func escapesWithRemedy(r api.Record) string {
 	if r.Escapes == 0 {
 		return ""
 	}
-	return Escapes(r) + "; " + fateOfEscaped(r) + "; " + escapeRemedy(r)
+	return whoEscaped(r) + "; " + fateOfEscaped(r) + "; " + escapeRemedy(r)
 }
 
 func (a *Account) escapes(r api.Record) {
 	if r.Escapes > 0 {
-		a.say("%s; %s.", Escapes(r), fateOfEscaped(r))
+		a.say("%s; %s.", whoEscaped(r), fateOfEscaped(r))
 		a.advise("T%s.", escapeRemedy(r)[1:])
 	}
 }

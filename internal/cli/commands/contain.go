@@ -1,7 +1,6 @@
 package commands
 
 import (
-	"errors"
 	"strconv"
 
 	"github.com/spf13/pflag"
@@ -23,9 +22,7 @@ func (l *limitFlags) registerContainment(flags *pflag.FlagSet) {
 func switchFlag(flags *pflag.FlagSet, target **bool, name, usage string) {
 	flags.BoolFunc(name, usage, func(text string) error {
 		value, err := strconv.ParseBool(text)
-		if *target = &value; err != nil {
-			return errors.New("write the switch alone, or give true or false")
-		}
-		return nil
+		*target = &value
+		return err
 	})
 }

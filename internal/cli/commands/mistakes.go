@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/stepmgr/stepmgr/internal/base/format/signals"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -17,7 +18,7 @@ import (
 func explainFlagError(command *cobra.Command, err error) error {
 	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
 		switch flag, value := invalid.GetFlag(), invalid.GetValue(); {
-		case flag.NoOptDefVal == "true":
+		case flag.NoOptDefVal == "true" && flag.Name != limits.PrivateTmpFlag:
 			return fmt.Errorf("--%s is a switch, and %q is neither true nor false; write --%[1]s or --%[1]s=false", flag.Name, value)
 		case strings.HasPrefix(value, "--"):
 			return usageError(command, fmt.Sprintf("--%s needs a value, but is followed by %q", flag.Name, value))

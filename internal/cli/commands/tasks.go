@@ -12,6 +12,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 	"github.com/stepmgr/stepmgr/internal/cli/reach"
+	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
 // taskFlags are what run and submit both say about a command's tasks.
@@ -48,6 +49,8 @@ func checkCommand(command *cobra.Command, argv []string) error {
 	switch {
 	case len(argv) == 0:
 		return usageError(command, "COMMAND is missing")
+	case command.ArgsLenAtDash() < 0 && command.Flags().Changed(limits.PrivateTmpFlag) && isSize(argv[0]):
+		return fmt.Errorf("%q would be run as the command; if it is the size, write --private-tmp=%s, and otherwise put \"--\" before it", argv[0], argv[0])
 	case command.ArgsLenAtDash() < 0 && len(argv) > 2 && argv[1] == "--" && slices.Contains([]string{"true", "false", "no"}, argv[0]):
 		example := "--detach=false"
 		if command.Flags().Lookup("detach") == nil {
@@ -56,6 +59,11 @@ func checkCommand(command *cobra.Command, argv []string) error {
 		return fmt.Errorf("%q would be run as the command, because a switch takes its value only after \"=\"; write the switch alone, or as in %s", argv[0], example)
 	}
 	return nil
+}
+
+func isSize(text string) bool {
+	_, err := quantity.ParseSize(text)
+	return err == nil
 }
 
 // parseTaskCount also takes Go's forms, such as 0x10 and +4, but never reads 010 as octal.

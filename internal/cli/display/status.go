@@ -83,7 +83,6 @@ func (s *Screen) Status(r api.Record) error {
 	line("Signal", explain.WarningSignal(l))
 	line("On OOM", onOOM(l))
 	line("Contained", containment(l))
-	line("Escaped", s.paint(yellow, explain.Escapes(r)))
 	line("Stalled", details(blank, "on CPU", duration(nonZero(u.CPUStallUSec)), "on memory", duration(nonZero(u.MemoryStallUSec)), "on IO", duration(nonZero(u.IOStallUSec))))
 	line("Unenforced", s.paint(yellow, strings.Join(r.Unenforced, ", ")))
 	if r.Unit != nil {

@@ -27,7 +27,8 @@ const (
 )
 
 // A request is the helper's standard input, and has one of its fields set. The helper
-// answers with one line, which is empty if all went well, and exits at the end of its input.
+// writes an empty line once it has started. It answers with one more line, which is empty
+// if all went well, and exits at the end of its input.
 type request struct {
 	Make    *Spec
 	Remove  []string
@@ -40,6 +41,7 @@ func init() {
 	if len(os.Args) != 1 || os.Getenv(helperVariable) == "" {
 		return
 	}
+	fmt.Println()
 	var asked request
 	err := json.NewDecoder(os.Stdin).Decode(&asked)
 	switch {
@@ -71,6 +73,10 @@ func startHelper() (h helper, err error) {
 	}
 	if err == nil {
 		err = h.process.Start()
+	}
+	if err == nil {
+		// By now it has its threads and its memory, which a job that it is moved to may have no room for.
+		_, _ = h.answers.Read(make([]byte, 1)) // If it has died, run tells.
 	}
 	return h, err
 }

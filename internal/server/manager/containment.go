@@ -29,7 +29,7 @@ func attached(spec api.StepSpec) bool { return len(spec.Held) > 0 || spec.Relay 
 // had its turn in the queue. jobID is that of a live job, or "" for a new one.
 func (m *Manager) checkContainment(request *startRequest, jobID string) error {
 	spec, uid := request.spec, request.caller.UID
-	if !m.abilities.Mounts {
+	if !m.abilities.Mounts || len(spec.Command) == 0 {
 		return nil
 	}
 	m.mu.Lock()
@@ -55,6 +55,10 @@ func (m *Manager) checkContainment(request *startRequest, jobID string) error {
 		return api.Errorf(api.InvalidArgument, "the caller could not signal its tasks; run stepmgr in its manager's PID namespace, or use --detach")
 	case !limits.On(inForce.PrivateTmp), m.sharesPrivateDirs(request, main):
 		return nil
+	}
+	// A step of a live job may well run a program that an earlier step has put there.
+	if hidden := private.Hides(string(spec.Command[0])); hidden != "" && jobID == "" {
+		return api.Errorf(api.InvalidArgument, "the command %.200q is in the node's %s, and the job has its own %[2]s; move it elsewhere", spec.Command[0], hidden)
 	}
 	return checkNotHidden(spec)
 }

@@ -102,7 +102,7 @@ func TestCoreDelegatedJobStaysBeneathItsLimits(t *testing.T) {
 	})
 }
 
-func TestOwnerCannotKeepADelegatedCgroupFromGoing(t *testing.T) {
+func TestSlowOwnerCannotKeepADelegatedCgroupFromGoing(t *testing.T) {
 	requires(t, "user-limits")
 	withService(t)
 	step := status(t, alice.inGroup(t, "stepmgr").stepmgr("run", "--delegate", "--detach", "sleep", "600").expect(t, 0).out())
@@ -113,7 +113,7 @@ func TestOwnerCannotKeepADelegatedCgroupFromGoing(t *testing.T) {
 	equal(t, "retries", sh(t, "journalctl -u stepmgr STEP_ID="+step.ID+" | grep cannot").out(), "")
 }
 
-func TestUsersOwnManagerDelegates(t *testing.T) {
+func TestSlowUsersOwnManagerDelegates(t *testing.T) {
 	requires(t, "user-limits")
 	onDemand(t)
 	quietKernel(t)

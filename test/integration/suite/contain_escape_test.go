@@ -85,7 +85,7 @@ func inPane(command string) string {
 	return "cat >pane.sh <<'EOF'\n" + command + "\ntmux wait-for -S done\nexec sleep 600\nEOF\ntmux new -d 'sh pane.sh'; tmux wait-for done"
 }
 
-func TestTmuxStaysInsideOrIsNamed(t *testing.T) {
+func TestSlowTmuxStaysInsideOrIsNamed(t *testing.T) {
 	requires(t, "make-and-parallel") // The same image has tmux.
 	asRootAndMember(t, func(t *testing.T, u user) {
 		withGPUs(t, gpuPool)
@@ -99,10 +99,10 @@ func TestTmuxStaysInsideOrIsNamed(t *testing.T) {
 	})
 }
 
-func TestUsersOwnManagerNoticesANewScope(t *testing.T) {
+func TestSlowUsersOwnManagerNoticesANewScope(t *testing.T) {
 	requires(t, "user-limits")
 	onDemand(t)
-	must(t, os.WriteFile("job.sh", []byte(`systemd-run --user --quiet --scope --unit elsewhere sh -c 'until stepmgr status $STEPMGR_JOB_ID | grep -q Escaped; do sleep 0.2; done'; true`), 0o644))
+	must(t, os.WriteFile("job.sh", []byte(`systemd-run --user --quiet --scope --unit elsewhere sh -c 'until stepmgr status $STEPMGR_JOB_ID | grep -q "left the step"; do sleep 0.2; done'; true`), 0o644))
 	bob.login(t, "stepmgr run --report stayed.json true; stepmgr run --time 60s --report left.json sh job.sh").expect(t, 0, "1 process left the step")
 	equal(t, "a job of which nothing is known", report(t, "stayed.json").Escaped, nil)
 	equal(t, "where it went", path.Base(report(t, "left.json").Escaped[0].Cgroup), "elsewhere.scope")

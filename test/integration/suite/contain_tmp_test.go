@@ -64,6 +64,9 @@ func TestPrivateTmpIsRefusedClearlyWhereItCannotWork(t *testing.T) {
 	for _, command := range []string{"run", "run --detach", "run --queue", "submit"} {
 		sh(t, "cd /var/tmp; stepmgr "+command+" --contain true").expect(t, 125, `the working directory "/var/tmp" is in the node's /var/tmp`)
 	}
+	stepmgr("run", "--private-tmp", "/tmp/build.sh").expect(t, 125, "move it elsewhere")
+	stepmgr("run", "--private-tmp", "10G", "true").expect(t, 125, "--private-tmp=10G")
+	stepmgr("run", "--private-tmp=lots", "true").expect(t, 125, "is not a size")
 	stepmgr("submit", "--private-tmp", "-o", "/tmp/%j.log", "true").expect(t, 125, "would be in the job's own /tmp")
 	equal(t, "a TMPDIR that the job lacks", mustSh(t, "TMPDIR=/tmp/user/0 stepmgr run --private-tmp -- sh -c 'dirname $(mktemp)'"), "/tmp")
 	stepmgr("run", "--job", newJob(t), "--private-tmp", "true").expect(t, 125, "give the flag when the job is created")
