@@ -34,6 +34,9 @@ func fateOfEscaped(r api.Record) string {
 		return "what still ran outside was killed when the step ended"
 	case ended:
 		return "what still runs outside will be killed when the step ends"
+	case r.Mode == "hybrid" || r.Mode == "legacy":
+		// It mostly stays in the step's cgroup in the hierarchies that systemd does not use.
+		return "what runs outside is not counted, and may outlive the step"
 	}
 	return "what runs outside is not counted, and does not end with the step"
 }

@@ -23,8 +23,10 @@ func TestCoreNoEscapeIsSilent(t *testing.T) {
 
 	stepmgr("run", "--id", "open", "sh", "-c", leaves).expect(t, 0, "1 process left the step", "to /system.slice/elsewhere.scope", "--contain")
 	daemon := awaitPID(t, "daemon")
-	equal(t, "alive without --contain", alive(daemon), true)
-	must(t, syscall.Kill(daemon, syscall.SIGKILL))
+	// On cgroup v1 it is still in the step's cpuset, which systemd does not touch.
+	if equal(t, "alive without --contain", alive(daemon), mode == "unified"); mode == "unified" {
+		must(t, syscall.Kill(daemon, syscall.SIGKILL))
+	}
 	awaitSh(t, "rm -f daemon; ! systemctl --quiet is-active elsewhere.scope")
 	contains(t, ok(t, "why", "open"), "systemd-run", "elsewhere.scope", "give the job --contain")
 	equal(t, "what another user sees", decode[api.Record](t, bob.stepmgr("status", "--json", "open").out()).Escaped, nil)
