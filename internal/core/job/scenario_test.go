@@ -84,6 +84,17 @@ func TestASuspensionFailsIfAStepThatAwaitsItsSIGTERMDoesNotFreeze(t *testing.T) 
 	c.on("main", job.Thawed{Count: 2}, "Reply{Failed}")
 }
 
+// "systemctl thaw" would lift a suspension that rested on systemd's freeze alone.
+func TestASuspensionAfterAFailedOneFreezesAStepThatSystemdHasFrozen(t *testing.T) {
+	c := newScene(t)
+	c.start("main", 1, noLimits)
+	c.on("main", job.Suspend{Request: c.by(root)}, "main Freeze{}")
+	c.on("main", job.Froze{Err: errShortage}, "main Thaw{Steps:[main]}")
+	c.on("main", job.Thawed{Err: errShortage}, "Reply{Failed}")
+	c.on("main", job.FreezerRead{Frozen: true})
+	c.on("main", job.Suspend{Request: c.by(root)}, "main Freeze{}")
+}
+
 func TestBestEffortDropsALimitThatTheKernelLacksButNotForAShortage(t *testing.T) {
 	for cause, want := range map[error]job.Phase{cgroup.ErrUnsupported: job.Limiting, syscall.EMFILE: job.Undoing} {
 		c := newScene(t)

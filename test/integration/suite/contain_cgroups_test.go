@@ -54,7 +54,10 @@ func TestCoreWhatIsBesideThePayloadIsTheSteps(t *testing.T) {
 			pid := awaitPID(t, "pid")
 			crashManager(t)
 			ok(t, "suspend", step.ID)
-			awaitSh(t, fmt.Sprintf("grep -Eqs '^(frozen 1|FROZEN)' /sys/fs/cgroup/{,unified,freezer}$(grep -m1 -E '^0:|freezer' /proc/%d/cgroup | cut -d: -f3)/{cgroup.events,freezer.state}", pid))
+			// On a hybrid node the process has a path in the v1 freezer and another in v2.
+			awaitSh(t, fmt.Sprintf(`for path in $(grep -E '^0:|freezer' /proc/%d/cgroup | cut -d: -f3); do
+				cat /sys/fs/cgroup/{,unified,freezer}$path/{cgroup.events,freezer.state} 2>/dev/null
+			done | grep -E '^(frozen 1|FROZEN)'`, pid))
 			ok(t, "cancel", step.ID)
 			equal(t, "alive after the cancel", alive(pid), false)
 		})
