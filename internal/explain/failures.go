@@ -49,9 +49,10 @@ func mayHaveReachedPids(r api.Record) bool {
 	return r.Limits.Pids != nil && *cmp.Or(r.Usage.PidsPeak, r.Limits.Pids) >= *r.Limits.Pids
 }
 
-// hitWithoutKill says that a command which ended by itself was denied memory, or returns "".
+// hitWithoutKill says that a command which ended by itself or ran out of time was denied
+// memory, or returns "". A command can crawl at the limit after that, so more time would not help.
 func hitWithoutKill(r api.Record) string {
-	if r.OOM == nil || !r.OOM.HitWithoutKill || (r.State != api.Completed && r.State != api.StateFailed) {
+	if r.OOM == nil || !r.OOM.HitWithoutKill || (r.State != api.Completed && r.State != api.StateFailed && r.State != api.Timeout) {
 		return ""
 	}
 	return "it hit a memory limit and the kernel killed nothing, so a read, a write or an allocation may have failed"

@@ -87,3 +87,12 @@ func TestWhyOfAJobTellsOfAStepThatWasDeniedMemory(t *testing.T) {
 		t.Error(text)
 	}
 }
+
+func TestAStepThatRanOutOfTimeHearsThatItWasDeniedMemory(t *testing.T) {
+	r := api.Record{ID: "1.0", Job: "1", Step: "0", State: api.Timeout, OOM: &api.OOM{HitWithoutKill: true}}
+	for _, text := range []string{why(r), strings.Join(News(r), "\n")} {
+		if !strings.Contains(text, "the kernel killed nothing") {
+			t.Error(text)
+		}
+	}
+}
