@@ -47,22 +47,29 @@ func TestSlowPrivateDirectoriesGoAfterAPowerLoss(t *testing.T) {
 // This runs from outside, because an emulated guest needs longer for so many files than a test of the suite may take.
 func TestSlowMillionPrivateFilesDelayNobody(t *testing.T) {
 	t.Parallel()
-	m := startGuest(t, vm.Trixie)
-	asAlice := func(script string) string {
-		return mustRun(t, m, "ssh -n alice@localhost "+vm.Quote("set -e; "+script))
+	for user, shell := range map[string]string{"root": "sh -c ", "alice": "ssh -n alice@localhost "} {
+		t.Run(user, func(t *testing.T) {
+			t.Parallel()
+			fillPrivateTmp(t, shell)
+		})
 	}
+}
+
+func fillPrivateTmp(t *testing.T, shell string) {
+	m := startGuest(t, vm.Trixie)
+	asOwner := func(script string) string { return mustRun(t, m, shell+vm.Quote("set -e; "+script)) }
 	// The guest's memory is too small for the files, and its disk has too few inodes.
 	mustRun(t, m, "rm "+payload.Program+"; dpkg -i "+payload.Package+` && usermod -aG stepmgr alice && truncate -s 2G /disk &&
 		mkfs.ext4 -q -N 1100000 -I 128 -O ^has_journal /disk && mount -o loop /disk /tmp && chmod 1777 /tmp`)
-	asAlice("stepmgr job create --id many --private-tmp --cpus 2")
+	asOwner("stepmgr job create --id many --private-tmp --cpus 2")
 	for _, prefix := range []string{"a", "b", "c", "d"} {
-		asAlice("stepmgr run --job many " + payload.Suite + " -workload many-files /tmp/" + prefix)
+		asOwner("stepmgr run --job many " + payload.Suite + " -workload many-files /tmp/" + prefix)
 	}
 	const inodes = "df --output=iused /tmp | tail -1"
 	t.Log("inodes in use:", mustRun(t, m, "used=$("+inodes+"); echo $used; test $used -gt 1000000"))
 
 	// All this is done while most of the files are still there.
-	t.Log("inodes in use afterwards:", asAlice(`next=$(stepmgr submit --cpus 2 --private-tmp true); stepmgr job finish many; stepmgr wait $next
+	t.Log("inodes in use afterwards:", asOwner(`next=$(stepmgr submit --cpus 2 --private-tmp true); stepmgr job finish many; stepmgr wait $next
 		stepmgr run --id many --private-tmp true; stepmgr run --time 1s sleep 600 || test $? = 124
 		used=$(`+inodes+`); echo $used; test $used -gt 100000`))
 	mustRun(t, m, "systemctl kill --signal=KILL stepmgr; while ls -d /tmp/stepmgr-private-* >/dev/null 2>&1; do sleep 1; done")
