@@ -110,14 +110,18 @@ func (a *Account) stragglers(r api.Record) {
 
 // named lists a sample of all processes after a lead, or returns "" if it is empty.
 func named(lead string, sample []api.Process, all int) string {
-	if len(sample) == 0 {
-		return ""
-	}
 	var names []string
 	for _, p := range sample {
 		names = append(names, fmt.Sprintf("%s (pid %d)", safetext.Line(p.Comm), p.PID))
 	}
-	if all > len(sample) {
+	return listSample(lead, names, all)
+}
+
+// listSample joins names after a lead, and ends in "…" if there are more in all. It returns "" without names.
+func listSample(lead string, names []string, all int) string {
+	if len(names) == 0 {
+		return ""
+	} else if len(names) < all {
 		names = append(names, "…")
 	}
 	return lead + strings.Join(names, ", ")

@@ -18,13 +18,7 @@ func whoEscaped(r api.Record) string {
 	for _, e := range r.Escaped[:min(len(r.Escaped), 3)] {
 		names = append(names, fmt.Sprintf("%s[%d] to %s", safetext.Line(e.Comm), e.PID, safetext.Line(e.Cgroup)))
 	}
-	line := quantity.FormatCount(r.Escapes, "process") + " left the step and its limits"
-	if len(names) == 0 {
-		return line
-	} else if len(names) < r.Escapes {
-		names = append(names, "…")
-	}
-	return line + ": " + strings.Join(names, ", ")
+	return quantity.FormatCount(r.Escapes, "process") + " left the step and its limits" + listSample(": ", names, r.Escapes)
 }
 
 // fateOfEscaped says what has become of the processes that left.
@@ -63,6 +57,6 @@ func escapesWithRemedy(r api.Record) string {
 func (a *Account) escapes(r api.Record) {
 	if r.Escapes > 0 {
 		a.say("%s; %s.", whoEscaped(r), fateOfEscaped(r))
-		a.advise("T%s.", escapeRemedy(r)[1:])
+		a.advise("%s.", capitalize(escapeRemedy(r)))
 	}
 }

@@ -3,7 +3,6 @@ package explain
 import (
 	"cmp"
 	"fmt"
-	"strings"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
@@ -19,10 +18,7 @@ func failedTasks(r api.Record) string {
 	for _, task := range r.FailedTaskSample[:min(len(r.FailedTaskSample), 4)] {
 		named = append(named, fmt.Sprintf("task %d with %s", task.Rank, Exit(api.Record{ExitCode: task.ExitCode, Signal: task.Signal})))
 	}
-	if len(named) < r.FailedTasks {
-		named = append(named, "…")
-	}
-	return fmt.Sprintf("%d of its %d tasks failed: %s", r.FailedTasks, len(r.Pids), strings.Join(named, ", "))
+	return fmt.Sprintf("%d of its %d tasks failed", r.FailedTasks, len(r.Pids)) + listSample(": ", named, r.FailedTasks)
 }
 
 // pidsLimit says that a limit on processes was hit, or returns "". A hit of a

@@ -4,7 +4,6 @@ package explain
 import (
 	"cmp"
 	"fmt"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -137,13 +136,7 @@ func stragglers(r api.Record) string {
 	for _, p := range r.StragglerSample[:min(len(r.StragglerSample), 3)] {
 		names = append(names, fmt.Sprintf("%s[%d]", safetext.Line(p.Comm), p.PID))
 	}
-	line := "ended " + quantity.FormatCount(r.Stragglers, "straggler") + " that outlived the command"
-	if len(names) == 0 {
-		return line
-	} else if len(names) < r.Stragglers {
-		names = append(names, "…")
-	}
-	return line + ": " + strings.Join(names, ", ")
+	return "ended " + quantity.FormatCount(r.Stragglers, "straggler") + " that outlived the command" + listSample(": ", names, r.Stragglers)
 }
 
 // News lists what the person who ran a step needs to hear about its end, apart

@@ -37,9 +37,10 @@ type Circumstances struct {
 }
 
 func (a *Account) say(format string, args ...any) {
-	line := fmt.Sprintf(format, args...)
-	a.Explanation = append(a.Explanation, strings.ToUpper(line[:1])+line[1:])
+	a.Explanation = append(a.Explanation, capitalize(fmt.Sprintf(format, args...)))
 }
+
+func capitalize(line string) string { return strings.ToUpper(line[:1]) + line[1:] }
 
 func (a *Account) advise(format string, args ...any) {
 	if line := fmt.Sprintf(format, args...); !slices.Contains(a.Next, line) {
