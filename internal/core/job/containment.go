@@ -45,8 +45,8 @@ func (s StepState) TaskUID() uint32 {
 	return s.Requester
 }
 
-// forkedByAnchor reports whether the anchor is the tasks' parent.
-func (s *step) forkedByAnchor() bool { return s.Record.Detached || s.Relayed }
+// ForkedByAnchor reports whether the anchor is the tasks' parent.
+func (s StepState) ForkedByAnchor() bool { return s.Record.Detached || s.Relayed }
 
 // settleContainment refuses, or lists as unenforced, the parts of --contain that a new
 // step cannot have. It comes before all else, because those decide how tasks are started.
@@ -101,7 +101,7 @@ func (j *Job) checkStartInNamespaces(s *step, own api.Limits) error {
 	switch asked, has := own.PrivateTmpBytes, inForce.PrivateTmpBytes; {
 	case asked != nil && limits.On(inForce.PrivateTmp) && (has == nil || *has > *asked):
 		return api.Errorf(api.InvalidArgument, "--private-tmp=%s: a step shares its job's directories, and cannot bound them further; give the size when the job is created", quantity.FormatSize(*asked))
-	case tasks > 0 && !s.forkedByAnchor() && j.traits.Abilities.OwnMounts(inForce, s.TaskUID()):
+	case tasks > 0 && !s.ForkedByAnchor() && j.traits.Abilities.OwnMounts(inForce, s.TaskUID()):
 		return ErrNeedsRelay
 	case s.Relayed && inForce.Pids != nil && *inForce.Pids < relayThreads*tasks:
 		return api.Errorf(api.InvalidArgument, "--pids %d is too few for an attached step with mounts of its own, where each task needs %d for a moment; give at least %d, or use --detach",

@@ -133,7 +133,7 @@ func (j *Job) dropLimit(s *step, failed LimitError) error {
 	case GresFlag:
 		// Tasks that the anchor forks have their environment by now, numbered as if they were confined.
 		unconfined := s.gpuEnvironment(false)
-		if s.forkedByAnchor() && !slices.Equal(s.Record.GPUEnvironment, unconfined) {
+		if s.ForkedByAnchor() && !slices.Equal(s.Record.GPUEnvironment, unconfined) {
 			return api.Errorf(api.Unenforceable, "--gres cannot be enforced here: %v; to run without that, use \"stepmgr job create --best-effort\" and add the step to it", failed.Err)
 		}
 		s.Record.GPUEnvironment = unconfined

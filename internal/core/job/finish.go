@@ -26,7 +26,7 @@ func (j *Job) collect(s *step) {
 	if len(s.Statuses) == 0 && s.Record.Ending.Cause == api.EndExit {
 		s.giveUpAt = j.now.Mono + max(shortReport, min(longReport, quantity.Duration(s.Record.Limits.StuckAfterUSec)))
 	}
-	if j.enter(s, Collecting); s.forkedByAnchor() && !s.StatusesReported {
+	if j.enter(s, Collecting); s.ForkedByAnchor() && !s.StatusesReported {
 		j.do(s, AskAnchor{})
 	}
 }

@@ -52,7 +52,7 @@ func (j *Job) recoverLive(s *step, found Found) {
 	}
 	j.enter(s, Running)
 	j.do(s, Supervise{})
-	if s.forkedByAnchor() {
+	if s.ForkedByAnchor() {
 		j.do(s, ReleaseTasks{})
 	}
 	if why := s.Record.Ending; why != nil && s.Counted {

@@ -253,7 +253,7 @@ func (j *Job) limited(s *step, e LimitsSet) {
 		s.showOOM()
 	}
 	// The anchor of a job without a command forks nothing, but holds its private directories.
-	if s.forkedByAnchor() || limits.On(s.Record.Limits.PrivateTmp) {
+	if s.ForkedByAnchor() || limits.On(s.Record.Limits.PrivateTmp) {
 		j.continueStart(s, e.Err, Forking)
 	} else {
 		j.continueStart(s, e.Err, Moving)
@@ -293,7 +293,7 @@ func (j *Job) run(s *step) {
 	}
 	j.announce(s, api.EventStepNew)
 	j.do(s, Supervise{})
-	if s.forkedByAnchor() {
+	if s.ForkedByAnchor() {
 		j.do(s, ReleaseTasks{})
 	} else {
 		j.answerStart(s) // The caller releases attached tasks.

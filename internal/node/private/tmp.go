@@ -23,12 +23,16 @@ const (
 	stepDir = "/run/stepmgr/step"
 )
 
-// onDisk are the directories for which a job without a size gets one inside the node's.
-var onDisk = []string{"/tmp", "/var/tmp"}
+var (
+	// onDisk stay on the node's disks, in a subdirectory for each job, unless the job gives a size.
+	onDisk = []string{"/tmp", "/var/tmp"}
+	// allDirs are the directories of which a job has its own.
+	allDirs = append([]string{sharedMemory}, onDisk...)
+)
 
 // Hides returns the private directory that an absolute path is in, or "".
 func Hides(path string) string {
-	for _, dir := range append([]string{sharedMemory}, onDisk...) {
+	for _, dir := range allDirs {
 		if strings.HasPrefix(filepath.Clean(path)+"/", dir+"/") {
 			return dir
 		}
@@ -70,7 +74,7 @@ func (t *Tmp) mount() error {
 	if err := ownIPC(); err != nil {
 		return err
 	} else if len(t.Dirs) == 0 {
-		return mountInMemory(append([]string{sharedMemory}, onDisk...), t.Bytes)
+		return mountInMemory(allDirs, t.Bytes)
 	}
 	sources := map[string]string{}
 	for _, dir := range t.Dirs {

@@ -35,8 +35,8 @@ type startRequest struct {
 	tasks       hold.Spec
 	anchor      *anchor.Anchor
 	// These two are nil for a step that has the manager's namespaces.
-	planned    *private.Spec
-	namespaces *private.Namespaces
+	namespaceSpec *private.Spec
+	namespaces    *private.Namespaces
 }
 
 // CreateJob makes a job without a command. It lives until it is finished, cancelled or out of time.

@@ -34,8 +34,8 @@ const (
 )
 
 func (s *step) spawn(start *startRequest) (spawned job.Spawned) {
-	start.planned = s.planNamespaces(start)
-	if v := s.view(); v.Record.Detached || v.Relayed {
+	start.namespaceSpec = s.planNamespaces(start)
+	if v := s.view(); v.ForkedByAnchor() {
 		if err := s.prepareTasks(start, v, &spawned); err != nil {
 			return job.Spawned{Err: err}
 		}
@@ -67,7 +67,7 @@ func (s *step) prepareTasks(start *startRequest, v *job.View, spawned *job.Spawn
 			return err
 		}
 	}
-	if start.planned != nil {
+	if start.namespaceSpec != nil {
 		s.adaptInheritance(start)
 	}
 	if start.tasks, err = s.m.describeTasks(start, v.Record, v.TaskUID()); err != nil {
@@ -169,7 +169,7 @@ func (s *step) openScope(start *startRequest, a job.OpenScope) job.ScopeOpened {
 
 // keepAnchor tells the anchor to outlive the manager, and where it will find the step's namespaces.
 func (start *startRequest) keepAnchor() (err error) {
-	if start.planned == nil {
+	if start.namespaceSpec == nil {
 		return start.anchor.Stay()
 	} else if start.namespaces, err = private.Reserve(); err != nil {
 		return err
