@@ -20,17 +20,7 @@ func TestSlowContainers(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	var work schedule
-	for _, g := range []vm.Guest{vm.ContainersUnified, vm.ContainersLegacy} {
-		q := &queue{guest: g}
-		for _, test := range tests {
-			if needsContainers(test) {
-				q.tests = append(q.tests, test)
-			}
-		}
-		work.queues = append(work.queues, q)
-	}
-	work.run(t)
+	runSuite(t, []vm.Guest{vm.ContainersUnified, vm.ContainersLegacy}, tests)
 }
 
 func TestSlowPrivateDirectoriesGoAfterAPowerLoss(t *testing.T) {

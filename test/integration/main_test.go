@@ -48,8 +48,8 @@ var spotChecks = map[string][]string{
 
 // runsOn says whether a test of the suite runs on a guest.
 func runsOn(g vm.Guest, test string) bool {
-	if needsContainers(test) {
-		return false
+	if g.Containers || needsContainers(test) {
+		return g.Containers && needsContainers(test)
 	} else if *matrix || g.Name == vm.Trixie.Name {
 		return true
 	} else if names, listed := spotChecks[g.Name]; listed {
@@ -96,13 +96,20 @@ func TestGuests(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	var work schedule
 	for _, g := range vm.Guests {
 		for _, name := range spotChecks[g.Name] {
 			if !slices.Contains(tests, name) {
 				t.Errorf("the suite has no %s; give spotChecks its new name", name)
 			}
 		}
+	}
+	runSuite(t, vm.Guests, tests)
+}
+
+// runSuite runs on each guest the tests that are meant for it, with as many machines as there are seats.
+func runSuite(t *testing.T, guests []vm.Guest, tests []string) {
+	var work schedule
+	for _, g := range guests {
 		q := &queue{guest: g}
 		for _, test := range tests {
 			if runsOn(g, test) {
@@ -111,16 +118,12 @@ func TestGuests(t *testing.T) {
 		}
 		work.queues = append(work.queues, q)
 	}
-	work.run(t)
-}
 
-// run works through the queues with as many machines as there are seats.
-func (s *schedule) run(t *testing.T) {
 	var workers sync.WaitGroup
 	for range vm.Seats() {
 		workers.Go(func() {
-			for q := s.join(); q != nil; q = s.join() {
-				drain(t, s, q)
+			for q := work.join(); q != nil; q = work.join() {
+				drain(t, &work, q)
 			}
 		})
 	}

@@ -113,14 +113,14 @@ func TestContainersOfRuncAreTheSteps(t *testing.T) {
 func TestContainersAndLoginsUnderSudo(t *testing.T) {
 	withContainment(t)
 	withImage(t, user{name: "root"})
-	mustSh(t, "usermod -aG stepmgr alice; echo 'alice ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/alice; cp /etc/pam.d/common-session .")
-	t.Cleanup(func() { mustSh(t, "gpasswd -d alice stepmgr; rm /etc/sudoers.d/alice; cp common-session /etc/pam.d") })
+	mustSh(t, "usermod -aG stepmgr alice; echo 'alice ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/alice")
+	t.Cleanup(func() { mustSh(t, "gpasswd -d alice stepmgr; rm /etc/sudoers.d/alice") })
 	const daemon = " --grace 1s --report job.json -- sudo -i sh -c 'sleep 600 >/dev/null 2>&1 &'"
 
 	alice.login(t, "stepmgr run --contain"+daemon).expect(t, 0, "left the step", "session-", "was killed", "stepmgr-stay")
 	sh(t, "pgrep -xf 'sleep 600'").expect(t, 1)
 
-	mustSh(t, `sed -i '/^session.*pam_systemd\.so/i @include stepmgr-stay' /etc/pam.d/common-session`)
+	includeStay(t)
 	for _, flag := range []string{"", " --contain"} {
 		alice.login(t, "stepmgr run"+flag+daemon).expect(t, 0, "straggler")
 		equal(t, "escaped", report(t, "job.json").Escaped, []api.Escape{})

@@ -54,8 +54,7 @@ func TestSlowStoredEnvironmentGoesWithTheRightToRequeue(t *testing.T) {
 
 func TestSlowManagerKilledAtEachStageOfASubmittedJob(t *testing.T) {
 	withQueue(t)
-	must(t, os.MkdirAll("/run/stepmgr-failpoints", 0o755))
-	overrideService(t, "ExecStart=\nExecStart=/opt/stepmgr-test/stepmgr-failpoints daemon")
+	withFailpoints(t)
 	for _, stage := range []string{
 		"queue-stored", "queue-started", "start-anchor", "start-intent", "start-scope", "start-forked", "start-placed", "start-committed", "start-released",
 		"end-reason", "end-empty", "end-counted", "end-removed", "end-recorded", "end-anchor", "end-released", "queue-ended",

@@ -67,11 +67,17 @@ func bystander(t *testing.T) {
 	})
 }
 
+// withFailpoints has the service run the build that can be made to die at a named stage.
+func withFailpoints(t *testing.T) {
+	t.Helper()
+	must(t, os.MkdirAll("/run/stepmgr-failpoints", 0o755))
+	overrideService(t, "ExecStart=\nExecStart=/opt/stepmgr-test/stepmgr-failpoints daemon")
+}
+
 func TestSlowManagerKilledAtEachStage(t *testing.T) {
 	withService(t)
 	quietKernel(t)
-	must(t, os.MkdirAll("/run/stepmgr-failpoints", 0o755))
-	overrideService(t, "ExecStart=\nExecStart=/opt/stepmgr-test/stepmgr-failpoints daemon")
+	withFailpoints(t)
 	bystander(t)
 	job := newJob(t, "--pids", "100")
 	for i, stage := range []string{
@@ -98,8 +104,7 @@ func TestSlowManagerKilledAtEachStage(t *testing.T) {
 func TestSlowManagerKilledAtEachStageOfAContainedJob(t *testing.T) {
 	withContainment(t)
 	quietKernel(t)
-	must(t, os.MkdirAll("/run/stepmgr-failpoints", 0o755))
-	overrideService(t, "ExecStart=\nExecStart=/opt/stepmgr-test/stepmgr-failpoints daemon")
+	withFailpoints(t)
 	bystander(t)
 	job := newJob(t, "--contain")
 	const litter = "touch /tmp/x /var/tmp/x /dev/shm/x; ipcmk -M 1M >/dev/null; "

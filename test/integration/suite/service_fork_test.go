@@ -72,8 +72,7 @@ func TestDetachedStatusNeedsNoRoomInTheJob(t *testing.T) {
 
 func TestSlowManagerKilledBeforeItKnowsTheTasks(t *testing.T) {
 	withService(t)
-	must(t, os.MkdirAll("/run/stepmgr-failpoints", 0o755))
-	overrideService(t, "ExecStart=\nExecStart=/opt/stepmgr-test/stepmgr-failpoints daemon")
+	withFailpoints(t)
 	const trigger = "/run/stepmgr-failpoints/start-forked"
 	must(t, os.WriteFile(trigger, nil, 0o644))
 	ok(t, "wait", ok(t, "run", "--detach", "-n", "3", "--pids", "3", "sh", "-c", "echo ran >>runs"))
