@@ -49,7 +49,7 @@ func (s StepState) TaskUID() uint32 {
 func (s StepState) ForkedByAnchor() bool { return s.Record.Detached || s.Relayed }
 
 // settleContainment refuses, or lists as unenforced, the parts of --contain that a new
-// step cannot have. It comes before all else, because those decide how tasks are started.
+// step cannot have. It comes first in a start, because those parts decide who forks the tasks.
 func (j *Job) settleContainment(s *step) error {
 	start, can, wanted := s.start, j.traits.Abilities, j.inForce(s)
 	var refusal error
@@ -110,7 +110,8 @@ func (j *Job) checkStartInNamespaces(s *step, own api.Limits) error {
 	return nil
 }
 
-// takesRunningProcesses refuses a step whose record would then claim too much.
+// takesRunningProcesses returns an error for a step with private directories. A process that
+// already runs cannot be given them, and the step's record would say that it has them.
 func (s *step) takesRunningProcesses() error {
 	if !limits.On(s.Record.Limits.PrivateTmp) {
 		return nil

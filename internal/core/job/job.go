@@ -13,7 +13,8 @@
 //	finish.go   the verdict, the announcement and the release
 //
 // stragglers.go and stuck.go have the two ways in which an end can be slow.
-// containment.go has what keeps a job's files and processes together. change.go and update.go have the requests that change a running job, and
+// containment.go has what keeps a job's files and processes together.
+// change.go and update.go have the requests that change a running job, and
 // recover.go carries on from what saved.go has kept.
 package job
 

@@ -33,7 +33,7 @@ func (p *Placer) Members(site Site, anchor func() int) *Members {
 	return &Members{Payload: p.Node.Group(site.Payload()), Scope: p.Node.Group(site.Whole()), node: p.Node, anchor: anchor}
 }
 
-// MarkSpread is for a caller that has learnt of it in another way.
+// MarkSpread notes that the step has spread, as saved state or a process's move has shown.
 func (m *Members) MarkSpread() { m.spread.Store(true) }
 
 // Spread reports whether the step has ever been seen to have spread. It looks once more.

@@ -13,7 +13,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/users"
 )
 
-// planNamespaces returns nil for a step that has the manager's. It comes before the
+// planNamespaces returns nil for a step that needs no namespaces. It comes before the
 // step is first saved, so that the next manager knows which directories to remove.
 func (s *step) planNamespaces(start *startRequest) *private.Spec {
 	v, can := s.view(), s.m.abilities

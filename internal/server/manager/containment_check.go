@@ -11,8 +11,8 @@ import (
 // attached reports whether a step stays with its caller.
 func attached(spec api.StepSpec) bool { return len(spec.Held) > 0 || spec.Relay != nil }
 
-// checkContainment refuses what would fail only once a request has used up a number, or has
-// had its turn in the queue. jobID is that of a live job, or "" for a new one.
+// checkContainment refuses a request that cannot work with the step's own mounts. It does that
+// before the request takes a job number or waits in the queue. jobID is that of a live job, or "" for a new one.
 func (m *Manager) checkContainment(request *startRequest, jobID string) error {
 	spec, uid := request.spec, request.caller.UID
 	if !m.abilities.Mounts || len(spec.Command) == 0 {

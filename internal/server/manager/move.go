@@ -164,7 +164,7 @@ func (s *step) moveEach(ctx context.Context, processes []*proc.Handle, masks map
 			return noRoomForPids(strings.TrimSuffix(s.view().Record.ID, "."+api.MainStep), *a.StepPids)
 		}
 	}
-	// Only now is it sure that they stay.
+	// The watch for escapes gets the processes last, when no error can move them back out.
 	for _, process := range processes {
 		s.m.followProcess(process, s)
 	}
