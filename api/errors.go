@@ -21,6 +21,8 @@ const (
 	Taken Code = "Taken"
 	// MayNotCreate means that the caller's jobs belong in the caller's own manager.
 	MayNotCreate Code = "MayNotCreate"
+	// NoSlurmSteps means that the caller is inside a Slurm job, and no manager makes steps there.
+	NoSlurmSteps Code = "NoSlurmSteps"
 	// Unenforceable means that a limit, or freezing, cannot work on this node.
 	Unenforceable Code = "Unenforceable"
 	// WrongState means that the job or step is suspended, ending or finished.

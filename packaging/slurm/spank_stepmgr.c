@@ -1,5 +1,5 @@
 /*
- * Slurm's SPANK plugin for stepmgr; see docs/slurm.md. It decides nothing: each
+ * Slurm's SPANK plugin for stepmgr; see docs/slurm-plugin.md. It decides nothing: each
  * callback hands what Slurm knows to "stepmgr spank" and carries out the reply.
  *
  * In plugstack.conf:  required spank_stepmgr.so [program=PATH] [timeout=SECONDS]

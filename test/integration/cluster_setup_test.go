@@ -51,16 +51,16 @@ mkdir /root/site
 cp /etc/slurm/slurm.conf /etc/slurm/cgroup.conf /root/site
 `
 
-// manual turns the fenced blocks of a section of docs/slurm.md into a script.
+// manual turns the fenced blocks of a section of docs/slurm-plugin.md into a script.
 // Slurm's main file is edited key by key, and the others are replaced.
 func manual(t *testing.T, heading string) string {
 	t.Helper()
-	page, err := os.ReadFile("../../docs/slurm.md")
+	page, err := os.ReadFile("../../docs/slurm-plugin.md")
 	if err != nil {
 		t.Fatal(err)
 	}
-	_, section, _ := strings.Cut(string(page), "\n### "+heading+"\n")
-	section, _, _ = strings.Cut(section, "\n### ")
+	_, section, _ := strings.Cut(string(page), "\n## "+heading+"\n")
+	section, _, _ = strings.Cut(section, "\n## ")
 	var script strings.Builder
 	for _, block := range regexp.MustCompile("(?s)```\\w+\n(?:# (/\\S+)\n)?(.*?)```").FindAllStringSubmatch(section, -1) {
 		switch path, text := block[1], block[2]; path {
