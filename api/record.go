@@ -35,6 +35,9 @@ func (s State) Final() bool {
 	return s != Pending && s != Running && s != Suspended && s != Completing && s != Stuck
 }
 
+// PlacementSlurm is the Placement of a step inside one of Slurm's jobs.
+const PlacementSlurm = "slurm"
+
 // The exit statuses that stepmgr chooses itself.
 const (
 	ExitTimeout     = 124
@@ -221,6 +224,8 @@ const (
 	EndOOMTerm EndCause = "oom-term"
 	// EndDependency means that a pending job's dependency can no longer be met.
 	EndDependency EndCause = "dependency"
+	// EndSlurmStep means that the step of Slurm which the job was made for has ended.
+	EndSlurmStep EndCause = "slurm-step-ended"
 	// EndStartFailed means that a pending job's turn came, and it could not be started.
 	EndStartFailed EndCause = "start-failed"
 )

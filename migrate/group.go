@@ -32,6 +32,9 @@ var (
 // Location returns where the group is.
 func (g *Group) Location() Location { return g.at }
 
+// V2 returns the group in the v2 hierarchy, or nil if it is in none.
+func (g *Group) V2() *unified.Group { return g.v2 }
+
 // Exists reports whether any hierarchy has the group.
 func (g *Group) Exists() bool {
 	return slices.ContainsFunc(g.dirs, func(dir cgroup.Dir) bool { return dir.Has("cgroup.procs") })

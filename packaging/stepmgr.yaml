@@ -17,6 +17,10 @@
 ## allows moving the processes of the caller's cgroup into a leaf below it.
 #  move_processes: false
 
+#slurm:
+## This lets the owner of a Slurm job run steps inside it, without being in the group.
+#  steps: true
+
 #defaults:
 ## Time from SIGTERM to SIGKILL, where a new job gives no --grace.
 #  grace: 10s

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stepmgr/stepmgr/internal/cli/commands"
 	"github.com/stepmgr/stepmgr/internal/cli/compat"
+	"github.com/stepmgr/stepmgr/internal/node/placement/slurm"
 	"github.com/stepmgr/stepmgr/internal/server/logout"
 )
 
@@ -17,8 +18,13 @@ func main() {
 	// A command mostly waits, and waking idle threads costs more than they save.
 	// The manager asks for more.
 	runtime.GOMAXPROCS(1)
-	if len(os.Args) == 3 && os.Args[1] == logout.HolderFlag {
-		os.Exit(logout.RunHolder(os.Args[2]))
+	switch args := os.Args[1:]; {
+	case len(args) == 2 && args[0] == logout.HolderFlag:
+		os.Exit(logout.RunHolder(args[1]))
+	case len(args) == 2 && args[0] == slurm.GuardFlag:
+		os.Exit(slurm.RunGuard(args[1]))
+	case len(args) > 1 && args[0] == slurm.ProbeFlag:
+		os.Exit(slurm.RunProbe(args[1:]))
 	}
 	if status, handled := compat.Main(os.Args); handled {
 		os.Exit(status)

@@ -51,6 +51,8 @@ type Config struct {
 	Placement     string
 	Group         string
 	MoveProcesses bool
+	// SlurmSteps lets the processes in a job of Slurm make steps there.
+	SlurmSteps bool
 
 	Grace              time.Duration
 	StuckAfter         time.Duration
@@ -108,6 +110,7 @@ func Default() Config {
 		Placement:            PlacementAuto,
 		Memory:               limits.ExactMemory(),
 		Group:                "stepmgr",
+		SlurmSteps:           true,
 		Grace:                10 * time.Second,
 		StuckAfter:           time.Minute,
 		StartTimeout:         30 * time.Second,
@@ -137,6 +140,7 @@ func (c *Config) settings() keys {
 		"placement":                   choice(&c.Placement, PlacementAuto, PlacementSystemd, PlacementDirect),
 		"group":                       name(&c.Group),
 		"direct.move_processes":       boolean(&c.MoveProcesses),
+		"slurm.steps":                 boolean(&c.SlurmSteps),
 		"defaults.grace":              duration(&c.Grace, 0),
 		"defaults.stuck_after":        duration(&c.StuckAfter, time.Millisecond),
 		"defaults.wait_stragglers":    stragglerWait(&c.WaitStragglersUSec),

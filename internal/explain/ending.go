@@ -68,7 +68,16 @@ func (a *Account) ending(r api.Record, c Circumstances) {
 		a.say("%s cancelled it at %s.", who, moment(r.Ending.At))
 	case api.EndClientGone:
 		a.say("The process that ran it died, which cancels a step.")
-		a.advise("To let a step outlive its terminal or script, start it with --detach.")
+		if r.Placement == api.PlacementSlurm {
+			a.advise("Slurm kills that process when its own step ends; sacct tells whether it did.")
+		} else {
+			a.advise("To let a step outlive its terminal or script, start it with --detach.")
+		}
+	case api.EndSlurmStep:
+		a.say("The step of Slurm that it belongs to ended on this node; sacct tells how.")
+		if r.State == api.Cancelled {
+			a.advise("To let a step finish, make the script wait for it, with wait or \"stepmgr wait\".")
+		}
 	case api.EndSystemdStop:
 		a.say("Its unit was stopped through systemd, by systemctl stop, a logout or a shutdown.")
 	case api.EndJobEnded:

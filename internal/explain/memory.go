@@ -20,26 +20,29 @@ func killedForPressure(r api.Record) bool {
 
 func (a *Account) oom(r api.Record) {
 	size := ofSize(r.OOM.LimitBytes)
-	switch *r.OOM.Cause {
-	case oomd.Pressure:
+	switch cause := *r.OOM.Cause; {
+	case cause == oomd.Pressure:
 		return // The kernel had no part in it.
-	case oomd.InnerLimit:
+	case r.Placement == api.PlacementSlurm && (cause == oomd.JobLimit || cause == oomd.ParentLimit):
+		a.say("It hit a memory limit%s that Slurm has set, and that it shares with the rest of Slurm's job on this node.", size)
+		a.advise("Ask Slurm for more memory, or give each step a --mem and leave room for the processes that start them.")
+	case cause == oomd.InnerLimit:
 		a.say("It hit a memory limit%s that it had set itself, on a cgroup inside the step.", size)
 		a.advise("More --mem will not help. Raise the limit that the command gives its container or worker.")
-	case oomd.StepLimit:
+	case cause == oomd.StepLimit:
 		a.say("It hit the step's own memory limit%s.", size)
 		a.advise("Give the step more with --mem, or make it use less.")
-	case oomd.JobLimit:
+	case cause == oomd.JobLimit:
 		a.say("It hit the memory limit%s of job %s, which all the job's steps share.", size, r.Job)
 		if len(r.OOM.Siblings) > 0 {
 			a.advise("Give the job more with --mem, or run fewer steps at once.")
 		} else {
 			a.advise("Give the job more with --mem, or make it use less.")
 		}
-	case oomd.ParentLimit:
+	case cause == oomd.ParentLimit:
 		a.say("It was within its limits, but a cgroup above the job hit its memory limit%s.", size)
 		a.advise("More --mem will not help. Raise the limit of the slice or container around the job, or run less in it.")
-	case oomd.Node:
+	case cause == oomd.Node:
 		a.say("No limit was hit: the whole node ran out of memory.")
 		a.advise("More --mem will not help. Run less at once, and keep the sum of all limits below the node's memory.")
 	default:

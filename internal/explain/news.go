@@ -108,6 +108,8 @@ func Ending(r api.Record) string {
 		return "cancelled, because the process that ran it died"
 	case api.EndSystemdStop:
 		return "cancelled through systemd, by systemctl stop or a shutdown"
+	case api.EndSlurmStep:
+		return "ended with Slurm's step"
 	case api.EndJobEnded:
 		return "ended with its job"
 	case api.EndTimeLimit:

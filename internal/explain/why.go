@@ -147,7 +147,9 @@ func (a *Account) live(r api.Record, c Circumstances) {
 		a.say("Its tasks are warned with %s.", warning)
 	}
 	idle := hasNoCommand(r) && r.State == api.Running
-	if idle {
+	if idle && r.Placement == api.PlacementSlurm {
+		a.say("It has no command of its own, and lives as long as the step of Slurm that it was made for.")
+	} else if idle {
 		a.say("It has no command of its own, and lives until it is finished, cancelled or out of time.")
 	}
 	if used.CPUUSec != nil && used.MemoryBytes != nil && (!idle || hasTotals(r)) {

@@ -87,7 +87,8 @@ type cluster struct {
 	nodes []*vm.Machine
 }
 
-func startCluster(t *testing.T) cluster {
+// startCluster sets up Slurm and the package, and then runs setup on both nodes.
+func startCluster(t *testing.T, setup string) cluster {
 	if len(vm.Seats()) < 2 {
 		t.Fatal("a cluster takes two seats; unset STEPMGR_VM_SEATS")
 	}
@@ -101,9 +102,30 @@ func startCluster(t *testing.T) cluster {
 		}
 		c.on(i, fmt.Sprintf("hostname node%d; printf '%s node1\n%s node2\n' >>/etc/hosts", i+1, vm.LinkAddress(0), vm.LinkAddress(1)))
 	}
-	c.everywhere(siteSetup + manual(t, "Setting up"))
+	c.everywhere(siteSetup + setup)
 	c.restartController()
 	return c
+}
+
+// parts returns what runs each part of a test. The cluster starts with the first part
+// that is selected, and nothing may be left of a job after any of them.
+func parts(t *testing.T, setup string) func(name string, test func(cluster)) {
+	var nodes []*vm.Machine
+	return func(name string, test func(cluster)) {
+		t.Run(name, func(part *testing.T) {
+			if nodes == nil {
+				nodes = startCluster(t, setup).nodes
+			}
+			c := cluster{part, nodes}
+			part.Cleanup(func() {
+				if part.Failed() {
+					c.mend()
+				}
+			})
+			test(c)
+			c.expectNothingLeft()
+		})
+	}
 }
 
 func (c cluster) restartController() {
@@ -183,6 +205,7 @@ func (c cluster) states(node int, job string) string {
 	return strings.Join(states, " ")
 }
 
+// record reads a job or step whose id is given without its "slurm-".
 func (c cluster) record(node int, id string) (record api.Record) {
 	c.t.Helper()
 	if err := json.Unmarshal([]byte(c.on(node, "stepmgr status --json slurm-"+id)), &record); err != nil {
@@ -208,7 +231,7 @@ func (c cluster) contains(text string, phrases ...string) {
 }
 
 // remains prints the live processes and the cgroups of jobs. Zombies are their parent's.
-const remains = `{ pgrep -a -u alice -r D,R,S,T; find /sys/fs/cgroup -name 'stepmgr-*'; }`
+const remains = `{ pgrep -a -u alice -r D,R,S,T; find /sys/fs/cgroup -name 'stepmgr-*' -o -name 'job_*'; }`
 
 // expectNothingLeft waits, because Slurm does not wait for a slurmstepd to exit.
 func (c cluster) expectNothingLeft() {
@@ -222,8 +245,8 @@ func (c cluster) mend() {
 	for i, m := range c.nodes {
 		ctx, cancel := context.WithTimeout(context.Background(), answerTimeout)
 		out, _ := m.Run(ctx, `journalctl --no-pager -o cat -n 30 -u slurmd -u slurmctld -u stepmgr; ps -eo pid,ppid,stat,args | tail -n 15; `+remains+`
-			pkill -CONT -x slurmstepd; systemctl kill -s CONT stepmgr; systemctl start stepmgr.socket; fsfreeze -u /mnt
-			squeue; sinfo -R; scancel -u alice; scontrol update NodeName=node[1-2] State=RESUME`)
+			pkill -CONT -x slurmstepd; systemctl kill -s CONT stepmgr; systemctl start stepmgr.socket stepmgr; fsfreeze -u /mnt
+			squeue; sinfo -R; scancel -u alice; scancel -u bob; scontrol update NodeName=node[1-2] State=RESUME`)
 		cancel()
 		c.t.Logf("node%d:\n%s", i+1, out)
 	}

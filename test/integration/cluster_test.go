@@ -14,19 +14,7 @@ import (
 
 // TestCluster runs a real Slurm on two nodes, with stepmgr in place of its cgroups.
 func TestCluster(t *testing.T) {
-	nodes := startCluster(t).nodes
-	part := func(name string, test func(cluster)) {
-		t.Run(name, func(t *testing.T) {
-			c := cluster{t, nodes}
-			t.Cleanup(func() {
-				if t.Failed() {
-					c.mend()
-				}
-			})
-			test(c)
-			c.expectNothingLeft()
-		})
-	}
+	part := parts(t, manual(t, "Setting up"))
 	part("mpi", cluster.mpi)
 	part("cores", cluster.cores)
 	part("gpus", cluster.gpus)

@@ -2,6 +2,7 @@ package job
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -61,7 +62,7 @@ func (e SupervisorSilent) apply(j *Job, s *step) {
 
 func (e EndedOutside) apply(j *Job, s *step) {
 	why := reason{cause: e.Cause}
-	if e.Cause == api.EndKilled {
+	if e.Cause == api.EndKilled || e.Cause == api.EndSlurmStep {
 		why.grace = noGrace
 	}
 	s.parentGone = s.parentGone || (e.Cause == api.EndClientGone && !s.Relayed)
@@ -142,10 +143,8 @@ func (j *Job) end(s *step, why reason) {
 
 func (j *Job) noteCause(s *step, why reason) {
 	s.Record.Ending = &api.Ending{Cause: why.cause, At: j.now.Wall}
-	// If the tasks have already exited, record "exit" as the cause. But a stop by
-	// systemd may be what made them exit, and so may the death of a client that did
-	// not live to report their statuses.
-	if s.exit != nil && why.cause != api.EndSystemdStop && (why.cause != api.EndClientGone || s.StatusesReported) {
+	// If the tasks have already exited, record "exit" as the cause.
+	if s.exit != nil && !s.mayHaveCausedExit(why.cause) {
 		if !s.cutsStragglersShort(why.cause) {
 			s.Record.Ending.Cause = api.EndExit
 		}
@@ -155,6 +154,19 @@ func (j *Job) noteCause(s *step, why reason) {
 	if s.Record.Ending.Cause == api.EndCancel {
 		s.Record.Ending.UID = why.by
 	}
+}
+
+// mayHaveCausedExit reports whether a reason to end, of which the job hears only now, may be why the tasks have exited.
+func (s *step) mayHaveCausedExit(cause api.EndCause) bool {
+	const sigkill = 9
+	switch cause {
+	case api.EndClientGone:
+		return !s.StatusesReported
+	case api.EndSlurmStep:
+		// The guard sends SIGKILL. Attached tasks leave no status, because Slurm has killed their parent.
+		return slices.Contains(s.Statuses, sigkill) || (len(s.Statuses) == 0 && s.Client != nil)
+	}
+	return cause == api.EndSystemdStop
 }
 
 // endOtherSteps passes a job's end on to its steps. None outlasts the job's grace.
@@ -169,7 +181,7 @@ func (j *Job) endOtherSteps(by *uint32) {
 		why.cause = api.EndJobTimeLimit
 	case api.EndCancel:
 		why.cause, why.by, why.grace = own.Cause, own.UID, &grace
-	case api.EndSystemdStop:
+	case api.EndSystemdStop, api.EndSlurmStep:
 		why.cause = own.Cause
 	}
 	for _, s := range j.steps[1:] {

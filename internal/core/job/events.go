@@ -20,6 +20,9 @@ var ErrGone = api.Errorf(api.WrongState, "it has just ended; \"stepmgr list\" sh
 // ErrBusy answers a request that has not had its turn by its deadline.
 var ErrBusy = api.Errorf(api.TimedOut, "the job is still busy with an earlier request, and systemd may not be answering; try again, or allow longer with timeouts.start")
 
+// ErrSuspendedBySlurm answers a request for a new step or process while Slurm keeps the job frozen.
+var ErrSuspendedBySlurm = api.Errorf(api.WrongState, "Slurm has suspended the job, and it takes nothing new; wait for \"scontrol resume\"")
+
 // A ProcessID names one process for as long as the machine is up.
 type ProcessID struct {
 	PID int `json:"pid"`
@@ -133,7 +136,8 @@ type (
 	// SupervisorSilent says that enclosed tasks exited long ago, and nobody has reported it.
 	SupervisorSilent struct{ Exit TasksExited }
 	// EndedOutside says that something other than the manager has ended the step:
-	// its client or its anchor has died, systemd stops it, or it was killed in vain.
+	// its client or its anchor has died, systemd stops it, it was killed in vain, or
+	// the step of Slurm that its job was made for has ended.
 	EndedOutside struct{ Cause api.EndCause }
 	// FreezerRead must be read right before it is applied, so that it is never stale.
 	// One comes before each answer to Freeze, Thaw and a Warn that thaws.

@@ -132,8 +132,9 @@ func verdict(record api.Record) api.State {
 		return api.OutOfMemory
 	case cause == api.EndTimeLimit || cause == api.EndJobTimeLimit:
 		return api.Timeout
-	case cause == api.EndJobEnded && record.Step == api.ExternStep:
-		// It has no command to cut short, and lasting as long as its job is its purpose.
+	case cause == api.EndJobEnded && record.Step == api.ExternStep,
+		cause == api.EndSlurmStep && (record.Step == api.ExternStep || record.Step == api.MainStep):
+		// It has no command to cut short, and lasting until then is its purpose.
 		return api.Completed
 	case cause == api.EndAnchorLost || cause == api.EndReboot:
 		return api.Lost

@@ -50,6 +50,8 @@ type Traits struct {
 	AnswerFirst bool
 	// SharedCap says that a cgroup above all jobs keeps the reserved memory from them.
 	SharedCap bool
+	// InSlurm says that the job has its resources from a step of Slurm, and not from the node.
+	InSlurm   bool
 	Abilities Abilities
 }
 

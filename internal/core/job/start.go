@@ -42,7 +42,7 @@ func (e Start) apply(j *Job, _ *step) {
 // tryStart admits or refuses a step, unless a predecessor of its name is still coming or going.
 func (j *Job) tryStart(e Start) (served bool) {
 	own, job := limits.Merge(api.Limits{}, e.Limits.Limits), j.main.Own
-	err := cmp.Or(j.takesProcesses(j.main), limits.Within(e.Limits.Asked, job), limits.Consistent(limits.Effective(own, job), e.Tasks))
+	err := cmp.Or(j.takesProcesses(j.main), e.Limits.Within(job), limits.Consistent(limits.Effective(own, job), e.Tasks))
 	switch holder := j.byName[e.Name]; {
 	case err != nil:
 		j.reply(e.Request, err)
@@ -72,6 +72,8 @@ func (j *Job) takesProcesses(s *step) error {
 	switch name := s.name(); {
 	case s.phase != Running:
 		return api.Errorf(api.WrongState, "%s is ending and takes nothing new; start another job", name)
+	case j.traits.InSlurm && s.frozen && j.main.frozen && s.SuspendedBy == nil:
+		return ErrSuspendedBySlurm
 	case j.suspender(s) != nil:
 		return api.Errorf(api.WrongState, "%s is suspended and takes nothing new; run \"stepmgr resume %s\" first", name, name)
 	}

@@ -31,7 +31,7 @@ func (j *Job) updatesJob() bool {
 func (j *Job) attemptUpdate() {
 	c := j.change
 	request := c.update.Limits
-	if err := limits.Within(request.Asked, j.main.Own); err != nil && c.head != j.main {
+	if err := request.Within(j.main.Own); err != nil && c.head != j.main {
 		j.finishChange(Reply{Err: err})
 		return
 	}

@@ -144,7 +144,7 @@ func (j *Job) holding(s *step) resources.Holding {
 		Key: s.Record.Key, JobKey: s.JobKey, Name: s.name(), Owner: s.Record.UID, Requester: s.Requester, Began: s.Began,
 		Limits: s.Own, Attempted: s.Attempted, Gres: s.Record.Gres,
 		Booking: s.Booking, EndsBy: j.endsBy(s), Closed: s.phase != Running || j.suspender(s) != nil,
-		StateBytes: j.stateBytes(s), Empty: s.phase >= Finished, Announced: s.Announced,
+		StateBytes: j.stateBytes(s), Empty: s.phase >= Finished, Announced: s.Announced, InSlurm: j.traits.InSlurm,
 	}
 }
 

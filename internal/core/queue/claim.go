@@ -33,6 +33,7 @@ func (q *Queue) claim(now time.Duration, s *Submission, index int, terms Terms) 
 	h := resources.Holding{
 		Key: key, JobKey: cmp.Or(attached.JobKey, key), Name: s.jobID(index), Owner: s.Owner, Requester: s.Owner, Began: now,
 		Limits: limits.Merge(api.Limits{}, request.Limits), Booking: request.Book(resources.Booking{Parent: attached.Parent}), Promised: true,
+		InSlurm: request.Node.InSlurm,
 	}
 	if h.Limits.TimeUSec != nil {
 		h.EndsBy = now + quantity.Duration(h.Limits.TimeUSec) + quantity.Duration(cmp.Or(h.Limits.GraceUSec, attached.JobGraceUSec))

@@ -7,7 +7,7 @@ import (
 
 // Describe returns what a node has to give, what is free, and who holds the rest.
 func (l *Ledger) Describe(node Node) api.Node {
-	holders := l.holders(everyHolding)
+	holders := l.holders(Claim{}, everyHolding)
 	described := api.Node{
 		CPUs: api.NodeCPUs{
 			Online: node.Online.String(), Reserved: node.ReservedCPUs.Intersect(node.Online).String(),
@@ -34,7 +34,7 @@ func (l *Ledger) Describe(node Node) api.Node {
 		}
 	}
 	described.Memory.FreeBytes = free
-	held := gresOf(l.holders((*Holding).isJob))
+	held := gresOf(l.holders(Claim{}, (*Holding).isJob))
 	for _, resource := range node.Pool.Resources {
 		free, names := gres.Free(resource, held)
 		described.Gres = append(described.Gres, api.NodeResource{Resource: resource, Free: free, Holders: append([]string{}, names...)})

@@ -40,11 +40,14 @@ func (l *Ledger) assignGres(c Claim) ([]api.Resource, error) {
 	if !c.isJob() {
 		offer, where, remedy = l.holdings[c.JobKey].Gres, "the job", "a step takes from what its job was given with --gres"
 		isRival = func(h *Holding) bool { return h.JobKey == c.JobKey && !h.isJob() && h.Limits.Gres != nil }
+		if c.Request.Node.InSlurm {
+			remedy = "a step takes from the GPUs that Slurm has confined its caller to, which needs --gres in Slurm and ConstrainDevices in cgroup.conf"
+		}
 	} else if c.Request.Node.Private {
 		where, remedy = "your own manager", "ask an administrator to run stepmgr.service and add you to the stepmgr group"
 	}
 	// Whoever names the devices of two holders has decided that they share them.
-	rivals := slices.DeleteFunc(l.holders(isRival), func(h *Holding) bool {
+	rivals := slices.DeleteFunc(l.holders(c, isRival), func(h *Holding) bool {
 		return !c.Request.Queued && h.Requester == c.Requester && request.Named() && limits.Gres(h.Limits).Named()
 	})
 	given, err := gres.Take(offer, gresOf(rivals), request)

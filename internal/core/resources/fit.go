@@ -26,7 +26,7 @@ func everyHolding(*Holding) bool { return true }
 
 // Fit returns what a queued claim would hold if it started now, or else what it lacks. It enters nothing.
 func (l *Ledger) Fit(c Claim) (*Holding, *Lack) {
-	all := l.holders(everyHolding)
+	all := l.holders(c, everyHolding)
 	meters := l.meters(c)
 	short := slices.IndexFunc(meters, func(m meter) bool { return m.isShort(all) })
 	// Devices are named before CPUs and memory, which come free together with them.
@@ -67,7 +67,7 @@ func (l *Ledger) CheckFit(c Claim) error {
 			idle.Set(*h)
 		}
 	}
-	all := idle.holders(everyHolding)
+	all := idle.holders(c, everyHolding)
 	for _, m := range idle.meters(c) {
 		if m.isShort(all) {
 			return api.Errorf(api.InvalidArgument, "it could never start: it needs %s, and %s has only %s to give; ask for less",
@@ -95,7 +95,7 @@ func (h *Holding) takesDevicesFrom(c Claim) bool {
 }
 
 func (l *Ledger) deviceRivals(c Claim) []*Holding {
-	return l.holders(func(h *Holding) bool { return len(h.Gres) > 0 && h.takesDevicesFrom(c) })
+	return l.holders(c, func(h *Holding) bool { return len(h.Gres) > 0 && h.takesDevicesFrom(c) })
 }
 
 // takesCPUsFrom reports whether a holding has CPUs that a claim could use.
@@ -108,7 +108,7 @@ func (h *Holding) takesCPUsFrom(c Claim) bool {
 }
 
 func (l *Ledger) cpuRivals(c Claim) []*Holding {
-	return l.holders(func(h *Holding) bool { return h.takesCPUsFrom(c) })
+	return l.holders(c, func(h *Holding) bool { return h.takesCPUsFrom(c) })
 }
 
 // LeavesRoom reports whether a waiting claim starts as early with the newcomer as without
@@ -128,7 +128,7 @@ func (l *Ledger) leavesRoom(newcomer *Holding, waiting Claim, counts func(meter)
 	if l.takesNamedThings(newcomer, waiting) {
 		return false
 	}
-	all, meters := l.holders(everyHolding), l.meters(waiting)
+	all, meters := l.holders(waiting, everyHolding), l.meters(waiting)
 	// Of each of these groups, at least one member must end before the claim can start.
 	var awaited [][]*Holding
 	for _, m := range meters {
@@ -177,7 +177,7 @@ func (l *Ledger) Ends() (ends []time.Duration) {
 
 // Expire removes all that will have ended by a moment, and returns the keys of the jobs among that.
 func (l *Ledger) Expire(at time.Duration) (jobs []string) {
-	for _, h := range l.holders(func(h *Holding) bool { return h.isJob() && h.EndsBy != 0 && h.EndsBy <= at }) {
+	for _, h := range l.holders(Claim{}, func(h *Holding) bool { return h.isJob() && h.EndsBy != 0 && h.EndsBy <= at }) {
 		jobs = append(jobs, h.Key)
 	}
 	maps.DeleteFunc(l.holdings, func(_ string, h *Holding) bool {

@@ -45,6 +45,9 @@ type Holding struct {
 	Empty bool
 	// Announced says that it no longer counts as one of its owner's live steps.
 	Announced bool
+	// InSlurm says that its job has its resources from Slurm. Such a job takes nothing from
+	// the node, and Slurm may give the same CPUs to another.
+	InSlurm bool
 }
 
 func (h *Holding) isJob() bool { return h.Key == h.JobKey }
@@ -101,10 +104,12 @@ func (l *Ledger) Without(owner uint32) *Ledger {
 	return rest
 }
 
-// holders lists the holdings that keep selects and that may still have processes, oldest first.
-func (l *Ledger) holders(keep func(*Holding) bool) (found []*Holding) {
+// holders lists the holdings that take from the same source as a claim, that keep selects
+// and that may still have processes, oldest first. The source of the zero Claim is the node.
+func (l *Ledger) holders(c Claim, keep func(*Holding) bool) (found []*Holding) {
+	inSlurm := c.Request.Node.InSlurm
 	for _, h := range l.holdings {
-		if !h.Empty && keep(h) {
+		if !h.Empty && h.InSlurm == inSlurm && (!inSlurm || h.JobKey == c.JobKey) && keep(h) {
 			found = append(found, h)
 		}
 	}

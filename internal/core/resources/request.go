@@ -47,6 +47,8 @@ type Node struct {
 	Swap, MaxThreads uint64
 	// Private says that the manager is a user's own.
 	Private bool
+	// InSlurm says that the job has its resources from a step of Slurm.
+	InSlurm bool
 }
 
 func (n Node) usableCPUs() cgroup.CPUSet {
@@ -149,6 +151,14 @@ func withDefaults(asked api.Limits, policy Policy, ceilings api.Limits) api.Limi
 		asked.CPUs = cmp.Or(asked.CPUs, policy.Defaults.CPUs)
 	}
 	return asked
+}
+
+// Within refuses a step's request for more than its job has.
+func (r Request) Within(job api.Limits) error {
+	if r.Node.InSlurm {
+		return limits.WithinSlurmStep(r.Asked, job)
+	}
+	return limits.Within(r.Asked, job)
 }
 
 // MostMemory returns the highest --mem that a queued job of this owner could ever get.

@@ -70,6 +70,19 @@ func childrenOf(dir cgroup.Dir) (names []string) {
 	return names
 }
 
+// AllButAnchors lists the cgroups in a job's scopes that hold members.
+func AllButAnchors(slice *migrate.Group) (found []migrate.Location) {
+	dir := slice.Dirs()[0]
+	for _, scope := range childrenOf(dir) {
+		for _, name := range childrenOf(dir.Child(scope)) {
+			if name != anchorLeaf {
+				found = append(found, slice.Location().Child(scope).Child(name))
+			}
+		}
+	}
+	return found
+}
+
 // Counted returns the group whose counters stand for the step.
 func (m *Members) Counted() *migrate.Group {
 	if m.Spread() {

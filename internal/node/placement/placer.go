@@ -30,7 +30,7 @@ func (p *Placer) For(site Site) Driver { return p.Drivers[site.Placement()] }
 
 // PlanJob chooses the site of a new job, whose creator is at the given location.
 func (p *Placer) PlanJob(id string, creator migrate.Location, placement string) (Site, error) {
-	site := Site{Slice: scope.Name("slice", prefix, id), Scope: scope.Name("scope", prefix, id)}
+	site := newSite(id)
 	if placement == config.PlacementSystemd && p.Systemd == nil {
 		return Site{}, CannotPlace(errors.New("the configuration says \"placement: systemd\", but no systemd is running; set it to auto"))
 	}
@@ -55,6 +55,17 @@ func (p *Placer) PlanJob(id string, creator migrate.Location, placement string) 
 		return Site{}, CannotPlace(err)
 	}
 	return site, nil
+}
+
+// PlanJobInSlurm returns the site of a new job for one of Slurm's steps.
+func (*Placer) PlanJobInSlurm(id string, step SlurmStep) Site {
+	site := newSite(id)
+	site.Root, site.Slurm = migrate.Location{"": step.Cgroup}.Parent(), &step
+	return site
+}
+
+func newSite(id string) Site {
+	return Site{Slice: scope.Name("slice", prefix, id), Scope: scope.Name("scope", prefix, id)}
 }
 
 // FindAnchor finds a site's anchor when its pid is not known. If there is none,

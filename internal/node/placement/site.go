@@ -7,7 +7,8 @@
 //
 // Each job has a Driver. That of package systemd makes the slice and the scopes
 // as transient units. That of package direct makes them as plain directories
-// beneath the cgroup of the job's creator.
+// beneath the cgroup of the job's creator, and that of package slurm beneath the
+// cgroup of the Slurm job that the creator is in.
 package placement
 
 import (
@@ -17,6 +18,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/config"
+	"github.com/stepmgr/stepmgr/internal/node/proc"
 	"github.com/stepmgr/stepmgr/migrate"
 	"github.com/stepmgr/stepmgr/scope"
 )
@@ -54,6 +56,17 @@ type Site struct {
 	Delegated bool `json:"delegated,omitempty"`
 	// PrivateDirs hold the job's private directories on the node's disks. Only a main step has them.
 	PrivateDirs []string `json:"private_dirs,omitempty"`
+	// Slurm is set for a job inside one of Slurm's. Root is then the cgroup of that job.
+	Slurm *SlurmStep `json:"slurm,omitempty"`
+}
+
+// A SlurmStep is the step of Slurm that a job has its limits from, and ends with.
+type SlurmStep struct {
+	// Job is Slurm's number for its job.
+	Job string `json:"job"`
+	// Cgroup is the step's path on cgroup v2, and Stepd is its slurmstepd.
+	Cgroup string  `json:"cgroup"`
+	Stepd  proc.ID `json:"stepd"`
 }
 
 // InCPU returns the site in the hierarchies of CPU.
@@ -73,6 +86,8 @@ func (s Site) CountsCPU(node *migrate.Node) bool {
 func (s Site) Placement() string {
 	if s.Systemd {
 		return config.PlacementSystemd
+	} else if s.Slurm != nil {
+		return api.PlacementSlurm
 	}
 	return config.PlacementDirect
 }
@@ -127,6 +142,8 @@ type Enclosure struct {
 	// Slice and Scope are set in a job of stepmgr, and Slurm in one of Slurm.
 	Slice, Scope string
 	Slurm        bool
+	// SlurmStep is the cgroup of the step, for one of Slurm's tasks on cgroup v2.
+	SlurmStep string
 	// Anchor says that the cgroup is a step's anchor leaf.
 	Anchor bool
 }
@@ -153,7 +170,11 @@ func Enclosing(at migrate.Location) Enclosure {
 		// Slurm's jobs are job_N under slurm/uid_N on v1, and anything but "system" in its scope on v2.
 		job := regexp.MustCompile(`^.*/(slurm[^/]*/uid_\d+/job_\d+|[^/]*slurmstepd\.scope/[^/]+)`).FindString(path)
 		if job != "" && !strings.HasSuffix(job, "/system") {
-			return Enclosure{Path: job, Slurm: true}
+			found = Enclosure{Path: job, Slurm: true}
+			if below := strings.Split(strings.TrimPrefix(at[""], job), "/"); len(below) > 2 && strings.HasPrefix(below[1], "step_") && below[2] == "user" {
+				found.SlurmStep = job + "/" + below[1]
+			}
+			return found
 		}
 	}
 	return Enclosure{}

@@ -19,14 +19,26 @@ func TestEnclosing(t *testing.T) {
 		payload:                            step,
 		payload + "/anchor":                step,
 		job + "/stepmgr-42-0.scope/anchor": {Path: job, Slice: step.Slice, Scope: step.Scope, Anchor: true},
-		payload + "/stepmgr-u1.slice/stepmgr-u1.scope/payload": {Path: payload + "/stepmgr-u1.slice", Slice: "stepmgr-u1.slice", Scope: "stepmgr-u1.scope"},
-		slurm + "/job_7/step_0/user/task_0":                    {Path: slurm + "/job_7", Slurm: true},
-		slurm + "/system":                                      {},
-		"/system.slice/slurmd.service":                         {},
+		payload + "/stepmgr-u1.slice/stepmgr-u1.scope/payload":       {Path: payload + "/stepmgr-u1.slice", Slice: "stepmgr-u1.slice", Scope: "stepmgr-u1.scope"},
+		slurm + "/job_7/step_0/slurm":                                {Path: slurm + "/job_7", Slurm: true},
+		slurm + "/job_7/stepmgr-42.slice/stepmgr-42-0.scope/payload": {Path: slurm + "/job_7/stepmgr-42.slice", Slice: step.Slice, Scope: step.Scope},
+		slurm + "/system":              {},
+		"/system.slice/slurmd.service": {},
 	} {
 		for _, hierarchy := range []string{"", "name=systemd"} {
 			if got := Enclosing(migrate.Location{hierarchy: path}); got != want {
 				t.Errorf("%s: want %+v, have %+v", path, want, got)
+			}
+		}
+	}
+}
+
+func TestEnclosingFindsTheStepOfSlurmsTasks(t *testing.T) {
+	for _, job := range []string{"/system.slice/slurmstepd.scope/job_7", "/hpc.slice/node1_slurmstepd.scope/s5K1KKYAYG5D00"} {
+		for _, step := range []string{"/step_0", "/step_batch"} {
+			got := Enclosing(migrate.Location{"": job + step + "/user/task_special"})
+			if want := (Enclosure{Path: job, Slurm: true, SlurmStep: job + step}); got != want {
+				t.Errorf("want %+v, have %+v", want, got)
 			}
 		}
 	}

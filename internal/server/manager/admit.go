@@ -10,6 +10,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/internal/core/resources"
+	"github.com/stepmgr/stepmgr/internal/node/placement"
 	"github.com/stepmgr/stepmgr/internal/node/private"
 	"github.com/stepmgr/stepmgr/internal/node/spawn/anchor"
 	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
@@ -72,8 +73,14 @@ func (m *Manager) checkCommandStart(ctx context.Context, c Caller, spec api.Step
 		return nil, "", err
 	}
 	jobID = spec.Job
-	if around := m.stepAround(request.from); jobID == "" && spec.NewJobID == "" && around != nil {
+	switch around := m.stepAround(request.from); {
+	case jobID != "" || spec.NewJobID != "":
+	case around != nil:
 		jobID = around.runner.id
+	case request.from.Slurm:
+		if jobID, err = m.jobInSlurm(request); err != nil {
+			return nil, "", err
+		}
 	}
 	if jobID == "" && spec.Name != "" {
 		return nil, "", api.Errorf(api.InvalidArgument, "--step names a step of an existing job; give --job too, or name the new job with --id")
@@ -92,13 +99,19 @@ func (m *Manager) start(c Caller, spec api.StepSpec, complete func(*startRequest
 	if complete(request); jobID == "" {
 		return m.startJob(request, c.UID)
 	}
-	return m.startOnce(request, func(s *step) (api.Result, error) {
+	var r *runner
+	result, err := m.startOnce(request, func(s *step) (api.Result, error) {
 		main, err := m.liveTarget(ctx, c, api.Target{ID: jobID})
 		if err != nil {
 			return api.Result{}, err
 		}
-		return main.step.runner.addStep(request, s)
+		r = main.step.runner
+		return r.addStep(request, s)
 	})
+	if r.awaitSlurmResume(request, err) {
+		return m.start(c, spec, complete)
+	}
+	return result, err
 }
 
 var errForeignKey = api.Errorf(api.Exists, "another user's step has this key; choose keys at random")
@@ -199,12 +212,7 @@ func (m *Manager) createJob(request *startRequest, owner uint32) (api.Result, er
 		if err != nil {
 			return api.Result{}, err
 		}
-		r := m.newRunner(start.JobID, s, site)
-		if live, err := m.claim(request.ctx, m.jobs, r.id, s, true); err != nil || live != nil {
-			return api.Result{}, cmp.Or(err, job.StillLive(r.id))
-		}
-		go r.run()
-		result, err := r.ask("", start)
+		result, err := m.runNewJob(request.ctx, s, site, start)
 		if err != nil {
 			return result, err
 		}
@@ -214,6 +222,16 @@ func (m *Manager) createJob(request *startRequest, owner uint32) (api.Result, er
 		}
 		return result, nil
 	})
+}
+
+// runNewJob claims a job's id, and starts the job with its main step.
+func (m *Manager) runNewJob(ctx context.Context, main *step, site placement.Site, start job.Start) (api.Result, error) {
+	r := m.newRunner(start.JobID, main, site)
+	if live, err := m.claim(ctx, m.jobs, r.id, main, true); err != nil || live != nil {
+		return api.Result{}, cmp.Or(err, job.StillLive(r.id))
+	}
+	go r.run()
+	return r.ask("", start)
 }
 
 // parentStep returns the key of the step of a job that a request comes from, unless that is the main one.
@@ -226,7 +244,7 @@ func (m *Manager) parentStep(request *startRequest, r *runner) string {
 
 func (r *runner) addStep(request *startRequest, s *step) (api.Result, error) {
 	start, err := r.m.resolveStart(request, r, r.main.view().Record.UID, resources.NewStep)
-	if err = cmp.Or(err, request.from.mayEnter(r.main.site().Job)); err != nil {
+	if err = cmp.Or(err, r.mayTake(request.from, r.main.site().Job), r.checkSlurmMounts(request)); err != nil {
 		return api.Result{}, err
 	}
 	s.runner = r

@@ -76,7 +76,7 @@ func (w callerCgroup) mayEnter(destination migrate.Location) error {
 		}
 	}
 	if w.Slurm {
-		return api.Errorf(api.AccessDenied, "the process is inside a Slurm job (%s), and stepmgr takes nothing out of a job; use srun there", w.Path)
+		return api.Errorf(api.AccessDenied, "the process is inside a Slurm job (%s), and stepmgr takes nothing out of a job; use \"stepmgr run\" without --id and --job, which makes a step there", w.Path)
 	}
 	return api.Errorf(api.AccessDenied, "the process is inside another job (%s), and stepmgr takes nothing out of a job; do this from outside", w.Path)
 }

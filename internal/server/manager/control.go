@@ -124,6 +124,9 @@ func (m *Manager) Update(ctx context.Context, c Caller, target api.Target, asked
 	if err != nil {
 		return api.Result{}, err
 	}
+	if r := found.step.runner; r.inSlurm() && found.step == r.main {
+		return api.Result{}, api.Errorf(api.InvalidArgument, "job %s has the limits of Slurm's step %s, which only Slurm sets; update one of its steps, or ask Slurm for another", r.id, r.slurmStep())
+	}
 	ctx, cancel := m.changeContext()
 	defer cancel()
 	head, update, purpose := found.step, job.Update{Request: m.request(ctx, c), BestEffort: bestEffort}, resources.StepUpdate

@@ -21,6 +21,9 @@ func (m *Manager) GuardAgainstLogouts(guard *logout.Guard) {
 	m.queueGuard.mu.Unlock()
 	m.protectQueue()
 	for _, main := range m.started(m.jobs) {
+		if main.runner.inSlurm() {
+			continue // No logout reaches it.
+		}
 		var from migrate.Location
 		if client := main.view().Client; client != nil {
 			from, _ = migrate.Locate(client.PID) // A client that has gone ends its job.

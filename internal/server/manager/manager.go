@@ -20,6 +20,7 @@ import (
 	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/core/queue"
 
+	"golang.org/x/sync/singleflight"
 	"golang.org/x/sys/unix"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -73,6 +74,8 @@ type Manager struct {
 	hookTurn   chan struct{}
 	finished   finishedHooks
 	queueGuard queueGuard
+	// slurmJobs lets one request at a time make the job for a step of Slurm.
+	slurmJobs singleflight.Group
 	// earlierBootsArchived is closed once the history has all that a reboot has ended.
 	earlierBootsArchived chan struct{}
 

@@ -52,7 +52,7 @@ func (r *runner) pin(c Caller, pid int) (*proc.Handle, proc.Stat, error) {
 	case identity.Leader != pid:
 		err = api.Errorf(api.InvalidArgument, "%d is a thread; name its process, %d", pid, identity.Leader)
 	case site.Job != nil:
-		err = where.mayEnter(site.Job)
+		err = r.mayTake(where, site.Job)
 	default:
 		err = where.mayEnter(site.Root)
 	}
@@ -107,9 +107,10 @@ func (s *step) move(ctx context.Context, start *startRequest, a job.Move) error 
 	}
 	record := s.view().Record
 	for _, task := range s.tasks {
-		// Where the anchor cannot be spared, the OOM killer must prefer the tasks.
+		// Where the anchor cannot be spared, the OOM killer must prefer the tasks. It must also
+		// prefer them to Slurm's own, whose death at the limit that they share would fail Slurm's job.
 		switch limited := record.Limits.MemoryBytes != nil; {
-		case limited && !s.anchorSpared:
+		case limited && (!s.anchorSpared || s.runner.inSlurm()):
 			_ = proc.SetOOMScoreAdj(task.PID(), proc.OOMFirst)
 		case proc.OOMImmune(task.PID()) && (limited || s.hasMemoryLimitAbove()):
 			_ = proc.SetOOMScoreAdj(task.PID(), 0)

@@ -16,9 +16,11 @@ import (
 // r is the job, or nil for a new one.
 func (m *Manager) resolveLimits(ctx context.Context, c Caller, r *runner, owner uint32, asked api.Limits, purpose resources.Purpose, bestEffort bool) (resources.Request, error) {
 	settings := m.Settings()
-	policy, err := m.policyOf(ctx, settings, owner)
-	if err != nil {
-		return resources.Request{}, err
+	policy, err := slurmPolicy(settings), error(nil)
+	if !r.inSlurm() {
+		if policy, err = m.policyOf(ctx, settings, owner); err != nil {
+			return resources.Request{}, err
+		}
 	}
 	choosesCPUs := asked.CPUs != nil || (purpose == resources.NewJob && policy.Defaults.CPUs != nil)
 	node, err := m.readNode(ctx, c, r, settings, choosesCPUs || asked.CPUSet != nil, choosesCPUs)
@@ -38,12 +40,18 @@ func (m *Manager) resolveLimits(ctx context.Context, c Caller, r *runner, owner 
 }
 
 func (m *Manager) policyOf(ctx context.Context, settings config.Config, owner uint32) (resources.Policy, error) {
-	policy, err := m.logins.Policy(ctx, settings, owner)
+	own, err := m.logins.Policy(ctx, settings, owner)
+	policy := commonPolicy(settings)
+	policy.Defaults, policy.Ceilings = own.Defaults, own.Ceilings
+	return policy, err
+}
+
+// commonPolicy has what is the same for every user.
+func commonPolicy(settings config.Config) resources.Policy {
 	return resources.Policy{
-		Defaults: policy.Defaults, Ceilings: policy.Ceilings,
 		Grace: settings.Grace, StuckAfter: settings.StuckAfter, WaitStragglersUSec: settings.WaitStragglersUSec,
 		OnOOM: settings.OnOOM, Signal: settings.Signal, MaxSteps: settings.StepsPerUser, Memory: settings.Memory,
-	}, err
+	}
 }
 
 // addCapacity reads how much the node has of each thing that is to be limited.
@@ -100,6 +108,9 @@ func (m *Manager) readNode(ctx context.Context, c Caller, r *runner, settings co
 	node = resources.Node{
 		ReservedCPUs: settings.ReservedCPUs, Memory: hardware.Memory(), ReservedMemory: settings.ReservedMemory,
 		Pool: hardware.Pool(settings.Gres), Private: !m.placer.System,
+	}
+	if r.inSlurm() {
+		node = slurmNode(settings, len(r.main.view().Record.Gres) > 0)
 	}
 	if withCPUs || len(node.ReservedCPUs) > 0 {
 		node.Online, err = hardware.OnlineCPUs(hardware.System())

@@ -16,7 +16,15 @@ const killCheck = 5 * time.Second
 
 // followProcesses reports the deaths that end a step.
 func (s *step) followProcesses() {
-	ends := func(cause api.EndCause) func() { return func() { s.post(job.EndedOutside{Cause: cause}) } }
+	ends := func(cause api.EndCause) func() {
+		return func() {
+			s.runner.noticeSlurmEnd()
+			s.post(job.EndedOutside{Cause: cause})
+		}
+	}
+	if s == s.runner.main && s.runner.inSlurm() {
+		go s.runner.followSlurm()
+	}
 	if len(s.tasks) > 0 {
 		afterAllExit(s.life, s.tasks, func() { s.post(s.exit(zombieStatuses(s.tasks))) })
 	} else {
@@ -25,7 +33,7 @@ func (s *step) followProcesses() {
 	if s.client != nil {
 		s.client.AfterExit(s.life, func() {
 			s.takeExitNote()
-			s.post(job.EndedOutside{Cause: api.EndClientGone})
+			ends(api.EndClientGone)()
 		})
 	}
 	if id := s.view().Supervisor; id != nil {

@@ -12,7 +12,6 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/internal/core/queue"
 	"github.com/stepmgr/stepmgr/internal/core/resources"
-	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
 // StartQueued is Start for a job or step that waits until it fits, for as long as ctx lasts.
@@ -107,7 +106,7 @@ func (m *Manager) prepareWaitingStep(request *startRequest, jobID string, s *que
 		// Even a step that asks for no CPUs is counted against the node's.
 		attached.Request.Node, err = m.readNode(request.ctx, request.caller, r, m.Settings(), true, spec.Limits.CPUs != nil)
 	}
-	if err = cmp.Or(err, limits.Within(attached.Request.Asked, main.Own), request.from.mayEnter(r.main.site().Job)); err != nil {
+	if err = cmp.Or(err, attached.Request.Within(main.Own), r.mayTake(request.from, r.main.site().Job), r.checkSlurmMounts(request)); err != nil {
 		return nil, err
 	}
 	m.mu.Lock()

@@ -36,7 +36,7 @@ func (m *Manager) newRunner(id string, main *step, site placement.Site) *runner 
 		mailbox: make(chan func()), done: make(chan struct{}), replies: map[uint64]chan<- job.Reply{},
 		job: job.New(job.Traits{
 			Mode: m.Mode(), Placement: site.Placement(), ManagerUID: m.uid, Abilities: m.abilities,
-			AnswerFirst: m.permanent && traits.SlowRelease, SharedCap: traits.SharedCap,
+			AnswerFirst: m.permanent && traits.SlowRelease, SharedCap: traits.SharedCap, InSlurm: site.Slurm != nil,
 		}),
 	}
 	return main.runner
@@ -194,6 +194,7 @@ func (s *step) work(action job.Action, start *startRequest) job.Event {
 	case job.ChangeLimits:
 		return s.changeLimits(ctx, a)
 	case job.CheckStopping:
+		s.runner.noticeSlurmEnd()
 		return job.StopChecked{Stopping: s.stopping()}
 	case job.WatchStragglers:
 		return s.watchStragglers(a)

@@ -3,7 +3,6 @@ package inspect
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 )
@@ -68,15 +67,6 @@ func isSLUID(text string) bool {
 func jobOfDirectory(name string) (string, bool) {
 	number, ok := strings.CutPrefix(name, "job_")
 	return number, ok && isNumber(number) || isSLUID(name)
-}
-
-// idOfTitle reads a slurmstepd's command line.
-func idOfTitle(title string) (ID, bool) {
-	match := regexp.MustCompile(`^slurmstepd: \[(\d+)\.([0-9a-z]+)`).FindStringSubmatch(title)
-	if match == nil {
-		return ID{}, false
-	}
-	return ID{match[1], stepName(match[2])}, true
 }
 
 // compare puts numbers in numeric order.

@@ -21,28 +21,10 @@ func TestParseID(t *testing.T) {
 }
 
 func TestNames(t *testing.T) {
-	for title, want := range map[string]string{
-		"slurmstepd: [7.batch]\x00\x00": "7.batch", "slurmstepd: [7.extern stepmgr]": "7.extern", "slurmstepd: [7.0+1]": "7.0",
-		"slurmstepd: [7.4294967294]": "7.batch", "/usr/sbin/slurmstepd\x00infinity": "",
-	} {
-		if id, _ := idOfTitle(title); id.String() != want {
-			t.Errorf("%q: want %q, have %q", title, want, id)
-		}
-	}
 	for name, want := range map[string]bool{"job_7": true, "s5K1KKYAYG5D00": true, "system": false, "7": false, "job_x": false} {
 		if _, ok := jobOfDirectory(name); ok != want {
 			t.Errorf("%q: want %v", name, want)
 		}
-	}
-}
-
-func TestParseStatus(t *testing.T) {
-	got := parseStatus("Name:\tState: R\nState:\tD (disk sleep)\nPPid:\t9\nUid:\t0\t5\t0\t5\nSigPnd:\t0000000000000000\nShdPnd:\t0000000000004100\n")
-	if want := (status{state: "D", parent: 9, root: true}); got != want {
-		t.Errorf("want %+v, have %+v", want, got)
-	}
-	if got := parseStatus("Uid:\t5\t0\t0\t0\nShdPnd:\t0000000000004000\n"); got.root {
-		t.Errorf("have %+v", got)
 	}
 }
 

@@ -123,7 +123,15 @@ func Number(l api.Limits, r cgroup.Resource) (value uint64, format func(uint64) 
 
 // Within refuses a request that asks for more than the job has.
 func Within(request, job api.Limits) error {
-	const remedy = "ask for less, or have the job raised with \"stepmgr update\""
+	return within(request, job, "ask for less, or have the job raised with \"stepmgr update\"")
+}
+
+// WithinSlurmStep is Within for a job that has the limits of a step of Slurm.
+func WithinSlurmStep(request, job api.Limits) error {
+	return within(request, job, "that is what Slurm gives this step on this node, so ask for less, or ask Slurm for more")
+}
+
+func within(request, job api.Limits, remedy string) error {
 	for _, c := range ceilings() {
 		if asked, has := c.value(request), c.value(job); asked != nil && has != nil && *asked > *has {
 			return invalid("--%s %s is more than the job's %s; %s", c.flag, c.format(*asked), c.format(*has), remedy)

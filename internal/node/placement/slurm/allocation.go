@@ -1,0 +1,75 @@
+package slurm
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/node/placement"
+	"github.com/stepmgr/stepmgr/internal/node/proc"
+)
+
+// Limits reads the memory, swap and CPUs that Slurm holds the step to on this node.
+func (s Step) Limits() (limits api.Limits, err error) {
+	// Slurm may set memory.max above the allocation, and then throttles at memory.high.
+	memory, errMemory := s.lowest("memory.max", "memory.high")
+	swap, errSwap := s.lowest("memory.swap.max")
+	cpus, errCPUs := s.cpus()
+	if memory != nil {
+		limits.MemoryBytes, limits.SwapBytes = memory, cmp.Or(swap, new(api.UnlimitedSwap))
+	}
+	if len(cpus) > 0 {
+		limits.CPUSet = new(cpus.String())
+	}
+	return limits, errors.Join(errMemory, errSwap, errCPUs)
+}
+
+// lowest returns the lowest limit in some files of the step and of its job, or nil if there is none.
+func (s Step) lowest(files ...string) (lowest *uint64, err error) {
+	for _, dir := range slices.Concat(s.tasks().Dirs(), s.job().Dirs()) {
+		for _, file := range files {
+			if limit, err := dir.ReadNumber(file); err != nil {
+				return nil, err
+			} else if limit != nil && (lowest == nil || *limit < *lowest) {
+				lowest = limit
+			}
+		}
+	}
+	return lowest, nil
+}
+
+func (s Step) cpus() (cgroup.CPUSet, error) {
+	allowed, err := s.tasks().AllowedCPUs()
+	if own, _ := s.tasks().V2().Dir().Read("cpuset.cpus"); own != "" || err != nil {
+		return allowed, err
+	}
+	// Without ConstrainCores, only the affinity masks of the tasks tell which CPUs are theirs.
+	inStep, err := s.tasks().Procs()
+	var bound cgroup.CPUSet
+	for _, task := range proc.Children(s.Stepd.PID) {
+		if mask, known := placement.ReadAffinities(task)[task]; known && slices.Contains(inStep, task) {
+			bound = bound.Union(slices.DeleteFunc(slices.Clone(allowed), func(cpu int) bool { return !mask.IsSet(cpu) }))
+		}
+	}
+	if len(bound) == 0 {
+		return allowed, err
+	}
+	return bound, err
+}
+
+// Owner returns the user whom the step runs for. caller is a user with a process in it.
+func (s Step) Owner(caller uint32) uint32 {
+	if caller != 0 {
+		return caller
+	}
+	// Root may only be visiting, through sudo.
+	pids, _ := s.tasks().Procs()
+	for _, pid := range pids {
+		if identity, err := proc.ReadIdentity(pid); err == nil && identity.UIDs[0] != 0 {
+			return identity.UIDs[0]
+		}
+	}
+	return caller
+}

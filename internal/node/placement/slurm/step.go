@@ -1,0 +1,133 @@
+package slurm
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/internal/node/placement"
+	"github.com/stepmgr/stepmgr/internal/node/proc"
+	"github.com/stepmgr/stepmgr/internal/node/stepd"
+	"github.com/stepmgr/stepmgr/migrate"
+)
+
+// stepdPause spaces out the looks for a slurmstepd that is starting or exiting.
+const stepdPause = 100 * time.Millisecond
+
+// A Step is one of Slurm's steps on this node.
+type Step struct {
+	placement.SlurmStep
+	node *migrate.Node
+}
+
+// StepOf returns the step that a site was made for.
+func StepOf(node *migrate.Node, site placement.Site) Step { return Step{*site.Slurm, node} }
+
+// ErrNotSlurms means that a cgroup is named like a step of Slurm, and is not root's.
+var ErrNotSlurms = errors.New("that job's cgroup does not belong to root")
+
+// Find returns the live step that has a cgroup.
+func Find(ctx context.Context, node *migrate.Node, cgroupPath string) (Step, error) {
+	s := Step{placement.SlurmStep{Cgroup: cgroupPath}, node}
+	// A user can make cgroups of any name in a subtree that is delegated to them.
+	for _, group := range []*migrate.Group{s.tasks(), node.Group(s.at()), s.job(), node.Group(s.at().Parent().Parent())} {
+		var stat unix.Stat_t
+		if group.V2() == nil || unix.Stat(string(group.V2().Dir()), &stat) != nil || stat.Uid != 0 {
+			return s, ErrNotSlurms
+		}
+	}
+	pids, err := node.Group(s.at().Child("slurm")).Procs()
+	if err != nil {
+		return s, err
+	}
+	s.Job, _ = strings.CutPrefix(path.Base(path.Dir(cgroupPath)), "job_")
+	for _, p := range stepd.Among(ctx, pids) {
+		if stat, err := proc.ReadStat(p.PID); err == nil {
+			// A cgroup that is named by the job's SLUID does not tell its number.
+			s.Job, s.Stepd = p.Job, stat.ID
+			return s, nil
+		}
+	}
+	return s, s.errEnded()
+}
+
+// Name is the step's number, or a word such as batch.
+func (s Step) Name() string { return strings.TrimPrefix(path.Base(s.Cgroup), "step_") }
+
+// String names the step as Slurm does.
+func (s Step) String() string { return s.Job + "." + s.Name() }
+
+// JobID is the id for our job beside the step.
+func (s Step) JobID() string { return "slurm-" + s.Job + "-" + s.Name() }
+
+func (s Step) at() migrate.Location { return migrate.Location{"": s.Cgroup} }
+func (s Step) job() *migrate.Group  { return s.node.Group(s.at().Parent()) }
+
+// tasks has the step's limits. Slurm freezes it to suspend the step.
+func (s Step) tasks() *migrate.Group { return s.node.Group(s.at().Child("user")) }
+
+// endsWhenEmpty is false for the extern step, which logins enter and leave while the job lasts.
+func (s Step) endsWhenEmpty() bool { return s.Name() != api.ExternStep }
+
+// Ended reports whether the step's processes have all gone, or its slurmstepd has.
+func (s Step) Ended() bool {
+	supervisor := proc.Open(s.Stepd)
+	defer supervisor.Close()
+	empty, _ := s.tasks().Empty() // A shortage is no end.
+	return supervisor.Exited() || (empty && s.endsWhenEmpty())
+}
+
+// AwaitEnd returns once Ended is true, or with the context's error.
+func (s Step) AwaitEnd(ctx context.Context) error {
+	waiting, ended := context.WithCancel(ctx)
+	defer ended()
+	supervisor := proc.Open(s.Stepd)
+	defer supervisor.Close()
+	supervisor.AfterExit(waiting, ended)
+	// After an error, the exit of slurmstepd tells a moment later.
+	if !s.endsWhenEmpty() || s.tasks().WaitEmpty(waiting) != nil {
+		<-waiting.Done()
+	}
+	return ctx.Err()
+}
+
+// Suspended reports whether Slurm has asked for the step to be frozen.
+func (s Step) Suspended() bool {
+	asked, _ := s.tasks().V2().Dir().Read("cgroup.freeze") // A step that has gone is not suspended.
+	return asked == "1"
+}
+
+// finishRemovalOfJob removes the cgroup of Slurm's job if Slurm has left it behind. Slurm
+// tries that once, as its last step ends, and fails if our slice was still there.
+func (s Step) finishRemovalOfJob(ctx context.Context) error {
+	dir := s.job().V2().Dir()
+	// Another slurmstepd of the job may have just made the cgroup, and be about to add its step.
+	mayNeedIt := func(p stepd.Process) bool { return p.Job == s.Job && p.PID != s.Stepd.PID }
+	for {
+		// A directory has two links, and one for each child. Whoever removes the last child removes the job.
+		var stat unix.Stat_t
+		if unix.Stat(string(dir), &stat) != nil || stat.Nlink > 2 {
+			return nil
+		} else if !slices.ContainsFunc(stepd.List(ctx), mayNeedIt) && ctx.Err() == nil {
+			break
+		}
+		select {
+		case <-time.After(stepdPause):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	// EBUSY means that a new step has come.
+	if err := unix.Rmdir(string(dir)); err != nil && !cgroup.Gone(err) && !errors.Is(err, unix.EBUSY) {
+		return &fs.PathError{Op: "remove", Path: string(dir), Err: err}
+	}
+	return nil
+}

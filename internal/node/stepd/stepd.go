@@ -1,0 +1,101 @@
+// Package stepd finds the slurmstepd processes, each of which supervises one step of
+// Slurm on this node. It reads /proc, and never talks to them.
+package stepd
+
+import (
+	"context"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/stepmgr/stepmgr/internal/node/proc"
+)
+
+const (
+	name = "slurmstepd"
+	// titlePatience gives up on a process that is stuck while it holds its memory map.
+	titlePatience = 2 * time.Second
+)
+
+// A Process is one slurmstepd.
+type Process struct {
+	PID int
+	// State is the kernel's letter for it, such as S, or T for stopped.
+	State string
+	// Job and Step are written as in its title.
+	Job, Step string
+}
+
+// List finds them all. It goes by their titles, since on cgroup v1 a slurmstepd need
+// not be in its step's cgroups.
+func List(ctx context.Context) []Process { return Among(ctx, proc.Numbers("/proc")) }
+
+// Among finds those among some processes. Only root's count, since anyone can take the title.
+func Among(ctx context.Context, pids []int) (found []Process) {
+	for _, pid := range pids {
+		if proc.Comm(pid) != name {
+			continue
+		}
+		text, _ := proc.Read(pid, "status") // A process that has gone is not root's.
+		// A task has its supervisor's title until it execs.
+		s := parseStatus(text)
+		if !s.root || proc.Comm(s.parent) == name {
+			continue
+		}
+		if job, step, ok := parseTitle(readTitle(ctx, pid)); ok {
+			found = append(found, Process{PID: pid, State: s.state, Job: job, Step: step})
+		}
+	}
+	return found
+}
+
+// A status is the part of /proc/PID/status that we use. Unlike stat and cmdline,
+// that file takes no lock which a stuck process may hold.
+type status struct {
+	state  string
+	parent int
+	root   bool
+}
+
+func parseStatus(text string) (s status) {
+	for line := range strings.Lines(text) {
+		fields := strings.Fields(line)
+		if len(fields) < 2 {
+			continue
+		}
+		switch fields[0] {
+		case "State:":
+			s.state = fields[1]
+		case "PPid:":
+			s.parent, _ = strconv.Atoi(fields[1])
+		case "Uid:":
+			s.root = fields[1] == "0"
+		}
+	}
+	return s
+}
+
+func readTitle(ctx context.Context, pid int) string {
+	ctx, cancel := context.WithTimeout(ctx, titlePatience)
+	defer cancel()
+	read := make(chan string, 1)
+	go func() {
+		text, _ := proc.Read(pid, "cmdline")
+		read <- text
+	}()
+	select {
+	case text := <-read:
+		return text
+	case <-ctx.Done():
+		return ""
+	}
+}
+
+func parseTitle(title string) (job, step string, ok bool) {
+	match := regexp.MustCompile(`^slurmstepd: \[(\d+)\.([0-9a-z]+)`).FindStringSubmatch(title)
+	if match == nil {
+		return "", "", false
+	}
+	return match[1], match[2], true
+}

@@ -1,0 +1,64 @@
+package manager
+
+import (
+	"errors"
+
+	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/core/job"
+	"github.com/stepmgr/stepmgr/internal/node/placement/slurm"
+	"github.com/stepmgr/stepmgr/internal/node/proc"
+	"github.com/stepmgr/stepmgr/migrate"
+)
+
+// inSlurm reports whether there is a job, and it was made for one of Slurm's steps.
+func (r *runner) inSlurm() bool { return r != nil && r.main.site().Slurm != nil }
+
+func (r *runner) slurmStep() slurm.Step { return slurm.StepOf(r.m.placer.Node, r.main.site()) }
+
+// mayTake refuses a process that would leave its job by entering this one, or would get more than its step of Slurm has.
+func (r *runner) mayTake(w callerCgroup, destination migrate.Location) error {
+	if r.inSlurm() && w.Slurm && w.SlurmStep != r.slurmStep().Cgroup {
+		return api.Errorf(api.AccessDenied, "job %s belongs to Slurm's step %s, and the process is in another; leave out --job", r.id, r.slurmStep())
+	}
+	return w.mayEnter(destination)
+}
+
+// checkSlurmMounts refuses tasks that would get the node's mounts in place of those that Slurm has given the job.
+func (r *runner) checkSlurmMounts(request *startRequest) error {
+	if !r.inSlurm() || len(request.spec.Command) == 0 || len(request.spec.Held) > 0 || proc.InOwnMountNamespace(request.caller.PID) {
+		return nil
+	} else if around := r.m.stepAround(request.from); around != nil && around.view().ForkedByAnchor() {
+		return nil // Its mounts are of stepmgr's making.
+	}
+	return api.Errorf(api.InvalidArgument, "this process has mounts of its own, such as the private /tmp of a Slurm job, and a step that the manager starts would not see them; "+
+		"leave out --detach and --delegate, and run it in the background with &")
+}
+
+// followSlurm ends the job when Slurm's step ends.
+func (r *runner) followSlurm() {
+	if r.slurmStep().AwaitEnd(r.main.life) == nil {
+		r.main.post(job.EndedOutside{Cause: api.EndSlurmStep})
+	}
+}
+
+// noticeSlurmEnd comes before the report of a death, which the guard may have caused.
+func (r *runner) noticeSlurmEnd() {
+	if r.inSlurm() && r.slurmStep().Ended() {
+		r.main.post(job.EndedOutside{Cause: api.EndSlurmStep})
+	}
+}
+
+// awaitSlurmResume reports whether a start has failed only because Slurm had suspended the
+// job, and if so returns once that is over. The caller is frozen too, or has just been thawed.
+func (r *runner) awaitSlurmResume(request *startRequest, err error) bool {
+	if err == nil || !r.inSlurm() || request.from.Path == "" {
+		return false
+	}
+	// A frozen anchor forks nothing. Held tasks are gone after a failure, and cannot be used again.
+	timedOut := request.ctx.Err() != nil && len(request.spec.Held) == 0 && r.slurmStep().Suspended()
+	if !timedOut && !errors.Is(err, job.ErrSuspendedBySlurm) {
+		return false
+	}
+	_, err = r.main.await(r.m.life, func(v *job.View) bool { return v.Record.State != api.Suspended })
+	return err == nil
+}
