@@ -56,6 +56,8 @@ func TestVerdict(t *testing.T) {
 		{"0", api.EndJobEnded, []uint32{15}, api.Cancelled},
 		{"0", api.EndReboot, nil, api.Lost},
 		{api.MainStep, api.EndAnchorLost, nil, api.Lost},
+		{api.MainStep, api.EndSlurmStep, nil, api.Completed},
+		{"0", api.EndSlurmStep, []uint32{0}, api.Cancelled},
 		{api.ExternStep, api.EndJobEnded, nil, api.Completed},
 		{api.ExternStep, api.EndCancel, nil, api.Cancelled},
 	} {

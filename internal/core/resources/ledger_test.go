@@ -57,7 +57,7 @@ func memory(gib uint64) api.Limits   { return api.Limits{MemoryBytes: new(gib * 
 func (b *bench) claim(id string, asked api.Limits) (Grant, error) {
 	jobID, _, isStep := strings.Cut(id, ".")
 	b.clock++
-	holding, purpose := Holding{Key: id, JobKey: jobID, Name: id, Owner: b.owner, Requester: b.requester, Began: b.clock}, NewJob
+	holding, purpose := Holding{Key: id, JobKey: jobID, Name: id, Owner: b.owner, Requester: b.requester, Began: b.clock, InSlurm: b.node.InSlurm}, NewJob
 	old := b.holdings[id]
 	switch {
 	case old != nil && isStep:
