@@ -49,17 +49,17 @@ func (p *pool) addDetected(rec record, r resource) (judgement, error) {
 		return other.name == gpu && other.detect && other.match == r.match && other.kind != r.kind
 	})
 	if !possible || shadowed {
-		p.result.warn(rec.Position, "these GPUs are left out, since stepmgr cannot detect which files are theirs; add File or MultipleFiles to the line")
+		p.result.warn(rec.Position, "these GPUs are left out, since stepmgr cannot detect which files are theirs; give their File or MultipleFiles in gres.conf")
 		return judgement{Different, "Left out: stepmgr cannot detect these devices, and the line has no File."}, nil
-	} else if rec.has(fieldCount) {
-		return judgement{Different, "As an entry under gres with detect, which takes every such card, whatever Count says."}, p.append(rec, r)
+	} else if rec.hasCount() {
+		return judgement{Different, "As an entry under gres with detect, which takes every such card, whatever the count is."}, p.append(rec, r)
 	}
 	return judgement{CarriedOver, "As an entry under gres with detect."}, p.append(rec, r)
 }
 
 // addUnlisted adds the GPUs of a node whose lines leave them all to AutoDetect.
 func (p *pool) addUnlisted() {
-	if !detects(p.autoDetect) || p.hasGPULines {
+	if !detects(p.autoDetect) || p.hasGPULines || p.followsSlurmConf {
 		return
 	}
 	if r, possible := (resource{name: gpu}).detecting(p.autoDetect); possible {
@@ -74,6 +74,8 @@ func (p *pool) judgeAutoDetect(s setting) judgement {
 	switch {
 	case !detects(s):
 		return judgement{WithoutEffect, "stepmgr detects cards only where an entry has detect."}
+	case p.followsSlurmConf && !p.hasGPULines:
+		return judgement{WithoutEffect, "The node's Gres in slurm.conf has no GPU."}
 	case !detectors[strings.ToLower(s.value)].supported:
 		return judgement{Different, "stepmgr detects only NVIDIA's and AMD's cards, so its pool has only the files that the lines list."}
 	case p.hasGPULines && !p.hasGPUsWithoutFiles:

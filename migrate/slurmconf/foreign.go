@@ -1,6 +1,7 @@
 package slurmconf
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -20,22 +21,26 @@ var foreignKeys = map[string][]string{
 	"acct_gather.conf":   {"energyipmifrequency", "energyipmipowersensors", "infinibandofedport", "profileinfluxdbhost"},
 	"job_container.conf": {"autobasepath", "basepath"},
 	"oci.conf":           {"runtimerun", "runtimequery", "runtimekill"},
+	"helpers.conf":       {"helper"},
 	"mpi.conf":           {"pmixdebug", "pmixdirectconn", "pmixenv", "pmixtimeout"},
 }
 
-const slurmConf = "slurm.conf"
+const slurmConf = string(Slurm)
+
+// errSlurmConf stops the reading of a file that needs loadSlurmConf.
+var errSlurmConf = errors.New("this file is a slurm.conf, or a part of one; name another file here")
 
 // foreignStarts recognises the files that have another grammar by their first line.
 var foreignStarts = []struct{ pattern, what string }{
 	{`^Configuration data as of `, `the output of "scontrol show config"`},
-	{`^(required|optional)\s+\S+\.so\b`, "a plugstack.conf"},
+	{`^(required|optional)\s+\S+\.so\b|^include\s+\S*plugstack\S*\*`, "a plugstack.conf"},
 	{`^(mount|default|(group|template)\s+\S+)\s*\{`, "libcgroup's cgconfig.conf"},
 	{`^(---|(- )?[a-z_.]+:(\s|$))`, "YAML, such as the stepmgr.yaml that import writes"},
 	{`^(\{|\[\s*(\{|$))`, "JSON"},
 }
 
-// anyKey finds keys without parsing the line, whose grammar may be another.
-var anyKey = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?:^|\s)(\w+)\s*=`) })
+// anyKey finds keys without parsing the line, whose grammar may be another. It steps over quoted values.
+var anyKey = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?:^|[\s\pZ])(\w+)[\s\pZ]*=(?:\s*"[^"]*")?`) })
 
 func (l line) keys() (keys []string) {
 	for _, match := range anyKey().FindAllStringSubmatch(l.text, -1) {
@@ -54,33 +59,38 @@ func fileOfKey(key string) string {
 	return ""
 }
 
-// refuseForeign says what a file is, if it is clearly none that import reads. It
+// refuseForeign says what a file is, if it is clearly none that load can read. It
 // goes by the content alone. One stray key in a file of ours is left to its line's error.
 func refuseForeign(lines []line) error {
 	if len(lines) == 0 {
 		return nil
 	}
 	refuse := func(l line, what string) error {
-		return l.fault(fmt.Errorf("this file is %s; import reads only cgroup.conf, gres.conf and the allowed-devices file, so leave it out", what))
+		return l.fault(fmt.Errorf("this file is %s; import reads only slurm.conf, cgroup.conf, gres.conf and the allowed-devices file, so leave it out", what))
 	}
 	for _, format := range foreignStarts {
 		if regexp.MustCompile(format.pattern).MatchString(lines[0].text) {
 			return refuse(lines[0], format.what)
 		}
 	}
-	if slices.ContainsFunc(lines, line.isOurs) {
+	if !lines[0].isOurs() && slices.ContainsFunc(lines, line.namesCluster) {
+		return lines[0].fault(errSlurmConf)
+	} else if slices.ContainsFunc(lines, line.isOurs) {
 		return nil
 	}
 	for _, l := range lines {
 		keys := l.keys()
 		// A node of slurm.conf can be described with keys that gres.conf has too.
-		isNode := slices.Equal(keys, []string{"nodename", "cpus"})
+		isSlurmConf := slices.Equal(keys, []string{"nodename", "cpus"})
 		for _, key := range keys {
-			if file := fileOfKey(key); file == slurmConf || isNode {
-				return l.fault(fmt.Errorf("this file is a %s, or a part of one, which import does not read; give the cgroup.conf and gres.conf that are usually beside it", slurmConf))
+			if file := fileOfKey(key); file == slurmConf {
+				isSlurmConf = true
 			} else if file != "" {
 				return refuse(l, "Slurm's "+file)
 			}
+		}
+		if isSlurmConf {
+			return l.fault(errSlurmConf)
 		}
 	}
 	if strings.HasPrefix(lines[0].text, "/") {
@@ -89,7 +99,12 @@ func refuseForeign(lines []line) error {
 	return nil
 }
 
-// isOurs reports whether the line could only be from a file that import reads.
+func (l line) namesCluster() bool {
+	_, found := l.valueOf("ClusterName")
+	return found
+}
+
+// isOurs reports whether the line could only be from a cgroup.conf, a gres.conf or a list of devices.
 func (l line) isOurs() bool {
 	isDevice := strings.HasPrefix(l.text, "/dev/") && len(strings.Fields(l.text)) == 1
 	return isDevice || slices.ContainsFunc(l.keys(), func(key string) bool {

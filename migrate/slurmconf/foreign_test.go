@@ -4,11 +4,8 @@ import "testing"
 
 func TestOtherFilesAreRecognisedUnderAnyName(t *testing.T) {
 	for text, want := range map[string]string{
-		"# Ours.\nClusterName=c\nInclude missing.conf":         "cgroup.conf:2: this file is a slurm.conf",
-		"AuthType=auth/munge\nslurmctldhost = head":            "cgroup.conf:2: this file is a slurm.conf",
-		"NodeName=m1 CPUs=4 RealMemory=1000 Gres=gpu:2":        "this file is a slurm.conf",
-		"NodeName=m[1-4] CPUs=4":                               "this file is a slurm.conf",
-		"Include nodes":                                        "nodes:1: this file is a slurm.conf",
+		"NodeName=n09 Feature=mig Helper=/bin/x":               "helpers.conf",
+		"include /nowhere/plugstack.conf.d/*.conf":             "this file is a plugstack.conf",
 		"AuthType=auth/munge\nDbdHost=db":                      "slurmdbd.conf",
 		"SwitchName=s0 Nodes=n[1-4]":                           "topology.conf",
 		"NodeName=n09 BasePath=/scratch":                       "job_container.conf",
@@ -20,7 +17,23 @@ func TestOtherFilesAreRecognisedUnderAnyName(t *testing.T) {
 		"/bin/sh\n/bin/bash":                                   "no list of devices",
 		"/dev/vda1 / ext4 defaults 0 1":                        "no list of devices",
 	} {
-		inDirectory(t, map[string]string{"cgroup.conf": text, "nodes": "PartitionName=all Nodes=ALL"})
+		inDirectory(t, map[string]string{"cgroup.conf": text})
 		wantRefusal(t, "cgroup.conf", want)
+	}
+}
+
+func TestSlurmConfIsRecognisedUnderAnyName(t *testing.T) {
+	for _, text := range []string{
+		"# Ours.\nClusterName=c\nInclude missing.conf",
+		"AuthType=auth/munge\nslurmctldhost = head",
+		"AuthType=auth/munge\nClusterName=c\nNodeName=m1 Name=stray",
+		`NodeName=m1 RealMemory=1000 Reason="its name=old"`,
+		"NodeName=m[1-4] CPUs=4",
+		"Include nodes\nInclude missing.conf",
+	} {
+		inDirectory(t, map[string]string{"cgroup.conf": text, "nodes": "PartitionName=all Nodes=ALL"})
+		if r := mustImport(t, "cgroup.conf"); len(r.Files) != 1 || r.Files[0].Kind != Slurm {
+			t.Errorf("%q was read as %v", text, r.Files)
+		}
 	}
 }

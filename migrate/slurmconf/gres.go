@@ -10,15 +10,23 @@ import (
 const maxNodeLines = 2 * maxPoolFiles
 
 // convertGres returns the resources of the result's node.
-func convertGres(lines []line, r *Result) ([]resource, error) {
+func convertGres(lines []line, slurmConfs []source, r *Result) ([]resource, error) {
 	own, others, err := selectRecords(lines, r.Node)
 	if err != nil {
 		return nil, err
 	}
-	p, err := newPool(own, r)
+	var added []record
+	var applied bool
+	if len(slurmConfs) == 0 {
+		warnIfOrderMayDiffer(own, r)
+	} else if added, applied, err = applySlurmConf(slurmConfs, own, len(lines) > 0, r); err != nil {
+		return nil, err
+	}
+	p, err := newPool(slices.Concat(own, added), r)
 	if err != nil {
 		return nil, err
 	}
+	p.followsSlurmConf = applied
 	for _, rec := range own {
 		outcome, before := judgement{CarriedOver, "It selects this node."}, len(p.resources)
 		if rec.has(fieldName) {
@@ -28,13 +36,25 @@ func convertGres(lines []line, r *Result) ([]resource, error) {
 		}
 		p.report(rec, outcome, slices.ContainsFunc(p.resources[before:], resource.isGPU))
 	}
-	p.addUnlisted()
+	for _, rec := range added {
+		outcome, err := p.add(rec)
+		if err != nil {
+			return nil, err
+		}
+		r.find(setting{rec.Position, "Gres", rec.asQuota()}, outcome)
+	}
+	if p.addUnlisted(); applied {
+		p.putInSlurmsOrder(nodeDetector(own))
+	}
 	for _, rec := range others {
 		for _, s := range rec.settings {
 			r.find(s, judgement{WithoutEffect, "For other nodes."})
 		}
 	}
-	warnIfUnnamed(own, others, r)
+	// A node that slurm.conf has found is rightly named, and may just have no line here.
+	if !applied {
+		warnIfUnnamed(own, others, r)
+	}
 	return p.resources, nil
 }
 

@@ -13,13 +13,16 @@ type Kind string
 const (
 	Cgroup         Kind = "cgroup.conf"
 	Gres           Kind = "gres.conf"
+	Slurm          Kind = "slurm.conf"
 	AllowedDevices Kind = "allowed-devices"
 	Empty          Kind = "empty"
 )
 
 // kind goes by the first line, since no two of the formats share a key.
 func (s source) kind() (Kind, error) {
-	if len(s.lines) == 0 {
+	if s.isSlurmConf {
+		return Slurm, nil
+	} else if len(s.lines) == 0 {
 		// An empty cgroup.conf still asks for Slurm's defaults, and has only its name to say so.
 		if filepath.Base(s.path) == string(Cgroup) {
 			return Cgroup, nil
@@ -42,11 +45,11 @@ func (s source) kind() (Kind, error) {
 	} else if file := fileOfKey(settings[0].name()); file != "" {
 		return "", settings[0].belongsIn(file)
 	}
-	return "", first.fault(fmt.Errorf("%.80s is a key of neither cgroup.conf nor gres.conf; correct it, or leave this file out", settings[0].key))
+	return "", first.fault(fmt.Errorf("%.80s is a key of neither cgroup.conf nor gres.conf, and nothing marks this file as a slurm.conf; correct it, or leave this file out", settings[0].key))
 }
 
 func (s setting) belongsIn(file string) error {
-	return s.fault(fmt.Errorf("%s belongs in %s, which import does not read; remove it", s.key, file))
+	return s.fault(fmt.Errorf("%s belongs in %s; remove it from this file", s.key, file))
 }
 
 func kindOfKey(s setting) (kind Kind, known bool) {

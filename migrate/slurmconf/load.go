@@ -24,6 +24,11 @@ type source struct {
 	// files starts with the file itself.
 	files []fs.FileInfo
 	bytes int64
+	// isSlurmConf selects the rules for slurm.conf, whose includes may use the cluster's name.
+	isSlurmConf bool
+	cluster     string
+	// err waits until it is known that no other file includes this one.
+	err error
 }
 
 // loadAll leaves out a file that another one already brings in, as happens when
@@ -32,12 +37,22 @@ func loadAll(paths []string) ([]source, error) {
 	var sources []source
 	for _, path := range paths {
 		s, err := load(path)
-		if err != nil {
+		if len(s.files) == 0 {
+			return nil, err
+		} else if s.describesCluster(err) {
+			s, err = loadSlurmConf(path)
+		}
+		if s.err = err; len(s.files) == 0 {
 			return nil, err
 		}
 		if !slices.ContainsFunc(sources, func(earlier source) bool { return hasFile(earlier.files, s.files[0]) }) {
 			sources = slices.DeleteFunc(sources, func(earlier source) bool { return hasFile(s.files, earlier.files[0]) })
 			sources = append(sources, s)
+		}
+	}
+	for _, s := range sources {
+		if s.err != nil {
+			return nil, s.err
 		}
 	}
 	return sources, nil
@@ -47,7 +62,7 @@ func load(path string) (source, error) {
 	s := source{path: path}
 	text, err := s.read(path, nil)
 	if err != nil {
-		return source{}, err
+		return s, err
 	}
 	err = s.add(path, text, s.files[:1:1])
 	return s, err
@@ -60,27 +75,29 @@ func (s *source) add(path, text string, open []fs.FileInfo) error {
 		return err
 	}
 	// This comes before the includes, which a copy of slurm.conf often lacks.
-	if len(open) == 1 {
+	if len(open) == 1 && !s.isSlurmConf {
 		if err := refuseForeign(lines); err != nil {
 			return err
 		}
 	}
 	for _, l := range lines {
 		name, isInclude, err := l.included()
-		if err != nil {
-			return err
-		} else if !isInclude {
-			s.lines = append(s.lines, l)
-			continue
+		if err == nil && isInclude {
+			name = s.includePath(path, name)
+			if text, err = s.read(name, open); err == nil {
+				if err := s.add(name, text, append(open, s.files[len(s.files)-1])); err != nil {
+					return err
+				}
+				continue
+			}
 		}
-		name = beside(path, name)
-		text, err := s.read(name, open)
-		if err != nil {
+		if err != nil && !s.isSlurmConf {
 			return l.fault(err)
+		} else if cluster, found := l.valueOf("ClusterName"); found {
+			s.cluster = cluster
 		}
-		if err := s.add(name, text, append(open, s.files[len(s.files)-1])); err != nil {
-			return err
-		}
+		l.unread = err
+		s.lines = append(s.lines, l)
 	}
 	return nil
 }

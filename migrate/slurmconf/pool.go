@@ -18,6 +18,8 @@ type pool struct {
 	// gpus are the files that are one GPU each.
 	gpus                             []string
 	hasGPULines, hasGPUsWithoutFiles bool
+	// followsSlurmConf says that the records have grants.
+	followsSlurmConf bool
 	// gpuVariables are those of the first GPUs that choose any, and lastVariables those of each name's latest line.
 	gpuVariables  variables
 	lastVariables map[string]variables
@@ -32,13 +34,14 @@ type namedFile struct{ name, file string }
 
 var (
 	asEntry      = judgement{CarriedOver, "As an entry under gres."}
-	oneShareEach = judgement{Different, "As an entry under gres with one share for each device. Slurm takes a missing Count from Gres in slurm.conf, which is not read: add Count to the line."}
+	oneShareEach = judgement{Different, "As an entry under gres with one share for each device. To take the count from the node's Gres, give slurm.conf too."}
 )
 
 // newPool looks ahead, since a line may depend on a later one.
 func newPool(records []record, r *Result) (*pool, error) {
 	p := &pool{result: r, listed: map[namedFile]Position{}, examined: map[string]bool{}, lastVariables: map[string]variables{}}
 	var forAll, forNode setting
+	var cards []resource
 	for _, rec := range records {
 		if rec.onlyDetects() && rec.has(fieldNodeName) {
 			forNode = rec.get(fieldAutoDetect)
@@ -50,13 +53,17 @@ func newPool(records []record, r *Result) (*pool, error) {
 			return nil, err
 		} else if p.files += len(resource.files); p.files > maxPoolFiles {
 			return nil, rec.fault(errPoolTooLarge)
-		} else if resource.name != gpu {
+		} else if resource.name != gpu || rec.isLeftOut() {
 			continue
 		} else if !resource.oneUnit {
-			p.gpus = append(p.gpus, resource.files...)
+			cards = append(cards, rec.grant.cut(resource))
 		}
 		p.hasGPULines, p.hasGPUsWithoutFiles = true, p.hasGPUsWithoutFiles || len(resource.files) == 0
 		p.gpuVariables = p.gpuVariables.or(rec.variables())
+	}
+	slices.SortStableFunc(cards, byRank)
+	for _, r := range cards {
+		p.gpus = append(p.gpus, r.files...)
 	}
 	p.autoDetect = cmp.Or(forNode, forAll)
 	return p, nil
@@ -70,18 +77,28 @@ func (p *pool) add(rec record) (judgement, error) {
 	if err != nil {
 		return judgement{}, err
 	}
-	written := rec.get(fieldCount)
-	count := max(r.units(), 1)
-	if rec.has(fieldCount) {
-		count, _ = parseCount(written.value)
+	count := rec.amount(r)
+	if len(r.files) > 0 && !r.isShared() && count != r.units() {
+		return judgement{}, rec.get(fieldCount).refuse(fmt.Errorf("the files make it %d; correct one of the two, or remove Count", r.units()))
+	} else if rec.grant == nil {
+		return p.addResource(rec, r, count)
+	} else if rec.isLeftOut() {
+		p.variablesFor(rec, r) // Later lines still inherit its flags.
+		return judgement{WithoutEffect, "The node's Gres in slurm.conf leaves no room for it, so Slurm ignores it too."}, nil
 	}
+	outcome, err := p.addResource(rec, rec.grant.cut(r), rec.grant.count)
+	if outcome == asEntry && rec.grant.count != count {
+		outcome.note = "As an entry under gres, with as many as the node's Gres in slurm.conf gives it."
+	}
+	return outcome, err
+}
+
+func (p *pool) addResource(rec record, r resource, count uint64) (judgement, error) {
 	switch {
 	case count == 0 && (len(r.files) == 0 || r.isShared()):
 		return judgement{WithoutEffect, "A count of 0 offers nothing, so the line is left out."}, nil
 	case r.isShared():
 		return p.addShares(rec, r, count)
-	case len(r.files) > 0 && count != r.units():
-		return judgement{}, written.refuse(fmt.Errorf("the files make it %d; correct one of the two, or remove Count", r.units()))
 	case len(r.files) > 0:
 		return asEntry, p.append(rec, r)
 	case r.name != gpu || slices.Contains(splitFlags(rec.get(fieldFlags).value), flagCountOnly):
@@ -96,13 +113,13 @@ func (p *pool) add(rec record) (judgement, error) {
 func (p *pool) addShares(rec record, r resource, count uint64) (judgement, error) {
 	outcome := asEntry
 	if detected, possible := r.detecting(p.detectorOf(rec)); possible && len(r.files) == 0 && len(p.gpus) == 0 {
-		if detected.count = count; !rec.has(fieldCount) {
+		if detected.count = count; !rec.hasCount() {
 			return oneShareEach, p.append(rec, detected)
 		}
 		return judgement{CarriedOver, "As an entry under gres, spread over the cards that are detected."}, p.append(rec, detected)
 	} else if len(r.files) == 0 {
 		if len(p.gpus) == 0 || len(p.gpus) > maxEntryFiles {
-			p.result.warn(rec.Position, fmt.Sprintf("%s is left out, since it is not known which GPUs it shares; add File to the line", r.name))
+			p.result.warn(rec.Position, fmt.Sprintf("%s is left out, since it is not known which GPUs it shares; give its File in gres.conf", r.name))
 			return judgement{Different, "Left out: stepmgr must know the devices that are shared."}, nil
 		} else if p.files += len(p.gpus); p.files > maxPoolFiles {
 			return judgement{}, rec.fault(errPoolTooLarge)
@@ -114,9 +131,11 @@ func (p *pool) addShares(rec record, r resource, count uint64) (judgement, error
 	case r.oneUnit:
 		r.count = 0
 		outcome = judgement{Different, "As an entry under gres with a single share: stepmgr does not divide a unit of several files."}
-	case !rec.has(fieldCount):
+	case !rec.hasCount():
 		r.count = r.units()
 		outcome = oneShareEach
+	case r.count == 0 && rec.grant != nil:
+		return judgement{}, rec.fault(fmt.Errorf("the node has %d of %s, which is less than one share for each of %d devices; raise it in slurm.conf and in any Count", count, r.name, r.units()))
 	case r.count == 0:
 		return judgement{}, rec.get(fieldCount).refuse(fmt.Errorf("that is less than one share for each of %d devices; raise it", r.units()))
 	case r.count != count:

@@ -16,15 +16,34 @@ type record struct {
 	settings []setting
 	// last is the index of the setting that counts.
 	last map[gresField]int
+	// grant is nil unless slurm.conf has told the node's Gres.
+	grant *grant
 }
 
 func parseRecord(l line) (record, error) {
 	settings, err := l.settingsOf(Gres)
-	rec := record{Position: l.Position, settings: settings, last: map[gresField]int{}}
+	return newRecord(l.Position, settings), err
+}
+
+func newRecord(at Position, settings []setting) record {
+	rec := record{Position: at, settings: settings, last: map[gresField]int{}}
 	for i, s := range settings {
 		rec.last[gresKeys[s.name()]] = i
 	}
-	return rec, err
+	return rec
+}
+
+func (rec record) isLeftOut() bool { return rec.grant != nil && rec.grant.count == 0 }
+
+// hasCount reports whether either file says how many the line has.
+func (rec record) hasCount() bool { return rec.has(fieldCount) || rec.grant != nil }
+
+// amount is how many of its resource the line has by itself.
+func (rec record) amount(r resource) uint64 {
+	if count, err := parseCount(rec.get(fieldCount).value); err == nil {
+		return count
+	}
+	return max(r.units(), 1)
 }
 
 func (rec record) has(field gresField) bool {

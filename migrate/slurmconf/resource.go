@@ -2,6 +2,7 @@ package slurmconf
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -19,6 +20,18 @@ type resource struct {
 	detect bool
 	match  string
 	variables
+	// rank is the place in Slurm's order. busIndex is the place on the PCI bus that Links gives, or -1.
+	rank, busIndex int
+}
+
+func (r resource) label() string { return quota{name: r.name, kind: r.kind}.label() }
+
+// knownName spells Slurm's own resources in the one case in which stepmgr knows them.
+func knownName(name string) string {
+	if lower := (resource{name: strings.ToLower(name)}); lower.name == gpu || lower.isShared() {
+		return lower.name
+	}
+	return name
 }
 
 func (r resource) isGPU() bool {
@@ -36,11 +49,8 @@ func (r resource) units() uint64 {
 
 // resource returns a checked record's name, type and files.
 func (rec record) resource() (resource, error) {
-	r := resource{name: rec.get(fieldName).value, kind: rec.get(fieldType).value, oneUnit: rec.has(fieldMultipleFiles)}
-	// Slurm takes its own resources in any case, and stepmgr knows them in one.
-	if lower := (resource{name: strings.ToLower(r.name)}); lower.name == gpu || lower.isShared() {
-		r.name = lower.name
-	}
+	r := resource{name: knownName(rec.get(fieldName).value), kind: rec.get(fieldType).value, oneUnit: rec.has(fieldMultipleFiles)}
+	r.busIndex = slices.Index(strings.Split(rec.get(fieldLinks).value, ","), "-1")
 	for _, field := range []gresField{fieldFile, fieldMultipleFiles} {
 		if s := rec.get(field); rec.has(field) {
 			var err error

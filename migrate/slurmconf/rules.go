@@ -40,6 +40,8 @@ func checkType(label string) error {
 	return checkLabel(label)
 }
 
+var errCountTooHigh = fmt.Errorf("stepmgr counts up to %d; count in a larger unit", uint64(maxCount))
+
 // parseCount reads a whole number, where K to P multiply by powers of 1024.
 func parseCount(text string) (uint64, error) {
 	digits, shift := text, 0
@@ -50,7 +52,7 @@ func parseCount(text string) (uint64, error) {
 	}
 	count, err := strconv.ParseUint(digits, 10, 64)
 	if errors.Is(err, strconv.ErrRange) || count > maxCount>>shift {
-		return 0, fmt.Errorf("stepmgr counts up to %d; count in a larger unit", uint64(maxCount))
+		return 0, errCountTooHigh
 	} else if err != nil {
 		return 0, errors.New("not a count; write a whole number, such as 4 or 16K")
 	}

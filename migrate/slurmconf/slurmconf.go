@@ -1,5 +1,5 @@
-// Package slurmconf turns Slurm's cgroup.conf, gres.conf and allowed-devices file
-// into a stepmgr.yaml, and reports what became of each key.
+// Package slurmconf turns Slurm's cgroup.conf, gres.conf and allowed-devices file, with
+// the node's Gres from slurm.conf, into a stepmgr.yaml, and reports what became of each key.
 package slurmconf
 
 // Import reads the files, whose kinds it tells from their content, and converts
@@ -17,6 +17,7 @@ func convert(sources []source, node string) (Result, error) {
 	r := Result{Node: node, Files: []File{}, Findings: []Finding{}, Warnings: []Warning{}}
 	lines := map[Kind][]line{}
 	var cgroup *cgroupConf
+	var slurmConfs []source
 	for _, s := range sources {
 		kind, err := s.kind()
 		if err != nil {
@@ -29,6 +30,8 @@ func convert(sources []source, node string) (Result, error) {
 		}
 		if kind == Cgroup {
 			cgroup = &cgroupConf{path: s.path}
+		} else if kind == Slurm {
+			slurmConfs = append(slurmConfs, s)
 		}
 	}
 
@@ -47,7 +50,7 @@ func convert(sources []source, node string) (Result, error) {
 			lines[AllowedDevices] = cgroup.allowedDevices(&r)
 		}
 	}
-	resources, err := convertGres(lines[Gres], &r)
+	resources, err := convertGres(lines[Gres], slurmConfs, &r)
 	if err != nil {
 		return Result{}, err
 	}

@@ -28,6 +28,21 @@ File=/dev/accel[0,2-3] Cores=0-7 Links=-1,,0
 NodeName=n12 Name=gpu File=/dev/accel9
 Name=licence Count=2K
 `
+	sampleSlurm = `# Geändert im März
+ClusterName=Lab
+SlurmctldHost=head(10.0.0.1)
+AuthAltParameters=jwt_key=/var/spool/jwt.key
+DebugFlags+=Gres
+SuspendExcNodes=
+this line is no setting "at all
+Include accounting.conf
+NodeName=DEFAULT RealMemory=1000 Gres=gpu:1
+NodeName=m[1 Features= Gres=gpu:::
+NodeName=n[08-11],login CPUs=8 \
+  Gres=gpu:t4:1(S:0),gpu:a100:2(S:0,1) Reason="no Gres=here" # Gres=gpu:9
+NodeSet=all Feature=gpu
+PartitionName=p Nodes=ALL TRESBillingWeights="CPU=1.0,GRES/gpu=2.0"
+`
 )
 
 // inDirectory changes to a new directory with these files.
@@ -131,7 +146,7 @@ func asUTF16(order binary.AppendByteOrder, text string) string {
 }
 
 func TestHowAFileIsSavedChangesNothing(t *testing.T) {
-	for _, clean := range []string{sampleCgroup, sampleGres} {
+	for _, clean := range []string{sampleCgroup, sampleGres, sampleSlurm} {
 		want := importText(t, clean)
 		crlf := strings.ReplaceAll(clean, "\n", "\r\n")
 		for name, text := range map[string]string{

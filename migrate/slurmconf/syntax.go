@@ -13,6 +13,8 @@ const maxLineBytes = 64 << 10
 type line struct {
 	Position
 	text string
+	// unread says why an Include of slurm.conf is still here, in place of its file.
+	unread error
 }
 
 // A setting is one Key=Value, as it was written.
@@ -44,7 +46,7 @@ func splitLines(path, text string) ([]line, error) {
 			continue
 		}
 		if whole := strings.TrimSpace(joined.String()); whole != "" {
-			lines = append(lines, line{start, whole})
+			lines = append(lines, line{Position: start, text: whole})
 		}
 		joined.Reset()
 		start.Line = number + 1
@@ -83,7 +85,7 @@ func (l line) included() (path string, ok bool, err error) {
 	}
 	path, rest, err = cutValue(skipBlanks(rest))
 	if err != nil || hasEquals || path == "" || rest != "" {
-		return "", false, l.fault(errors.New(`an Include takes one file; write "Include FILE", without "="`))
+		return "", false, errors.New(`an Include takes one file; write "Include FILE", without "="`)
 	}
 	return path, true, nil
 }

@@ -17,12 +17,16 @@ func importCommand() *cobra.Command {
 	var asJSON bool
 	command := &cobra.Command{
 		Use:   "import [flags] FILE...",
-		Short: "Turn Slurm's cgroup.conf and gres.conf into a stepmgr.yaml",
-		Long: `import reads Slurm's cgroup.conf, gres.conf and allowed-devices file, under any
-names and in any order. It prints a stepmgr.yaml for one node on standard
-output, and what became of each key on standard error. It changes nothing and
-needs no manager.`,
-		Example: "  stepmgr migrate import --node gpu01 /etc/slurm/cgroup.conf /etc/slurm/gres.conf >stepmgr.yaml",
+		Short: "Turn Slurm's configuration into a stepmgr.yaml",
+		Long: `import reads Slurm's slurm.conf, cgroup.conf, gres.conf and allowed-devices
+file, under any names and in any order. It prints a stepmgr.yaml for one node on
+standard output, and what became of each key on standard error. It changes
+nothing and needs no manager.
+
+From slurm.conf it takes only the node's Gres, which decides the order and the
+counts of the pool. Give it whenever Slurm's jobs will run under stepmgr: in a
+pool with another order than Slurm's, they get the wrong GPUs.`,
+		Example: "  stepmgr migrate import --node gpu01 /etc/slurm/{slurm,cgroup,gres}.conf >stepmgr.yaml",
 		RunE: func(command *cobra.Command, files []string) error {
 			if len(files) == 0 {
 				return usageError(command, "FILE is missing")
@@ -48,7 +52,7 @@ needs no manager.`,
 			return nil
 		},
 	}
-	command.Flags().StringVar(&node, "node", "", "take the lines of gres.conf for the node `NAME` (default: this host's short name)")
+	command.Flags().StringVar(&node, "node", "", "take the lines for the node `NAME` (default: this host's short name)")
 	command.Flags().BoolVar(&asJSON, "json", false, "print the configuration and the report as one JSON document")
 	return command
 }

@@ -3,6 +3,7 @@ package commands
 import (
 	"encoding/json"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -74,6 +75,7 @@ func FuzzDaemonAcceptsWhatImportPrints(f *testing.F) {
 		"Name=gpu Type=a100 File=/dev/a[0-7]\nName=mps Count=801\nName=shard File=/dev/a0",
 		"Name=gpu MultipleFiles=/dev/a,/dev/b\nName=gpu MultipleFiles=/dev/a,/dev/c\nName=gpu File=/dev/a",
 		"AutoDetect=nvml\nName=gpu Type=a100 Flags=env_uuid,opencl_env\nName=shard Count=8\nName=gpu Flags=CountOnly,no_gpu_env",
+		"ClusterName=c\nNodeName=DEFAULT Gres=gpu:a:2(S:0),shard:8,bw:fs:no_consume:4G\nNodeName=n1",
 		"Name=shard Count=4 MultipleFiles=/dev/a,/dev/b",
 		"Name=null Type=true Count=64P\nName=null Type=true Count=64P\nName=null File=\"/dev/a: {b}\"",
 	} {
@@ -83,7 +85,7 @@ func FuzzDaemonAcceptsWhatImportPrints(f *testing.F) {
 		if letters := strings.ToLower(strings.NewReplacer(`\`, "", "\x00", "").Replace(text)); strings.Contains(letters, "include") || strings.Contains(letters, "alloweddevices") {
 			t.Skip("it would read whichever file the fuzzer names")
 		}
-		yaml, report, err := runImport(t, text)
+		yaml, report, err := runImport(t, text, "--node", "n1")
 		if err != nil && yaml+report != "" {
 			t.Fatalf("printed %q and %q despite %v", yaml, report, err)
 		} else if _, err := config.Parse([]byte(yaml)); err != nil {
@@ -107,6 +109,23 @@ Carried over:
 `
 	if err != nil || report != want {
 		t.Errorf("got %v and\n%s\nwant\n%s", err, report, want)
+	}
+}
+
+func TestImportReportWithSlurmConf(t *testing.T) {
+	slurmConf := filepath.Join(t.TempDir(), "slurm.conf")
+	if err := os.WriteFile(slurmConf, []byte("ClusterName=c\nNodeName=a1 Gres=gpu:t4:1,gpu:a100:1\n"), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	yaml, report, err := runImport(t, "Name=gpu Type=a100 File=/dev/null\nName=gpu Type=t4 File=/dev/zero\n", slurmConf, "--node", "a1")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if parsed, err := config.Parse([]byte(yaml)); err != nil || len(parsed.Gres) != 2 || parsed.Gres[0].Type != "t4" {
+		t.Errorf("the t4 is not first in\n%s%v", yaml, err)
+	}
+	if !strings.Contains(report, slurmConf+":2: Gres=gpu:t4:1,gpu:a100:1\n") || strings.Contains(report, "ClusterName") || strings.Contains(report, "Warnings") {
+		t.Errorf("the report should have Gres and nothing else of slurm.conf:\n%s", report)
 	}
 }
 
