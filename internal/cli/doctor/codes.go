@@ -69,6 +69,8 @@ const (
 	SlurmUnkillable    Code = "slurm-unkillable"
 	SlurmLeaked        Code = "slurm-leaked"
 	SlurmOOM           Code = "slurm-oom"
+	SlurmGPUOrder      Code = "slurm-gpu-order"
+	SlurmGPUMissing    Code = "slurm-gpu-missing"
 
 	TestJobFailed       Code = "test-job-failed"
 	TestJobInconclusive Code = "test-job-inconclusive"
@@ -131,6 +133,8 @@ func severities() map[Code]Severity {
 		SlurmUnkillable:    Error,
 		SlurmLeaked:        Warning,
 		SlurmOOM:           Info,
+		SlurmGPUOrder:      Error,
+		SlurmGPUMissing:    Warning,
 
 		TestJobFailed:       Error,
 		TestJobInconclusive: Warning,

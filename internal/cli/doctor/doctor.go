@@ -73,6 +73,7 @@ func checks() []check {
 		{"leftovers", checkLeftovers, false},
 		{"dying", checkDying, false},
 		{"slurm", checkSlurm, false},
+		{"slurm-gpus", checkSlurmGPUs, false},
 		{testJobCheck, checkTestJob, false},
 	}
 }
