@@ -48,7 +48,7 @@ bench: test-deps ## Measure speed and memory beside systemd-run, crun and Slurm 
 soak: test-deps ## Run a seeded storm on unified and on legacy [STEPS=n SEED=n RACE=1]
 	go test -tags integration -count=1 -v -timeout 5h ./test/integration -run TestSoak -soak $(STEPS) -soak-seed $(SEED) $(if $(RACE),-soak-race)
 
-test-slurm: test-deps ## Run Slurm on two guests with stepmgr as its containment [PART=pattern]
+test-slurm: test-deps ## Run Slurm on two guests, with its own cgroups and with the plugin [PART=pattern]
 	go test -tags integration,cluster -count=1 -v -timeout 60m ./test/integration -run 'TestCluster/($(value PART))'
 
 test-clients: test-deps ## Run workflow engines on Slurm's commands, and compare those with Slurm [PART=pattern]

@@ -41,11 +41,11 @@ type history struct {
 	announcedNew, announcedEnd                                         bool
 
 	// exitedFirst says that the manager knew of the tasks' exit before any end began.
-	exitedFirst, condemned, killedOutside bool
-	enders                                []uint32
-	toldStatuses                          []uint32
-	statusWasReadable, countersLost       bool
-	sawJobHit, sawNodeOOM                 bool
+	exitedFirst, condemned, killedOutside, slurmEnded bool
+	enders                                            []uint32
+	toldStatuses                                      []uint32
+	statusWasReadable, countersLost                   bool
+	sawJobHit, sawNodeOOM                             bool
 
 	controlledByRoot, suspendedByRoot, endedByRoot bool
 	everFrozen, warnedForGood, intruded            bool
@@ -291,6 +291,8 @@ func (w *world) checkCause(s *step, ending *api.Ending) {
 		happened = s.condemned
 	case api.EndKilled:
 		happened = s.killedOutside
+	case api.EndSlurmStep:
+		happened = main.slurmEnded
 	case api.EndAnchorLost:
 		happened = !s.anchorAlive
 	}
@@ -298,7 +300,8 @@ func (w *world) checkCause(s *step, ending *api.Ending) {
 		w.fail("the cause of an end has happened", "%v: %s", s, ending.Cause)
 	}
 	awaitedStragglers := s.view.ExitedAt != nil || s.disk.ExitedAt != nil
-	if s.exitedFirst && !awaitedStragglers && !slices.Contains([]api.EndCause{api.EndExit, api.EndSystemdStop, api.EndClientGone}, ending.Cause) {
+	mayBeSlurms := ending.Cause == api.EndSlurmStep && (s.status == byKill || !s.statusWasReadable)
+	if s.exitedFirst && !awaitedStragglers && !mayBeSlurms && !slices.Contains([]api.EndCause{api.EndExit, api.EndSystemdStop, api.EndClientGone}, ending.Cause) {
 		w.fail("tasks that have exited outrank a later reason", "%v: %s", s, ending.Cause)
 	}
 }
@@ -334,7 +337,8 @@ func (w *world) checkStatus(s *step, record *api.Record) {
 		w.require(!s.statusWasReadable, "a status that could be read is recorded", s)
 	}
 	cause := record.Ending.Cause
-	succeeded := (cause == api.EndExit && known && status == 0) || (cause == api.EndJobEnded && record.Step == api.ExternStep)
+	succeeded := (cause == api.EndExit && known && status == 0) || (cause == api.EndJobEnded && record.Step == api.ExternStep) ||
+		(cause == api.EndSlurmStep && (s.isMain() || record.Step == api.ExternStep))
 	w.require(record.State == api.OutOfMemory || (record.State == api.Completed) == succeeded, "only a known status of 0 is a success", s)
 }
 

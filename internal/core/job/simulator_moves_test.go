@@ -96,6 +96,7 @@ var (
 		{"move in", 20, func(w *world, s *step, _ move, d dice) { w.moveIn(s, someone(s, d), s.start.Supervisor != nil) }},
 		{"false report of an exit", 5, (*world).playFalseReport},
 		{"supervisor falls silent", 10, (*world).playSilentSupervisor},
+		{"Slurm's step ends", 10, (*world).playSlurmEnd},
 		{"client dies", 12, (*world).playClientDeath},
 		{"client is stopped", 12, (*world).playClientStop},
 		{"systemctl freeze", 8, func(w *world, s *step, _ move, _ dice) { w.systemctlFreeze(s, true) }},
@@ -279,6 +280,14 @@ func (w *world) playFalseReport(s *step, _ move, d dice) {
 	w.ask(s, someone(s, d), func(r job.Request) job.Event {
 		return job.ReportExit{Request: r, Statuses: make([]uint32, s.start.Tasks)}
 	})
+}
+
+// playSlurmEnd is for jobs without a command, as those inside Slurm's are.
+func (w *world) playSlurmEnd(s *step, _ move, _ dice) {
+	if main := s.job.main; main.start.Tasks == 0 && main.supervised {
+		main.killedOutside, main.slurmEnded = true, true
+		w.tell(main, job.EndedOutside{Cause: api.EndSlurmStep})
+	}
 }
 
 func (w *world) playSilentSupervisor(s *step, _ move, d dice) {
