@@ -70,15 +70,15 @@ func (e JobUsageRead) apply(j *Job, s *step) {
 func (j *Job) conclude(s *step) {
 	r := &s.Record
 	*r = j.view(s).At(j.now.Mono)
-	r.ExitCode, r.Signal = outcome(s.Statuses)
-	r.FailedTasks, r.FailedTaskSample = failedTasks(r.Pids, s.Statuses)
+	r.ExitCode, r.Signal = Outcome(s.Statuses)
+	r.FailedTasks, r.FailedTaskSample = FailedTasks(r.Pids, s.Statuses)
 	// Tasks can end an instant before their parent: by one signal to their process
 	// group, or unreleased, as it closes their gate on its way out.
 	withClient := s.ClientDied && !s.StatusesReported && (r.Signal != nil || (r.ExitCode != nil && *r.ExitCode == api.ExitFailure))
 	if r.Ending.Cause == api.EndExit && s.Client != nil && !s.Relayed && (withClient || (s.parentGone && len(s.Statuses) == 0)) {
 		r.Ending = &api.Ending{Cause: api.EndClientGone, At: r.Ending.At}
 	}
-	r.State, r.Ended = verdict(*r), new(j.now.Wall)
+	r.State, r.Ended = Verdict(*r), new(j.now.Wall)
 	j.save(s)
 	j.enter(s, Finished)
 	// Releasing the units takes systemd longer than the rest of a short step, so a
@@ -91,8 +91,8 @@ func (j *Job) conclude(s *step) {
 	}
 }
 
-// outcome picks the task with the highest exit status from wait statuses.
-func outcome(statuses []uint32) (exitCode, signal *int) {
+// Outcome picks the task with the highest exit status from wait statuses.
+func Outcome(statuses []uint32) (exitCode, signal *int) {
 	const signalBits, stopped = 0x7f, 0x7f
 	highest := -1
 	for _, status := range statuses {
@@ -106,9 +106,9 @@ func outcome(statuses []uint32) (exitCode, signal *int) {
 	return exitCode, signal
 }
 
-// failedTasks counts the tasks that have failed, and names the first few. It says
+// FailedTasks counts the tasks that have failed, and names the first few. It says
 // nothing of a single task, or if a supervisor has told only the highest status.
-func failedTasks(pids []int, statuses []uint32) (count int, sample []api.FailedTask) {
+func FailedTasks(pids []int, statuses []uint32) (count int, sample []api.FailedTask) {
 	const named = 8
 	if len(pids) < 2 || len(statuses) != len(pids) {
 		return 0, nil
@@ -118,15 +118,15 @@ func failedTasks(pids []int, statuses []uint32) (count int, sample []api.FailedT
 			continue
 		}
 		if count++; count <= named {
-			exitCode, signal := outcome([]uint32{status})
+			exitCode, signal := Outcome([]uint32{status})
 			sample = append(sample, api.FailedTask{Rank: rank, PID: pids[rank], ExitCode: exitCode, Signal: signal})
 		}
 	}
 	return count, sample
 }
 
-// verdict returns the first final state that applies. What cannot be known is never a success.
-func verdict(record api.Record) api.State {
+// Verdict returns the first final state that applies. What cannot be known is never a success.
+func Verdict(record api.Record) api.State {
 	switch cause := record.Ending.Cause; {
 	case record.OOM != nil && record.OOM.Kills > 0:
 		return api.OutOfMemory

@@ -116,7 +116,7 @@ func EndedByReboot(now Instant, saved SavedStep) api.Record {
 	if !saved.Counted && len(record.Escaped) == 0 {
 		record.Escaped = nil
 	}
-	record.ExitCode, record.Signal = outcome(saved.Statuses)
-	record.State, record.Ended = verdict(record), &now.Wall
+	record.ExitCode, record.Signal = Outcome(saved.Statuses)
+	record.State, record.Ended = Verdict(record), &now.Wall
 	return record
 }

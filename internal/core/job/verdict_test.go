@@ -24,7 +24,7 @@ func TestOutcomeIsTheHighestStatus(t *testing.T) {
 		"signal 11": {11 | dumpedCore},
 	} {
 		got := ""
-		code, signal := outcome(statuses)
+		code, signal := Outcome(statuses)
 		if code != nil {
 			got += fmt.Sprint("exit ", *code)
 		}
@@ -62,11 +62,11 @@ func TestVerdict(t *testing.T) {
 		{api.ExternStep, api.EndCancel, nil, api.Cancelled},
 	} {
 		record := api.Record{Step: c.step, Ending: &api.Ending{Cause: c.cause}}
-		record.ExitCode, record.Signal = outcome(c.statuses)
+		record.ExitCode, record.Signal = Outcome(c.statuses)
 		// A kill comes before all else, and nothing but a kill says out-of-memory.
 		for oom, want := range map[*api.OOM]api.State{nil: c.want, {}: c.want, {Kills: 1}: api.OutOfMemory} {
 			record.OOM = oom
-			if got := verdict(record); got != want {
+			if got := Verdict(record); got != want {
 				t.Errorf("%+v with the OOM report %+v: have %s", c, oom, got)
 			}
 		}
