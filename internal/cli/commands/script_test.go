@@ -37,6 +37,11 @@ func (dir sockets) Own() *client.Client {
 func (sockets) OwnMayHave(reach.Need) bool { return true }
 func (sockets) Enclosing() *client.Client  { return nil }
 
+// A script sets SLURM_CGROUP to "read-only" or "writable" to be inside a Slurm job.
+func (sockets) InSlurmJob() (inside, ownWorks bool) {
+	return os.Getenv("SLURM_CGROUP") != "", os.Getenv("SLURM_CGROUP") == "writable"
+}
+
 func (dir sockets) System() *client.Client {
 	path := filepath.Join(string(dir), "system")
 	if _, err := os.Stat(path); err != nil {
@@ -110,7 +115,7 @@ type scripted struct {
 	// State is that of the queue, and Requeued the answer to each requeue.
 	State    api.Queue
 	Requeued api.Requeued
-	// Refuses is the error for a submission or a requeue.
+	// Refuses is the error for a start, a submission or a requeue.
 	Refuses *api.Error
 	log     string
 }
@@ -252,6 +257,9 @@ func (m *scripted) CreateJob(_ manager.Caller, spec api.JobSpec) (api.Result, er
 }
 
 func (m *scripted) Start(_ manager.Caller, spec api.StepSpec) (api.Result, error) {
+	if m.Refuses != nil {
+		return api.Result{}, m.Refuses
+	}
 	return api.Result{Record: api.Record{ID: "1.main"}}, m.note("start %d of %s%s", spec.Tasks, spec.Command, extras(spec))
 }
 

@@ -11,7 +11,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/client"
 	"github.com/stepmgr/stepmgr/internal/base/paths"
 	"github.com/stepmgr/stepmgr/internal/node/placement"
@@ -35,6 +34,9 @@ type Directory interface {
 	System() *client.Client
 	// Enclosing returns the manager of the job that this process is in, or nil.
 	Enclosing() *client.Client
+	// InSlurmJob reports whether an ordinary user's process is inside a job of Slurm's
+	// own, and if so, whether that user's own manager could make cgroups there.
+	InSlurmJob() (inside, ownWorks bool)
 }
 
 // Node is the directory of this machine. It is replaced by tests, which must never find a real manager.
@@ -140,22 +142,6 @@ func AllManagers(wanted Need) (found []*client.Client) {
 		found = append(found, system)
 	}
 	return found
-}
-
-// Create sends a request for a new job, or for a step of the job around us. A
-// user's job goes to the system's manager if that takes it, and else to their own.
-func Create(request func(*client.Client) (api.Result, error)) (*client.Client, api.Result, error) {
-	manager := Node.Enclosing()
-	if manager == nil {
-		if system := Node.System(); system != nil && listens(system) {
-			if result, err := request(system); api.CodeOf(err) != api.MayNotCreate {
-				return system, result, err
-			}
-		}
-		manager = Node.Own()
-	}
-	result, err := request(manager)
-	return manager, result, err
 }
 
 // NodeManager returns the manager that knows best what the node has, which is the system's if there is one.
