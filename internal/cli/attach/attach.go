@@ -5,6 +5,8 @@
 //
 // A step with mounts of its own cannot take such children. The manager then starts the
 // tasks, and this process relays its descriptors, signals and terminal to them.
+//
+// Inside a Slurm job in which no manager makes steps, a Supervisor can take the manager's place.
 package attach
 
 import (
@@ -51,11 +53,15 @@ type Run struct {
 	// PipeClosed hears when the caller has closed its end of a pipe to the tasks. The
 	// witnesses have a copy of each descriptor, and are then replaced so that the pipe ends.
 	PipeClosed <-chan struct{}
+	// Fallback, if set, runs the step when Start refuses it with api.NoSlurmSteps.
+	Fallback Supervisor
 
 	relay       *relay
 	tasks       *hold.Tasks
 	children    taskSet
 	interrupted bool
+	// accepted says that the command may have run, and so must not be started again.
+	accepted bool
 }
 
 // A taskSet is the tasks, as this process can reach them.
@@ -101,12 +107,26 @@ func (r *Run) Do(ctx context.Context) (api.Record, error) {
 	if spec.Env == nil {
 		spec.Env = os.Environ()
 	}
+	record, err := r.doManaged(ctx, spec)
+	if api.CodeOf(err) == api.NoSlurmSteps && r.Fallback != nil && !r.accepted {
+		return r.doSupervised(ctx, spec)
+	}
+	return record, err
+}
+
+func (r *Run) doManaged(ctx context.Context, spec hold.Spec) (api.Record, error) {
 	manager, result, err := r.start(ctx, spec)
 	if api.CodeOf(err) == api.NeedsRelay {
 		return r.doRelayed(ctx, spec)
 	} else if err != nil {
 		return api.Record{}, err
 	}
+	return r.release(ctx, spec, result, func() (api.Record, error) { return r.follow(ctx, manager, result.Record, nil) })
+}
+
+// release lets the held tasks run, and tidies up once follow has returned the verdict.
+func (r *Run) release(ctx context.Context, spec hold.Spec, result api.Result, follow func() (api.Record, error)) (api.Record, error) {
+	r.accepted = true
 	r.Started(result)
 	r.tasks.InheritOnly(result.WithoutStale(spec.Env))
 	r.relay.watch()
@@ -123,7 +143,7 @@ func (r *Run) Do(ctx context.Context) (api.Record, error) {
 			r.Say(execfail.Explain(ctx, failure, spec))
 		}
 	}()
-	record, err := r.follow(ctx, manager, result.Record, nil)
+	record, err := follow()
 	if record.State.Final() && err == nil {
 		<-failed
 		r.children.reapAll()
@@ -138,8 +158,8 @@ func (r *Run) start(ctx context.Context, spec hold.Spec) (manager *client.Client
 	request := r.Spec
 	request.Key, request.Command = rand.Text(), api.Texts(r.Argv...)
 	for range startAttempts {
-		if r.tasks, err = hold.Start(spec); err != nil {
-			return nil, api.Result{}, fmt.Errorf("cannot fork the command: %w; check the limit on processes (ulimit -u, or the job's --pids)", err)
+		if err = r.fork(spec); err != nil {
+			return nil, api.Result{}, err
 		}
 		request.Held, r.children = r.tasks.PIDs, newChildren(r.tasks.PIDs)
 		if manager, result, err = r.startOnce(ctx, request); err == nil {
@@ -151,6 +171,13 @@ func (r *Run) start(ctx context.Context, spec hold.Spec) (manager *client.Client
 		}
 	}
 	return nil, api.Result{}, errInterrupted(err)
+}
+
+func (r *Run) fork(spec hold.Spec) (err error) {
+	if r.tasks, err = hold.Start(spec); err != nil {
+		return fmt.Errorf("cannot fork the command: %w; check the limit on processes (ulimit -u, or the job's --pids)", err)
+	}
+	return nil
 }
 
 func (r *Run) startOnce(ctx context.Context, request api.StepSpec) (*client.Client, api.Result, error) {
@@ -252,16 +279,21 @@ func (r *Run) follow(ctx context.Context, manager *client.Client, started api.Re
 		case <-r.PipeClosed:
 			r.relay.replaceWitnesses(0)
 		case received := <-r.relay.incoming:
-			r.relay.collect(received.(syscall.Signal), func(sig syscall.Signal, groupHasIt bool) {
-				r.interrupted = r.interrupted || sig == syscall.SIGINT
-				if sig == syscall.SIGTERM || (sig == syscall.SIGINT && onlyStragglers.Load()) {
-					go r.cancel(ctx, manager, target, groupHasIt)
-				} else {
-					r.children.signal(sig, groupHasIt)
-				}
-			})
+			r.forward(received, onlyStragglers.Load, func(groupHasIt bool) { go r.cancel(ctx, manager, target, groupHasIt) })
 		}
 	}
+}
+
+// forward passes on a signal that has come in, and any others that wait. It calls cancel for those that end the step.
+func (r *Run) forward(first os.Signal, onlyStragglers func() bool, cancel func(groupHasIt bool)) {
+	r.relay.collect(first.(syscall.Signal), func(sig syscall.Signal, groupHasIt bool) {
+		r.interrupted = r.interrupted || sig == syscall.SIGINT
+		if sig == syscall.SIGTERM || (sig == syscall.SIGINT && onlyStragglers()) {
+			cancel(groupHasIt)
+		} else {
+			r.children.signal(sig, groupHasIt)
+		}
+	})
 }
 
 // cancel answers a SIGTERM. The manager sends its own to the processes that lack one.

@@ -38,6 +38,7 @@ func (r *Run) doRelayed(ctx context.Context, spec hold.Spec) (api.Record, error)
 		offer.Close()
 		return api.Record{}, err
 	}
+	r.accepted = true
 	r.Started(result)
 	tasks := newRelayed(result.Record.Pids, terminal)
 	r.children = tasks
