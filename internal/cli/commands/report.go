@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/internal/explain"
 )
 
 // A reportFile is opened before the command runs, so that a bad path costs no
@@ -47,7 +48,9 @@ func (r *reportFile) write(record api.Record) error {
 	if err == nil {
 		err = errors.Join(writeJSON(r.file, record, true), r.file.Close())
 	}
-	if err != nil {
+	if err != nil && record.Placement == explain.PlacementNone {
+		return fmt.Errorf("--report: %w; no manager has a copy of the record, whose outcome was: %s", err, explain.Outcome(record))
+	} else if err != nil {
 		return fmt.Errorf("--report: %w; \"stepmgr status --json %s\" has the record", err, record.ID)
 	}
 	return nil

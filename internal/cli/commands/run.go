@@ -15,6 +15,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/cli/attach"
 	"github.com/stepmgr/stepmgr/internal/cli/display"
 	"github.com/stepmgr/stepmgr/internal/cli/reach"
+	"github.com/stepmgr/stepmgr/internal/cli/unmanaged"
 	"github.com/stepmgr/stepmgr/internal/explain"
 )
 
@@ -41,6 +42,11 @@ with --job, it adds a step.
 run fails at once if others hold the CPUs or devices that it asks for. With
 --queue it waits for them instead, and a step waits for its job's. Ctrl-C leaves
 the queue. The output of a detached step is kept, and "stepmgr logs" shows it.
+
+Inside a Slurm job, only stepmgr's system service can make steps. Where it does
+not, run refuses. With --best-effort it supervises the command itself instead:
+--time, signals and the cleanup of processes work, but there is no cgroup, and
+so no limit on memory, CPUs or devices beyond Slurm's.
 
 run exits with the command's status, except for 137 if anything in the step was
 OOM-killed, 124 on a timeout, 143 in place of 0 after a cancel, and 125 if
@@ -95,6 +101,10 @@ func (o *runOptions) run(ctx context.Context, argv []string) error {
 
 	tellOOM := oomTeller()
 	run := attach.Run{Argv: argv, Tasks: o.tasks, Spec: spec, Start: o.start, Started: o.tellStart, Say: say, OOM: tellOOM}
+	if o.bestEffort && o.job == "" {
+		spec.Command, spec.Queue = api.Texts(argv...), o.queue
+		run.Fallback = unmanaged.New(spec)
+	}
 	record, err := run.Do(ctx)
 	if aborted, ok := errors.AsType[attach.Aborted](err); ok {
 		report.close()
@@ -122,7 +132,9 @@ func (o *runOptions) runDetached(ctx context.Context, spec api.StepSpec, argv []
 	}
 	spec.Patterns = strings.Contains(o.stdout+o.stderr, "%") // An older manager refuses the field.
 	manager, result, err := o.start(ctx, spec)
-	if err != nil {
+	if api.CodeOf(err) == api.NoSlurmSteps {
+		return fmt.Errorf("%w; --detach needs a manager even with --best-effort, so leave it out and put \"stepmgr run --best-effort\" in the background with &", err)
+	} else if err != nil {
 		return err
 	}
 	o.tellStart(result)
@@ -150,8 +162,10 @@ func (o *runOptions) start(ctx context.Context, spec api.StepSpec) (*client.Clie
 		}
 		return manager.Start(ctx, spec)
 	}
-	if spec.Job == "" {
+	if spec.Job == "" && o.detach {
 		return reach.Create(request)
+	} else if spec.Job == "" {
+		return reach.CreateForRun(request)
 	}
 	manager, err := managerOf(ctx, spec.Job)
 	if err != nil {
@@ -164,8 +178,10 @@ func (o *runOptions) start(ctx context.Context, spec api.StepSpec) (*client.Clie
 func (o *runOptions) tellStart(result api.Result) {
 	tellWarnings(result)
 	tellDroppedVariables(result)
-	if o.verbose {
-		say(fmt.Sprintf("%s: started in %s", explain.Subject(result.Record), result.Record.Cgroup))
+	if record := result.Record; o.verbose && record.Placement == explain.PlacementNone {
+		say(fmt.Sprintf("%s: started in %s, with no manager and no cgroup of its own", explain.Subject(record), record.Cgroup))
+	} else if o.verbose {
+		say(fmt.Sprintf("%s: started in %s", explain.Subject(record), record.Cgroup))
 	}
 }
 
