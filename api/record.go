@@ -35,8 +35,13 @@ func (s State) Final() bool {
 	return s != Pending && s != Running && s != Suspended && s != Completing && s != Stuck
 }
 
-// PlacementSlurm is the Placement of a step inside one of Slurm's jobs.
-const PlacementSlurm = "slurm"
+// The values of a record's Placement inside one of Slurm's jobs.
+const (
+	PlacementSlurm = "slurm"
+	// PlacementNone means that "stepmgr run" has supervised the step itself, without a
+	// cgroup. No manager knows such a step.
+	PlacementNone = "none"
+)
 
 // The exit statuses that stepmgr chooses itself.
 const (

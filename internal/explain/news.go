@@ -13,10 +13,6 @@ import (
 	"github.com/stepmgr/stepmgr/oomd"
 )
 
-// PlacementNone is the placement of a step that "stepmgr run" has supervised itself.
-// No manager knows such a step, so no other command can tell more about it.
-const PlacementNone = "none"
-
 // Subject names a step as its user thinks of it: a main step is the job.
 func Subject(r api.Record) string {
 	switch {
@@ -78,7 +74,7 @@ func Stuck(r api.Record) string {
 			line += ", blocked on " + safetext.Line(*place)
 		}
 	}
-	if r.Placement == PlacementNone {
+	if r.Placement == api.PlacementNone {
 		return line + "; what is left stays in the Slurm job"
 	}
 	return fmt.Sprintf("%s; see \"stepmgr why %s\"", line, r.ID)

@@ -118,7 +118,7 @@ func (c cluster) memoryOfSteps() {
 		stepmgr run --pids 9 -- touch ran; stepmgr run --id own -- touch ran; stepmgr submit -- touch ran
 		[ ! -e ran ]`)
 	c.contains(c.finish(job, "COMPLETED"),
-		fmt.Sprintf(`whole node1 /system.slice/slurmstepd.scope/job_%s/stepmgr-slurm\x2d%[1]s\x2dbatch.slice/`, job), "-0.scope/payload 300M",
+		fmt.Sprintf(`whole node1 /system.slice/node1_slurmstepd.scope/job_%s/stepmgr-slurm\x2d%[1]s\x2dbatch.slice/`, job), "-0.scope/payload 300M",
 		"--mem 301M is more than the job's 300M; that is what Slurm gives", "which only Slurm sets",
 		"without a limit: 137", "memory.max: Permission denied", "payload 32M",
 		"payload 100M", "--mem 200M is more than the job's 100M", "and the process is in another", "in a narrow step: 137",
@@ -131,7 +131,7 @@ func (c cluster) cpusOfSteps() {
 		stepmgr run --cpus 1 -- sh -c 'whereami first; touch first; until [ -e second ]; do sleep 0.2; done' &
 		until [ -e first ]; do sleep 0.2; done
 		stepmgr run --cpus 2 -- true
-		srun -c1 --exact sh -c '
+		srun -n1 -c1 --exact sh -c '
 			stepmgr run --cpus 1 -- whereami overlapping
 			stepmgr run -- taskset -c 0-1 whereami widened
 			stepmgr run --cpus 2 -- true
@@ -210,7 +210,7 @@ func (c cluster) jobsOfOthers() {
 	// A cgroup of alice's own making, named like Slurm's, gets her nothing.
 	c.contains(c.run(`systemd-run -q --scope -u slurmstepd -p Delegate=yes --slice made.slice sh -ec '
 		scope=/sys/fs/cgroup/made.slice/slurmstepd.scope; mkdir -p $scope/job_1/step_0/user; chown -R alice $scope/job_1
-		echo $$$$ >$scope/job_1/step_0/user/cgroup.procs; cd /home/alice; ! runuser -u alice -- stepmgr run -- touch ran; [ ! -e ran ]'`), "does not belong to root")
+		echo 0 >$scope/job_1/step_0/user/cgroup.procs; cd /home/alice; ! runuser -u alice -- stepmgr run -- touch ran; [ ! -e ran ]'`), "does not belong to root")
 }
 
 // workers leaves on each node a detached step and an attached one, which ignore SIGTERM.
@@ -342,10 +342,24 @@ func (c cluster) killedStepdOfSteps() {
 	c.run("scancel " + job)
 	c.awaitIdle()
 	c.everywhere(until(ours))
-	// Slurm itself leaves the empty cgroups of a step whose slurmstepd was killed.
+	c.removeSlurmsLeftovers(job)
+
+	// Slurm leaves the same without stepmgr, and its tasks too.
+	job = c.submit("-N2 -n2", "srun sleep 1000; sleep 1000")
+	c.everywhere(until("pgrep -u alice -x sleep"))
 	for node := range c.nodes {
-		c.equal("Slurm's own leftovers", c.on(node, "cd /sys/fs/cgroup/system.slice/slurmstepd.scope; find job_* -mindepth 1 -maxdepth 1 -type d; find job_* -depth -type d -delete"), "job_"+job+"/step_0")
+		c.signalStepd(node, "KILL", job+".0")
 	}
+	c.run("scancel " + job)
+	c.awaitIdle()
+	c.everywhere("pkill -u alice -x sleep; " + until(ours))
+	c.removeSlurmsLeftovers(job)
+}
+
+// removeSlurmsLeftovers expects the empty cgroups of step 0, whose slurmstepd was killed, and no others.
+func (c cluster) removeSlurmsLeftovers(job string) {
+	c.t.Helper()
+	c.everywhere("cd /sys/fs/cgroup/system.slice/*slurmstepd.scope; " + until(`[ "$(find job_* -mindepth 1 -maxdepth 1 -type d)" = job_`+job+`/step_0 ]`) + "; find job_* -depth -type d -delete")
 }
 
 func (c cluster) withoutService() {
@@ -380,7 +394,7 @@ func (c cluster) otherSite() {
 		until [ -e logged-out ]; do sleep 0.2; done`)
 	c.await(0, "grep -qs 'mounts of its own' /home/alice/slurm-"+job+".out")
 	// This is where pam_slurm_adopt puts a login.
-	c.run(`sh -ec 'echo $$ >/sys/fs/cgroup/system.slice/slurmstepd.scope/job_` + job + `/step_extern/user/task_special/cgroup.procs
+	c.run(`sh -ec 'echo $$ >/sys/fs/cgroup/system.slice/node1_slurmstepd.scope/job_` + job + `/step_extern/user/task_special/cgroup.procs
 		` + asAlice + `stepmgr run --detach -- tail -f /dev/null'`)
 	c.equal("after the logout", c.states(0, job+"-extern"), "0:running")
 	c.run("touch /home/alice/logged-out")

@@ -48,7 +48,7 @@ func (r *reportFile) write(record api.Record) error {
 	if err == nil {
 		err = errors.Join(writeJSON(r.file, record, true), r.file.Close())
 	}
-	if err != nil && record.Placement == explain.PlacementNone {
+	if err != nil && record.Placement == api.PlacementNone {
 		return fmt.Errorf("--report: %w; no manager has a copy of the record, whose outcome was: %s", err, explain.Outcome(record))
 	} else if err != nil {
 		return fmt.Errorf("--report: %w; \"stepmgr status --json %s\" has the record", err, record.ID)

@@ -178,7 +178,7 @@ func (o *runOptions) start(ctx context.Context, spec api.StepSpec) (*client.Clie
 func (o *runOptions) tellStart(result api.Result) {
 	tellWarnings(result)
 	tellDroppedVariables(result)
-	if record := result.Record; o.verbose && record.Placement == explain.PlacementNone {
+	if record := result.Record; o.verbose && record.Placement == api.PlacementNone {
 		say(fmt.Sprintf("%s: started in %s, with no manager and no cgroup of its own", explain.Subject(record), record.Cgroup))
 	} else if o.verbose {
 		say(fmt.Sprintf("%s: started in %s", explain.Subject(record), record.Cgroup))
@@ -186,9 +186,9 @@ func (o *runOptions) tellStart(result api.Result) {
 }
 
 // tellDroppedVariables is for a user who has chosen cards by a variable, and not with
-// --gres. Inside a step, the variable is that step's, and nobody chose it.
+// --gres. Inside a step, ours or Slurm's, the variable is that step's, and nobody chose it.
 func tellDroppedVariables(result api.Result) {
-	if len(result.Record.GPUEnvironment) > 0 || os.Getenv("STEPMGR_STEP_ID") != "" {
+	if len(result.Record.GPUEnvironment) > 0 || os.Getenv("STEPMGR_STEP_ID") != "" || result.Record.Placement == api.PlacementSlurm {
 		return
 	}
 	kept := result.WithoutStale(os.Environ())

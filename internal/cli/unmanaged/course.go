@@ -1,8 +1,6 @@
 package unmanaged
 
 import (
-	"slices"
-	"syscall"
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -37,7 +35,9 @@ type course struct {
 
 	warned, exited bool
 	exitedAt       time.Duration
-	stragglers     stragglerWatch
+	stragglers     job.StragglerActivity
+	// looking says that a look at the stragglers is under way.
+	looking bool
 
 	// cause is empty until the end begins. leftStragglers says that the tasks had exited by then.
 	cause          api.EndCause
@@ -50,12 +50,16 @@ type course struct {
 
 // tasksExited takes the wait statuses of all tasks.
 func (c *course) tasksExited(now time.Duration, statuses []uint32) {
-	c.exited, c.exitedAt, c.stragglers = true, now, watchFrom(now)
-	// After a Ctrl-C, the user wants the prompt back.
-	const bySIGINT, afterSIGINT = uint32(syscall.SIGINT), (128 + uint32(syscall.SIGINT)) << 8
-	if c.limits.WaitStragglersUSec == nil && (slices.Contains(statuses, bySIGINT) || slices.Contains(statuses, afterSIGINT)) {
+	c.exited, c.exitedAt, c.stragglers = true, now, job.ActivitySince(now)
+	if c.limits.WaitStragglersUSec == nil && job.Interrupted(statuses) {
 		c.end(api.EndExit)
 	}
+}
+
+// stragglersSeen takes the answer to lookAtStragglers.
+func (c *course) stragglersSeen(now time.Duration, seen job.StragglersSeen) {
+	c.looking = false
+	c.stragglers.Observe(now, seen)
 }
 
 // end begins the step's end. The first cause stands. Once the tasks have exited, the
@@ -65,7 +69,7 @@ func (c *course) end(cause api.EndCause) {
 		return
 	}
 	awaited := quantity.Duration(c.limits.WaitStragglersUSec) > 0
-	if c.exited && !awaited && (cause != api.EndCancel || !c.stragglers.working) {
+	if c.exited && !awaited && (cause != api.EndCancel || !c.stragglers.Working) {
 		cause = api.EndExit
 	}
 	c.cause, c.leftStragglers = cause, c.exited
@@ -86,12 +90,12 @@ func (c *course) next(now time.Duration) (action, time.Duration) {
 	case limit > 0 && warning != nil && !c.warned && reached(limit-quantity.Duration(&warning.BeforeUSec)):
 		c.warned = true
 		return warnTasks, 0
-	case c.exited && (reached(c.exitedAt+limits.StragglerWait(c.limits)) || (!asked && c.stragglers.idle)):
+	case c.exited && (reached(c.exitedAt+limits.StragglerWait(c.limits)) || (!asked && c.stragglers.Idle)):
 		c.end(api.EndExit)
 	case limit > 0 && reached(limit):
 		c.end(api.EndTimeLimit)
-	case c.exited && !c.stragglers.looking && reached(c.stragglers.nextLook(asked)):
-		c.stragglers.looking = true
+	case c.exited && !c.looking && reached(c.stragglers.SeenAt+c.stragglers.Interval(asked)):
+		c.looking = true
 		return lookAtStragglers, wait
 	}
 	switch {

@@ -37,7 +37,7 @@ func (s story) tell() string {
 		}
 		due, wait := c.next(now)
 		if due == lookAtStragglers {
-			c.stragglers.observe(now, job.StragglersSeen{CPUUSec: *quantity.USec(min(now, s.workUntil))})
+			c.stragglersSeen(now, job.StragglersSeen{CPUUSec: *quantity.USec(min(now, s.workUntil))})
 			continue
 		} else if due != nothing && (due != kill || last != kill) {
 			told, last = append(told, fmt.Sprint(names[due], " ", now)), due

@@ -10,7 +10,6 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 	"github.com/stepmgr/stepmgr/internal/core/job"
-	"github.com/stepmgr/stepmgr/internal/explain"
 	"github.com/stepmgr/stepmgr/internal/node/proc"
 	"github.com/stepmgr/stepmgr/migrate"
 )
@@ -31,7 +30,7 @@ func newRecord(spec api.StepSpec, pids []int, inForce api.Limits, unenforced []s
 		ID: jobID + "." + step, Job: jobID, Step: step, Key: rand.Text(), UID: uint32(os.Geteuid()), Name: spec.Label,
 		Command: job.RecordedCommand(spec.Command, maxCommandBytes), Pids: pids, State: api.Running, Started: wallTime(),
 		Limits: inForce, Gres: []api.Resource{}, Unenforced: unenforced,
-		Mode: string(layout.Mode), Placement: explain.PlacementNone, Cgroup: at.Path(),
+		Mode: string(layout.Mode), Placement: api.PlacementNone, Cgroup: at.Path(),
 	}
 }
 
@@ -45,7 +44,7 @@ func (s *Supervisor) noteEnding() {
 		return
 	}
 	left := s.family.living()
-	r.Stragglers, r.StragglersWorking = len(left), len(left) > 0 && s.course.stragglers.working
+	r.Stragglers, r.StragglersWorking = len(left), len(left) > 0 && s.course.stragglers.Working
 	for _, pid := range left[:min(len(left), maxStragglers)] {
 		if comm := proc.Comm(pid); comm != "" {
 			r.StragglerSample = append(r.StragglerSample, api.Process{PID: pid, Comm: comm})

@@ -95,7 +95,7 @@ func (s *Supervisor) Follow(step *attach.Supervised) api.Record {
 		case <-time.After(wait):
 		case <-childChanged:
 		case seen := <-looks:
-			s.course.stragglers.observe(clock.now(), seen)
+			s.course.stragglersSeen(clock.now(), seen)
 		case sig := <-step.Signals():
 			if step.Forward(sig) {
 				s.course.end(api.EndCancel)

@@ -149,7 +149,7 @@ func (j *Job) noteCause(s *step, why reason) {
 			s.Record.Ending.Cause = api.EndExit
 		}
 		s.Record.Stragglers, s.Record.StragglerSample = s.exit.Stragglers, s.exit.Sample
-		s.Record.StragglersWorking = s.exit.Stragglers > 0 && s.stragglers.working
+		s.Record.StragglersWorking = s.exit.Stragglers > 0 && s.stragglers.Working
 	}
 	if s.Record.Ending.Cause == api.EndCancel {
 		s.Record.Ending.UID = why.by

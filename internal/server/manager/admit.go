@@ -74,8 +74,8 @@ func (m *Manager) checkCommandStart(ctx context.Context, c Caller, spec api.Step
 	}
 	jobID = spec.Job
 	switch around := m.stepAround(request.from); {
-	case jobID != "" || spec.NewJobID != "":
-	case around != nil:
+	case jobID != "":
+	case around != nil && spec.NewJobID == "":
 		jobID = around.runner.id
 	case request.from.Slurm:
 		if jobID, err = m.jobInSlurm(request); err != nil {
@@ -181,6 +181,8 @@ func (m *Manager) claim(ctx context.Context, table map[string]*step, name string
 func (m *Manager) mayStartJob(request *startRequest) error {
 	if around := m.stepAround(request.from); around != nil {
 		return api.Errorf(api.AccessDenied, "this process is inside job %s, and a new job would escape its limits; leave out --id to add a step, or start the job from outside", around.runner.id)
+	} else if request.from.Slurm && !m.placesDirectly() {
+		return request.from.mayEnter(nil) // Joining the group would not help.
 	}
 	return m.mayCreate(request.ctx, request.caller)
 }

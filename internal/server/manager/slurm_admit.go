@@ -25,21 +25,27 @@ const gpu = "gpu"
 // makes that job if there is none. It returns "" if the request is for an ordinary new job.
 func (m *Manager) jobInSlurm(request *startRequest) (string, error) {
 	id, err := "", m.slurmObstacle(request.from)
-	if err == nil {
+	if err == nil && request.spec.NewJobID == "" {
 		// The tasks of one step of Slurm often come at the same moment.
 		made, failure, _ := m.slurmJobs.Do(request.from.SlurmStep, func() (any, error) { return m.findOrMakeSlurmJob(request) })
 		id, err = made.(string), failure
 	}
-	// Direct placement stays inside Slurm's job too, for those who may use it.
-	placesDirectly := m.placer.Systemd == nil || m.Settings().Placement == config.PlacementDirect
-	if api.CodeOf(err) == api.NoSlurmSteps && placesDirectly && m.mayCreate(request.ctx, request.caller) == nil {
-		return "", nil
+	switch {
+	case api.CodeOf(err) != api.NoSlurmSteps:
+	case m.placesDirectly() && m.mayCreate(request.ctx, request.caller) == nil:
+		return "", nil // Such a job stays inside Slurm's too.
+	case attached(request.spec):
+		return "", api.Errorf(api.NoSlurmSteps, "%v, or pass --best-effort to run the command without a cgroup of its own", err)
 	}
 	return id, err
 }
 
+func (m *Manager) placesDirectly() bool {
+	return m.placer.Systemd == nil || m.Settings().Placement == config.PlacementDirect
+}
+
 func noSlurmSteps(cause, remedy string) error {
-	return api.Errorf(api.NoSlurmSteps, "this process is inside a Slurm job, and %s; %s, or pass --best-effort to run the command without limits of its own", cause, remedy)
+	return api.Errorf(api.NoSlurmSteps, "this process is inside a Slurm job, and %s; %s", cause, remedy)
 }
 
 func (m *Manager) slurmObstacle(from callerCgroup) error {
