@@ -117,12 +117,14 @@ func (c cluster) memoryOfSteps() {
 			stepmgr run -- `+overrun+`; echo "in a narrow step: $?"'
 		stepmgr run --pids 9 -- touch ran; stepmgr run --id own -- touch ran; stepmgr submit -- touch ran
 		[ ! -e ran ]`)
-	c.contains(c.finish(job, "COMPLETED"),
+	output := c.finish(job, "COMPLETED")
+	c.equal("refusals of a new job", fmt.Sprint(strings.Count(output, "which makes a step there")), "2")
+	c.contains(output,
 		fmt.Sprintf(`whole node1 /system.slice/node1_slurmstepd.scope/job_%s/stepmgr-slurm\x2d%[1]s\x2dbatch.slice/`, job), "-0.scope/payload 300M",
 		"--mem 301M is more than the job's 300M; that is what Slurm gives", "which only Slurm sets",
 		"without a limit: 137", "memory.max: Permission denied", "payload 32M",
 		"payload 100M", "--mem 200M is more than the job's 100M", "and the process is in another", "in a narrow step: 137",
-		"EnableExtraControllers", "which makes a step there")
+		"EnableExtraControllers")
 	c.contains(c.run("stepmgr why slurm-"+job+"-batch.1"), "a memory limit of 300M that Slurm has set")
 }
 
@@ -158,9 +160,13 @@ const openGPUs = `sh -c 'echo $0 $(for n in 0 1; do head -c0 /dev/nvidia$n 2>&1 
 
 const asBob = "cd /home/bob; runuser -u bob -- "
 
-func (c cluster) configure(yaml string) {
+// configured runs a test while node1's manager has other settings.
+func (c cluster) configured(yaml string, test func()) {
 	c.t.Helper()
-	c.run("echo " + vm.Quote(yaml) + " >/etc/stepmgr/stepmgr.yaml; systemctl reload stepmgr")
+	const file = "/etc/stepmgr/stepmgr.yaml"
+	c.run("cp " + file + " /root/before.yaml; echo " + vm.Quote(yaml) + " >" + file + "; systemctl reload stepmgr")
+	defer c.run("cp /root/before.yaml " + file + "; systemctl reload stepmgr")
+	test()
 }
 
 func (c cluster) gpusOfSteps() {
@@ -170,9 +176,9 @@ func (c cluster) gpusOfSteps() {
 	c.contains(c.finish(c.submit("--gres gpu:1", step+openGPUs+"unknown; srun --gres none "+step+openGPUs+"narrow"), "COMPLETED"), "unknown nvidia1 cuda=0.", "narrow cuda=.")
 
 	// Slurm's filter would give way to that of the step, whose pool lacks the other job's card.
-	c.configure("gres: [{name: gpu, files: /dev/nvidia1}]")
-	c.contains(c.finish(c.submit("--gres gpu:1", step+"--gres none "+openGPUs+"filtered"), "COMPLETED"), "filtered cuda=.")
-	c.configure("")
+	c.configured("gres: [{name: gpu, files: /dev/nvidia1}]", func() {
+		c.equal("the output", c.finish(c.submit("--gres gpu:1", step+"--gres none "+openGPUs+"filtered"), "COMPLETED"), "filtered cuda=.")
+	})
 
 	c.run(fakeDriver)
 	defer c.run("umount /proc/driver")
@@ -209,7 +215,7 @@ func (c cluster) jobsOfOthers() {
 
 	// A cgroup of alice's own making, named like Slurm's, gets her nothing.
 	c.contains(c.run(`systemd-run -q --scope -u slurmstepd -p Delegate=yes --slice made.slice sh -ec '
-		scope=/sys/fs/cgroup/made.slice/slurmstepd.scope; mkdir -p $scope/job_1/step_0/user; chown -R alice $scope/job_1
+		scope=/sys/fs/cgroup/made.slice/slurmstepd.scope; mkdir -p $scope/job_1/step_0/user; chown alice $scope/job_1
 		echo 0 >$scope/job_1/step_0/user/cgroup.procs; cd /home/alice; ! runuser -u alice -- stepmgr run -- touch ran; [ ! -e ran ]'`), "does not belong to root")
 }
 
@@ -370,9 +376,9 @@ func (c cluster) withoutService() {
 		stepmgr run --best-effort --time 1s -- sleep 1000; echo "timeout: $?"
 		[ ! -e ran ]`
 	outcomes := []string{"refused: 125", "--best-effort", "own status: 3", `"unenforced":["mem"]`, `"stragglers":1`, "nothing is left", "timeout: 124"}
-	c.configure("slurm: {steps: false}")
-	c.contains(c.finish(c.submit("", script), "COMPLETED"), append(outcomes, "slurm.steps")...)
-	c.configure("")
+	c.configured("slurm: {steps: false}", func() {
+		c.contains(c.finish(c.submit("", script), "COMPLETED"), append(outcomes, "slurm.steps")...)
+	})
 
 	c.run("systemctl stop stepmgr.socket stepmgr")
 	c.contains(c.finish(c.submit("", script), "COMPLETED"), append(outcomes, "administrator")...)

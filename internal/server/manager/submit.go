@@ -47,7 +47,9 @@ func (m *Manager) Submit(c Caller, asked api.Submission) (api.Result, error) {
 			return api.Result{}, api.Errorf(api.TooMany, "--array: these indices take more than 64K to write as ranges; use one range, and have the command look up its work by the index")
 		}
 	}
-	if err := cmp.Or(m.mayCreate(ctx, c), m.maySubmitFrom(request.from)); err != nil {
+	if request.from.Slurm {
+		return api.Result{}, request.from.mayEnter(nil) // Joining the group would not help.
+	} else if err := cmp.Or(m.mayCreate(ctx, c), m.maySubmitFrom(request.from)); err != nil {
 		return api.Result{}, err
 	} else if err := m.awaitQueue(ctx); err != nil {
 		return api.Result{}, err
