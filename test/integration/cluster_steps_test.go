@@ -372,7 +372,7 @@ func (c cluster) withoutService() {
 	const script = `
 		stepmgr run --mem 64M -- touch ran; echo "refused: $?"
 		stepmgr run --best-effort --mem 64M --report report.json -- sh -c 'setsid sleep 1000 & exit 3'; echo "own status: $?"
-		tr -d ' \n' <report.json; echo; pgrep -x sleep || echo nothing is left
+		tr -d ' \n' <report.json; echo; pgrep -u alice -x sleep || echo nothing is left
 		stepmgr run --best-effort --time 1s -- sleep 1000; echo "timeout: $?"
 		[ ! -e ran ]`
 	outcomes := []string{"refused: 125", "--best-effort", "own status: 3", `"unenforced":["mem"]`, `"stragglers":1`, "nothing is left", "timeout: 124"}
@@ -400,7 +400,7 @@ func (c cluster) otherSite() {
 		until [ -e logged-out ]; do sleep 0.2; done`)
 	c.await(0, "grep -qs 'mounts of its own' /home/alice/slurm-"+job+".out")
 	// This is where pam_slurm_adopt puts a login.
-	c.run(`sh -ec 'echo $$ >/sys/fs/cgroup/system.slice/node1_slurmstepd.scope/job_` + job + `/step_extern/user/task_special/cgroup.procs
+	c.run(`sh -ec 'echo $$ >$(echo /sys/fs/cgroup/system.slice/*slurmstepd.scope/job_` + job + `/step_extern/user/task_*)/cgroup.procs
 		` + asAlice + `stepmgr run --detach -- tail -f /dev/null'`)
 	c.equal("after the logout", c.states(0, job+"-extern"), "0:running")
 	c.run("touch /home/alice/logged-out")
