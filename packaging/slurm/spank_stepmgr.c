@@ -210,10 +210,37 @@ static bool run(const struct words *words, char *const environment[], char *repl
 	return status == 0;
 }
 
+#if SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(25, 11, 0)
+/* No item tells a plugin the SLUID. While that is 0, slurmctld finds the job by its number. */
+static slurm_step_id_t id_of(uint32_t job, uint32_t step)
+{
+	slurm_step_id_t id = SLURM_STEP_ID_INITIALIZER;
+
+	id.job_id = job;
+	id.step_id = step;
+	return id;
+}
+#endif
+
+/* Slurm's MessageTimeout bounds this call. */
+static int fail_job(spank_t spank)
+{
+	uint32_t job;
+
+	if (spank_get_item(spank, S_JOB_ID, &job) != ESPANK_SUCCESS)
+		return SLURM_ERROR;
+#if SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(25, 11, 0)
+	slurm_step_id_t id = id_of(job, NO_VAL);
+
+	return slurm_complete_job(&id, OUT_OF_MEMORY);
+#else
+	return slurm_complete_job(job, OUT_OF_MEMORY);
+#endif
+}
+
 static void obey(spank_t spank, char *reply)
 {
 	for (char *line; (line = strsep(&reply, "\n")) != NULL;) {
-		uint32_t job;
 		char *value;
 
 		if (strncmp(line, "say ", 4) == 0) {
@@ -225,8 +252,7 @@ static void obey(spank_t spank, char *reply)
 		} else if (strncmp(line, "unsetenv ", 9) == 0) {
 			spank_unsetenv(spank, line + 9);
 		} else if (strncmp(line, "fail-job", 8) == 0) {
-			/* Slurm's MessageTimeout bounds this call. */
-			if (spank_get_item(spank, S_JOB_ID, &job) != ESPANK_SUCCESS || slurm_complete_job(job, OUT_OF_MEMORY) != SLURM_SUCCESS)
+			if (fail_job(spank) != SLURM_SUCCESS)
 				slurm_info("stepmgr: cannot mark the job as out of memory: %m");
 		} else if (line[0] != '\0') {
 			slurm_error("%s", line);

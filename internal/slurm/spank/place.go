@@ -66,7 +66,8 @@ func checkCgroupPlugins(pids []int) error {
 }
 
 // placeholders finds the sleep that stands for an extern step, of which Slurm
-// tells a plugin nothing. It has its parent's name until it execs.
+// tells a plugin nothing. It has its parent's name until it execs. From Slurm 25.05
+// there is none, and the step begins empty.
 func placeholders(stepd int) (pids []int) {
 	entries, _ := os.ReadDir("/proc") // The step is of use without it.
 	for _, entry := range entries {
