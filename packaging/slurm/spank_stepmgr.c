@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdbool.h>
@@ -48,6 +49,9 @@ struct words {
 struct verdict {
 	bool placed;
 	char reason[MAX_TEXT];
+	/* The first task to hold the lock turns on --oom-kill-step for all. */
+	pthread_mutex_t lock;
+	bool oom_kills_step;
 };
 
 static const char *program = "/usr/bin/stepmgr";
@@ -238,6 +242,22 @@ static int fail_job(spank_t spank)
 #endif
 }
 
+/* Kills the step on all its nodes. Slurm's MessageTimeout bounds this call too. */
+static int kill_step(spank_t spank)
+{
+	uint32_t job, step;
+
+	if (spank_get_item(spank, S_JOB_ID, &job) != ESPANK_SUCCESS || spank_get_item(spank, S_JOB_STEPID, &step) != ESPANK_SUCCESS)
+		return SLURM_ERROR;
+#if SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(25, 11, 0)
+	slurm_step_id_t id = id_of(job, step);
+
+	return slurm_kill_job_step(&id, SIGKILL, 0);
+#else
+	return slurm_kill_job_step(job, step, SIGKILL, 0);
+#endif
+}
+
 static void obey(spank_t spank, char *reply)
 {
 	for (char *line; (line = strsep(&reply, "\n")) != NULL;) {
@@ -254,6 +274,9 @@ static void obey(spank_t spank, char *reply)
 		} else if (strncmp(line, "fail-job", 8) == 0) {
 			if (fail_job(spank) != SLURM_SUCCESS)
 				slurm_info("stepmgr: cannot mark the job as out of memory: %m");
+		} else if (strncmp(line, "kill-step", 9) == 0) {
+			if (kill_step(spank) != SLURM_SUCCESS)
+				slurm_info("stepmgr: cannot kill the step on its other nodes: %m");
 		} else if (line[0] != '\0') {
 			slurm_error("%s", line);
 		}
@@ -272,6 +295,15 @@ static bool call(spank_t spank, struct words *words, char *const environment[])
 	return succeeded;
 }
 
+/* The lock is robust, because a task can be killed while it holds it. */
+static bool init_shared_lock(pthread_mutex_t *lock)
+{
+	pthread_mutexattr_t kind;
+
+	return pthread_mutexattr_init(&kind) == 0 && pthread_mutexattr_setpshared(&kind, PTHREAD_PROCESS_SHARED) == 0 &&
+	       pthread_mutexattr_setrobust(&kind, PTHREAD_MUTEX_ROBUST) == 0 && pthread_mutex_init(lock, &kind) == 0;
+}
+
 int slurm_spank_init(spank_t spank, int count, char **arguments)
 {
 	if (configure(count, arguments) < 0)
@@ -279,7 +311,7 @@ int slurm_spank_init(spank_t spank, int count, char **arguments)
 	if (!spank_remote(spank))
 		return 0;
 	verdict = mmap(NULL, sizeof(*verdict), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	if (verdict == MAP_FAILED) {
+	if (verdict == MAP_FAILED || !init_shared_lock(&verdict->lock)) {
 		verdict = NULL;
 		return -1;
 	}
@@ -319,7 +351,6 @@ static void add_allocation(spank_t spank, struct words *words, const char *of, s
 /* slurmstepd holds every task until this has run for the last, so one call places them all. */
 int slurm_spank_task_post_fork(spank_t spank, int count __attribute__((unused)), char **arguments __attribute__((unused)))
 {
-	char kill_step[2] = "";
 	uid_t uid = 0;
 	pid_t pid;
 
@@ -340,8 +371,6 @@ int slurm_spank_task_post_fork(spank_t spank, int count __attribute__((unused)),
 	add_allocation(spank, &words, "job", S_JOB_ALLOC_MEM, S_JOB_ALLOC_CORES);
 	add_allocation(spank, &words, "step", S_STEP_ALLOC_MEM, S_STEP_ALLOC_CORES);
 	add(&words, "--step-gpus=%s", step_gpus);
-	spank_getenv(spank, "SLURM_OOM_KILL_STEP", kill_step, sizeof(kill_step));
-	add(&words, "--oom-kill-step=%d", kill_step[0] == '1');
 
 	/* An error from here would drain the node. Each task reads the verdict instead. */
 	verdict->placed = run(&words, no_environment, verdict->reason);
@@ -350,6 +379,34 @@ int slurm_spank_task_post_fork(spank_t spank, int count __attribute__((unused)),
 	if (!verdict->placed && !pids)
 		slurm_error("%s", verdict->reason);
 	return 0;
+}
+
+/*
+ * Slurm writes the step's own setting into the variable only just before a task's exec.
+ * Until then, and always in a release without the flag, it holds whatever was inherited.
+ */
+static bool task_has_oom_kill_step(spank_t spank)
+{
+	char value[2];
+
+	return SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(24, 11, 0) &&
+	       spank_getenv(spank, "SLURM_OOM_KILL_STEP", value, sizeof(value)) == ESPANK_SUCCESS && value[0] == '1';
+}
+
+/* No task goes on before the setting is in force. A step's owner may turn it on, though not off. */
+static bool turn_on_oom_kill_step(spank_t spank)
+{
+	if (pthread_mutex_lock(&verdict->lock) == EOWNERDEAD)
+		pthread_mutex_consistent(&verdict->lock);
+	if (!verdict->oom_kills_step) {
+		struct words words = command(spank, "oom-kill-step");
+
+		verdict->oom_kills_step = call(spank, &words, no_environment);
+	}
+	bool on = verdict->oom_kills_step;
+
+	pthread_mutex_unlock(&verdict->lock);
+	return on;
 }
 
 /* This runs in each task, as its user, just before the exec. */
@@ -362,6 +419,10 @@ int slurm_spank_task_init(spank_t spank, int count __attribute__((unused)), char
 	/* Slurm would ignore an error if plugstack.conf said "optional". */
 	if (!verdict || !verdict->placed) {
 		slurm_error("the task was not started, because it cannot be confined: %s", verdict ? verdict->reason : "stepmgr: out of memory");
+		_exit(1);
+	}
+	if (task_has_oom_kill_step(spank) && !turn_on_oom_kill_step(spank)) {
+		slurm_error("the task was not started, because --oom-kill-step cannot be enforced");
 		_exit(1);
 	}
 	for (size_t i = 0; i < sizeof(variables) / sizeof(*variables); i++)
@@ -382,6 +443,7 @@ int slurm_spank_task_init(spank_t spank, int count __attribute__((unused)), char
 /* The last moment at which a message still reaches the user. */
 int slurm_spank_task_exit(spank_t spank, int count __attribute__((unused)), char **arguments __attribute__((unused)))
 {
+	uint32_t nodes = 0;
 	int status = 0;
 
 	if (!verdict->placed || spank_get_item(spank, S_TASK_EXIT_STATUS, &status) != ESPANK_SUCCESS)
@@ -394,6 +456,8 @@ int slurm_spank_task_exit(spank_t spank, int count __attribute__((unused)), char
 	add(&words, "--task-count=%u", task_count);
 	add(&words, "--statuses=%s", statuses);
 	add(&words, "--told=%d", told);
+	if (verdict->oom_kills_step && spank_get_item(spank, S_JOB_NNODES, &nodes) == ESPANK_SUCCESS && nodes > 1)
+		add(&words, "--oom-kill-step");
 	call(spank, &words, no_environment);
 	return 0;
 }

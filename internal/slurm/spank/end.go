@@ -55,6 +55,9 @@ func (c Callback) judge(record api.Record, last bool) {
 	hidden := !slices.ContainsFunc(c.Statuses, func(status syscall.WaitStatus) bool { return status != 0 })
 	if last && (hidden || c.ID.Step == "batch") {
 		c.order("fail-job", "")
+	} else if last && c.OOMKillStep && c.numbered() {
+		// The manager has ended only this node's share of the step.
+		c.order("kill-step", "")
 	}
 }
 

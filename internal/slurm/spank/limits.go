@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -29,10 +28,11 @@ func (i Items) limits(order []cgroup.CPUSet) (job, step api.Limits, err error) {
 		step.MemoryBytes = new(own << 20)
 	}
 	// The named steps have all of the job's GPUs. The manager keeps the others within them.
-	if _, err := strconv.Atoi(i.ID.Step); err == nil && job.Gres != nil {
+	if i.numbered() && job.Gres != nil {
 		step.Gres = cmp.Or(gpuRequest(i.Step.GPUs), new(gres.None))
 	}
-	step.OOMKillStep = &i.OOMKillStep
+	// At a batch step's start, a plugin can know only what the job has inherited from its submitter.
+	step.OOMKillStep = new(i.OOMKillStep && i.ID.Step != "batch")
 	return job, step, nil
 }
 

@@ -51,6 +51,12 @@ func (c Callback) place(ctx context.Context) error {
 	return err
 }
 
+// turnOnOOMKillStep runs in a task, as its user, because Slurm reveals the flag no earlier.
+func (c Callback) turnOnOOMKillStep(ctx context.Context) error {
+	_, err := c.Manager.Update(ctx, c.step(), api.Limits{OOMKillStep: new(true)}, false)
+	return err
+}
+
 // checkCgroupPlugins goes by where Slurm has put the processes, whatever its files say now.
 func checkCgroupPlugins(pids []int) error {
 	for _, pid := range pids {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"strconv"
 	"syscall"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -28,7 +29,8 @@ type Items struct {
 	Told bool
 
 	Job, Step Allocation
-	// OOMKillStep is the user's --oom-kill-step.
+	// OOMKillStep is the user's --oom-kill-step. At a task's exit it is given only for a step
+	// of several nodes. Only a plugin of an earlier release gives it at the step's start.
 	OOMKillStep bool
 	// CanUnset says that the plugin knows the order "unsetenv". One that was built for an earlier release does not.
 	CanUnset bool
@@ -47,7 +49,8 @@ type Callback struct {
 	Manager *client.Client
 	// Runs is the directory for what the prolog passes on.
 	Runs string
-	// Reply takes the plugin's orders, a line each: "say TEXT", "setenv NAME=VALUE", "unsetenv NAME" or "fail-job".
+	// Reply takes the plugin's orders, a line each: "say TEXT", "setenv NAME=VALUE", "unsetenv NAME",
+	// "fail-job" or "kill-step".
 	Reply io.Writer
 }
 
@@ -58,6 +61,8 @@ func (c Callback) Run(ctx context.Context, name string) error {
 		return c.prolog()
 	case "place":
 		return c.place(ctx)
+	case "oom-kill-step":
+		return c.turnOnOOMKillStep(ctx)
 	case "environment":
 		return c.nameGPUs(ctx)
 	case "task-exit":
@@ -68,6 +73,12 @@ func (c Callback) Run(ctx context.Context, name string) error {
 		return c.epilog(ctx)
 	}
 	return fmt.Errorf("unknown callback %.40q; build the plugin from this release of stepmgr", name)
+}
+
+// numbered is false for the steps batch, extern and interactive.
+func (i Items) numbered() bool {
+	_, err := strconv.Atoi(i.ID.Step)
+	return err == nil
 }
 
 func jobID(slurmJob string) string { return "slurm-" + slurmJob }

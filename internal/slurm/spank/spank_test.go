@@ -100,6 +100,36 @@ func TestOnlyAHiddenKillOrTheScriptsFailsTheJob(t *testing.T) {
 	}
 }
 
+func TestAnInheritedOOMKillStepDoesNotReachTheScript(t *testing.T) {
+	for name, want := range map[string]bool{"batch": false, "0": true, "interactive": true} {
+		_, step, err := Items{ID: inspect.ID{Step: name}, OOMKillStep: true}.limits(nil)
+		if err != nil || *step.OOMKillStep != want {
+			t.Errorf("step %s: want %v, have %v, %v", name, want, *step.OOMKillStep, err)
+		}
+	}
+}
+
+func TestOOMKillStepReachesTheOtherNodes(t *testing.T) {
+	for _, test := range []struct {
+		step             string
+		kills            uint64
+		flag, last, want bool
+	}{
+		{step: "0", kills: 1, flag: true, last: true, want: true},
+		{step: "0", kills: 1, flag: true},
+		{step: "0", kills: 1, last: true},
+		{step: "0", flag: true, last: true},
+		{step: "interactive", kills: 1, flag: true, last: true},
+	} {
+		var reply strings.Builder
+		items := Items{ID: inspect.ID{Job: "7", Step: test.step}, Statuses: []syscall.WaitStatus{9}, Told: true, OOMKillStep: test.flag}
+		Callback{Items: items, Reply: &reply}.judge(api.Record{OOM: &api.OOM{Kills: test.kills}}, test.last)
+		if strings.HasPrefix(reply.String(), "kill-step") != test.want {
+			t.Errorf("%+v: have %q", test, reply.String())
+		}
+	}
+}
+
 func TestStepsShareARunUntilItIsRetired(t *testing.T) {
 	c := Callback{Items: Items{ID: inspect.ID{Job: "7"}}, Runs: t.TempDir(), Manager: &client.Client{Socket: filepath.Join(t.TempDir(), "absent")}}
 	runs := make([]run, 8)
