@@ -29,7 +29,8 @@ type Fault string
 // The faults.
 const (
 	StepdStopped Fault = "stepd-stopped"
-	// StepdOutlived means that slurmstepd and the step's cgroups remain, without tasks.
+	// StepdOutlived means that slurmstepd and the step's cgroups remain without tasks,
+	// and that nothing in a healthy step's life accounts for it.
 	StepdOutlived Fault = "stepd-outlived"
 	// StepdMissing means that tasks remain without a slurmstepd.
 	StepdMissing Fault = "stepd-missing"
@@ -55,6 +56,12 @@ type Step struct {
 
 	occupied bool
 	defiant  []int
+	// helpers counts what slurmstepd runs beside the tasks, such as a prolog or an epilog.
+	helpers int
+	// unstarted says that no task has run in the step yet.
+	unstarted bool
+	// stepdWait is read only if the step is empty.
+	stepdWait wait
 }
 
 // Inspect describes the steps that only selects: all of them if it is the zero
@@ -109,7 +116,9 @@ func look(ctx context.Context, layout migrate.Layout, only ID) []Step {
 		if !found {
 			step = readStep(stepd.id, nil, nil)
 		}
-		step.Stepd = &stepd
+		if step.Stepd = &stepd; step.empty() {
+			step.stepdWait = readWait(stepd.PID)
+		}
 		steps[stepd.id], supervised[stepd.id.Job] = step, true
 	}
 	selected := []Step{}
@@ -133,6 +142,7 @@ func readStep(id ID, places []place, stepds []Stepd) Step {
 	if isSLUID(id.Job) {
 		step.SLUID = id.Job
 	}
+	step.unstarted = slices.ContainsFunc(places, place.unstarted)
 	var helpers []int
 	for _, p := range places {
 		step.Cgroups = append(step.Cgroups, string(p.dir))
@@ -145,7 +155,9 @@ func readStep(id ID, places []place, stepds []Stepd) Step {
 	for _, pid := range slices.Compact(slices.Sorted(slices.Values(pids))) {
 		if at := slices.IndexFunc(stepds, func(s Stepd) bool { return s.PID == pid }); at < 0 && !slices.Contains(helpers, pid) {
 			step.Pids = append(step.Pids, pid)
-		} else if at >= 0 && step.SLUID != "" {
+		} else if at < 0 {
+			step.helpers++
+		} else if step.SLUID != "" {
 			step.Job = stepds[at].id.Job // Only the title tells a SLUID's number.
 		}
 	}
@@ -161,9 +173,10 @@ func (s Step) faults(stepdsVisible bool) []Fault {
 	switch {
 	case s.Stepd != nil && s.Stepd.stopped():
 		faults = append(faults, StepdStopped)
-	case s.Stepd != nil && len(s.Cgroups) > 0 && len(s.Pids) == 0:
+	case s.Stepd != nil && s.empty() && s.outlived():
 		faults = append(faults, StepdOutlived)
-	case s.Stepd == nil && !s.occupied:
+	// On v1, a hidden slurmstepd may be all that tells a healthy extern step from a leaked one.
+	case s.Stepd == nil && !s.occupied && (stepdsVisible || s.Step != api.ExternStep):
 		faults = append(faults, Leaked)
 	case s.Stepd == nil && len(s.Pids) > 0 && stepdsVisible:
 		faults = append(faults, StepdMissing)

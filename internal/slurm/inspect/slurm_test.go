@@ -39,7 +39,7 @@ func TestFaults(t *testing.T) {
 		"no cgroups": {step: Step{Stepd: asleep}},
 		"hidepid":    {step: Step{Cgroups: dirs, Pids: tasks, occupied: true}, hidepid: true},
 		"stopped":    {step: Step{Cgroups: dirs, Stepd: &Stepd{State: "T"}}, want: []Fault{StepdStopped}},
-		"outlived":   {step: Step{Cgroups: dirs, Stepd: asleep}, want: []Fault{StepdOutlived}},
+		"outlived":   {step: Step{Cgroups: dirs, Stepd: asleep, stepdWait: unboundedWait}, want: []Fault{StepdOutlived}},
 		"leaked":     {step: Step{Cgroups: dirs}, want: []Fault{Leaked}},
 		"abandoned":  {step: Step{Cgroups: dirs, Pids: tasks, defiant: tasks, occupied: true}, want: []Fault{Unkillable, StepdMissing}},
 	} {

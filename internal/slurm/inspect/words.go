@@ -26,6 +26,10 @@ func (s Step) Explain(fault Fault) (meaning, command string) {
 		return fmt.Sprintf("its slurmstepd, process %d, is stopped, so the step cannot end and slurmd hangs when it asks about it", s.Stepd.PID),
 			fmt.Sprintf("kill -CONT %d", s.Stepd.PID)
 	case StepdOutlived:
+		if s.Stepd.blocked() {
+			return fmt.Sprintf("it has no tasks, and its slurmstepd, process %d, is blocked in the kernel; if that lasts, it is wedged", s.Stepd.PID),
+				fmt.Sprintf("cat /proc/%d/stack  # it goes on once what it waits for answers", s.Stepd.PID)
+		}
 		return fmt.Sprintf("its slurmstepd, process %d, has outlived its tasks; if that lasts, it is wedged", s.Stepd.PID),
 			fmt.Sprintf("grep . /proc/%[1]d/task/*/stack  # then, as a last resort: kill -KILL %[1]d", s.Stepd.PID)
 	case StepdMissing:
