@@ -43,6 +43,8 @@ struct words {
 	char *word[MAX_WORDS + 1];
 	int count;
 	bool incomplete;
+	/* How many times the timeout the command may take beyond the first. */
+	int extra_timeouts;
 };
 
 /* Shared with the tasks, which are forked before it is known. */
@@ -63,7 +65,7 @@ static pid_t stepd;
 static uint32_t task_count, forked, exited;
 static char *pids, *statuses;
 static char job_gpus[MAX_TEXT], step_gpus[MAX_TEXT];
-static bool told;
+static bool told, prolog_fails;
 
 __attribute__((format(printf, 2, 3)))
 static void add(struct words *words, const char *format, ...)
@@ -167,6 +169,11 @@ static bool use_real_ids(void)
 	return seteuid(getuid()) == 0 && setegid(getgid()) == 0;
 }
 
+static int seconds_for(const struct words *words)
+{
+	return (1 + words->extra_timeouts) * timeout_seconds + SLACK_SECONDS;
+}
+
 /* Returns stepmgr's wait status, or -1 if there is none. */
 static int run_once(const struct words *words, char *const environment[], int64_t deadline, char *reply)
 {
@@ -186,7 +193,7 @@ static int run_once(const struct words *words, char *const environment[], int64_
 	if (child > 0 && !read_reply(child, ends[0], deadline, reply)) {
 		kill(child, SIGKILL);
 		snprintf(reply, MAX_TEXT, "stepmgr: %s has not answered within %d s; check the node's load and file systems",
-			 program, timeout_seconds + SLACK_SECONDS);
+			 program, seconds_for(words));
 	}
 	close(ends[0]);
 	/* Even SIGKILL need not end it, so this wait is bounded too. */
@@ -198,7 +205,7 @@ static int run_once(const struct words *words, char *const environment[], int64_
 /* Runs stepmgr, and leaves its output, or else what went wrong, in reply. */
 static bool run(const struct words *words, char *const environment[], char *reply)
 {
-	int64_t deadline = milliseconds() + (timeout_seconds + SLACK_SECONDS) * 1000;
+	int64_t deadline = milliseconds() + seconds_for(words) * 1000;
 	int status, tries = 0;
 
 	if (words->incomplete) {
@@ -277,6 +284,8 @@ static void obey(spank_t spank, char *reply)
 		} else if (strncmp(line, "kill-step", 9) == 0) {
 			if (kill_step(spank) != SLURM_SUCCESS)
 				slurm_info("stepmgr: cannot kill the step on its other nodes: %m");
+		} else if (strncmp(line, "fail-prolog", 11) == 0) {
+			prolog_fails = true;
 		} else if (line[0] != '\0') {
 			slurm_error("%s", line);
 		}
@@ -324,17 +333,39 @@ int slurm_spank_init(spank_t spank, int count, char **arguments)
 	return prctl(PR_SET_CHILD_SUBREAPER, 1);
 }
 
+/* Has stepmgr drain the node if its manager is down. No user can set the prolog's variables. */
+static void check_manager(spank_t spank)
+{
+	struct words words = command(spank, "check-manager"), environment = { 0 };
+	const char *node = getenv("SLURMD_NODENAME"), *conf = getenv("SLURM_CONF");
+
+	add(&words, "--node=%s", node ? node : "");
+	add(&words, "--stepd=%d", getpid());
+	if (conf)
+		add(&environment, "SLURM_CONF=%s", conf);
+	/* It waits for the manager first, and then for slurmctld. */
+	words.extra_timeouts = 1;
+	call(spank, &words, environment.word);
+	discard(&environment);
+}
+
+/* When this fails, Slurm drains the node with a reason of its own, and holds the job. So it is the last resort. */
 int slurm_spank_job_prolog(spank_t spank, int count, char **arguments)
 {
 	if (configure(count, arguments) < 0)
 		return -1;
+	if (access(program, X_OK) < 0 && errno == ENOENT) {
+		slurm_error("stepmgr: %s does not exist; install stepmgr, or correct program= in plugstack.conf", program);
+		return -1;
+	}
 	struct words words = command(spank, "prolog");
 	const char *gpus = getenv("SLURM_JOB_GPUS");
 
 	add(&words, "--job-gpus=%s", gpus ? gpus : "");
-	/* A failure here would hold the job with no word to its user. Its tasks will tell. */
+	/* If this call fails, the job's tasks will tell its user. */
 	call(spank, &words, no_environment);
-	return 0;
+	check_manager(spank);
+	return prolog_fails ? -1 : 0;
 }
 
 static void add_allocation(spank_t spank, struct words *words, const char *of, spank_item_t memory_item, spank_item_t cores_item)

@@ -1,8 +1,6 @@
 package commands
 
 import (
-	"context"
-	"fmt"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -19,7 +17,6 @@ import (
 func spankCommand() *cobra.Command {
 	call := spank.Callback{Manager: client.System(), Runs: filepath.Join(paths.System().Runtime, "slurm"), Reply: os.Stdout}
 	var statuses []int
-	var timeout time.Duration
 	command := &cobra.Command{
 		Use:   "spank CALLBACK JOB[.STEP]",
 		Short: "Contain a job of Slurm, when run by its SPANK plugin",
@@ -33,17 +30,13 @@ each job and step of Slurm one of stepmgr. Its arguments may change with each re
 			for _, status := range statuses {
 				call.Statuses = append(call.Statuses, syscall.WaitStatus(status))
 			}
-			ctx, cancel := context.WithTimeout(command.Context(), timeout)
-			defer cancel()
-			if err = call.Run(ctx, args[0]); err != nil && ctx.Err() != nil {
-				return fmt.Errorf("the manager has not answered within %s; see \"systemctl status stepmgr\"", timeout)
-			}
-			return err
+			return call.Run(command.Context(), args[0])
 		},
 	}
 	flags := command.Flags()
-	flags.DurationVar(&timeout, "timeout", 30*time.Second, "give up after `DURATION`")
+	flags.DurationVar(&call.Timeout, "timeout", 30*time.Second, "give up after `DURATION`")
 	flags.Uint32Var(&call.UID, "uid", 0, "the job's owner")
+	flags.StringVar(&call.Node, "node", "", "Slurm's `NAME` for this node")
 	flags.IntVar(&call.Stepd, "stepd", 0, "the `PID` of the step's slurmstepd")
 	flags.IntSliceVar(&call.Tasks, "tasks", nil, "the `PIDS` of the tasks that wait to exec")
 	flags.IntVar(&call.TaskCount, "task-count", 0, "how many tasks the step has on this node")

@@ -25,8 +25,7 @@ const endedSuffix = ".ended"
 
 func (c Callback) runFile() string { return filepath.Join(c.Runs, c.ID.Job) }
 
-// prolog asks nothing of the manager, since its failure would drain the node and
-// hold the job with no word to the user.
+// prolog asks nothing of the manager, so the run is noted even if that is down for a while.
 func (c Callback) prolog() error {
 	// A run whose epilog never came must not lend its key to this one.
 	if err := c.retireRun(); err != nil {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"strconv"
 	"syscall"
+	"time"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/client"
@@ -19,6 +20,8 @@ import (
 type Items struct {
 	ID  inspect.ID
 	UID uint32
+	// Node is Slurm's name for this node.
+	Node string
 	// Stepd is the step's slurmstepd, and Tasks are its children that wait to exec.
 	Stepd int
 	Tasks []int
@@ -47,15 +50,34 @@ type Allocation struct {
 type Callback struct {
 	Items
 	Manager *client.Client
+	// Timeout bounds the wait for the manager, and then that for Slurm's commands.
+	Timeout time.Duration
 	// Runs is the directory for what the prolog passes on.
 	Runs string
 	// Reply takes the plugin's orders, a line each: "say TEXT", "setenv NAME=VALUE", "unsetenv NAME",
-	// "fail-job" or "kill-step".
+	// "fail-job", "kill-step" or "fail-prolog".
 	Reply io.Writer
 }
 
 // Run carries out the callback of that name.
 func (c Callback) Run(ctx context.Context, name string) error {
+	if name == "check-manager" {
+		return c.checkManager(ctx, commandsBeside(c.Stepd))
+	}
+	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
+	defer cancel()
+	err := c.runBounded(ctx, name)
+	if err != nil && ctx.Err() != nil {
+		return c.noAnswer()
+	}
+	return err
+}
+
+func (c Callback) noAnswer() error {
+	return fmt.Errorf("the manager has not answered within %s; see \"systemctl status stepmgr\"", c.Timeout)
+}
+
+func (c Callback) runBounded(ctx context.Context, name string) error {
 	switch name {
 	case "prolog":
 		return c.prolog()

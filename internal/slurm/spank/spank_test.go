@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"testing"
 	"testing/fstest"
+	"time"
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/cgroup"
@@ -131,7 +132,7 @@ func TestOOMKillStepReachesTheOtherNodes(t *testing.T) {
 }
 
 func TestStepsShareARunUntilItIsRetired(t *testing.T) {
-	c := Callback{Items: Items{ID: inspect.ID{Job: "7"}}, Runs: t.TempDir(), Manager: &client.Client{Socket: filepath.Join(t.TempDir(), "absent")}}
+	c := Callback{Items: Items{ID: inspect.ID{Job: "7"}}, Timeout: time.Minute, Runs: t.TempDir(), Manager: &client.Client{Socket: filepath.Join(t.TempDir(), "absent")}}
 	runs := make([]run, 8)
 	var steps sync.WaitGroup
 	for i := range runs {
