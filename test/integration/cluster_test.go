@@ -21,6 +21,8 @@ func TestCluster(t *testing.T) {
 	part("interactive", cluster.interactive)
 	part("oom-of-a-rank", cluster.oomOfARank)
 	part("hidden-oom", cluster.hiddenOOM)
+	part("oom-kill-step", cluster.oomKillStep)
+	part("empty-extern", cluster.emptyExtern)
 	part("scancel", cluster.scancel)
 	part("signals", cluster.signals)
 	part("time-limit", cluster.timeLimit)
@@ -30,6 +32,8 @@ func TestCluster(t *testing.T) {
 	part("suspend-and-requeue", cluster.suspendAndRequeue)
 	part("stuck", cluster.stuck)
 	part("manager-down", cluster.managerDown)
+	part("drain", cluster.drain)
+	part("no-drain", cluster.noDrain)
 	part("dropped-privileges", cluster.droppedPrivileges)
 	part("hundred-jobs", cluster.hundredJobs)
 	part("cpu-bind", cluster.cpuBind)
@@ -106,6 +110,44 @@ func (c cluster) hiddenOOM() {
 	c.contains(c.finish(job, "OUT_OF_MEMORY"), "step "+job+".batch on node1: out of memory: a process was OOM-killed by the job's memory limit of 64M")
 	job = c.submit("-N2 --mem 400", "srun -N1 -w node2 --mem 64 sh -c '"+overrun+"; exit 0'; exit 0")
 	c.contains(c.finish(job, "OUT_OF_MEMORY"), "step "+job+".0 on node2: out of memory")
+}
+
+func (c cluster) oomKillStep() {
+	const survive = overrun + "; echo survived"
+	killsStep := func(node int, step string) string {
+		return fmt.Sprint(*c.record(node, step).Limits.OOMKillStep)
+	}
+	job := c.submit("--mem 64 --oom-kill-step=1", survive)
+	output := c.finish(job, "OUT_OF_MEMORY")
+	c.equal("survivors", fmt.Sprint(strings.Count(output, "survived")), "0")
+	c.equal("the script's setting", killsStep(0, job+".batch"), "true")
+
+	// sbatch does not read the variable, and only passes it on.
+	job = c.submit("--mem 64 --export ALL,SLURM_OOM_KILL_STEP=1", survive)
+	c.contains(c.finish(job, "OUT_OF_MEMORY"), "survived")
+
+	job = c.submit("-n2 -N1 --oom-kill-step=1", "srun true; srun --oom-kill-step=0 true; unset SLURM_OOM_KILL_STEP; srun --export ALL,SLURM_OOM_KILL_STEP=1 true")
+	c.finish(job, "COMPLETED")
+	for step, want := range []string{"true", "false", "false"} {
+		c.equal(fmt.Sprint("the setting of step ", step), killsStep(0, fmt.Sprint(job, ".", step)), want)
+	}
+
+	// Only the kill on node2 can end the task on node1.
+	job = c.submit("-N2 -n2 --mem 400", `srun --oom-kill-step=1 --mem 64 sh -c '[ $SLURM_PROCID = 0 ] || `+overrun+`; exec sleep 1000'; echo status $?`)
+	c.contains(c.finish(job, "COMPLETED"), "step "+job+".0 on node2: out of memory", "status 137")
+	c.equal("node2", c.states(1, job), "0:out-of-memory")
+}
+
+// emptyExtern makes the plugin's calls for an extern step without a sleep, as Slurm has it from 25.05.
+func (c cluster) emptyExtern() {
+	const job = "900000"
+	stepd := c.run("setsid tail -f /dev/null >/dev/null 2>&1 & echo $!")
+	c.run("stepmgr spank prolog " + job + "; stepmgr spank place " + job + ".extern --uid $(id -u alice) --job-mem 100 --stepd " + stepd)
+	c.run("setsid sleep 1000 >/dev/null 2>&1 & stepmgr adopt --user alice $!; grep -F " + vm.Quote(payloadOf(job, "extern")) + " /proc/$!/cgroup")
+	c.equal("the step", string(c.record(0, job+".extern").State), "running")
+	c.run("stepmgr spank extern-exit " + job + ".extern; kill " + stepd + "; stepmgr spank epilog " + job)
+	c.equal("the step", string(c.record(0, job+".extern").State), "completed")
+	c.equal("the job", string(c.record(0, job).State), "completed")
 }
 
 // lingering is a step whose tasks each leave a daemon that ignores SIGTERM.
@@ -233,21 +275,35 @@ func (c cluster) stuck() {
 // refused expects a job's task to fail with these words, before it has run.
 func (c cluster) refused(phrase string) {
 	c.t.Helper()
-	c.contains(c.finish(c.submit("", "touch ran"), "FAILED"), "the task was not started", phrase)
+	c.contains(c.finish(c.submit("--no-requeue", "touch ran"), "FAILED"), "the task was not started", phrase)
 	c.run("[ ! -e /home/alice/ran ]")
 }
 
+const plugstack = "/etc/slurm/plugstack.conf.d/stepmgr.conf"
+
+// drainReason is empty for a node that is not drained, whatever reason Slurm has kept.
+func (c cluster) drainReason() string {
+	c.t.Helper()
+	return c.run("sinfo -hn node1 -t drain -o %E")
+}
+
+// managerDown has jobs that cannot be requeued, and so must hear what is wrong.
 func (c cluster) managerDown() {
-	const plugstack = "/etc/slurm/plugstack.conf.d/stepmgr.conf"
 	orphan := c.startLingering("")
 	c.run("systemctl stop stepmgr.socket stepmgr; scancel " + orphan)
 	c.finish(orphan, "CANCELLED")
+	c.run("sed -i.good s/timeout=30/timeout=10/ " + plugstack)
 	c.refused("systemctl start stepmgr")
+	c.contains(c.drainReason(), "stepmgr is down:")
+	c.run("scontrol update NodeName=node1 State=RESUME")
 	c.contains(c.run(asAlice+"srun -w node1 touch ran || echo status $?"), "the task was not started", "status 1")
+	c.contains(c.drainReason(), "stepmgr is down:")
+	c.run("systemctl start stepmgr.socket stepmgr; scontrol update NodeName=node1 State=RESUME")
 
-	c.run("systemctl start stepmgr.socket stepmgr; sed -i.good s/timeout=30/timeout=3/ " + plugstack + "; systemctl kill -s STOP stepmgr")
+	c.run("sed -i s/timeout=10/timeout=3/ " + plugstack + "; systemctl kill -s STOP stepmgr")
 	c.refused("has not answered within 3s")
 	c.run("systemctl kill -s CONT stepmgr")
+	c.equal("the reason after a hang, which is the watchdog's to mend", c.drainReason(), "")
 
 	c.run(`printf '#!/bin/sh\nexec sleep 1000\n' >/root/hang; chmod +x /root/hang; sed -i s,/usr/bin/stepmgr,/root/hang, ` + plugstack)
 	c.refused("/root/hang has not answered within 5 s")
@@ -256,6 +312,59 @@ func (c cluster) managerDown() {
 	c.run(`printf '#!/bin/sh\n/bin/mkdir /root/$2$3 2>&- && kill -KILL $$\nkill -STOP $$\nexec /usr/bin/stepmgr "$@"\n' >/root/hang; sed -i s/timeout=3/timeout=30/ ` + plugstack)
 	c.contains(c.finish(c.submit("--mem 64", overrun), "OUT_OF_MEMORY"), "memory limit of 64M")
 	c.run("mv " + plugstack + ".good " + plugstack)
+}
+
+func (c cluster) drain() {
+	const healthCheck = "/usr/share/stepmgr/slurm/health-check || true"
+	c.run("sed -i.good s/timeout=30/timeout=10/ " + plugstack)
+	defer c.run("mv " + plugstack + ".good " + plugstack)
+
+	// The array's last task has the array's own number. Its other task must not be requeued with it.
+	c.run("scontrol update NodeName=node1 State=DRAIN Reason=later; systemctl stop stepmgr.socket stepmgr")
+	array := c.run(asAlice + "sbatch --parsable --array 1-2 --exclusive -o /dev/null --wrap 'echo $SLURM_ARRAY_TASK_ID >>tasks; until [ -e drained ]; do sleep 0.5; done'")
+	c.await(1, "[ -e /home/alice/tasks ]")
+	c.run("scontrol update NodeName=node1 State=RESUME")
+	c.await(0, `[ "$(sinfo -hn node1 -o %t)" = drain ]`)
+	c.contains(c.drainReason(), "stepmgr is down:", "systemctl status stepmgr")
+	c.on(1, "touch /home/alice/drained")
+	c.await(0, `[ -z "$(squeue -hj `+array+`)" ]`)
+	c.equal("the tasks that node2 ran", c.on(1, "cat /home/alice/tasks"), "1\n2")
+	c.equal("their states", c.run("squeue -hrt all -o %T -j "+array), "COMPLETED\nCOMPLETED")
+
+	c.run(healthCheck)
+	c.contains(c.drainReason(), "stepmgr is down:")
+	c.run("systemctl start stepmgr.socket; " + healthCheck)
+	c.equal("the reason once the manager answers", c.drainReason(), "")
+
+	// A manager that cannot start is active for systemd while it tells its clients so.
+	c.run("cp /etc/stepmgr/stepmgr.yaml /root/good.yaml; systemctl stop stepmgr; echo 'nonsense: [' >>/etc/stepmgr/stepmgr.yaml")
+	job := c.submit("", "true")
+	c.await(0, `[ "$(sinfo -hn node1 -o %t)" = drain ]`)
+	c.contains(c.drainReason(), "stepmgr is down:")
+	c.run(healthCheck)
+	c.contains(c.drainReason(), "stepmgr is down:")
+	c.run("cp /root/good.yaml /etc/stepmgr/stepmgr.yaml; " + healthCheck)
+	c.finish(job, "COMPLETED")
+
+	// Without the program, only Slurm can drain the node.
+	c.run("sed -i s,/usr/bin/stepmgr,/root/absent, " + plugstack)
+	job = c.submit("--no-requeue", "true")
+	c.await(0, `[ "$(sinfo -hn node1 -o %t)" = drain ] && [ -z "$(squeue -hj `+job+`)" ]`)
+	c.run("journalctl -u slurmd | grep '/root/absent does not exist'; scontrol update NodeName=node1 State=RESUME")
+}
+
+func (c cluster) noDrain() {
+	// The prolog waits for a manager that comes back.
+	c.run("systemctl stop stepmgr.socket stepmgr")
+	job := c.submit("", "echo restarts=${SLURM_RESTART_COUNT:-0}")
+	c.await(0, "pgrep -f 'spank [c]heck-manager'")
+	c.run("systemctl start stepmgr.socket stepmgr")
+	c.contains(c.finish(job, "COMPLETED"), "restarts=0")
+
+	// The manager refuses a step of a job that its owner has cancelled behind Slurm's back.
+	output := c.run(asAlice + `salloc -Q -w node1 sh -c 'srun true; stepmgr cancel slurm-$SLURM_JOB_ID; srun touch ran' 2>&1 || true`)
+	c.contains(output, "the task was not started")
+	c.equal("the reason", c.drainReason(), "")
 }
 
 // droppedPrivileges forces what one job in a hundred meets by chance: the extern step's
@@ -316,8 +425,15 @@ func (c cluster) goingBack() {
 	c.refused("Slurm's own cgroup plugins are on")
 
 	c.everywhere(manual(c.t, "Going back"))
-	job := c.submit("", "cat /proc/self/cgroup; stepmgr run -- touch ran")
-	c.contains(c.finish(job, "FAILED"), "slurmstepd.scope/job_"+job+"/step_batch/", "cannot contain a job here")
-	c.contains(c.run("cd /home/alice; ! srun -w node1 stepmgr run -- touch ran"), "inside a Slurm job")
-	c.run("[ ! -e /home/alice/ran ]")
+	job := c.submit("", "cat /proc/self/cgroup")
+	c.contains(c.finish(job, "COMPLETED"), "slurmstepd.scope/job_"+job+"/step_batch/")
+
+	// A slurmstepd that waits for a stopped srun to take its output has a deadline, and is not wedged.
+	job = c.submit("", `srun sh -c 'touch waiting; until [ -e go ]; do sleep 0.2; done; timeout 5 cat /dev/zero; touch ended' >/dev/null`)
+	c.await(0, "[ -e /home/alice/waiting ]")
+	c.run("pkill -STOP -u alice -x srun; touch /home/alice/go")
+	c.await(0, "[ -e /home/alice/ended ] && stepmgr why --slurm "+job+".0 | grep -q 'has 0 processes'")
+	c.contains(c.run("stepmgr why --slurm "+job+".0"), "has 0 processes, under slurmstepd", "Nothing is wrong with it")
+	c.run("pkill -CONT -u alice -x srun")
+	c.finish(job, "COMPLETED")
 }
