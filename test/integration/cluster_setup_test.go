@@ -48,7 +48,7 @@ NodeName=node[1-2] $(slurmd -C | grep -o 'CPUs=.*ThreadsPerCore=[0-9]*') RealMem
 PartitionName=all Nodes=ALL Default=YES
 END
 mkdir /root/site
-cp /etc/slurm/slurm.conf /etc/slurm/cgroup.conf /root/site
+cp /etc/slurm/slurm.conf /etc/slurm/cgroup.conf /etc/slurm/gres.conf /root/site
 `
 
 // manual turns the fenced blocks of a section of docs/slurm-plugin.md into a script.

@@ -37,6 +37,7 @@ func TestCluster(t *testing.T) {
 	part("dropped-privileges", cluster.droppedPrivileges)
 	part("hundred-jobs", cluster.hundredJobs)
 	part("cpu-bind", cluster.cpuBind)
+	part("gpu-order", cluster.gpuOrder)
 	part("going-back", cluster.goingBack) // Last, since it undoes the setup.
 }
 
@@ -417,6 +418,18 @@ func (c cluster) cpuBind() {
 	c.restartController()
 	job := c.submit("-N1 -n2", `srun --cpu-bind map_cpu:1,0 sh -c 'whereami rank$SLURM_PROCID'`)
 	c.contains(c.finish(job, "COMPLETED"), "rank0 node1 "+payloadOf(job, "0")+" 128M 1", "rank1 node1 "+payloadOf(job, "0")+" 128M 0")
+}
+
+// gpuOrder has slurm.conf name the types in another order than gres.conf.
+func (c cluster) gpuOrder() {
+	c.everywhere(`printf 'Name=gpu Type=%s File=/dev/nvidia%d\n' a100 0 t4 1 >/etc/slurm/gres.conf
+		sed -i s/Gres=gpu:2/Gres=gpu:t4:1,gpu:a100:1/ /etc/slurm/slurm.conf; systemctl restart slurmd`)
+	c.restartController()
+	c.contains(c.run("! stepmgr doctor --skip test-job"), "error slurm-gpu-order: Slurm's GPU 0 is /dev/nvidia1")
+	c.run("stepmgr migrate import /etc/slurm/slurm.conf /etc/slurm/gres.conf >/etc/stepmgr/stepmgr.yaml; systemctl reload stepmgr; stepmgr doctor --skip test-job")
+	for kind, device := range map[string]string{"a100": "nvidia0", "t4": "nvidia1"} {
+		c.equal("the output", c.finish(c.submit("--gres gpu:"+kind+":1", openGPUs+kind), "COMPLETED"), kind+" "+device+" cuda=0.")
+	}
 }
 
 func (c cluster) goingBack() {

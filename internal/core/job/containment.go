@@ -88,6 +88,8 @@ func (j *Job) whyNoPrivateTmp(s *step) (cause, remedy string) {
 		return "this manager may not make mounts", "use the system's service, outside a container, as root or as a member of its group"
 	case s == j.main:
 		return "", ""
+	case j.traits.InSlurm:
+		return "the private directories are a whole job's, and this job is Slurm's", "ask an administrator for Slurm's own, with job_container/tmpfs"
 	case !limits.On(j.main.Record.Limits.PrivateTmp):
 		return "the private directories are a whole job's, and job " + s.Record.Job + " has none", "give the flag when the job is created"
 	case s.start.Tasks == 0:

@@ -42,7 +42,7 @@ type Items struct {
 // An Allocation is a job's or a step's share of this node, in Slurm's terms.
 type Allocation struct {
 	MemoryMiB uint64
-	// Cores lists Slurm's own numbers for cores, and GPUs the places in gres.conf.
+	// Cores lists Slurm's own numbers for cores, and GPUs its indexes for cards.
 	Cores, GPUs string
 }
 
