@@ -45,12 +45,6 @@ func (g *Group) Watch(changed chan<- struct{}) (stop func(), err error) {
 	return g.hierarchy.Watcher.watch(g.dir.File("cgroup.events"), unix.IN_MODIFY, changed)
 }
 
-// WatchFreezeRequests signals changed, without blocking, when somebody has written to
-// cgroup.freeze. Unlike Watch, it also tells of a freeze that a process holds up.
-func (g *Group) WatchFreezeRequests(changed chan<- struct{}) (stop func(), err error) {
-	return g.hierarchy.Watcher.watch(g.dir.File("cgroup.freeze"), unix.IN_MODIFY, changed)
-}
-
 // await returns once reached is true. It looks again whenever cgroup.events changes.
 func (g *Group) await(ctx context.Context, reached func() (bool, error)) error {
 	if done, err := reached(); done || err != nil {

@@ -48,10 +48,10 @@ func (c cluster) cpusOfSteps() {
 			stepmgr run -- taskset -c 0-1 whereami widened
 			stepmgr run --cpus 2 -- true
 			stepmgr run --cpuset 1 -- true'
-		stepmgr node
+		srun -n2 -c1 --cpu-bind map_cpu:1,0 sh -c 'stepmgr run -- whereami bound$SLURM_PROCID'
 		stepmgr run --cpus 1 -- whereami second; touch second; wait`)
 	output := c.finish(job, "COMPLETED")
-	for _, want := range []string{"first .* 0", "second .* 1", "overlapping .* 0", "widened .* 0"} {
+	for _, want := range []string{"first .* 0", "second .* 1", "overlapping .* 0", "widened .* 0", "bound0 .* 1", "bound1 .* 0"} {
 		if !regexp.MustCompile("(?m)^" + want + "$").MatchString(output) {
 			c.t.Errorf("no line matches %q", want)
 		}
@@ -121,7 +121,9 @@ func (c cluster) jobsOfOthers() {
 	c.contains(output, "in "+taken+"+2.0", "is not yours", "cgroup.procs: Permission denied")
 	c.equal("refusals", fmt.Sprint(strings.Count(output, "job "+id+" belongs to user 1002")), "7")
 	c.equal("bob's step", string(c.record(0, other+"-batch.0").State), "running")
-	c.run("stepmgr cancel " + taken + "; scancel " + other)
+	c.run("stepmgr cancel " + taken)
+	c.contains(c.run("! stepmgr adopt --user bob $$"), "has no running job")
+	c.run("scancel " + other)
 
 	// A cgroup of alice's own making, named like Slurm's, gets her nothing.
 	c.contains(c.run(`systemd-run -q --scope -u slurmstepd -p Delegate=yes --slice made.slice sh -ec '

@@ -43,22 +43,15 @@ func TestClusterWithSlurmsCgroups(t *testing.T) {
 	part("steps-other-site", cluster.otherSite) // Last, since it changes Slurm's settings.
 }
 
-// guideFiles turns the blocks under "The files" of the guide into a script that alice runs.
+// guideFiles turns the first three blocks of the guide into a script that alice runs.
 func guideFiles(t *testing.T) string {
 	page, err := os.ReadFile("../../docs/guides/slurm-pilot.md")
 	if err != nil {
 		t.Fatal(err)
 	}
-	files, _, _ := strings.Cut(string(page), "\n## Running it\n")
-	var script strings.Builder
-	for _, block := range regexp.MustCompile("(?s)```sh\n(?:# (\\S+)\n)?(.*?)```").FindAllStringSubmatch(files, -1) {
-		if name, text := block[1], block[2]; name == "" {
-			script.WriteString(text)
-		} else {
-			fmt.Fprintf(&script, "printf %%s %s >%s\n", vm.Quote(text), name)
-		}
-	}
-	return asAlice + "sh -ec " + vm.Quote(script.String())
+	blocks := regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(page), 3)
+	script := fmt.Sprintf("%s printf %%s %s >worker.sh; printf %%s %s >pilot.sh", blocks[0][1], vm.Quote(blocks[1][1]), vm.Quote(blocks[2][1]))
+	return asAlice + "sh -ec " + vm.Quote(script)
 }
 
 func (c cluster) history(node int, job string) (records []api.Record) {
@@ -138,4 +131,9 @@ func (c cluster) otherSite() {
 	c.equal("after the logout", c.states(0, job+"-extern"), "0:running")
 	c.run("touch /home/alice/logged-out")
 	c.contains(c.finish(job, "COMPLETED"), "private\n", "payload 64M 0\n", "step's memory limit of 64M", "ConstrainDevices")
+	c.expectNothingLeft()
+
+	c.everywhere("sed -i s,proctrack/cgroup,proctrack/linuxproc, /etc/slurm/slurm.conf; systemctl restart slurmd")
+	c.restartController()
+	c.contains(c.finish(c.submit("", "stepmgr run -- true; stepmgr run --best-effort -- echo has run"), "COMPLETED"), "does not use proctrack/cgroup", "has run")
 }

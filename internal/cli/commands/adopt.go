@@ -62,7 +62,8 @@ func runningJobs(ctx context.Context, user string, uid uint32) ([]located, error
 		}
 		var jobs []located
 		for _, record := range records {
-			if record.Step == api.MainStep {
+			// A job inside Slurm's is there only because its user has called stepmgr, and may end with any srun.
+			if record.Step == api.MainStep && record.Placement != api.PlacementSlurm {
 				jobs = append(jobs, located{record, manager})
 			}
 		}

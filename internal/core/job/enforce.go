@@ -74,6 +74,9 @@ func refuseDemanded(flag, setting string, failed LimitError) error {
 func (j *Job) hasOwnCPUs(s *step) bool {
 	ofStep, _ := limits.Held(s.Own)
 	ofJob, _ := limits.Held(j.main.Own)
+	if j.traits.InSlurm {
+		ofJob = nil // Slurm has bound the caller on purpose, as for "srun --cpu-bind".
+	}
 	return len(ofStep)+len(ofJob) > 0 && s.Record.Limits.CPUSet != nil
 }
 

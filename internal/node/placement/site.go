@@ -67,6 +67,8 @@ type SlurmStep struct {
 	// Cgroup is the step's path on cgroup v2, and Stepd is its slurmstepd.
 	Cgroup string  `json:"cgroup"`
 	Stepd  proc.ID `json:"stepd"`
+	// MayBeEmpty says that the step goes on without processes, as the extern step does from Slurm 25.05.
+	MayBeEmpty bool `json:"may_be_empty,omitempty"`
 }
 
 // InCPU returns the site in the hierarchies of CPU.

@@ -14,8 +14,8 @@ import (
 
 const (
 	name = "slurmstepd"
-	// titlePatience gives up on a process that is stuck while it holds its memory map.
-	titlePatience = 2 * time.Second
+	// readPatience gives up on a process that is stuck while it holds its memory map.
+	readPatience = 2 * time.Second
 )
 
 // A Process is one slurmstepd.
@@ -38,16 +38,32 @@ func Among(ctx context.Context, pids []int) (found []Process) {
 			continue
 		}
 		text, _ := proc.Read(pid, "status") // A process that has gone is not root's.
-		// A task has its supervisor's title until it execs.
 		s := parseStatus(text)
-		if !s.root || proc.Comm(s.parent) == name {
+		// A task has its supervisor's title until it execs.
+		if !s.root || supervisesStep(ctx, s.parent) {
 			continue
 		}
-		if job, step, ok := parseTitle(readTitle(ctx, pid)); ok {
+		if job, step, ok := parseTitle(read(ctx, pid, "cmdline")); ok {
 			found = append(found, Process{PID: pid, State: s.state, Job: job, Step: step})
 		}
 	}
 	return found
+}
+
+// supervisesStep is false for the slurmstepd that only holds a job's namespaces, and is the parent of its steps'.
+func supervisesStep(ctx context.Context, pid int) bool {
+	if proc.Comm(pid) != name {
+		return false
+	}
+	title := read(ctx, pid, "cmdline")
+	_, _, hasStep := parseTitle(title)
+	return hasStep || title == ""
+}
+
+// TracksWithoutCgroups reports whether it has loaded a proctrack plugin other than proctrack/cgroup.
+func (p Process) TracksWithoutCgroups(ctx context.Context) bool {
+	maps := read(ctx, p.PID, "maps")
+	return strings.Contains(maps, "/proctrack_") && !strings.Contains(maps, "/proctrack_cgroup.so")
 }
 
 // A status is the part of /proc/PID/status that we use. Unlike stat and cmdline,
@@ -76,16 +92,17 @@ func parseStatus(text string) (s status) {
 	return s
 }
 
-func readTitle(ctx context.Context, pid int) string {
-	ctx, cancel := context.WithTimeout(ctx, titlePatience)
+// read returns a file of /proc/PID, or "" if it cannot.
+func read(ctx context.Context, pid int, file string) string {
+	ctx, cancel := context.WithTimeout(ctx, readPatience)
 	defer cancel()
-	read := make(chan string, 1)
+	done := make(chan string, 1)
 	go func() {
-		text, _ := proc.Read(pid, "cmdline")
-		read <- text
+		text, _ := proc.Read(pid, file)
+		done <- text
 	}()
 	select {
-	case text := <-read:
+	case text := <-done:
 		return text
 	case <-ctx.Done():
 		return ""

@@ -15,7 +15,7 @@ func (r *runner) inSlurm() bool { return r != nil && r.main.site().Slurm != nil 
 
 func (r *runner) slurmStep() slurm.Step { return slurm.StepOf(r.m.placer.Node, r.main.site()) }
 
-// mayTake refuses a process that would leave its job by entering this one, or would get more than its step of Slurm has.
+// mayTake is mayEnter for this job. It also refuses a process from another of Slurm's steps, which may have lower limits.
 func (r *runner) mayTake(w callerCgroup, destination migrate.Location) error {
 	if r.inSlurm() && w.Slurm && w.SlurmStep != r.slurmStep().Cgroup {
 		return api.Errorf(api.AccessDenied, "job %s belongs to Slurm's step %s, and the process is in another; leave out --job", r.id, r.slurmStep())
@@ -41,7 +41,8 @@ func (r *runner) followSlurm() {
 	}
 }
 
-// noticeSlurmEnd comes before the report of a death, which the guard may have caused.
+// noticeSlurmEnd ends the job if Slurm's step has ended. Call it before reporting that a
+// process has died, so that a kill by the guard is recorded with its true cause.
 func (r *runner) noticeSlurmEnd() {
 	if r.inSlurm() && r.slurmStep().Ended() {
 		r.main.post(job.EndedOutside{Cause: api.EndSlurmStep})

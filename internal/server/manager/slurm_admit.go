@@ -3,6 +3,7 @@ package manager
 import (
 	"context"
 	"errors"
+	"maps"
 	"os"
 	"slices"
 	"strconv"
@@ -16,6 +17,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
 	"github.com/stepmgr/stepmgr/internal/node/hardware"
 	"github.com/stepmgr/stepmgr/internal/node/placement/slurm"
+	"github.com/stepmgr/stepmgr/internal/node/proc"
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
@@ -24,7 +26,7 @@ const gpu = "gpu"
 // jobInSlurm returns the id of our job for the step of Slurm that a request comes from, and
 // makes that job if there is none. It returns "" if the request is for an ordinary new job.
 func (m *Manager) jobInSlurm(request *startRequest) (string, error) {
-	id, err := "", m.slurmObstacle(request.from)
+	id, err := "", m.slurmObstacle(request)
 	if err == nil && request.spec.NewJobID == "" {
 		// The tasks of one step of Slurm often come at the same moment.
 		made, failure, _ := m.slurmJobs.Do(request.from.SlurmStep, func() (any, error) { return m.findOrMakeSlurmJob(request) })
@@ -48,7 +50,7 @@ func noSlurmSteps(cause, remedy string) error {
 	return api.Errorf(api.NoSlurmSteps, "this process is inside a Slurm job, and %s; %s", cause, remedy)
 }
 
-func (m *Manager) slurmObstacle(from callerCgroup) error {
+func (m *Manager) slurmObstacle(request *startRequest) error {
 	switch {
 	case !m.placer.System:
 		return noSlurmSteps("only the system's manager can make cgroups there", "ask an administrator to install stepmgr's service on the node")
@@ -58,7 +60,9 @@ func (m *Manager) slurmObstacle(from callerCgroup) error {
 		return noSlurmSteps("steps there need cgroup v2", "ask an administrator to move the node to it with \"stepmgr migrate plan\"")
 	case m.placer.Systemd == nil:
 		return noSlurmSteps("steps there need systemd", "use a node that runs it")
-	case from.SlurmStep == "":
+	case len(request.spec.Held) > 0 && !proc.InOwnPIDNamespace(request.caller.PID):
+		return noSlurmSteps("it has a PID namespace of its own, where the manager cannot follow it", "run it without namespace/linux's CLONE_NEWPID, and outside containers")
+	case request.from.SlurmStep == "":
 		return noSlurmSteps("it is not among the tasks of a step", "run the command from the job's script or under srun")
 	}
 	return nil
@@ -67,7 +71,7 @@ func (m *Manager) slurmObstacle(from callerCgroup) error {
 func (m *Manager) findOrMakeSlurmJob(request *startRequest) (string, error) {
 	ctx, cgroupPath := request.ctx, request.from.SlurmStep
 	if main := m.jobBeside(cgroupPath); main != nil {
-		// A job that was cancelled, or is left from before a requeue, makes way for the next.
+		// A job that was cancelled makes way for the next.
 		v, err := main.await(ctx, func(v *job.View) bool { return v.Phase == job.Running || v.Phase == job.Done })
 		if err != nil {
 			return "", api.Errorf(api.TimedOut, "job %s, the last one of this step of Slurm, is still ending; \"stepmgr why %[1]s\" tells what it waits for", main.runner.id)
@@ -78,23 +82,27 @@ func (m *Manager) findOrMakeSlurmJob(request *startRequest) (string, error) {
 	step, err := slurm.Find(ctx, m.placer.Node, cgroupPath)
 	if errors.Is(err, slurm.ErrNotSlurms) {
 		return "", noSlurmSteps(err.Error(), "run the command outside that cgroup")
+	} else if errors.Is(err, slurm.ErrNoFreezer) {
+		return "", noSlurmSteps(err.Error(), "ask an administrator to set ProctrackType in slurm.conf")
 	} else if err != nil {
 		return "", err
 	}
 	id := step.JobID()
-	// Users choose ids too, and must not be able to keep Slurm's jobs from having one.
+	// A user may have chosen that id, or it may be held by a stuck job from before a requeue.
 	for n := 2; m.Holder(id).Key != ""; n++ {
 		id = step.JobID() + "+" + strconv.Itoa(n)
 	}
 	return id, m.makeSlurmJob(ctx, id, step, step.Owner(request.caller.UID))
 }
 
-// jobBeside returns the main step of our job for the step of Slurm that has a cgroup, or nil.
+// jobBeside returns the main step of our job for the live step of Slurm that has a cgroup, or nil.
+// After a requeue, an earlier step may have had the same cgroup.
 func (m *Manager) jobBeside(cgroupPath string) *step {
 	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, main := range m.jobs {
-		if step := main.site().Slurm; step != nil && step.Cgroup == cgroupPath {
+	mains := slices.Collect(maps.Values(m.jobs))
+	m.mu.Unlock()
+	for _, main := range mains {
+		if r := main.runner; r.inSlurm() && r.slurmStep().Cgroup == cgroupPath && !r.slurmStep().Ended() {
 			return main
 		}
 	}
@@ -149,9 +157,8 @@ func slurmNode(settings config.Config, withGPUs bool) resources.Node {
 		if len(entries) == 0 {
 			entries = []gres.Entry{{Name: gpu, Detect: true}}
 		}
-		// Slurm's filter denies the devices of other jobs, whatever the pool lacks.
 		node.Pool = hardware.Pool(entries)
-		node.Pool.Faults = nil
+		node.Pool.Faults = nil // A missing card is no risk here, since Slurm's filter denies those of other jobs.
 	}
 	return node
 }

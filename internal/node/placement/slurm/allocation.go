@@ -46,27 +46,22 @@ func (s Step) cpus() (cgroup.CPUSet, error) {
 		return allowed, err
 	}
 	// Without ConstrainCores, only the affinity masks of the tasks tell which CPUs are theirs.
-	inStep, err := s.tasks().Procs()
 	var bound cgroup.CPUSet
-	for _, task := range proc.Children(s.Stepd.PID) {
-		if mask, known := placement.ReadAffinities(task)[task]; known && slices.Contains(inStep, task) {
+	for _, task := range s.children() {
+		if mask, known := placement.ReadAffinities(task)[task]; known {
 			bound = bound.Union(slices.DeleteFunc(slices.Clone(allowed), func(cpu int) bool { return !mask.IsSet(cpu) }))
 		}
 	}
 	if len(bound) == 0 {
-		return allowed, err
+		return allowed, nil
 	}
-	return bound, err
+	return bound, nil
 }
 
 // Owner returns the user whom the step runs for. caller is a user with a process in it.
 func (s Step) Owner(caller uint32) uint32 {
-	if caller != 0 {
-		return caller
-	}
-	// Root may only be visiting, through sudo.
-	pids, _ := s.tasks().Procs()
-	for _, pid := range pids {
+	// The caller may be another user, through sudo.
+	for _, pid := range s.children() {
 		if identity, err := proc.ReadIdentity(pid); err == nil && identity.UIDs[0] != 0 {
 			return identity.UIDs[0]
 		}

@@ -11,9 +11,11 @@ import (
 	"time"
 
 	notify "github.com/coreos/go-systemd/v22/daemon"
+	"golang.org/x/sys/unix"
 
 	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/node/placement"
+	"github.com/stepmgr/stepmgr/internal/node/proc"
 	"github.com/stepmgr/stepmgr/migrate"
 	"github.com/stepmgr/stepmgr/scope"
 )
@@ -24,6 +26,8 @@ const (
 	guardName = "stepmgr-guard"
 	// managerPatience is how long the emptied cgroups stay for the manager to read their counters.
 	managerPatience = 5 * time.Second
+	// lookEvery is for what sends no event: a freeze that a blocked process holds up, and a slice that is new.
+	lookEvery = 2 * time.Second
 )
 
 // startGuard starts the guard of a job's site as a service, so that it outlives the manager.
@@ -57,10 +61,10 @@ func RunGuard(siteText string) int {
 		return 1
 	}
 	_ = os.WriteFile("/proc/self/comm", []byte(guardName), 0) // The name is only for ps.
-	node, err := migrate.Open()
+	_, _ = notify.SdNotify(false, notify.SdNotifyReady)       // Without it the start fails, and says so.
+	err := follow(site)
 	if err == nil {
-		_, _ = notify.SdNotify(false, notify.SdNotifyReady) // Without it the start fails, and says so.
-		err = guard{StepOf(node, site), node.Group(site.Job)}.run(context.Background())
+		err = cleanUp(context.Background(), site)
 	}
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "cannot guard %s: %v\n", site.Job.Path(), err)
@@ -69,69 +73,78 @@ func RunGuard(siteText string) int {
 	return 0
 }
 
-type guard struct {
-	step  Step
-	slice *migrate.Group
-}
-
-func (g guard) run(ctx context.Context) error {
-	live, ended := context.WithCancel(ctx)
-	go func() { _ = g.step.AwaitEnd(live); ended() }()
-	if err := g.followSuspension(live); err != nil && !g.step.Ended() {
+// follow keeps the job's slice frozen whenever Slurm's step is, and returns once that step has ended.
+// It takes no inotify instance, because root has only 128 of those and a node may run more steps.
+func follow(site placement.Site) error {
+	layout, err := migrate.Detect()
+	if err != nil {
 		return err
 	}
-	patience, cancel := context.WithTimeout(ctx, managerPatience)
-	defer cancel()
-	g.killTasks(patience)
-	// The anchors hold the tasks' exit statuses, and must be able to tell them.
-	if err := g.slice.Thaw(); err != nil {
-		return err
-	}
-	_ = g.slice.WaitEmpty(patience) // What the manager has not ended by then is ended here.
-	if err := g.slice.Kill(ctx); err != nil {
-		return err
-	} else if err := g.slice.Remove(ctx); err != nil {
-		return err
-	}
-	return g.step.finishRemovalOfJob(ctx)
-}
-
-// followSuspension keeps the slice frozen whenever Slurm's step is, until ctx ends.
-func (g guard) followSuspension(ctx context.Context) error {
+	node := &migrate.Node{Layout: layout}
+	step, slice := StepOf(node, site), node.Group(site.Job).V2().Dir()
 	changed := make(chan struct{}, 1)
-	stopRequests, err := g.step.tasks().V2().WatchFreezeRequests(changed)
-	if err != nil {
-		return err
-	}
-	defer stopRequests()
-	// The slice may be made while the step is suspended.
-	stopChildren, err := g.step.node.WatchChildren(g.step.job(), changed)
-	if err != nil {
-		return err
-	}
-	defer stopChildren()
-	for {
-		wanted := "0"
-		if g.step.Suspended() {
-			wanted = "1"
-		}
+	go notifyOfEvents(step.tasks().V2().Dir(), changed)
+	proc.Open(step.Stepd).AfterExit(context.Background(), func() { cgroup.Notify(changed) })
+	for looks := time.Tick(lookEvery); !step.Ended(); {
 		// Group.Freeze would wait for every process, and miss the resumption meanwhile.
-		if err := g.slice.V2().Dir().Write("cgroup.freeze", wanted); err != nil && !cgroup.Gone(err) {
-			return err
+		if wanted := freezeRequest(step.tasks().V2().Dir()); wanted != freezeRequest(slice) {
+			if err := slice.Write("cgroup.freeze", wanted); err != nil && !cgroup.Gone(err) {
+				return err
+			}
 		}
 		select {
 		case <-changed:
-		case <-ctx.Done():
-			return nil
+		case <-looks:
 		}
+	}
+	return nil
+}
+
+// notifyOfEvents signals changed at each change of a cgroup's events, for as long as it can read them.
+func notifyOfEvents(dir cgroup.Dir, changed chan<- struct{}) {
+	events, err := unix.Open(dir.File("cgroup.events"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	defer unix.Close(events)
+	// The poll waits for a change since the last read.
+	for text := make([]byte, 256); ; {
+		_, err := unix.Pread(events, text, 0)
+		if cgroup.Notify(changed); err != nil {
+			return
+		}
+		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(events), Events: unix.POLLPRI}}, -1) // An interruption costs one more look.
 	}
 }
 
+// cleanUp ends the job, and removes its slice.
+func cleanUp(ctx context.Context, site placement.Site) error {
+	node, err := migrate.Open()
+	if err != nil {
+		return err
+	}
+	slice := node.Group(site.Job)
+	patience, cancel := context.WithTimeout(ctx, managerPatience)
+	defer cancel()
+	killTasks(patience, node, slice)
+	// The anchors hold the tasks' exit statuses, and must be able to tell them.
+	if err := slice.Thaw(); err != nil {
+		return err
+	}
+	_ = slice.WaitEmpty(patience) // What the manager has not ended by then is ended here.
+	if err := slice.Kill(ctx); err != nil {
+		return err
+	} else if err := slice.Remove(ctx); err != nil {
+		return err
+	}
+	return StepOf(node, site).finishRemovalOfJob(ctx)
+}
+
 // killTasks kills all but the anchors, and waits for that until ctx ends.
-func (g guard) killTasks(ctx context.Context) {
+func killTasks(ctx context.Context, node *migrate.Node, slice *migrate.Group) {
 	var kills sync.WaitGroup
-	for _, at := range placement.AllButAnchors(g.slice) {
-		kills.Go(func() { _ = g.step.node.Group(at).Kill(ctx) }) // The kill of the whole slice follows.
+	for _, at := range placement.AllButAnchors(slice) {
+		kills.Go(func() { _ = node.Group(at).Kill(ctx) }) // The kill of the whole slice follows.
 	}
 	kills.Wait()
 }

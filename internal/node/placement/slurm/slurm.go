@@ -47,7 +47,7 @@ func (d *Driver) Open(ctx context.Context, site placement.Site, request placemen
 	if err == nil {
 		err = d.tree.MakeStep(site, request.Anchor)
 	}
-	// If Slurm's step still runs now, the guard has yet to clean up, and will see the slice.
+	// The guard may have cleaned up before the slice was made. The undoing of the start then removes it.
 	if step := StepOf(d.tree.Node, site); step.Ended() {
 		return site, step.errEnded()
 	}

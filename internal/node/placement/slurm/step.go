@@ -1,6 +1,7 @@
 package slurm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -34,6 +35,9 @@ func StepOf(node *migrate.Node, site placement.Site) Step { return Step{*site.Sl
 // ErrNotSlurms means that a cgroup is named like a step of Slurm, and is not root's.
 var ErrNotSlurms = errors.New("that job's cgroup does not belong to root")
 
+// ErrNoFreezer means that Slurm suspends a step by signals to its own processes, of which nothing tells us.
+var ErrNoFreezer = errors.New("Slurm does not use proctrack/cgroup, so \"scontrol suspend\" would miss a step") //nolint:staticcheck // It is a name.
+
 // Find returns the live step that has a cgroup.
 func Find(ctx context.Context, node *migrate.Node, cgroupPath string) (Step, error) {
 	s := Step{placement.SlurmStep{Cgroup: cgroupPath}, node}
@@ -50,11 +54,16 @@ func Find(ctx context.Context, node *migrate.Node, cgroupPath string) (Step, err
 	}
 	s.Job, _ = strings.CutPrefix(path.Base(path.Dir(cgroupPath)), "job_")
 	for _, p := range stepd.Among(ctx, pids) {
-		if stat, err := proc.ReadStat(p.PID); err == nil {
-			// A cgroup that is named by the job's SLUID does not tell its number.
-			s.Job, s.Stepd = p.Job, stat.ID
-			return s, nil
+		stat, err := proc.ReadStat(p.PID)
+		if err != nil {
+			continue
+		} else if p.TracksWithoutCgroups(ctx) {
+			return s, ErrNoFreezer
 		}
+		// A cgroup that is named by the job's SLUID does not tell its number.
+		s.Job, s.Stepd = p.Job, stat.ID
+		s.MayBeEmpty = s.Name() == api.ExternStep && len(s.children()) == 0
+		return s, nil
 	}
 	return s, s.errEnded()
 }
@@ -74,15 +83,18 @@ func (s Step) job() *migrate.Group  { return s.node.Group(s.at().Parent()) }
 // tasks has the step's limits. Slurm freezes it to suspend the step.
 func (s Step) tasks() *migrate.Group { return s.node.Group(s.at().Child("user")) }
 
-// endsWhenEmpty is false for the extern step, which logins enter and leave while the job lasts.
-func (s Step) endsWhenEmpty() bool { return s.Name() != api.ExternStep }
+// children lists the processes that slurmstepd has started in the step.
+func (s Step) children() []int {
+	inStep, _ := s.tasks().Procs() // A step that cannot be read has none.
+	return slices.DeleteFunc(proc.Children(s.Stepd.PID), func(pid int) bool { return !slices.Contains(inStep, pid) })
+}
 
 // Ended reports whether the step's processes have all gone, or its slurmstepd has.
 func (s Step) Ended() bool {
 	supervisor := proc.Open(s.Stepd)
 	defer supervisor.Close()
 	empty, _ := s.tasks().Empty() // A shortage is no end.
-	return supervisor.Exited() || (empty && s.endsWhenEmpty())
+	return supervisor.Exited() || (empty && !s.MayBeEmpty)
 }
 
 // AwaitEnd returns once Ended is true, or with the context's error.
@@ -93,16 +105,19 @@ func (s Step) AwaitEnd(ctx context.Context) error {
 	defer supervisor.Close()
 	supervisor.AfterExit(waiting, ended)
 	// After an error, the exit of slurmstepd tells a moment later.
-	if !s.endsWhenEmpty() || s.tasks().WaitEmpty(waiting) != nil {
+	if s.MayBeEmpty || s.tasks().WaitEmpty(waiting) != nil {
 		<-waiting.Done()
 	}
 	return ctx.Err()
 }
 
 // Suspended reports whether Slurm has asked for the step to be frozen.
-func (s Step) Suspended() bool {
-	asked, _ := s.tasks().V2().Dir().Read("cgroup.freeze") // A step that has gone is not suspended.
-	return asked == "1"
+func (s Step) Suspended() bool { return freezeRequest(s.tasks().V2().Dir()) == "1" }
+
+// freezeRequest reads what was last written to cgroup.freeze. For a cgroup that has gone, it is "0".
+func freezeRequest(dir cgroup.Dir) string {
+	asked, _ := dir.Read("cgroup.freeze")
+	return cmp.Or(asked, "0")
 }
 
 // finishRemovalOfJob removes the cgroup of Slurm's job if Slurm has left it behind. Slurm
