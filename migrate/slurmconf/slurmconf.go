@@ -28,9 +28,10 @@ func convert(sources []source, node string) (Result, error) {
 		if len(s.lines) == 0 {
 			r.warn(Position{File: s.path}, "the file has no settings")
 		}
-		if kind == Cgroup {
+		switch kind {
+		case Cgroup:
 			cgroup = &cgroupConf{path: s.path}
-		} else if kind == Slurm {
+		case Slurm:
 			slurmConfs = append(slurmConfs, s)
 		}
 	}
