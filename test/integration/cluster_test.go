@@ -174,9 +174,10 @@ func (c cluster) scancel() {
 }
 
 // signals has a job that outlives a SIGTERM to its steps by more than KillWait,
-// and then takes its time over the one that ends it.
+// and then takes its time over the one that ends it. Slurm may signal the script's child
+// first, and the loop keeps the script from exiting before its own signal has come.
 func (c cluster) signals() {
-	job := c.submit("", `trap 'sleep 1; echo cleaned up; exit' TERM; srun sh -c 'touch signalled; exec sleep 1000'; sleep 1000 & wait`)
+	job := c.submit("", `trap 'sleep 1; echo cleaned up; exit' TERM; srun sh -c 'touch signalled; exec sleep 1000'; while :; do sleep 1000 & wait; done`)
 	c.await(0, "[ -e /home/alice/signalled ]")
 	c.run("scancel --signal TERM " + job)
 	c.await(0, `! pgrep -f '^slurmstepd: .*extern'`)
