@@ -126,12 +126,33 @@ func TestSlowSlurm(t *testing.T) {
 			}
 			part("healthy and busy", slurmNode.healthyAndBusy)
 			part("real OOM", slurmNode.realOOM)
+			part("run inside a job", slurmNode.runInside)
 			part("stopped slurmstepd", slurmNode.stoppedStepd)
 			part("outliving slurmstepd", slurmNode.outlivingStepd)
 			part("lost slurmstepd", slurmNode.lostStepd)
 			part("unkillable task", slurmNode.unkillableTask) // Last, since it drains the node.
 		})
 	}
+}
+
+// runInside has no service, so only root gets a manager that can make steps in Slurm's job.
+func (n slurmNode) runInside() {
+	expect := func(command string, phrases ...string) {
+		n.t.Helper()
+		output := n.run("cd /tmp; " + command + " 2>&1; echo status $?")
+		n.t.Log(output)
+		if slices.ContainsFunc(phrases, func(phrase string) bool { return !strings.Contains(output, phrase) }) {
+			n.t.Errorf("want %q", phrases)
+		}
+	}
+	expect("runuser -u alice -- srun stepmgr run --best-effort --time 1s -- sleep 100", "time limit of 1s", "status 124")
+	const overrun = "srun sh -c 'stepmgr run --mem 32M -- dd if=/dev/zero of=/dev/null bs=100M count=1; true'"
+	if n.m.Guest.Mode == vm.Unified {
+		expect(overrun, "step slurm-", "memory limit of 32M", "status 0")
+	} else {
+		expect(overrun, "need cgroup v2", "--best-effort")
+	}
+	n.await(`[ -z "$(squeue -h; find /sys/fs/cgroup -name 'stepmgr-*.s[lc]*' -o -name 'job_*')" ]`)
 }
 
 func (n slurmNode) showLogs() {

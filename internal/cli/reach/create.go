@@ -3,6 +3,8 @@ package reach
 import (
 	"os"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/client"
 	"github.com/stepmgr/stepmgr/internal/base/paths"
@@ -62,7 +64,13 @@ func ownPlacesBeneath(at migrate.Location) bool {
 	if err != nil {
 		return false
 	}
-	if _, err := (&migrate.Node{Layout: layout}).Writable(at); err != nil {
+	node := &migrate.Node{Layout: layout}
+	writable, err := node.Writable(at)
+	if err != nil {
+		return false
+	}
+	// On cgroup v2 they give away only the task's directory, and a move also needs this file.
+	if v2 := node.Group(writable).V2(); v2 != nil && unix.Access(v2.Dir().File("cgroup.procs"), unix.W_OK) != nil {
 		return false
 	}
 	// A scope of the user's systemd would lie outside the Slurm job, and is refused.

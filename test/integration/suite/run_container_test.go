@@ -103,7 +103,7 @@ func TestRunTakesNothingOutOfASlurmJob(t *testing.T) {
 			scope=$root/system.slice/slurmstepd.scope
 			if [ -d $scope ]; then mkdir $scope/job_7 && echo $$ >$scope/job_7/cgroup.procs; fi
 		done
-		exec stepmgr run -- touch ran'`).expect(t, 125, "inside a Slurm job", "srun")
+		exec stepmgr run -- touch ran'`).expect(t, 125, "inside a Slurm job", "--best-effort")
 	equal(t, "ran", exists("ran"), false)
 	sh(t, "systemctl stop slurmstepd.scope")
 }
