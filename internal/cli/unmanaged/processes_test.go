@@ -1,7 +1,6 @@
 package unmanaged_test
 
 import (
-	"errors"
 	"runtime"
 	"slices"
 	"strings"
@@ -112,11 +111,7 @@ func TestRunGivesUpOnAProcessThatDoesNotGo(t *testing.T) {
 	r := start(t, "--grace 0 --stuck-after 1s", "echo $$; exec sleep 1000")
 	task := r.process()
 	runtime.LockOSThread() // The tracer is this thread, and lets go when it ends with the test.
-	if err := unix.PtraceSeize(task.PID()); errors.Is(err, unix.EPERM) {
-		t.Skip("this machine forbids ptrace")
-	} else {
-		must(t, err)
-	}
+	must(t, unix.PtraceSeize(task.PID()))
 	must(t, r.Process.Signal(syscall.SIGTERM))
 	record, rest := r.finish(api.ExitFailure)
 	if record.State != api.Stuck || !record.StuckItself() || record.Ended != nil || record.Signal != nil || record.Usage.CPUUSec != nil {

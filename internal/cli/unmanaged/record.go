@@ -14,11 +14,8 @@ import (
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
-// A record has the same bounds as a manager's.
-const (
-	maxCommandBytes = 32 << 10
-	maxStragglers   = 8
-)
+// maxStragglers is how many a record names, as in a manager's.
+const maxStragglers = 8
 
 // newRecord names the job after this process, since nobody hands out numbers.
 func newRecord(spec api.StepSpec, pids []int, inForce api.Limits, unenforced []string) api.Record {
@@ -28,7 +25,7 @@ func newRecord(spec api.StepSpec, pids []int, inForce api.Limits, unenforced []s
 	at, _ := migrate.Locate(os.Getpid())
 	return api.Record{
 		ID: jobID + "." + step, Job: jobID, Step: step, Key: rand.Text(), UID: uint32(os.Geteuid()), Name: spec.Label,
-		Command: job.RecordedCommand(spec.Command, maxCommandBytes), Pids: pids, State: api.Running, Started: wallTime(),
+		Command: job.RecordedCommand(spec.Command, job.MaxRecordedCommandBytes), Pids: pids, State: api.Running, Started: wallTime(),
 		Limits: inForce, Gres: []api.Resource{}, Unenforced: unenforced,
 		Mode: string(layout.Mode), Placement: api.PlacementNone, Cgroup: at.Path(),
 	}

@@ -156,7 +156,8 @@ func (j *Job) noteCause(s *step, why reason) {
 	}
 }
 
-// mayHaveCausedExit reports whether a reason to end, of which the job hears only now, may be why the tasks have exited.
+// mayHaveCausedExit is for a cause that the job hears of after the tasks have exited. It reports
+// whether that cause may have come first, and have made them exit.
 func (s *step) mayHaveCausedExit(cause api.EndCause) bool {
 	const sigkill = 9
 	switch cause {

@@ -134,7 +134,7 @@ func Verdict(record api.Record) api.State {
 		return api.Timeout
 	case cause == api.EndJobEnded && record.Step == api.ExternStep,
 		cause == api.EndSlurmStep && (record.Step == api.ExternStep || record.Step == api.MainStep):
-		// It has no command to cut short, and lasting until then is its purpose.
+		// It has no command to cut short, and it is meant to last until its job or Slurm's step ends.
 		return api.Completed
 	case cause == api.EndAnchorLost || cause == api.EndReboot:
 		return api.Lost

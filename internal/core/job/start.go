@@ -100,7 +100,7 @@ func (j *Job) admit(e Start, name string) {
 		Booking: e.Limits.Book(resources.Booking{Parent: e.Parent, PassedOnTime: e.PassedOnTime}),
 		Record: api.Record{
 			ID: e.JobID + "." + name, Job: e.JobID, Step: name, Key: e.Key, UID: e.Owner,
-			Command: RecordedCommand(e.Command, maxCommandBytes), Detached: e.Detached, Started: j.now.Wall,
+			Command: RecordedCommand(e.Command, MaxRecordedCommandBytes), Detached: e.Detached, Started: j.now.Wall,
 			Name: e.Label, Notes: e.Notes, Directory: cutText(e.Directory, maxPathBytes),
 			Submitted: e.Submitted, Priority: e.Priority, Array: e.Array, Attempt: e.Attempt,
 			Pids: []int{}, Gres: []api.Resource{}, Unenforced: []string{},

@@ -182,9 +182,9 @@ func (j *Job) stateBytes(s *step) int {
 
 // These bound the text that one step adds to the state and the history.
 const (
-	maxCommandBytes = 32 << 10
-	maxErrorBytes   = 2 << 10
-	maxPathBytes    = 4 << 10
+	MaxRecordedCommandBytes = 32 << 10
+	maxErrorBytes           = 2 << 10
+	maxPathBytes            = 4 << 10
 )
 
 // RecordedCommand cuts a command to a number of bytes, as JSON will spell it.

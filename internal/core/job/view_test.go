@@ -19,10 +19,10 @@ func commandOf(args ...string) (command []api.Text) {
 }
 
 func TestAShortCommandIsRecordedAsValidText(t *testing.T) {
-	if have, want := RecordedCommand(commandOf("größe", "", "a\xffb"), maxCommandBytes), []string{"größe", "", "a\uFFFDb"}; !slices.Equal(have, want) {
+	if have, want := RecordedCommand(commandOf("größe", "", "a\xffb"), MaxRecordedCommandBytes), []string{"größe", "", "a\uFFFDb"}; !slices.Equal(have, want) {
 		t.Errorf("want %q, have %q", want, have)
 	}
-	if have := RecordedCommand(nil, maxCommandBytes); have != nil {
+	if have := RecordedCommand(nil, MaxRecordedCommandBytes); have != nil {
 		t.Errorf("no command is recorded as %q", have)
 	}
 }
@@ -33,7 +33,7 @@ func TestALongCommandIsCutToItsSizeInJSON(t *testing.T) {
 			if unit == "" && each > 1 {
 				continue
 			}
-			recorded := RecordedCommand(slices.Repeat(commandOf(strings.Repeat(unit, each)), 100_000/each), maxCommandBytes)
+			recorded := RecordedCommand(slices.Repeat(commandOf(strings.Repeat(unit, each)), 100_000/each), MaxRecordedCommandBytes)
 			var data bytes.Buffer
 			encoder := json.NewEncoder(&data)
 			encoder.SetEscapeHTML(false)
@@ -42,7 +42,7 @@ func TestALongCommandIsCutToItsSizeInJSON(t *testing.T) {
 			}
 			const marks = 32 // for the brackets and the "…"
 			all := strings.Join(recorded, "")
-			if size := data.Len(); size > maxCommandBytes+marks || size < maxCommandBytes-marks || !strings.HasSuffix(all, "…") || !utf8.ValidString(all) {
+			if size := data.Len(); size > MaxRecordedCommandBytes+marks || size < MaxRecordedCommandBytes-marks || !strings.HasSuffix(all, "…") || !utf8.ValidString(all) {
 				t.Errorf("arguments of %d times %q take %d bytes, and end in %q", each, unit, size, all[max(0, len(all)-8):])
 			}
 		}

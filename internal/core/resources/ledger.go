@@ -104,8 +104,9 @@ func (l *Ledger) Without(owner uint32) *Ledger {
 	return rest
 }
 
-// holders lists the holdings that take from the same source as a claim, that keep selects
-// and that may still have processes, oldest first. The source of the zero Claim is the node.
+// holders lists the holdings that keep selects and that may still have processes, oldest first.
+// A claim inside a Slurm job sees only its own job. Any other claim, the zero Claim included,
+// sees all but the jobs inside Slurm's.
 func (l *Ledger) holders(c Claim, keep func(*Holding) bool) (found []*Holding) {
 	inSlurm := c.Request.Node.InSlurm
 	for _, h := range l.holdings {

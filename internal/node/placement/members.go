@@ -70,7 +70,7 @@ func childrenOf(dir cgroup.Dir) (names []string) {
 	return names
 }
 
-// AllButAnchors lists the cgroups in a job's scopes that hold members.
+// AllButAnchors lists the children of each scope in a job's slice, without the anchors' cgroups.
 func AllButAnchors(slice *migrate.Group) (found []migrate.Location) {
 	dir := slice.Dirs()[0]
 	for _, scope := range childrenOf(dir) {

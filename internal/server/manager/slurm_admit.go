@@ -80,7 +80,7 @@ func (m *Manager) findOrMakeSlurmJob(request *startRequest) (string, error) {
 		}
 	}
 	step, err := slurm.Find(ctx, m.placer.Node, cgroupPath)
-	if errors.Is(err, slurm.ErrNotSlurms) {
+	if errors.Is(err, slurm.ErrNotOwnedByRoot) {
 		return "", noSlurmSteps(err.Error(), "run the command outside that cgroup")
 	} else if errors.Is(err, slurm.ErrNoFreezer) {
 		return "", noSlurmSteps(err.Error(), "ask an administrator to set ProctrackType in slurm.conf")

@@ -46,7 +46,7 @@ func (s Step) copyDeviceFilter(to *migrate.Group) error {
 }
 
 // Usable returns the resources whose devices Slurm lets the step open. It returns none if
-// Slurm denies no device, since nothing then tells the step's from those of other jobs.
+// Slurm denies no device, because the step's devices then look like those of other jobs.
 func (s Step) Usable(ctx context.Context, systemd *scope.Conn, resources []api.Resource) ([]api.Resource, error) {
 	var paths []string
 	for _, r := range resources {

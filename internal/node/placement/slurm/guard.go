@@ -26,7 +26,8 @@ const (
 	guardName = "stepmgr-guard"
 	// managerPatience is how long the emptied cgroups stay for the manager to read their counters.
 	managerPatience = 5 * time.Second
-	// lookEvery is for what sends no event: a freeze that a blocked process holds up, and a slice that is new.
+	// lookEvery is how often the guard looks without an event. No event tells of a freeze that
+	// a blocked process holds up, or of a slice that is made during a suspension.
 	lookEvery = 2 * time.Second
 )
 

@@ -32,8 +32,8 @@ type Step struct {
 // StepOf returns the step that a site was made for.
 func StepOf(node *migrate.Node, site placement.Site) Step { return Step{*site.Slurm, node} }
 
-// ErrNotSlurms means that a cgroup is named like a step of Slurm, and is not root's.
-var ErrNotSlurms = errors.New("that job's cgroup does not belong to root")
+// ErrNotOwnedByRoot means that a cgroup is named like a step of Slurm, and is not root's.
+var ErrNotOwnedByRoot = errors.New("that job's cgroup does not belong to root")
 
 // ErrNoFreezer means that Slurm suspends a step by signals to its own processes, of which nothing tells us.
 var ErrNoFreezer = errors.New("Slurm does not use proctrack/cgroup, so \"scontrol suspend\" would miss a step") //nolint:staticcheck // It is a name.
@@ -45,7 +45,7 @@ func Find(ctx context.Context, node *migrate.Node, cgroupPath string) (Step, err
 	for _, group := range []*migrate.Group{s.tasks(), node.Group(s.at()), s.job(), node.Group(s.at().Parent().Parent())} {
 		var stat unix.Stat_t
 		if group.V2() == nil || unix.Stat(string(group.V2().Dir()), &stat) != nil || stat.Uid != 0 {
-			return s, ErrNotSlurms
+			return s, ErrNotOwnedByRoot
 		}
 	}
 	pids, err := node.Group(s.at().Child("slurm")).Procs()
