@@ -73,8 +73,9 @@ func (d Dir) Read(name string) (string, error) {
 		case errors.Is(err, unix.EINTR):
 		case err != nil:
 			return "", &fs.PathError{Op: "read", Path: d.File(name), Err: err}
-		case n == 0:
-			return strings.TrimSpace(string(text)), nil
+		case n < len(chunk):
+			// The kernel fills the chunk if a control file has that much left, so this is the end.
+			return strings.TrimSpace(string(append(text, chunk[:n]...))), nil
 		default:
 			text = append(text, chunk[:n]...)
 		}

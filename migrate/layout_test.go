@@ -1,6 +1,9 @@
 package migrate
 
-import "testing"
+import (
+	"maps"
+	"testing"
+)
 
 func TestResolve(t *testing.T) {
 	for _, c := range []struct{ root, path, want string }{
@@ -16,6 +19,16 @@ func TestResolve(t *testing.T) {
 		if string(dir) != c.want || ok != (c.want != "") {
 			t.Errorf("%+v: have %q, %v", c, dir, ok)
 		}
+	}
+}
+
+func TestOnlyRedundantHierarchiesAtTheirRootAreLeftOut(t *testing.T) {
+	node := &Node{Layout: parse(t, "none /v2 cgroup2 rw 0 0\nnone /m cgroup rw,memory 0 0\nnone /f cgroup rw,freezer 0 0\n"+
+		"none /c cgroup rw,cpu,cpuacct 0 0\nnone /s cgroup rw,name=systemd 0 0\n")}
+	parent := parseLocation("4:memory:/\n3:freezer:/slurm\n2:cpu,cpuacct:/\n1:name=systemd:/\n0::/\n")
+	want := Location{"": "/", "memory": "/", "freezer": "/slurm", "cpu,cpuacct": "/"}
+	if got := node.WithoutRedundant(parent); !maps.Equal(got, want) {
+		t.Errorf("have %v, want %v", got, want)
 	}
 }
 

@@ -21,6 +21,7 @@ var usedOnV1 = []string{"blkio", "cpu", "cpuacct", "cpuset", "devices", "freezer
 type Node struct {
 	Layout  Layout
 	watcher *unified.Watcher
+	alarms  *legacy.Alarms
 }
 
 // Open detects the layout and starts the event watcher that all groups share.
@@ -33,7 +34,7 @@ func Open() (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Node{Layout: layout, watcher: watcher}, nil
+	return &Node{Layout: layout, watcher: watcher, alarms: new(legacy.Alarms)}, nil
 }
 
 // Close stops the event watcher.
@@ -76,6 +77,24 @@ func (n *Node) Writable(at Location) (Location, error) {
 		return nil, problem
 	}
 	return writable, nil
+}
+
+// WithoutRedundant narrows the location of a job's parent to the hierarchies that the job
+// needs. It is for a node on which v2 tracks and freezes the job, and counts its CPU time.
+//
+// A hierarchy that offers nothing else is left out only if the parent is its root. Anywhere
+// else, somebody may track, freeze or charge the parent's processes through that hierarchy.
+func (n *Node) WithoutRedundant(parent Location) Location {
+	addsSomething := func(controller string) bool {
+		return !slices.Contains([]string{"cpuacct", "freezer", "name=systemd"}, controller)
+	}
+	needed := maps.Clone(parent)
+	for _, h := range n.Layout.Hierarchies {
+		if h.Version == 1 && parent[h.Key()] == "/" && !slices.ContainsFunc(h.Controllers, addsSomething) {
+			delete(needed, h.Key())
+		}
+	}
+	return needed
 }
 
 // SystemdControllers names the v1 controllers that a scope must have delegated
@@ -147,7 +166,7 @@ func (n *Node) Group(at Location) *Group {
 		case h.Version == 2:
 			g.v2 = unified.Hierarchy{Mountpoint: mount.Point, LocalEvents: h.LocalEvents, Watcher: n.watcher}.Group(dir)
 		default:
-			members = append(members, legacy.Member{Dir: dir, Mountpoint: mount.Point, Controllers: h.Controllers, NoPrefix: h.NoPrefix})
+			members = append(members, legacy.Member{Dir: dir, Mountpoint: mount.Point, Controllers: h.Controllers, NoPrefix: h.NoPrefix, Alarms: n.alarms})
 		}
 		if ok {
 			g.dirs = append(g.dirs, dir)

@@ -17,27 +17,24 @@ func (m Member) cpusetFile(name string) string {
 // fillCPUSet gives a new cpuset its parent's CPUs and memory nodes, without
 // which it refuses tasks. A parent that systemd made, in a hierarchy shared with
 // another controller, may need the same.
-func (m Member) fillCPUSet(dir cgroup.Dir) error {
-	for _, file := range []string{m.cpusetFile("cpus"), m.cpusetFile("mems")} {
-		own, err := dir.Read(file)
-		if err != nil {
-			return err
-		}
-		if own != "" || string(dir) == m.Mountpoint {
-			continue
-		}
-		if err := m.fillCPUSet(dir.Parent()); err != nil {
-			return err
-		}
-		inherited, err := dir.Parent().Read(file)
-		if err != nil {
-			return err
-		}
-		if err := dir.Write(file, inherited); err != nil {
+func (m Member) fillCPUSet() error {
+	for _, name := range []string{"cpus", "mems"} {
+		if _, err := m.inherit(m.Dir, m.cpusetFile(name)); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// inherit returns the list in a cpuset's file. If that is empty, it first copies the parent's list there.
+func (m Member) inherit(dir cgroup.Dir, file string) (list string, err error) {
+	if list, err = dir.Read(file); err != nil || list != "" || string(dir) == m.Mountpoint {
+		return list, err
+	}
+	if list, err = m.inherit(dir.Parent(), file); err != nil {
+		return "", err
+	}
+	return list, dir.Write(file, list)
 }
 
 func (m Member) readCPUs(dir cgroup.Dir) (cgroup.CPUSet, error) {

@@ -27,6 +27,8 @@ type Member struct {
 	Controllers []string
 	// NoPrefix says that the cpuset files lack their "cpuset." prefix.
 	NoPrefix bool
+	// Alarms, if set, is shared by the groups of the memory controller's hierarchy.
+	Alarms *Alarms
 }
 
 // A Group is the same set of processes in several v1 hierarchies.
@@ -34,7 +36,7 @@ type Group struct {
 	members []Member
 
 	mu     sync.Mutex
-	alarms []*alarm // one for each memory level while WatchOOM is on
+	alarms []alarmUse // one for each memory level while WatchOOM is on
 }
 
 var (
@@ -69,7 +71,7 @@ func (g *Group) Create() error {
 			return err
 		}
 		if slices.Contains(m.Controllers, "cpuset") {
-			if err := m.fillCPUSet(m.Dir); err != nil {
+			if err := m.fillCPUSet(); err != nil {
 				return err
 			}
 		}
@@ -97,6 +99,10 @@ func (g *Group) Add(pid int) error {
 // where only rmdir itself can tell that the wait is over.
 func (g *Group) Remove(ctx context.Context) error {
 	for _, m := range g.members {
+		// Nearly every group is empty by now, which rmdir tells sooner than a listing would.
+		if m.Dir.Remove() == nil {
+			continue
+		}
 		err := poll(ctx, func() (bool, error) {
 			if tasks, err := m.Dir.IDs("tasks"); err != nil || len(tasks) > 0 {
 				return false, err

@@ -3,7 +3,6 @@ package legacy
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"fmt"
 	"os"
 	"time"
@@ -13,40 +12,6 @@ import (
 	"github.com/stepmgr/stepmgr/cgroup"
 )
 
-// An alarm counts the notifications of one cgroup's memory.oom_control. They
-// come when its limit or an ancestor's is hit, and also when it is removed, so
-// they only ever explain a kill and never prove one.
-type alarm struct {
-	eventfd int
-	count   uint64
-}
-
-func newAlarm(dir cgroup.Dir) (*alarm, error) {
-	control, err := os.Open(dir.File("memory.oom_control"))
-	if err != nil {
-		return nil, err
-	}
-	defer control.Close()
-	eventfd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
-	if err != nil {
-		return nil, fmt.Errorf("eventfd: %w", err)
-	}
-	if err := dir.Write("cgroup.event_control", fmt.Sprintf("%d %d", eventfd, control.Fd())); err != nil {
-		unix.Close(eventfd)
-		return nil, err
-	}
-	return &alarm{eventfd: eventfd}, nil
-}
-
-// total returns the notifications so far. The group's mutex must be held.
-func (a *alarm) total() uint64 {
-	var fresh [8]byte
-	if n, _ := unix.Read(a.eventfd, fresh[:]); n == len(fresh) {
-		a.count += binary.NativeEndian.Uint64(fresh[:])
-	}
-	return a.count
-}
-
 // WatchOOM implements cgroup.Controller. Until it is stopped, OOM can also tell
 // which level was hit. Stop it before the group is removed.
 func (g *Group) WatchOOM(changed chan<- struct{}) (stop func(), err error) {
@@ -54,13 +19,13 @@ func (g *Group) WatchOOM(changed chan<- struct{}) (stop func(), err error) {
 	if !ok {
 		return nil, fmt.Errorf("the memory controller is %w", cgroup.ErrUnsupported)
 	}
-	bell, err := newAlarm(memory.Dir)
+	bell, err := registerEventfd(memory.Dir)
 	if err != nil {
 		return nil, err
 	}
 	alarms, err := alarmsUpFrom(memory)
 	if err != nil {
-		unix.Close(bell.eventfd)
+		unix.Close(bell)
 		return nil, err
 	}
 	g.mu.Lock()
@@ -68,7 +33,7 @@ func (g *Group) WatchOOM(changed chan<- struct{}) (stop func(), err error) {
 	g.mu.Unlock()
 
 	ctx, cancel := context.WithCancel(context.Background())
-	file := os.NewFile(uintptr(bell.eventfd), "oom_control")
+	file := os.NewFile(uintptr(bell), "oom_control")
 	go g.relay(ctx, file, changed)
 	return func() {
 		cancel()
@@ -78,39 +43,6 @@ func (g *Group) WatchOOM(changed chan<- struct{}) (stop func(), err error) {
 		closeAlarms(g.alarms)
 		g.alarms = nil
 	}, nil
-}
-
-// alarmsUpFrom sets an alarm on each level that is ours to watch. A shortage is
-// an error, because the hits of a level without an alarm are blamed on the one below.
-func alarmsUpFrom(memory Member) ([]*alarm, error) {
-	var alarms []*alarm
-	for _, dir := range memory.Dir.Lineage(cgroup.Dir(memory.Mountpoint)) {
-		var level *alarm
-		var err error
-		needed := true
-		if string(dir) == memory.Mountpoint {
-			var limit *uint64
-			limit, err = readMemoryLimit(dir)
-			needed = limit != nil
-		}
-		if needed {
-			level, err = newAlarm(dir)
-		}
-		if cgroup.Shortage(err) {
-			closeAlarms(alarms)
-			return nil, err
-		} else if level == nil {
-			break
-		}
-		alarms = append(alarms, level)
-	}
-	return alarms, nil
-}
-
-func closeAlarms(alarms []*alarm) {
-	for _, level := range alarms {
-		unix.Close(level.eventfd)
-	}
 }
 
 // relay passes on each notification. The kernel sends it before it kills, and
@@ -201,7 +133,7 @@ func (g *Group) hits() []uint64 {
 	// The kernel notifies downwards. Reading upwards never sees a child's share
 	// of an event without its parent's.
 	for i, level := range g.alarms {
-		hits[i] = level.total()
+		hits[i] = level.sinceStart()
 		if i > 0 {
 			hits[i-1] -= min(hits[i-1], hits[i])
 		}

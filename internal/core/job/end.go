@@ -128,7 +128,7 @@ func (j *Job) end(s *step, why reason) {
 	s.KillAt = j.now.Mono + grace
 	j.save(s)
 	if first {
-		j.enter(s, Warning)
+		j.enter(s, s.firstPhaseOfEnd())
 		j.announce(s, api.EventStepChanged)
 	}
 	// A freeze that hangs would hold up the SIGTERM. Giving it up lifts no suspension of
@@ -139,6 +139,15 @@ func (j *Job) end(s *step, why reason) {
 	if s == j.main {
 		j.endOtherSteps(why.by)
 	}
+}
+
+// firstPhaseOfEnd skips the SIGTERM and the grace for a step that has nobody left to
+// receive them, as most steps have. The kill still confirms that the step is empty.
+func (s *step) firstPhaseOfEnd() Phase {
+	if s.exit != nil && s.exit.Empty && !s.refilled && !s.changing && s.thawFor == nil {
+		return Killing
+	}
+	return Warning
 }
 
 func (j *Job) noteCause(s *step, why reason) {
@@ -242,7 +251,7 @@ func (e Warned) apply(j *Job, s *step) {
 	case e.Err != nil:
 		j.retryWithBackoff(s, Warning, "send SIGTERM", e.Err)
 	default:
-		// Most steps are empty by now. They got no signal to remember, and are spared a save.
+		// A step that was empty got no signal, so there is nothing to save.
 		wasEmpty := s.exit != nil && s.exit.Stragglers == 0 && !s.refilled
 		if s.Warned = true; !wasEmpty || s.thawFor != nil {
 			j.save(s)

@@ -132,6 +132,9 @@ type (
 		Statuses   []uint32
 		Stragglers int
 		Sample     []api.Process
+		// Empty says that the kernel has confirmed that the step has no process. A count
+		// of 0 stragglers can also mean that they could not be listed.
+		Empty bool
 	}
 	// SupervisorSilent says that enclosed tasks exited long ago, and nobody has reported it.
 	SupervisorSilent struct{ Exit TasksExited }

@@ -41,6 +41,14 @@ func TestAStepFromItsTasksExitToItsRecord(t *testing.T) {
 	}
 }
 
+func TestAStepThatIsKnownToBeEmptySkipsItsGrace(t *testing.T) {
+	c := newScene(t)
+	c.start("main", 1, noLimits)
+	c.on("main", job.TasksExited{Statuses: []uint32{0}, Empty: true}, "main CheckStopping{}")
+	c.on("main", job.StopChecked{}, "main Kill{}")
+	c.expectEnd("main", api.Completing, api.EndExit)
+}
+
 func TestAGraceCannotOutlastTheJobsTimeLimit(t *testing.T) {
 	c := newScene(t)
 	c.start("main", 0, tenSeconds)

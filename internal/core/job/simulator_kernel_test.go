@@ -157,7 +157,7 @@ func (s *step) zombieStatuses() []uint32 {
 }
 
 func (s *step) exit() job.TasksExited {
-	exit := job.TasksExited{Statuses: s.zombieStatuses()}
+	exit := job.TasksExited{Statuses: s.zombieStatuses(), Empty: !s.populated()}
 	if s.others {
 		exit.Stragglers, exit.Sample = 1, []api.Process{{PID: 1, Comm: "straggler"}}
 	}

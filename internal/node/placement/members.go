@@ -101,6 +101,13 @@ func (m *Members) Procs() ([]int, error) {
 	return pids, err
 }
 
+// KnownEmpty is the quick test for the usual case: the payload is empty, and the step has
+// not spread. It looks in that order, so that a process cannot slip from one to the other.
+func (m *Members) KnownEmpty() bool {
+	empty, _ := m.Payload.Empty() // It is false after an error.
+	return empty && !m.Spread()
+}
+
 // WaitEmpty returns once there is no member.
 func (m *Members) WaitEmpty(ctx context.Context) error {
 	return m.untilEmpty(ctx, (*migrate.Group).WaitEmpty, func() {})
@@ -108,6 +115,9 @@ func (m *Members) WaitEmpty(ctx context.Context) error {
 
 // Kill sends SIGKILL until there is no member.
 func (m *Members) Kill(ctx context.Context) error {
+	if m.KnownEmpty() {
+		return nil
+	}
 	// The sweep keeps one cgroup that cannot be emptied from shielding the others.
 	sweep := func() { _ = cgroup.SignalEach(m.Procs, unix.SIGKILL) }
 	if m.Spread() {

@@ -72,8 +72,11 @@ func (t Tree) Occupied(site Site) (bool, error) {
 // Remove removes the directories of a site that stepmgr made itself, once they are empty.
 func (t Tree) Remove(ctx context.Context, site Site) error {
 	group := t.own(site)
-	if err := group.WaitEmpty(ctx); err != nil {
-		return err
+	// On cgroup v1, Remove waits by itself.
+	if v2 := group.V2(); v2 != nil {
+		if err := v2.WaitEmpty(ctx); err != nil {
+			return err
+		}
 	}
 	return group.Remove(ctx)
 }

@@ -23,6 +23,9 @@ const (
 
 // exit looks at what the tasks have left behind.
 func (s *step) exit(statuses []uint32) job.TasksExited {
+	if s.members().KnownEmpty() {
+		return job.TasksExited{Statuses: statuses, Empty: true}
+	}
 	pids, _ := s.members().Procs() // Uncounted stragglers are ended all the same.
 	return job.TasksExited{Statuses: statuses, Stragglers: len(pids), Sample: nameSome(pids)}
 }

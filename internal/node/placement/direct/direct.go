@@ -8,6 +8,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/node/placement"
+	"github.com/stepmgr/stepmgr/migrate"
 )
 
 // A Driver implements placement.Driver without systemd.
@@ -29,20 +30,40 @@ func (d *Driver) Open(_ context.Context, site placement.Site, request placement.
 	payer := site.Job
 	if site.IsMain() {
 		payer, site.Job = site.Root, site.Root.Child(site.Slice)
-		if err := d.makeJob(site, request.Vacate); err != nil {
+		var err error
+		if site, err = d.makeJob(site, request.Vacate); err != nil {
 			return site, d.tree.BlameMemory(site, payer, request.JobID, err)
 		}
 	}
 	return site, d.tree.BlameMemory(site, payer, request.JobID, d.tree.MakeStep(site, request.Anchor))
 }
 
-func (d *Driver) makeJob(site placement.Site, vacate bool) error {
-	root, job := d.tree.Node.Group(site.Root), d.tree.Node.Group(site.Job)
+// makeJob makes the job's slice, and returns the site without the hierarchies that it does not need.
+func (d *Driver) makeJob(site placement.Site, vacate bool) (placement.Site, error) {
+	node := d.tree.Node
+	job := node.Group(site.Job)
 	if empty, err := job.Empty(); cgroup.Shortage(err) {
-		return err
+		return site, err
 	} else if !empty {
-		return api.Errorf(api.Exists, "the cgroup %s holds processes that are not this job's; choose another id, or end them", site.Job.Path())
+		return site, api.Errorf(api.Exists, "the cgroup %s holds processes that are not this job's; choose another id, or end them", site.Job.Path())
 	}
+	if err := enableControllers(node.Group(site.Root), vacate); err != nil {
+		return site, placement.CannotPlace(err)
+	}
+	// Only a cgroup below the root shows whether the kernel can freeze on v2.
+	if v2 := job.V2(); v2 != nil && v2.Create() == nil && v2.CanFreeze() {
+		site.Root = node.WithoutRedundant(site.Root)
+		site.Job = site.Root.Child(site.Slice)
+		job = node.Group(site.Job)
+	}
+	if err := job.Create(); err != nil {
+		return site, placement.CannotPlace(err)
+	}
+	return site, job.EnableControllers()
+}
+
+// enableControllers lets the jobs beneath a cgroup have limits, if the cgroup can pass controllers on.
+func enableControllers(root *migrate.Group, vacate bool) error {
 	err := root.EnableControllers()
 	if errors.Is(err, cgroup.ErrUnsupported) && vacate {
 		if err = root.Vacate(placement.VacatedLeaf); err == nil {
@@ -51,13 +72,10 @@ func (d *Driver) makeJob(site placement.Site, vacate bool) error {
 	}
 	// Without controllers a job can still be tracked and killed. Each limit is
 	// refused when its turn comes.
-	if err != nil && !errors.Is(err, cgroup.ErrUnsupported) {
-		return placement.CannotPlace(err)
+	if errors.Is(err, cgroup.ErrUnsupported) {
+		return nil
 	}
-	if err := job.Create(); err != nil {
-		return placement.CannotPlace(err)
-	}
-	return job.EnableControllers()
+	return err
 }
 
 // Add implements placement.Driver.
