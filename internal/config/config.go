@@ -33,25 +33,27 @@ const (
 	PressureKill   = "kill"
 )
 
-// LeastStallPercent is the lowest Config.PressureStallPercent. Triggers are set
-// to it, and so need no change on a reload.
+// LeastStallPercent is the lowest value of Config.PressureStallPercent. The kernel's
+// pressure triggers are always set to this value, so a reload never has to change them.
 const LeastStallPercent = 5
 
 // Config is the manager's settings. docs/configuration.md explains each.
 type Config struct {
-	// Source is one text from which Parse gives these settings. It is nil if Load found nothing to read.
+	// Source is all the settings merged into one text, from which Parse gives the same
+	// settings again. It is nil if Load found nothing to read.
 	Source []byte
 	// Sources are the files and variables that Load read, in order.
 	Sources []string
-	// Origins has the source of each key that Load found.
+	// Origins maps each key that Load found to the file or variable that set it.
 	Origins map[string]string
-	// Warnings name what Load left out, and the files of the pool that were missing.
+	// Warnings describe what Load ignored, values that look like mistakes, and device
+	// files of the pool that were missing.
 	Warnings []string
 
 	Placement     string
 	Group         string
 	MoveProcesses bool
-	// SlurmSteps lets the processes in a job of Slurm make steps there.
+	// SlurmSteps lets the processes of a Slurm job start steps inside that job.
 	SlurmSteps bool
 
 	Grace              time.Duration
@@ -67,15 +69,16 @@ type Config struct {
 	HistoryMaxRecords int
 	HistoryMaxBytes   uint64
 
-	// QueueBestEffort gives --best-effort to all that is queued.
+	// QueueBestEffort applies --best-effort to everything that is queued.
 	QueueBestEffort bool
 	// These say how long a submitted job can be requeued once it has ended.
 	RequeueFailedFor, RequeueCompletedFor time.Duration
-	// These bound one user's unfinished submissions, and what is stored of all that user's.
+	// These limit the number of one user's unfinished submissions, and the bytes that are
+	// stored for all of that user's submissions.
 	PendingPerUser      int
 	PendingBytesPerUser uint64
 
-	// These bound kept output: for each step, for each user, and by its age.
+	// These limit kept output: its size for each step, its size for each user, and its age.
 	OutputMaxBytes, OutputBytesPerUser uint64
 	OutputMaxAge                       time.Duration
 
@@ -90,13 +93,13 @@ type Config struct {
 	PressureDuration     time.Duration
 	PressurePause        time.Duration
 
-	// Memory has a NodeMemory of 0 for the physical memory.
+	// In Memory, a NodeMemory of 0 stands for the node's physical memory.
 	Memory limits.MemoryRule
 	// ReservedCPUs and ReservedMemory are kept for the system.
 	ReservedCPUs   cgroup.CPUSet
 	ReservedMemory uint64
 	Gres           []gres.Entry
-	// Policy applies to every user, as far as Users do not say otherwise.
+	// Policy applies to every user, except where an entry of Users overrides it.
 	Policy Policy
 	Users  []User
 
@@ -104,7 +107,7 @@ type Config struct {
 	MetricsListen string
 }
 
-// Default returns the settings of a node without a file.
+// Default returns the settings of a node that has no configuration file.
 func Default() Config {
 	return Config{
 		Placement:            PlacementAuto,
@@ -134,7 +137,7 @@ func Default() Config {
 	}
 }
 
-// settings maps each key to what reads its value.
+// settings maps each key to the setter that stores its value in c.
 func (c *Config) settings() keys {
 	return c.Policy.keys("per_user").and(keys{
 		"placement":                   choice(&c.Placement, PlacementAuto, PlacementSystemd, PlacementDirect),
@@ -200,7 +203,8 @@ func Parse(text []byte) (Config, error) {
 
 // decode returns a file's values by dotted key.
 func decode(text []byte) (map[string]any, error) {
-	// Text that was pasted from a web page has no-break spaces, which YAML takes for letters.
+	// Text that was pasted from a web page often has no-break spaces, which YAML does not
+	// treat as white space.
 	spaced := bytes.ReplaceAll(text, []byte("\u00a0"), []byte(" "))
 	if !utf8.Valid(text) {
 		spaced = text

@@ -10,11 +10,12 @@ import (
 	"github.com/spf13/viper"
 )
 
-// EnvironmentPrefix begins the variables that override keys. It is not STEPMGR_,
-// since tasks and hooks get variables of that name and may run a manager.
+// EnvironmentPrefix begins the names of the variables that override keys. It is not
+// STEPMGR_, because tasks and hooks are given variables with that prefix, and they may
+// start a manager themselves.
 const EnvironmentPrefix = "STEPMGRD_"
 
-// listKeys take a list, which a variable gives in YAML.
+// listKeys are the keys whose value is a list. A variable must give such a value in YAML.
 var listKeys = []string{"gres", "hooks.finished", "hooks.recovered", "hooks.stuck", "users"}
 
 // variableFor turns defaults.grace into STEPMGRD_DEFAULTS_GRACE.

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// keys maps each dotted key of a mapping to what reads its value.
+// keys maps each dotted key of a mapping to the setter for its value.
 type keys map[string]setter
 
 func (k keys) and(more keys) keys {

@@ -13,7 +13,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// dropInDir lies beside the configuration's file.
+// dropInDir is the directory of drop-ins. It lies beside the main configuration file.
 const dropInDir = "stepmgr.d"
 
 // A SourceError is a fault in one file or variable.
@@ -26,8 +26,9 @@ type SourceError struct {
 func (e *SourceError) Error() string { return e.Source + ": " + e.Err.Error() }
 func (e *SourceError) Unwrap() error { return e.Err }
 
-// Load reads a file, then its drop-ins, then the overrides in the environment.
-// The last value of a key counts. The file need not exist, unless required.
+// Load reads a file, then its drop-ins, then the overrides in the environment. If a key is
+// set more than once, the last value wins. A missing file is an error only if required is
+// true.
 func Load(path string, required bool) (Config, error) {
 	m := newMerger()
 	if err := m.addFiles(path, required); err != nil {
@@ -38,8 +39,8 @@ func Load(path string, required bool) (Config, error) {
 	return m.result()
 }
 
-// LoadFiles is Load without the environment. It serves a manager that is started
-// on demand, whose settings must not depend on which client came first.
+// LoadFiles is like Load, but ignores the environment. A manager that is started on demand
+// uses it, because its settings must not depend on which client happened to start it.
 func LoadFiles(path string, required bool) (Config, error) {
 	m := newMerger()
 	if err := m.addFiles(path, required); err != nil {
@@ -48,7 +49,7 @@ func LoadFiles(path string, required bool) (Config, error) {
 	return m.result()
 }
 
-// A merger lays one source of settings over another.
+// A merger combines sources of settings. Each source overrides the ones before it.
 type merger struct {
 	merged   *viper.Viper
 	sources  []string
@@ -59,7 +60,7 @@ type merger struct {
 func newMerger() *merger { return &merger{merged: viper.New(), origins: map[string]string{}} }
 
 func (m *merger) addFiles(path string, required bool) error {
-	if path == "" { // A user without a home has no place for files.
+	if path == "" { // A user without a home directory has no configuration file.
 		return nil
 	}
 	if err := m.addFile(path); err != nil && (required || !errors.Is(err, fs.ErrNotExist)) {
@@ -97,18 +98,19 @@ func (m *merger) addFile(path string) error {
 	return m.add(path, values)
 }
 
-// add reads each source by itself first. A bad value is then blamed on its own
-// source, and is refused even if a later one overrides it.
+// add merges one source. It first checks the source by itself, so that an error names the
+// right file or variable, and so that a bad value is refused even if a later source
+// overrides it.
 func (m *merger) add(source string, values map[string]any) error {
 	if err := new(Config).settings().read(values); err != nil {
 		return &SourceError{source, err}
 	}
-	// What is still without a value is an empty section, which overrides nothing.
+	// After that check, a key without a value can only be an empty section, which overrides nothing.
 	maps.DeleteFunc(values, func(_ string, value any) bool { return value == nil })
 	if users, _ := m.merged.Get("users").([]any); len(users) > 0 && values["users"] != nil {
 		m.warnings = append(m.warnings, fmt.Sprintf("%s replaces the whole list of users in %s, with its ceilings; keep all users in one list", source, m.origins["users"]))
 	}
-	for _, warning := range doubts(values) {
+	for _, warning := range suspiciousValues(values) {
 		m.warnings = append(m.warnings, source+": "+warning)
 	}
 	for key := range values {
@@ -126,7 +128,7 @@ func (m *merger) result() (Config, error) {
 	}
 	values := valuesOf(m.merged)
 	c, err := fromValues(values)
-	if err != nil { // Each source is good by itself, so they contradict each other.
+	if err != nil { // Each source is valid by itself, so they must contradict each other.
 		return Config{}, fmt.Errorf("%s: %w", strings.Join(m.sources, ", "), err)
 	}
 	c.Sources, c.Origins, c.Warnings = m.sources, m.origins, m.warnings

@@ -12,19 +12,19 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
-// A Policy is what a user's jobs get unasked, and the most that they may get.
+// A Policy holds the default limits of a user's jobs, and the ceilings on what they may request.
 type Policy struct {
 	Defaults api.Limits
-	// Ceilings on memory, CPUs and gres are for all the user's live jobs
-	// together. Those on time and pids are for each.
+	// The ceilings on memory, CPUs and gres apply to all of the user's live jobs together.
+	// The ceilings on time and pids apply to each job by itself.
 	Ceilings api.Limits
 }
 
-// A User has a policy that differs from everybody's.
+// A User is an item of the list "users". It overrides the general policy for one user.
 type User struct {
-	// Name is a name or a number.
+	// Name is a user name or a numeric uid.
 	Name string
-	// values are read on top of everybody's policy.
+	// values are the item's keys. PolicyFor applies them to a copy of the general policy.
 	values map[string]any
 }
 
@@ -58,7 +58,7 @@ func (p *Policy) keys(ceilings string) keys {
 	})
 }
 
-// switchedOn gives nil for false, which is what a job has unasked.
+// switchedOn reads a boolean. It stores nil for false, because false is already a job's default.
 func switchedOn(field **bool) setter {
 	return func(value any) error {
 		var on bool
@@ -97,12 +97,13 @@ func users(field *[]User) setter {
 	})
 }
 
-// PolicyFor returns the policy of the user who goes by any of the names.
+// PolicyFor returns the policy of one user. names are the ways in which the configuration
+// may refer to that user, such as the user name and the uid.
 func (c Config) PolicyFor(names ...string) Policy {
 	policy := c.Policy
 	for _, user := range c.Users {
 		if slices.Contains(names, user.Name) {
-			_ = policy.keys("ceilings").read(user.values) // Parse has read them once.
+			_ = policy.keys("ceilings").read(user.values) // The values were checked when they were parsed.
 		}
 	}
 	policy.Ceilings.Gres = gres.SpellOutTypes(policy.Ceilings.Gres, c.Gres)

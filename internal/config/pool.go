@@ -110,7 +110,7 @@ func runtimes(field *[]gres.Runtime) setter {
 	}
 }
 
-// files reads one path or a list of them, and writes out their ranges.
+// files reads one path or a list of paths, and expands ranges such as /dev/nvidia[0-3].
 func files(field *[]string) setter {
 	return func(value any) error {
 		for _, text := range oneOrList(value) {
@@ -132,8 +132,9 @@ func files(field *[]string) setter {
 	}
 }
 
-// surveyPool refuses a file that is no device. One that is missing may only be
-// late, since drivers make their nodes on first use, and is refused when asked for.
+// surveyPool checks the pool's files, and returns an error if one of them is not a device.
+// A missing file only causes a warning, because drivers create their device nodes on first
+// use. Requests for that resource are refused until the file appears.
 func (c *Config) surveyPool() error {
 	const shown = 4
 	listed := slices.DeleteFunc(slices.Clone(c.Gres), func(e gres.Entry) bool { return e.Detect })
@@ -148,11 +149,12 @@ func (c *Config) surveyPool() error {
 			c.Warnings = append(c.Warnings, fmt.Sprintf("%d more files of the pool are missing; \"stepmgr node\" lists them", len(faults)-shown))
 		}
 	}
-	c.warnOfIdleCeilings(func(item gres.Item) bool { return gres.Offers(c.Gres, item) }, "check its spelling")
+	c.warnOfUnmatchedCeilings(func(item gres.Item) bool { return gres.Offers(c.Gres, item) }, "check its spelling")
 	return nil
 }
 
-// WarnOfCards adds the warnings that need the node's cards, which the pool must have been surveyed with.
+// WarnOfCards adds the warnings that depend on which GPUs the node has. The pool must come
+// from a survey that included the detected cards.
 func (c *Config) WarnOfCards(pool gres.Pool) {
 	for _, fault := range pool.Faults {
 		if errors.Is(fault, gres.ErrNoCard) {
@@ -160,14 +162,16 @@ func (c *Config) WarnOfCards(pool gres.Pool) {
 			return
 		}
 	}
-	c.warnOfIdleCeilings(func(item gres.Item) bool {
-		// A missing file, and a type that no entry can give, have had their warnings.
+	c.warnOfUnmatchedCeilings(func(item gres.Item) bool {
+		// Do not warn again about a missing file, or about a type that no entry offers.
+		// surveyPool has warned about both.
 		return gres.Count(item, pool.Resources) > 0 || pool.Fault(gres.Request{{Name: item.Name, Count: 1}}) != nil || !gres.Offers(c.Gres, item)
 	}, `write the whole type, as "stepmgr node" shows it`)
 }
 
-// warnOfIdleCeilings catches a misspelt name or type, which would leave users without their ceiling.
-func (c *Config) warnOfIdleCeilings(offered func(gres.Item) bool, remedy string) {
+// warnOfUnmatchedCeilings warns about each gres ceiling that matches no resource. Its name
+// or type is probably misspelt, which leaves the real resource without a ceiling.
+func (c *Config) warnOfUnmatchedCeilings(offered func(gres.Item) bool, remedy string) {
 	policies := []Policy{c.PolicyFor()}
 	for _, user := range c.Users {
 		policies = append(policies, c.PolicyFor(user.Name))

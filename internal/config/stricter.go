@@ -8,8 +8,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
-// Stricter returns a policy that allows nothing that p or other forbids, and
-// whose defaults are within its ceilings.
+// Stricter combines two policies. The result forbids everything that either of them
+// forbids, and its defaults are within its ceilings.
 func (p Policy) Stricter(other Policy) Policy {
 	stricter := Policy{Ceilings: lesserLimits(p.Ceilings, other.Ceilings), Defaults: lesserLimits(p.Defaults, other.Defaults)}
 	stricter.Ceilings.Gres = lesserGres(p.Ceilings, other.Ceilings)
@@ -35,7 +35,7 @@ func lesserLimits(a, b api.Limits) api.Limits {
 	return a
 }
 
-// lesser takes nil for no limit.
+// lesser returns the lower of two limits. nil means no limit.
 func lesser(a, b *uint64) *uint64 {
 	if a == nil || (b != nil && *b < *a) {
 		return b
@@ -43,7 +43,8 @@ func lesser(a, b *uint64) *uint64 {
 	return a
 }
 
-// lesserGres keeps the ceilings of both, and the lower one where both name a resource.
+// lesserGres merges two lists of gres ceilings. Where both name the same resource, it
+// keeps the lower count.
 func lesserGres(a, b api.Limits) *string {
 	both := limits.Gres(a)
 	for _, item := range limits.Gres(b) {

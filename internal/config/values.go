@@ -20,11 +20,12 @@ import (
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 )
 
-// A setter reads one key's value, as plain returns it, into its field.
+// A setter parses one key's value and stores it in a field. The value has one of the types
+// that nodeValue returns.
 type setter func(value any) error
 
-// scalar reads from the value's text, since viper's own getters turn a bad
-// value into zero.
+// scalar returns a setter that parses the value's text. viper's own getters are not used,
+// because they turn a bad value into zero.
 func scalar[T any](field *T, parse func(text string) (T, error)) setter {
 	return func(value any) (err error) {
 		text, isText := value.(string)
@@ -76,7 +77,8 @@ func duration(field *time.Duration, least time.Duration) setter {
 	})
 }
 
-// stragglerWait reads a duration, or "working" for as long as they work.
+// stragglerWait reads how long to wait for stragglers. It stores nil for "working", which
+// means for as long as they keep working.
 func stragglerWait(field **uint64) setter {
 	return scalar(field, func(text string) (*uint64, error) {
 		if strings.EqualFold(text, "working") {
@@ -87,7 +89,7 @@ func stragglerWait(field **uint64) setter {
 	})
 }
 
-// oomAction gives nil for "continue", which is what a job does unasked.
+// oomAction stores nil for "continue", because that is already a job's default.
 func oomAction(field **api.OOMAction) setter {
 	return scalar(field, func(text string) (*api.OOMAction, error) {
 		action := api.OOMAction(text)
@@ -100,7 +102,7 @@ func oomAction(field **api.OOMAction) setter {
 	})
 }
 
-// warning gives nil for "none".
+// warning reads the signal that is sent before the time limit. It stores nil for "none".
 func warning(field **api.Warning) setter {
 	return scalar(field, func(text string) (*api.Warning, error) {
 		warning, err := signals.ParseWarning(text)
@@ -143,7 +145,8 @@ func sizeAtLeast(field *uint64, least uint64) setter {
 	})
 }
 
-// limit reads a value as its flag does. 0 is none.
+// limit reads a limit in the same way as the corresponding flag. It stores nil for 0,
+// which means no limit.
 func limit(field **uint64, parse func(string) (uint64, error)) setter {
 	return scalar(field, func(text string) (*uint64, error) {
 		value, err := quantity.OrUnlimited(parse)(text)
@@ -200,8 +203,8 @@ func command(field *[]string) setter {
 	}
 }
 
-// address reads "host:port". A port alone stays on loopback, so that reaching
-// other machines takes a deliberate choice.
+// address reads "host:port". A port without a host means loopback, so that the listener is
+// open to other machines only if the administrator asks for that.
 func address(field *string) setter {
 	return scalar(field, func(text string) (string, error) {
 		if text == "" {

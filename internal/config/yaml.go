@@ -11,8 +11,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// strictYAML gives viper each value as the text that was written, under its
-// dotted key. viper's own decoder reads 010 as 8, and silently drops a second
+// strictYAML is a decoder for viper that keeps each value as the text that was written,
+// under its dotted key. viper's own decoder reads 010 as 8, and silently drops a second
 // document, an empty section, and one of two spellings of a key.
 type strictYAML struct{}
 
@@ -50,23 +50,23 @@ func flatten(prefix string, mapping *yaml.Node, values map[string]any) error {
 			return fmt.Errorf("line %d: %s is already defined", name.Line, key)
 		}
 		var err error
-		if values[key], err = plain(node); err != nil {
+		if values[key], err = nodeValue(node); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// plain returns nil, a string, a mapping by dotted key, or a list of those.
-func plain(node *yaml.Node) (any, error) {
+// nodeValue converts a YAML node to nil, a string, a map by dotted key, or a list of those.
+func nodeValue(node *yaml.Node) (any, error) {
 	switch {
 	case node.Kind == yaml.AliasNode && node.Alias.Kind == yaml.ScalarNode:
-		return plain(node.Alias)
+		return nodeValue(node.Alias)
 	case node.Kind == yaml.SequenceNode:
 		items := make([]any, len(node.Content))
 		for i, item := range node.Content {
 			var err error
-			if items[i], err = plain(item); err != nil {
+			if items[i], err = nodeValue(item); err != nil {
 				return nil, err
 			}
 		}

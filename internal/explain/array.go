@@ -6,7 +6,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 )
 
-// IsTrouble reports whether a job of an array in this state is worth naming.
+// IsTrouble reports whether a job of an array in this state has a problem, and should
+// therefore be named in the array's summary.
 func IsTrouble(state api.State) bool {
 	return state == api.Stuck || (state.Final() && state != api.Completed)
 }

@@ -9,7 +9,8 @@ func (a *Account) neverRan(r api.Record, c Circumstances) {
 		a.advise("To queue a job that outlives its terminal or script, use \"stepmgr submit\".")
 		return
 	}
-	// Only the owner sees the error, which says more about a dependency than the cause does.
+	// If a dependency failed, the error says more than the cause does, so the cause is
+	// left out. Only the job's owner can see the error.
 	if r.Error == nil || r.Ending.Cause != api.EndDependency {
 		a.ending(r, c)
 	}

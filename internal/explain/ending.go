@@ -54,7 +54,7 @@ func (a *Account) finished(r api.Record, c Circumstances) {
 	}
 }
 
-// ending says what began the step's end, unless the tasks did.
+// ending explains what made the step end. It adds nothing if the tasks simply exited.
 func (a *Account) ending(r api.Record, c Circumstances) {
 	if r.Ending == nil {
 		return
@@ -110,15 +110,16 @@ func (a *Account) ending(r api.Record, c Circumstances) {
 }
 
 func (a *Account) stragglers(r api.Record) {
-	a.say("Its command left %s behind, which stepmgr ended%s.", quantity.FormatCount(r.Stragglers, "process"), named(": ", r.StragglerSample, r.Stragglers))
+	a.say("Its command left %s behind, which stepmgr ended%s.", quantity.FormatCount(r.Stragglers, "process"), listProcesses(": ", r.StragglerSample, r.Stragglers))
 	if r.StragglersWorking {
 		a.say("They were still working, so their output may be incomplete.")
 	}
 	a.advise("If what it starts in the background should finish, make the command wait for it, or give --wait-stragglers.")
 }
 
-// named lists a sample of all processes after a lead, or returns "" if it is empty.
-func named(lead string, sample []api.Process, all int) string {
+// listProcesses lists a sample of processes after the text lead. all is the size of the
+// set that the sample was taken from. It returns "" for an empty sample.
+func listProcesses(lead string, sample []api.Process, all int) string {
 	var names []string
 	for _, p := range sample {
 		names = append(names, fmt.Sprintf("%s (pid %d)", safetext.Line(p.Comm), p.PID))
@@ -126,7 +127,8 @@ func named(lead string, sample []api.Process, all int) string {
 	return listSample(lead, names, all)
 }
 
-// listSample joins names after a lead, and ends in "…" if there are more in all. It returns "" without names.
+// listSample joins names after the text lead. It appends "…" if there are fewer names than
+// all, which is the size of the whole set. It returns "" if there are no names.
 func listSample(lead string, names []string, all int) string {
 	if len(names) == 0 {
 		return ""

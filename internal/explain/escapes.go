@@ -12,7 +12,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
-// whoEscaped says which processes have left a step and where they went. The record must have some.
+// whoEscaped says which processes have left a step and where they went. The record must
+// have at least one escape.
 func whoEscaped(r api.Record) string {
 	var names []string
 	for _, e := range r.Escaped[:min(len(r.Escaped), 3)] {
@@ -29,13 +30,14 @@ func fateOfEscaped(r api.Record) string {
 	case ended:
 		return "what still runs outside will be killed when the step ends"
 	case r.Mode == "hybrid" || r.Mode == "legacy":
-		// It mostly stays in the step's cgroup in the hierarchies that systemd does not use.
+		// An escaped process usually stays in the step's cgroups in the v1 hierarchies
+		// that systemd does not use, so the step's end may still kill it.
 		return "what runs outside is not counted, and may outlive the step"
 	}
 	return "what runs outside is not counted, and does not end with the step"
 }
 
-// escapeRemedy says how to keep such processes inside.
+// escapeRemedy says how to keep such processes from leaving the step.
 func escapeRemedy(r api.Record) string {
 	toSession := slices.ContainsFunc(r.Escaped, func(e api.Escape) bool { return strings.HasPrefix(path.Base(e.Cgroup), "session-") })
 	switch {

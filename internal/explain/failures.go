@@ -8,8 +8,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 )
 
-// failedTasks says which of a step's several tasks have failed, or returns "".
-// Tasks that died of a cancel or a timeout are no news.
+// failedTasks says which tasks of a step with several tasks have failed, or returns "". It
+// says nothing after a cancel or a timeout, where the tasks are expected to die.
 func failedTasks(r api.Record) string {
 	if len(r.FailedTaskSample) == 0 || (r.State != api.StateFailed && r.State != api.OutOfMemory) {
 		return ""
@@ -21,8 +21,9 @@ func failedTasks(r api.Record) string {
 	return fmt.Sprintf("%d of its %d tasks failed", r.FailedTasks, len(r.Pids)) + listSample(": ", named, r.FailedTasks)
 }
 
-// pidsLimit says that a limit on processes was hit, or returns "". A hit of a
-// shared limit may be another step's, so it is told only to a step that has failed.
+// pidsLimit says that a limit on the number of processes was hit, or returns "". If the
+// limit is shared, another step may have hit it, so such a hit is reported only for a step
+// that has failed.
 func pidsLimit(r api.Record) string {
 	own := *cmp.Or(r.PidsLimitHits, new(uint64))
 	switch {
@@ -40,13 +41,17 @@ func pidsLimit(r api.Record) string {
 	return ""
 }
 
-// mayHaveReachedPids is needed because a step's count can include hits of other limits than its own.
+// mayHaveReachedPids reports whether the step may have reached its own --pids. Its count
+// of refused forks does not prove that, because the count can include forks that another
+// limit refused.
 func mayHaveReachedPids(r api.Record) bool {
 	return r.Limits.Pids != nil && *cmp.Or(r.Usage.PidsPeak, r.Limits.Pids) >= *r.Limits.Pids
 }
 
-// hitWithoutKill says that a command which ended by itself or ran out of time was denied
-// memory, or returns "". A command can crawl at the limit after that, so more time would not help.
+// hitWithoutKill says that a command was denied memory although nothing was killed, or
+// returns "". It applies to a command that ended by itself or ran out of time. A timeout
+// is included because a command can become very slow at its memory limit, and then it
+// needs more memory, not more time.
 func hitWithoutKill(r api.Record) string {
 	if r.OOM == nil || !r.OOM.HitWithoutKill || (r.State != api.Completed && r.State != api.StateFailed && r.State != api.Timeout) {
 		return ""

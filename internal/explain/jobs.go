@@ -9,10 +9,12 @@ import (
 	"github.com/stepmgr/stepmgr/internal/base/format/indices"
 )
 
-// IsSeveralJobs reports whether a record stands for jobs of an array together, or for all of them.
+// IsSeveralJobs reports whether a record stands for a group of an array's jobs or for the
+// whole array, and not for a single job.
 func IsSeveralJobs(r api.Record) bool { return r.Array != nil && r.Array.Index == nil }
 
-// WasSubmitted tells a job of "submit", which can run again, from one of "run --queue".
+// WasSubmitted reports whether a job came from "submit", and so can be requeued. It is
+// false for a job of "run --queue".
 func WasSubmitted(r api.Record) bool { return r.Submitted != nil && r.Attempt > 0 && r.Detached }
 
 // JobCount returns how many jobs or steps a record stands for.
@@ -23,9 +25,9 @@ func JobCount(r api.Record) int {
 	return 1
 }
 
-// Indices returns those of the jobs that a record of an array is about.
+// Indices returns the array indices of the jobs that a record stands for.
 func Indices(r api.Record) indices.Set {
-	set, _ := indices.Parse(r.Array.Indices) // The manager wrote it.
+	set, _ := indices.Parse(r.Array.Indices) // The manager wrote the list, so it is valid.
 	return set
 }
 
@@ -42,7 +44,8 @@ func JobsOf(array, list string) string {
 	return array + "_[" + list + "]"
 }
 
-// StatesIn lists the states that have a count: the started ones, then pending, then the final ones.
+// StatesIn lists the states whose count is not 0. The states of running jobs come first,
+// then pending, and then the final states.
 func StatesIn(counts map[api.State]int) []api.State {
 	states := slices.DeleteFunc(api.States(), func(state api.State) bool { return state == api.Pending })
 	states = slices.Insert(states, slices.IndexFunc(states, api.State.Final), api.Pending)
@@ -64,8 +67,9 @@ type Tally struct {
 	byState map[api.State]indices.Set
 }
 
-// Add must be given the latest record first, since it ignores a job's earlier attempts.
-// It returns how many of the record's jobs were not yet known.
+// Add enters the jobs of a record, and returns how many of them were new to the tally. A
+// job keeps the first state that it is added with, so the caller must add the latest
+// attempt first.
 func (t *Tally) Add(r api.Record) int {
 	if r.Step != api.MainStep || r.Array == nil {
 		return 0

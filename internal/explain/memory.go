@@ -9,7 +9,7 @@ import (
 	"github.com/stepmgr/stepmgr/oomd"
 )
 
-// stillThrashing is how recently a step must have thrashed to be said to do so now.
+// A step is reported as thrashing now if it was last seen thrashing within stillThrashing.
 const stillThrashing = 3 * oomd.Window
 
 func hasKills(r api.Record) bool { return r.OOM != nil && r.OOM.Kills > 0 && r.OOM.Cause != nil }
@@ -22,7 +22,7 @@ func (a *Account) oom(r api.Record) {
 	size := ofSize(r.OOM.LimitBytes)
 	switch cause := *r.OOM.Cause; {
 	case cause == oomd.Pressure:
-		return // The kernel had no part in it.
+		return // The manager killed the step, not the kernel. Account.pressure explains that.
 	case r.Placement == api.PlacementSlurm && (cause == oomd.JobLimit || cause == oomd.ParentLimit):
 		a.say("It hit a memory limit%s that Slurm has set, and that it shares with the rest of Slurm's job on this node.", size)
 		a.advise("Ask Slurm for more memory, or give each step a --mem and leave room for the processes that start them.")
@@ -50,9 +50,9 @@ func (a *Account) oom(r api.Record) {
 		a.advise("Look for \"oom-kill\" in the kernel's log: journalctl -k")
 	}
 	if kills := int(r.OOM.Kills); killedForPressure(r) {
-		a.say("The kernel's OOM killer acted first%s.", named(", on ", r.OOM.Victims, 0))
+		a.say("The kernel's OOM killer acted first%s.", listProcesses(", on ", r.OOM.Victims, 0))
 	} else {
-		a.say("The kernel killed %s%s.", quantity.FormatCount(r.OOM.Kills, "process"), named(": ", r.OOM.Victims, kills))
+		a.say("The kernel killed %s%s.", quantity.FormatCount(r.OOM.Kills, "process"), listProcesses(": ", r.OOM.Victims, kills))
 	}
 	var siblings []string
 	for _, sibling := range r.OOM.Siblings {

@@ -13,7 +13,7 @@ import (
 	"github.com/stepmgr/stepmgr/oomd"
 )
 
-// Subject names a step as its user thinks of it: a main step is the job.
+// Subject names a step as its user thinks of it. A main step is called by the name of its job.
 func Subject(r api.Record) string {
 	switch {
 	case r.WholeArray():
@@ -26,13 +26,14 @@ func Subject(r api.Record) string {
 	return "step " + r.ID
 }
 
-// Owner says whose a job is, to a reader who may have meant their own of that id.
+// Owner says which user a job belongs to. It is shown to a reader who may have meant a job
+// of their own that has the same id.
 func Owner(r api.Record, user func(uid uint32) string) string {
 	return fmt.Sprintf("job %s belongs to user %s", r.Job, user(r.UID))
 }
 
-// Usage returns what a record's id stands for: the usage of all steps for JOB,
-// and the step's own for JOB.STEP.
+// Usage returns the usage that matches a record's id: that of all steps if the id is JOB,
+// and that of the one step if it is JOB.STEP.
 func Usage(r api.Record) api.Usage {
 	if r.ID == r.Job {
 		return r.UsageOfJob()
@@ -40,8 +41,8 @@ func Usage(r api.Record) api.Usage {
 	return r.Usage
 }
 
-// OOM says in one line that processes were killed, and by which limit. The
-// record must have kills.
+// OOM says in one line that processes were killed, and by which limit. The record must
+// have at least one OOM kill.
 func OOM(r api.Record) string {
 	killed := "a process was OOM-killed"
 	if r.OOM.Kills > 1 {
@@ -80,7 +81,7 @@ func Stuck(r api.Record) string {
 	return fmt.Sprintf("%s; see \"stepmgr why %s\"", line, r.ID)
 }
 
-// Pressure says in one line that a step thrashes. The record must show that.
+// Pressure says in one line that a step is thrashing. r.Pressure must not be nil.
 func Pressure(r api.Record) string {
 	line := fmt.Sprintf("thrashing at its memory limit%s: stalled %d%% of the time", ofSize(r.Limits.MemoryBytes), r.Pressure.StallPercent)
 	if r.Pressure.WouldKill {
@@ -135,7 +136,7 @@ func Ending(r api.Record) string {
 	return ""
 }
 
-// stragglers says which processes outlived the tasks. The record must have some.
+// stragglers says which processes outlived the tasks. The record must have at least one straggler.
 func stragglers(r api.Record) string {
 	var names []string
 	for _, p := range r.StragglerSample[:min(len(r.StragglerSample), 3)] {
@@ -144,8 +145,8 @@ func stragglers(r api.Record) string {
 	return "ended " + quantity.FormatCount(r.Stragglers, "straggler") + " that outlived the command" + listSample(": ", names, r.Stragglers)
 }
 
-// News lists what the person who ran a step needs to hear about its end, apart
-// from an OOM kill. It is empty after an ordinary exit.
+// News returns the messages that tell the user who ran a step how it ended. It leaves out
+// OOM kills, which OOM describes. It is empty after an ordinary exit.
 func News(r api.Record) []string {
 	switch {
 	case r.WholeArray() && r.State == api.Completed, !r.State.Final() && r.WholeArray():

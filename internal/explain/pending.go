@@ -24,7 +24,7 @@ func Reason(r api.Record) string {
 	return safetext.Line(string(r.Pending.Reason))
 }
 
-// Waiting says in one line what a pending job waits for, and who has it.
+// Waiting says in one line what a pending job waits for, and which jobs are in its way.
 func Waiting(r api.Record, user func(uid uint32) string) string {
 	if r.Pending == nil {
 		return "it waits in the queue"
@@ -109,7 +109,7 @@ func Request(l api.Limits) string {
 	return strings.Join(flags, " ")
 }
 
-// WarningSignal says when --signal acts, or returns "".
+// WarningSignal says which signal --signal sends and when, or returns "".
 func WarningSignal(l api.Limits) string {
 	if l.Signal == nil || l.Signal.Number == 0 {
 		return ""
@@ -132,7 +132,7 @@ func (a *Account) pending(r api.Record, c Circumstances) {
 	a.wait(r, c)
 }
 
-// wait explains the Pending of a job or an array.
+// wait explains why a pending job or array has not started.
 func (a *Account) wait(r api.Record, c Circumstances) {
 	w := r.Pending
 	if w == nil {

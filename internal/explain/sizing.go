@@ -11,37 +11,40 @@ import (
 	"github.com/stepmgr/stepmgr/oomd"
 )
 
-// What is suggested is the most that a completed run has used, and a margin.
+// A suggested limit is the most that any completed run has used, plus a margin.
 const (
 	memoryMarginPercent = 20
 	timeMarginPercent   = 50
-	// growthAfterOverrun multiplies a limit that was too low, since nobody knows by how much.
+	// growthAfterOverrun multiplies a limit that a run has exceeded. Such a run does not
+	// show how much more it would have needed.
 	growthAfterOverrun = 2
 )
 
-// A Sizing sets what finished runs have used against what they asked for. Each attempt of a job is a run.
+// A Sizing compares what finished runs have used with what they asked for. Each attempt of
+// a job counts as a run.
 type Sizing struct {
-	// Runs and States include the jobs that NeverRan, which have no other part in it.
+	// Runs and States include the jobs that never ran, and NeverRan counts those. The
+	// other fields ignore them.
 	Runs     int               `json:"runs"`
 	States   map[api.State]int `json:"states"`
 	NeverRan int               `json:"never_ran"`
 
-	// The limits are those of all that ran.
+	// The limits are taken from every run that started.
 	MemoryLimitBytes *Spread `json:"memory_limit_bytes"`
 	TimeLimitUSec    *Spread `json:"time_limit_usec"`
-	// The usage is that of the completed runs, because the others were cut short.
+	// The usage is taken from the completed runs only, because the others ended early.
 	MemoryPeakBytes        *Spread `json:"memory_peak_bytes"`
 	MemorySampledPeakBytes *Spread `json:"memory_sampled_peak_nocache_bytes"`
 	WallUSec               *Spread `json:"wall_usec"`
 
-	// A suggestion is nil if no run tells what is needed.
+	// A suggestion is nil if no run shows how much is needed.
 	SuggestedMemory *Suggestion `json:"suggested_memory_bytes"`
 	SuggestedTime   *Suggestion `json:"suggested_time_usec"`
-	// Notes say what the figures rest on, and what they cannot tell.
+	// Notes explain how the suggestions were derived, and where they are uncertain.
 	Notes []string `json:"notes"`
 }
 
-// A Spread sums up the runs in which a figure is known.
+// A Spread summarises one measurement over the runs that have it.
 type Spread struct {
 	Runs    int    `json:"runs"`
 	Median  uint64 `json:"median"`
@@ -51,14 +54,15 @@ type Spread struct {
 // A Suggestion is a limit for the next run.
 type Suggestion struct {
 	Value uint64 `json:"value"`
-	// Flag is the same as it is typed, such as "--mem 2G".
+	// Flag is the suggestion as a command-line flag, such as "--mem 2G".
 	Flag          string `json:"flag"`
 	MarginPercent uint64 `json:"margin_percent"`
-	// Guess says that a run was ended at its limit, and that nothing tells how much more it needs.
+	// Guess is true if a run was ended at its limit, so that the real need is unknown.
 	Guess bool `json:"guess"`
 }
 
-// Size sums up finished steps, which must be in order of ending. A main step stands for its whole job.
+// Size summarises finished steps, which must be in the order in which they ended. A main
+// step stands for its whole job.
 func Size(records []api.Record) Sizing {
 	s := Sizing{States: map[api.State]int{}, Notes: []string{}}
 	var ran []api.Record
@@ -125,7 +129,8 @@ func withMargin(value *uint64, percent uint64) uint64 {
 	return *value + *value/100*percent
 }
 
-// ranOutOfOwnMemory is false for an OOM kill that more --mem would not have prevented.
+// ranOutOfOwnMemory reports whether a run died of an OOM kill that a higher --mem could
+// have prevented.
 func ranOutOfOwnMemory(r api.Record) bool {
 	return r.State == api.OutOfMemory && r.Limits.MemoryBytes != nil && r.OOM != nil && r.OOM.Cause != nil &&
 		slices.Contains([]oomd.Cause{oomd.StepLimit, oomd.JobLimit, oomd.Pressure}, *r.OOM.Cause)
@@ -133,8 +138,9 @@ func ranOutOfOwnMemory(r api.Record) bool {
 
 func ranOutOfTime(r api.Record) bool { return r.State == api.Timeout && r.Limits.TimeUSec != nil }
 
-// overruns returns the highest limit that has ended a run whose work no later run has
-// completed. Runs do the same work unless they have different indices in an array.
+// overruns counts the runs that were ended at their limit, and returns the highest such
+// limit. It ignores a run if a later run has completed the same work. All runs are taken
+// to do the same work, unless they have different indices in an array.
 func overruns(ran []api.Record, overran func(api.Record) bool, limit func(api.Record) *uint64) (highest uint64, runs int) {
 	done := map[string]bool{}
 	for _, r := range slices.Backward(ran) {
@@ -146,8 +152,10 @@ func overruns(ran []api.Record, overran func(api.Record) bool, limit func(api.Re
 	return highest, runs
 }
 
-// memoryFor returns what is sure to do for a completed run. Page cache fills whatever
-// limit there is, so the kernel's peak alone never argues for more than that limit.
+// memoryFor returns a memory limit that is certain to be enough for a run that has
+// completed. The kernel's peak includes page cache, which grows to fill any limit. So that
+// peak alone is no reason to suggest more than the limit that the run had, unless the run
+// was thrashing.
 func memoryFor(r api.Record) uint64 {
 	enough := withMargin(kernelPeak(r), memoryMarginPercent)
 	if limit := memoryLimit(r); limit != nil && r.Pressure == nil {
@@ -213,7 +221,7 @@ func roundUp(value, unit uint64) uint64 { return max(1, (value+unit-1)/unit) * u
 
 const mebibyte, gibibyte = 1 << 20, 1 << 30
 
-// roundUpSize returns a size that sizeFlag writes exactly.
+// roundUpSize rounds up to a size that sizeFlag can print exactly.
 func roundUpSize(bytes uint64) uint64 {
 	switch {
 	case bytes <= gibibyte:
@@ -231,7 +239,7 @@ func sizeFlag(bytes uint64) string {
 	return size(&bytes)
 }
 
-// roundUpTime returns a time that timeFlag writes exactly.
+// roundUpTime rounds up to a time that timeFlag can print exactly.
 func roundUpTime(usec uint64) uint64 {
 	if usec > *quantity.USec(24 * time.Hour) {
 		return roundUp(usec, *quantity.USec(time.Hour))

@@ -9,8 +9,9 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
-// Summary sums up how a step ended and what it used, to size the next request.
-// A main step stands for its whole job. It leaves out what the kernel does not count.
+// Summary says how a step ended and what it used, so that the user can choose the limits
+// of the next run. A main step stands for its whole job. Figures that the kernel does not
+// count are left out.
 func Summary(r api.Record) []string {
 	if r.State == api.Pending || r.NeverRan() || r.WholeArray() {
 		return []string{Subject(r) + ": " + Outcome(r)}
@@ -35,8 +36,8 @@ func Summary(r api.Record) []string {
 	return lines
 }
 
-// cpuEfficiency compares with the CPUs that the step was limited to, or else
-// with one for each task.
+// cpuEfficiency compares the CPU time with the CPUs that the step was limited to. Without
+// such a limit, it assumes one CPU for each task.
 func cpuEfficiency(r api.Record) string {
 	if r.Usage.CPUUSec == nil || nonZero(r.Usage.WallUSec) == nil {
 		return ""
@@ -52,8 +53,9 @@ func cpuEfficiency(r api.Record) string {
 	return fmt.Sprintf("cpu %.0f%% of %g %s", 100*float64(*r.Usage.CPUUSec)/float64(*r.Usage.WallUSec)/cpus, cpus, unit)
 }
 
-// memoryEfficiency is a range where the two peaks differ: the page cache swells
-// the kernel's, and the sampled one can miss a spike.
+// memoryEfficiency compares the peak memory with the limit. It gives a range if the two
+// peaks differ, because the kernel's peak includes page cache and the sampled peak can
+// miss a spike.
 func memoryEfficiency(r api.Record) string {
 	limit := nonZero(r.Limits.MemoryBytes)
 	if limit == nil {
@@ -74,7 +76,7 @@ func memoryEfficiency(r api.Record) string {
 	return "memory " + high + ofSize(limit)
 }
 
-// figure is empty for a value that is not known.
+// figure formats a value with write and then with format. It returns "" if the value is nil.
 func figure(format string, write func(*uint64) string, value *uint64) string {
 	if value == nil {
 		return ""

@@ -11,7 +11,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/base/format/safetext"
 )
 
-// maxKinds bounds how many different waits are spelt out.
+// maxKinds limits how many groups of blocked tasks are described.
 const maxKinds = 4
 
 func safe(text *string) string {
@@ -32,7 +32,8 @@ func task(t api.StuckTask) string {
 	return name
 }
 
-// tasks describes blocked tasks, those that wait alike as one, and says what may free them.
+// tasks describes blocked tasks, and says what may free them. Tasks that wait in the same
+// place are described together.
 func (a *Account) tasks(all []api.StuckTask) {
 	var kinds [][]api.StuckTask
 	for _, t := range all {
@@ -94,7 +95,7 @@ func (a *Account) task(t api.StuckTask) {
 	a.advise("%s", remedy(t))
 }
 
-// frozen recognises the lock that keeps writers out of a frozen filesystem.
+// frozen reports whether a task waits for the lock that keeps writers out of a frozen filesystem.
 func frozen(t api.StuckTask) bool {
 	return waitsIn(t, "percpu_rwsem_wait", "sb_start_write")
 }
@@ -104,7 +105,8 @@ func waitsIn(t api.StuckTask, parts ...string) bool {
 	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(where, part) })
 }
 
-// remedy quotes what it puts into a command, since a user may have named the mount.
+// remedy says what may unblock a task. It quotes the paths that it puts into commands,
+// because a user may have chosen the name of the mount.
 func remedy(t api.StuckTask) string {
 	fstype := safe(t.FSType)
 	switch {

@@ -17,22 +17,22 @@ const maxSteps = 8
 // that are safe to print.
 type Account struct {
 	Explanation []string `json:"explanation"`
-	// Next is what to try.
+	// Next lists what the user can try.
 	Next []string `json:"next"`
 }
 
-// Circumstances are what an account needs beyond the record.
+// Circumstances holds the facts that an Account needs and that are not in the record.
 type Circumstances struct {
 	Now time.Time
 	// User names a user, in text that is safe to print.
 	User func(uid uint32) string
-	// Foreign says that the job is not the reader's own.
+	// Foreign is true if the job belongs to someone other than the reader.
 	Foreign bool
 	// JobTimeUSec is the time limit of the step's job, if known.
 	JobTimeUSec *uint64
-	// Activity is what live steps are doing, by key, as far as it could be seen.
+	// Activity maps the key of a live step to what its processes are doing. A step may be missing.
 	Activity map[string]Activity
-	// ArrayJobs has the states of an array's jobs, as far as they could be learnt.
+	// ArrayJobs has the states of an array's jobs. It may be incomplete.
 	ArrayJobs Tally
 }
 
@@ -48,7 +48,7 @@ func (a *Account) advise(format string, args ...any) {
 	}
 }
 
-// Why explains a step, an array, or a job together with those of its steps that had trouble.
+// Why explains a step, an array or a job. For a job, it also explains each step that had trouble.
 func Why(r api.Record, c Circumstances) Account {
 	a := Account{Next: []string{}}
 	if r.WholeArray() {
@@ -62,13 +62,14 @@ func Why(r api.Record, c Circumstances) Account {
 	}
 	var troubled []api.Record
 	for _, step := range r.Steps {
-		// The job's own account has covered the step that it waits for.
+		// The job's own explanation already covers the main step, and the stuck step that
+		// the job waits for.
 		covered := step.Step == api.MainStep || (r.Stuck != nil && r.Stuck.Step == step.ID)
 		if !covered && hadTrouble(step, c) {
 			troubled = append(troubled, step)
 		}
 	}
-	// What is still going wrong matters most.
+	// Put the live steps first, since a problem that is still going on matters most.
 	live := slices.DeleteFunc(slices.Clone(troubled), func(step api.Record) bool { return step.State.Final() })
 	troubled = append(live, slices.DeleteFunc(troubled, func(step api.Record) bool { return !step.State.Final() })...)
 	for _, step := range troubled[:min(len(troubled), maxSteps)] {

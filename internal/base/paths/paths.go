@@ -8,13 +8,13 @@ import (
 	"syscall"
 )
 
-// Paths are the places of one manager: the system's, or a user's own.
+// Paths are the files and directories of one manager, which is either the system's or a user's own.
 type Paths struct {
 	// Runtime holds the socket, the lock and live state. It does not outlast a boot.
 	Runtime string
 	// State holds history and the job numbers.
 	State string
-	// Output holds the output that is kept of detached steps.
+	// Output holds the kept output of detached steps.
 	Output string
 	Config string
 	// Systemd is the private socket of the matching systemd manager.
@@ -22,7 +22,7 @@ type Paths struct {
 	System  bool
 }
 
-// System returns the places of the system's manager.
+// System returns the paths of the system's manager.
 func System() Paths {
 	return Paths{
 		Runtime: "/run/stepmgr",
@@ -34,13 +34,14 @@ func System() Paths {
 	}
 }
 
-// Own returns the places of the caller's manager, which for root is the system's.
+// Own returns the paths of the caller's own manager. For root, that is the system's manager.
 func Own() Paths {
 	uid := os.Geteuid()
 	if uid == 0 {
 		return System()
 	}
-	// su leaves another user's variables behind, and a job may have cleared them all.
+	// XDG_RUNTIME_DIR cannot be trusted: su keeps the previous user's value, and a job may
+	// have cleared its environment.
 	runtime := os.Getenv("XDG_RUNTIME_DIR")
 	if !ownDirectory(runtime) {
 		runtime = fmt.Sprintf("/run/user/%d", uid)
@@ -51,7 +52,7 @@ func Own() Paths {
 	}
 	own.State = filepath.Join(own.Runtime, "state")
 	if dir := userDirectory("XDG_STATE_HOME", ".local/state"); dir != "" {
-		// A home can be shared by many nodes, each with its own manager.
+		// A home directory can be shared by many nodes, and each node has its own manager.
 		host, _ := os.Hostname()
 		own.State = filepath.Join(dir, "stepmgr", host)
 	}

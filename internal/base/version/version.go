@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// Version is set by the linker. In a build without that, as by "go install", it
-// is the version that the go command recorded for the module.
+// Version is set by the linker. If a build does not set it, as with "go install", it is
+// the version that the go command recorded for the module.
 var Version string
 
 func init() {
@@ -17,7 +17,8 @@ func init() {
 	}
 }
 
-// fromBuild drops the tag's "v", which the number of a package does not have.
+// fromBuild returns the module's version without the leading "v" of its tag, so that it
+// matches the version of the distribution package.
 func fromBuild(info *debug.BuildInfo) string {
 	if info != nil {
 		if number, known := strings.CutPrefix(info.Main.Version, "v"); known {

@@ -1,4 +1,5 @@
-// Package indices holds sets of an array's indices, and reads and writes them as users do.
+// Package indices holds sets of a job array's indices. It parses and prints them in the
+// form that users write, such as "0-99,120".
 package indices
 
 import (
@@ -7,10 +8,10 @@ import (
 	"slices"
 )
 
-// A Set is a bitmap, so that an array of any size costs little time and memory. It is
-// never changed once it has been made. Its zero value is empty.
+// A Set is a set of indices. It is stored as a bitmap, so that even a large array costs
+// little time and memory. A Set is immutable, and its zero value is empty.
 type Set struct {
-	// words[0] is word number base of the bitmap. Neither end of words is 0.
+	// words[0] is word number base of the bitmap. The first and the last word are never 0.
 	base  int
 	words []uint64
 }
@@ -84,7 +85,7 @@ func (s Set) Len() (count int) {
 	return count
 }
 
-// Bytes is how much memory the set takes.
+// Bytes returns how much memory the set takes.
 func (s Set) Bytes() int { return 8 * len(s.words) }
 
 // All yields the indices, lowest first.

@@ -12,7 +12,8 @@ import (
 
 const example = "write one such as 0-99, 1,3,7 or 1-9:2"
 
-// ParseArray reads a list of indices, and the %N after it. atOnce is 0 without that.
+// ParseArray reads a list of indices with an optional suffix %N, which limits how many
+// jobs run at once. atOnce is N, or 0 if there is no suffix.
 func ParseArray(text string) (set Set, atOnce int, err error) {
 	list, limit, limited := strings.Cut(text, "%")
 	if limited {
@@ -26,7 +27,8 @@ func ParseArray(text string) (set Set, atOnce int, err error) {
 
 // Parse reads indices and ranges, which are separated by commas. A range may have a step, as in 1-9:2.
 func Parse(list string) (Set, error) {
-	// Ranges may overlap, and each costs time for its whole length.
+	// Ranges may overlap, and each takes time in proportion to its length. Bound their
+	// total length, so that a long list of large ranges cannot keep the parser busy.
 	room := 2 * (api.MaxArrayIndex + 1)
 	var words []uint64
 	for term := range strings.SplitSeq(list, ",") {
@@ -75,7 +77,7 @@ func parseRange(term string) (first, last, step int, err error) {
 	return first, last, step, nil
 }
 
-// String writes the set so that Parse reads it back, unless it is empty.
+// String writes the set in the form that Parse reads. The empty set gives "", which Parse refuses.
 func (s Set) String() string {
 	const leastStepped = 4 // Shorter runs read better as a list.
 	var text []byte
@@ -115,7 +117,7 @@ func (s *Set) UnmarshalText(text []byte) (err error) {
 // JobID returns the id of one job of an array.
 func JobID(array string, index int) string { return array + "_" + strconv.Itoa(index) }
 
-// SplitJobID is the reverse of JobID. It is false for an id of another form.
+// SplitJobID is the reverse of JobID. ok is false if JobID cannot have made the id.
 func SplitJobID(id string) (array string, index int, ok bool) {
 	array, digits, _ := strings.Cut(id, "_")
 	index, err := strconv.Atoi(digits)

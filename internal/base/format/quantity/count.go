@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// ParseCount reads a whole number in decimal, even if it has leading zeros. It
-// allows what programs print around one: spaces, and a final ".0".
+// ParseCount reads a whole number in decimal, even if it has leading zeros. It accepts
+// surrounding spaces and a final ".0", because programs often print numbers that way.
 func ParseCount(text string) (uint64, error) {
 	digits := strings.TrimSuffix(strings.TrimSpace(text), ".0")
 	n, err := strconv.ParseUint(digits, 10, 63)

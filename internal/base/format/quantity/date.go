@@ -8,16 +8,16 @@ import (
 	"time"
 )
 
-// A Period is the time that a date stands for, with both its ends included. It is
-// a whole month, day or second, or a single instant.
+// A Period is the span of time that a date stands for, including both First and Last. It
+// is a whole month, day or second, or a single instant.
 type Period struct{ First, Last time.Time }
 
 func instant(t time.Time) Period { return Period{t, t} }
 
 const periodRemedy = `write a duration before now (2h, 7d) or a date (2026-01-05, "2026-01-05 10:00")`
 
-// ParsePeriod reads a duration before now, a date, a time, or @ and the seconds
-// since 1970. A date or time without a zone is in now's.
+// ParsePeriod reads a duration before now, a date, a time, or @ followed by the seconds
+// since 1970. A date or time without a zone is taken to be in the zone of now.
 func ParsePeriod(text string, now time.Time) (Period, error) {
 	if exact, err := time.Parse(time.RFC3339, text); err == nil {
 		return instant(exact), nil
@@ -32,7 +32,7 @@ func ParsePeriod(text string, now time.Time) (Period, error) {
 	case trimmed == "yesterday":
 		return between(today.Add(-day), today, now.Location()), nil
 	case strings.HasPrefix(trimmed, "@"):
-		// Milliseconds need more than 36 bits.
+		// The limit of 36 bits refuses a timestamp in milliseconds, which needs more.
 		seconds, err := strconv.ParseUint(trimmed[1:], 10, 36)
 		if err != nil {
 			return Period{}, fmt.Errorf("%q is not a time; after the @, write the whole seconds since 1970", text)
@@ -50,11 +50,13 @@ func ParsePeriod(text string, now time.Time) (Period, error) {
 	return instant(now.Add(-ago)), err
 }
 
-// parseDate reads date, which is the user's text in lower case and with its day.
+// parseDate reads date, which is the user's text in lower case, with today's date put in
+// front if the user gave only a time. text is the original, for error messages.
 func parseDate(text, date string, local *time.Location) (Period, error) {
 	// "stepmgr status" puts the weekday first, and the name of the zone last.
 	parts := regexp.MustCompile(`^(?:(?:mon|tue|wed|thu|fri|sat|sun) )?(\d{4}-\d\d?(?:-\d\d?)?)(?:[t ](\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?))? ?([a-z]+|[-+]\d\d(?::?\d\d)?)?$`).FindStringSubmatch(date)
-	// In 2026-01-05-14:30 the dash joins a time to the date, and begins no offset.
+	// In 2026-01-05-14:30 the last dash joins a time to the date. It must not be read as
+	// the offset of a zone.
 	if parts == nil || regexp.MustCompile(`^(?:[a-z]{3} )?\d+-\d+-\d+-`).MatchString(date) {
 		return Period{}, fmt.Errorf(`%q is not a time; write the year, month and day in that order, and hours from 0 to 23, as in "2026-01-05 10:00"`, text)
 	}
@@ -89,8 +91,8 @@ func parseDate(text, date string, local *time.Location) (Period, error) {
 	return whenClockShows(wall, zone), nil
 }
 
-// zoneNamed reads an offset or UTC. Of the other abbreviations it knows only the
-// local ones, because most of them mean different zones in different countries.
+// zoneNamed reads an offset, UTC, or an abbreviation of the local zone. It accepts no
+// other abbreviations, because most of them mean different zones in different countries.
 func zoneNamed(text string, wall time.Time, local *time.Location) (*time.Location, bool) {
 	switch text {
 	case "":
@@ -113,14 +115,15 @@ func zoneNamed(text string, wall time.Time, local *time.Location) (*time.Locatio
 	return nil, false
 }
 
-// between returns the period from one midnight up to, but without, another.
+// between returns the period from one midnight to just before another.
 func between(from, to time.Time, zone *time.Location) Period {
 	return Period{whenClockShows(from, zone).First, whenClockShows(to, zone).First.Add(-time.Nanosecond)}
 }
 
-// whenClockShows finds when the clocks of a zone show what wall shows in UTC. If
-// they show it twice, as summer time ends, the period runs from the first time to
-// the second. If they skip it, the period is the instant at which they jump.
+// whenClockShows returns the moment at which the clocks of a zone show a given date and
+// time. wall holds that date and time as if they were UTC. If the clocks show it twice,
+// because summer time ends, the period runs from the first time to the second. If they
+// skip it, the period is the instant at which they jump.
 func whenClockShows(wall time.Time, zone *time.Location) Period {
 	var shown []time.Time
 	before, after := wall.Add(-day).In(zone), wall.Add(day).In(zone)

@@ -14,7 +14,8 @@ func cutNumber(text string) (number *big.Rat, rest string) {
 	return number, strings.TrimSpace(rest)
 }
 
-// roundUp multiplies a number by its unit. It rounds up, since 0 can mean no limit.
+// roundUp multiplies a number by its unit. It rounds up so that a tiny value does not
+// become 0, which can mean no limit.
 func roundUp(number *big.Rat, unit uint64) *big.Int {
 	product := new(big.Rat).Mul(number, new(big.Rat).SetUint64(unit))
 	whole := new(big.Int).Quo(product.Num(), product.Denom())
@@ -24,8 +25,9 @@ func roundUp(number *big.Rat, unit uint64) *big.Int {
 	return whole
 }
 
-// numberMistake names the usual ways of writing a number that no parser here
-// reads, as a clause for an error. It is empty for any other text.
+// numberMistake recognises common ways of writing a number that this package does not
+// accept. It returns a clause that explains the mistake in an error message, or "" for any
+// other text.
 func numberMistake(text string) string {
 	for _, mistake := range []struct{ pattern, clause string }{
 		{`^$`, ", because it is empty"},
@@ -43,7 +45,7 @@ func numberMistake(text string) string {
 	return ""
 }
 
-// IsUnlimited recognises the words for "no limit" of Slurm, systemd and the kernel.
+// IsUnlimited reports whether text is a word that Slurm, systemd or the kernel uses for "no limit".
 func IsUnlimited(text string) bool {
 	switch strings.ToLower(strings.TrimSpace(text)) {
 	case "unlimited", "infinite", "infinity", "max":
@@ -52,7 +54,8 @@ func IsUnlimited(text string) bool {
 	return false
 }
 
-// OrUnlimited extends a parser of limits, for which 0 means none, to those words.
+// OrUnlimited wraps a parser of limits, so that it returns 0, which means no limit, for
+// the words that IsUnlimited accepts.
 func OrUnlimited(parse func(string) (uint64, error)) func(string) (uint64, error) {
 	return func(text string) (uint64, error) {
 		if IsUnlimited(text) {

@@ -32,7 +32,7 @@ func ParseBytes(text string) (uint64, error) {
 // SizeWarning returns a warning if text is a size for ParseSize that has no unit,
 // and is so large that its writer must have meant bytes. Otherwise it returns "".
 func SizeWarning(text string) string {
-	// No node has this many mebibytes, and few limits are fewer bytes.
+	// No node has this many mebibytes, and few real limits are smaller than this many bytes.
 	const likelyBytes = 1 << 24
 	n, err := ParseCount(text)
 	if err != nil || n < likelyBytes || n > maxSize/mebibyte {

@@ -40,13 +40,14 @@ func durationUnit(word string) time.Duration {
 	return 0
 }
 
-// ParseDuration reads a duration that has its units: "500ms", "90s", "1h30m",
-// "2 days". Only 0 needs none.
+// ParseDuration reads a duration with units: "500ms", "90s", "1h30m", "2 days". Only 0 may
+// be written without a unit.
 func ParseDuration(text string) (time.Duration, error) {
 	return parseDuration(text, "duration", "write a number with its unit, such as 30s, 5m, 1h30m or 2d")
 }
 
-// parseDuration calls the text a kind of value in its errors, and ends them with the remedy.
+// parseDuration implements ParseDuration. Its errors say that the text is not a kind, such
+// as a "time limit", and end with remedy.
 func parseDuration(text, kind, remedy string) (time.Duration, error) {
 	bad := func(cause string) error {
 		return fmt.Errorf("%q is not a %s%s; %s", text, kind, cmp.Or(numberMistake(text), cause), remedy)
@@ -153,11 +154,11 @@ func FormatDuration(d time.Duration) string {
 	return d.Truncate(time.Millisecond).String()
 }
 
-// USec converts a duration to the microseconds of the API. It rounds up, since
-// 0 can mean no limit.
+// USec converts a duration to microseconds, which the API uses. It rounds up so that a
+// tiny duration does not become 0, which can mean no limit.
 func USec(d time.Duration) *uint64 { return new(uint64((d + time.Microsecond - 1) / time.Microsecond)) }
 
-// Duration converts the microseconds of the API; nil gives 0.
+// Duration converts the API's microseconds to a duration. It returns 0 for nil.
 func Duration(usec *uint64) time.Duration {
 	if usec == nil {
 		return 0

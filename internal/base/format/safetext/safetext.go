@@ -1,4 +1,5 @@
-// Package safetext keeps users' text from acting on a terminal, a log or a spreadsheet.
+// Package safetext escapes text that comes from users, so that it cannot control a
+// terminal, forge a line in a log or run a formula in a spreadsheet.
 package safetext
 
 import (
@@ -9,8 +10,8 @@ import (
 	"unicode/utf8"
 )
 
-// Line spells out control characters, direction overrides and bytes that are
-// not UTF-8, so that the text stays one line of what it appears to be.
+// Line escapes control characters, direction overrides and bytes that are not UTF-8, so
+// that the text is printed on one line and hides nothing.
 func Line(text string) string {
 	var safe strings.Builder
 	for len(text) > 0 {
@@ -28,7 +29,7 @@ func Line(text string) string {
 	return safe.String()
 }
 
-// Command writes a command line as a shell would take it.
+// Command joins a command's arguments, quoting them as a shell would need.
 func Command(argv []string) string {
 	words := make([]string, len(argv))
 	for i, arg := range argv {
@@ -57,8 +58,9 @@ func Cell(text string) string {
 	return text
 }
 
-// JSON escapes what encoding/json leaves raw but a terminal may act on: DEL, the
-// C1 controls and direction overrides. The document's meaning does not change.
+// JSON escapes the characters that encoding/json leaves alone but that a terminal may act
+// on: DEL, the C1 controls and direction overrides. The document's meaning does not
+// change.
 func JSON(document []byte) []byte {
 	safe := make([]byte, 0, len(document))
 	for _, r := range string(document) {

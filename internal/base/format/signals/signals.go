@@ -52,7 +52,7 @@ func Parse(text string) (unix.Signal, error) {
 	return 0, fmt.Errorf("%q is not a signal; give a name or number from \"kill -l\"", text)
 }
 
-// ParseWarning reads SIGNAL@DURATION, or "none" for a warning whose Number is 0.
+// ParseWarning reads SIGNAL@DURATION. For "none" it returns a warning whose Number is 0.
 func ParseWarning(text string) (*api.Warning, error) {
 	if text == "none" {
 		return new(api.Warning), nil

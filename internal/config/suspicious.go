@@ -9,12 +9,13 @@ import (
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 )
 
-// doubts returns a warning for each value that is valid, but probably does not
-// mean what its writer thought. It takes the keys of a file, or of an item of users.
-func doubts(values map[string]any) (warnings []string) {
+// suspiciousValues returns a warning for each value that is valid, but probably does not
+// mean what its writer intended. values holds the keys of one file, or of one item of the
+// list "users".
+func suspiciousValues(values map[string]any) (warnings []string) {
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		if text, isText := values[key].(string); isText {
-			if warning := doubt(key, text); warning != "" {
+			if warning := suspiciousValue(key, text); warning != "" {
 				warnings = append(warnings, key+": "+warning)
 			}
 		}
@@ -22,14 +23,14 @@ func doubts(values map[string]any) (warnings []string) {
 	users, _ := values["users"].([]any)
 	for _, item := range users {
 		user, _ := item.(map[string]any)
-		for _, warning := range doubts(user) {
+		for _, warning := range suspiciousValues(user) {
 			warnings = append(warnings, fmt.Sprintf("users: %s: %s", user["name"], warning))
 		}
 	}
 	return warnings
 }
 
-func doubt(key, text string) string {
+func suspiciousValue(key, text string) string {
 	switch key {
 	case "defaults.mem", "per_user.mem", "ceilings.mem", "reserved.memory", "memory.min_ram", "memory.node_memory", "history.max_bytes":
 		return quantity.SizeWarning(text)
