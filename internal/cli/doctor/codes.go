@@ -11,7 +11,7 @@ const (
 	Error   Severity = "error"
 )
 
-// A Code names a kind of finding. Scripts match on it, so none is ever renamed.
+// A Code names a kind of finding. Scripts match on codes, so a code must never be renamed.
 type Code string
 
 // The codes. docs/doctor.md explains each.

@@ -70,7 +70,9 @@ func hasSwap() bool {
 	return strings.Count(string(table), "\n") > 1
 }
 
-// addKernelArgument knows the two usual ways, and leaves any other to the plan.
+// addKernelArgument returns the command that adds an argument to the kernel's command
+// line. It knows grubby and update-grub. With any other boot loader it refers the user to
+// "stepmgr migrate plan".
 func addKernelArgument(argument string) string {
 	if _, err := os.Stat("/usr/sbin/grubby"); err == nil {
 		return "grubby --update-kernel=ALL --args=" + argument + "  # then reboot"

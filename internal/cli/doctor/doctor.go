@@ -1,5 +1,6 @@
-// Package doctor judges a node with independent checks. It needs no manager, and
-// changes nothing but by its test job and by Options.Fix.
+// Package doctor checks the health of a node with independent checks. It needs no manager.
+// It changes nothing, except that it runs a test job and, with Options.Fix, removes
+// leftovers.
 package doctor
 
 import (
@@ -21,9 +22,10 @@ const (
 
 // Options say what to examine.
 type Options struct {
-	// Table is another machine's layout. With it, nothing of this machine is read.
+	// Table is the layout from another machine's mount table. If it is set, nothing is
+	// read from this machine.
 	Table *migrate.Layout
-	// Fix removes stepmgr's own empty leftovers.
+	// Fix removes the empty cgroups that stepmgr has left behind.
 	Fix bool
 	// Skip names checks to leave out.
 	Skip []string
@@ -32,12 +34,12 @@ type Options struct {
 // A subject is the node under examination.
 type subject struct {
 	layout migrate.Layout
-	// remote says that only the layout is known.
+	// remote is true if the node is another machine, of which only the layout is known.
 	remote bool
 	fix    bool
 }
 
-// An outcome is what one check has to say.
+// An outcome is the result of one check.
 type outcome struct {
 	summary  string
 	findings []Finding
@@ -51,7 +53,7 @@ func (o *outcome) add(code Code, message, fix string) {
 type check struct {
 	name string
 	run  func(context.Context, subject) outcome
-	// fromTable says that a mount table is enough for it.
+	// fromTable is true if the check needs nothing but a mount table.
 	fromTable bool
 }
 
@@ -86,7 +88,8 @@ func Checks() (names []string) {
 	return names
 }
 
-// Run examines the node. It fails only if it cannot begin.
+// Run examines the node. It returns an error only if the checks cannot be started. The
+// problems that they find are in the report.
 func Run(ctx context.Context, options Options) (Report, error) {
 	for _, name := range options.Skip {
 		if !slices.Contains(Checks(), name) {
@@ -111,13 +114,14 @@ func examine(ctx context.Context, s subject, chosen []check, deadline time.Durat
 	var all sync.WaitGroup
 	for i, c := range chosen {
 		if c.name != testJobCheck {
-			all.Go(func() { outcomes[i] = c.within(ctx, s, deadline) })
+			all.Go(func() { outcomes[i] = c.runWithDeadline(ctx, s, deadline) })
 		}
 	}
 	all.Wait()
-	// The test job may start a manager, which changes what the others look at.
+	// The test job runs last, because it may start a manager, which would change what the
+	// other checks see.
 	if i := slices.IndexFunc(chosen, func(c check) bool { return c.name == testJobCheck }); i >= 0 {
-		outcomes[i] = chosen[i].within(ctx, s, testJobDeadline)
+		outcomes[i] = chosen[i].runWithDeadline(ctx, s, testJobDeadline)
 	}
 	report := newReport(s.layout.Mode)
 	for i, c := range chosen {
@@ -126,8 +130,9 @@ func examine(ctx context.Context, s subject, chosen []check, deadline time.Durat
 	return report
 }
 
-// within abandons a check that hangs, since a read in the kernel cannot be interrupted.
-func (c check) within(ctx context.Context, s subject, deadline time.Duration) outcome {
+// runWithDeadline runs a check, and abandons it if it hangs. It cannot stop the check,
+// because a read that blocks in the kernel cannot be interrupted.
+func (c check) runWithDeadline(ctx context.Context, s subject, deadline time.Duration) outcome {
 	ctx, cancel := context.WithTimeout(ctx, deadline)
 	defer cancel()
 	done := make(chan outcome, 1)

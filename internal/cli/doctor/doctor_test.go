@@ -100,22 +100,22 @@ func TestVerdictOnTheTestJob(t *testing.T) {
 	killedBy := func(cause oomd.Cause) *api.Record {
 		return &api.Record{State: api.OutOfMemory, OOM: &api.OOM{Kills: 1, Cause: &cause}}
 	}
-	swapped := trial{record: &api.Record{State: api.Completed, Unenforced: []string{"swap"}}}
-	expectCodes(t, trial{status: 137, record: killedBy(oomd.JobLimit)}.judge(true, false).findings)
-	expectCodes(t, trial{status: 137, record: killedBy(oomd.Node)}.judge(true, false).findings, TestJobInconclusive)
-	expectCodes(t, trial{status: 137, record: &api.Record{State: api.StateFailed}}.judge(true, false).findings, TestJobInconclusive)
-	expectCodes(t, trial{status: 137, record: &api.Record{State: api.StateFailed, OOM: &api.OOM{}}}.judge(true, false).findings, TestJobFailed)
+	swapped := testJobResult{record: &api.Record{State: api.Completed, Unenforced: []string{"swap"}}}
+	expectCodes(t, testJobResult{status: 137, record: killedBy(oomd.JobLimit)}.judge(true, false).findings)
+	expectCodes(t, testJobResult{status: 137, record: killedBy(oomd.Node)}.judge(true, false).findings, TestJobInconclusive)
+	expectCodes(t, testJobResult{status: 137, record: &api.Record{State: api.StateFailed}}.judge(true, false).findings, TestJobInconclusive)
+	expectCodes(t, testJobResult{status: 137, record: &api.Record{State: api.StateFailed, OOM: &api.OOM{}}}.judge(true, false).findings, TestJobFailed)
 	expectCodes(t, swapped.judge(true, true).findings, TestJobInconclusive)
 	expectCodes(t, swapped.judge(true, false).findings, TestJobFailed)
-	completed := func(memory, swap uint64) trial {
-		return trial{record: &api.Record{State: api.Completed, Limits: api.Limits{MemoryBytes: &memory, SwapBytes: &swap}}}
+	completed := func(memory, swap uint64) testJobResult {
+		return testJobResult{record: &api.Record{State: api.Completed, Limits: api.Limits{MemoryBytes: &memory, SwapBytes: &swap}}}
 	}
 	expectCodes(t, completed(256<<20, 0).judge(true, false).findings, TestJobInconclusive)
 	expectCodes(t, completed(32<<20, api.UnlimitedSwap).judge(true, true).findings, TestJobInconclusive)
 	expectCodes(t, completed(32<<20, api.UnlimitedSwap).judge(true, false).findings, TestJobFailed)
 	expectCodes(t, completed(32<<20, 0).judge(true, true).findings, TestJobFailed)
-	expectCodes(t, trial{status: 125}.judge(true, false).findings, TestJobFailed)
-	expectCodes(t, trial{status: 125}.judge(false, false).findings, TestJobSkipped)
+	expectCodes(t, testJobResult{status: 125}.judge(true, false).findings, TestJobFailed)
+	expectCodes(t, testJobResult{status: 125}.judge(false, false).findings, TestJobSkipped)
 }
 
 func TestDyingCgroups(t *testing.T) {

@@ -10,7 +10,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 )
 
-// manyDying is well above the few hundred that page cache pins on any busy node.
+// manyDying is the number of dying cgroups that causes a warning. It is well above the few
+// hundred that page cache pins on any busy node.
 const manyDying = 2000
 
 func checkDying(_ context.Context, s subject) outcome {
@@ -29,8 +30,9 @@ func checkDying(_ context.Context, s subject) outcome {
 	return dyingOnV1(top)
 }
 
-// dyingOnV1 compares the kernel's count with the directories, which takes the
-// true root: only that has a release_agent.
+// dyingOnV1 subtracts the visible directories from the kernel's count of memory cgroups.
+// That is right only if top is the real root of the hierarchy, which is the only cgroup
+// with a release_agent file.
 func dyingOnV1(top cgroup.Dir) outcome {
 	table, _ := os.ReadFile("/proc/cgroups")
 	total, counted := memoryCgroups(string(table))

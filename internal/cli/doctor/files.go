@@ -42,7 +42,7 @@ func judgeConfig(p paths.Paths) (o outcome) {
 	return o
 }
 
-// changeSetting returns the command that mends a file or variable of the configuration.
+// changeSetting returns the command with which to correct a configuration file or variable.
 func changeSetting(source string) string {
 	if strings.HasPrefix(source, config.EnvironmentPrefix) {
 		return "unset " + shell(source)
@@ -50,15 +50,17 @@ func changeSetting(source string) string {
 	return "${EDITOR:-vi} " + shell(source)
 }
 
-// minFree is room for the history to grow by a batch of records.
+// minFree is the free space that the history needs for one more batch of records.
 const minFree = 1 << 20
 
 func checkHistory(context.Context, subject) outcome { return judgeHistory(paths.Own().State) }
 
-// judgeHistory never opens the database as one, since that would lock out a manager.
+// judgeHistory checks the state directory. It never opens the history with bbolt, because
+// bbolt's lock would keep a manager out.
 func judgeHistory(dir string) (o outcome) {
 	database, numbers := filepath.Join(dir, "history.db"), filepath.Join(dir, "job-number")
-	// A manager makes the directory when it first needs it.
+	// The directory may not exist yet, because a manager creates it on first use. Check
+	// its nearest existing ancestor in that case.
 	existing := dir
 	for unix.Access(existing, unix.F_OK) != nil && existing != filepath.Dir(existing) {
 		existing = filepath.Dir(existing)
@@ -91,7 +93,7 @@ func judgeHistory(dir string) (o outcome) {
 		o.add(JobNumberDamaged, numbers+" is damaged, so a job without --id is refused",
 			`echo '{"version":1,"next":N}' >`+shell(numbers)+"  # N is above every job number so far")
 	}
-	reportKept(&o, dir)
+	reportDamagedFiles(&o, dir)
 	if len(o.findings) == 0 {
 		o.summary = fmt.Sprintf("%s is writable, with %s free", dir, quantity.FormatSize(free))
 	}
@@ -110,7 +112,7 @@ func makeWritable(path string, err error) string {
 	return fmt.Sprintf("sudo chown %d %[2]s && chmod u+rwX %[2]s", os.Geteuid(), shell(path))
 }
 
-// looksLikeDatabase seeks bbolt's magic number in either of its two meta pages.
+// looksLikeDatabase looks for bbolt's magic number in either of the file's two meta pages.
 func looksLikeDatabase(path string) bool {
 	const magic, magicOffset = 0xED0CDAED, 16
 	file, err := os.Open(path)
@@ -132,8 +134,8 @@ func validNumbers(path string) bool {
 	return errors.Is(err, fs.ErrNotExist) || json.Unmarshal(data, &saved) == nil && saved.Next > 0
 }
 
-// reportKept names the files that a manager has set aside.
-func reportKept(o *outcome, dir string) {
+// reportDamagedFiles adds a finding for each file in dir that a manager has set aside as damaged.
+func reportDamagedFiles(o *outcome, dir string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		if strings.Contains(entry.Name(), ".damaged") {

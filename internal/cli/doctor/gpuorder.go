@@ -12,23 +12,24 @@ import (
 	"github.com/stepmgr/stepmgr/migrate/slurmconf"
 )
 
-// A gpuComparison has all that is needed to tell whether Slurm and the pool mean the
-// same card by each index. The plugin passes Slurm's indexes on as they are.
+// A gpuComparison checks that each GPU index means the same card to Slurm as it does to
+// stepmgr's pool. They must agree, because the plugin passes Slurm's indexes on unchanged.
 type gpuComparison struct {
 	slurm slurmconf.NodeGPUs
 	pool  gres.Pool
 	// slurmConf and source are the files that Slurm's GPUs and the pool come from.
 	slurmConf, source string
-	// cards are the node's, with NVIDIA's in the order of their PCI addresses.
+	// cards are the node's GPUs. NVIDIA's cards are in the order of their PCI addresses.
 	cards []gres.Card
-	// identify gives the same text for every path of one device.
+	// identify returns the same id for all paths that lead to the same device.
 	identify func(path string) (id string, found bool)
 }
 
-// A gpuOrder has the files of the GPU with each index.
+// A gpuOrder lists the device files of each GPU, by index.
 type gpuOrder [][]string
 
-// judge says whether it could tell. If it could not, the outcome has only a summary.
+// judge compares the two orders. known is false if they cannot be compared, and then the
+// outcome has only a summary.
 func (c gpuComparison) judge() (o outcome, known bool) {
 	if len(c.slurm.GPUs) == 0 {
 		return outcome{summary: "Slurm gives this node no GPU"}, true
@@ -60,7 +61,8 @@ func (c gpuComparison) judge() (o outcome, known bool) {
 	return outcome{summary: fmt.Sprintf("the pool and %s agree on %s", c.slurmConf, quantity.FormatCount(len(order), "GPU"))}, true
 }
 
-// slurmOrders returns each order that slurmd may have, with the likeliest first.
+// slurmOrders returns each order in which slurmd may have numbered the GPUs, the most
+// likely one first. It returns nil if the order cannot be known.
 func (c gpuComparison) slurmOrders() []gpuOrder {
 	var listed, onBus gpuOrder
 	for _, gpu := range c.slurm.GPUs {
@@ -80,18 +82,19 @@ func (c gpuComparison) slurmOrders() []gpuOrder {
 			onBus = append(onBus, []string{card.Path})
 		}
 	}
-	// With more cards than Slurm counts, its choice among them is not known. With a MIG
-	// instance in the pool, what Slurm has detected need not be whole cards.
+	// If the node has more cards than Slurm counts, we cannot know which of them Slurm has
+	// chosen. If the pool has a MIG instance, Slurm may have detected instances instead of
+	// whole cards.
 	if len(onBus) != len(c.slurm.GPUs) || slices.ContainsFunc(c.pool.Resources, func(r api.Resource) bool { return r.Name == "gpu" && len(r.Devices) > 1 }) {
 		return nil
 	}
 	switch {
 	case c.slurm.AutoDetect == "nvidia":
-		// These names differ only in their numbers, so the shorter one is the lower.
+		// These paths differ only in their numbers, so sorting by length first gives numeric order.
 		slices.SortFunc(onBus, func(a, b []string) int { return cmp.Or(len(a[0])-len(b[0]), strings.Compare(a[0], b[0])) })
 		return []gpuOrder{onBus}
 	case c.slurm.AutoDetect == "nvml" && allListed:
-		// A slurmd that lacks NVIDIA's library goes on as if AutoDetect were off.
+		// If slurmd cannot load NVIDIA's library, it behaves as if AutoDetect were off.
 		return []gpuOrder{onBus, listed}
 	case c.slurm.AutoDetect == "nvml":
 		return []gpuOrder{onBus}
@@ -106,16 +109,18 @@ func (c gpuComparison) allExist(order gpuOrder) bool {
 	})
 }
 
-// firstWrong returns the place in pool of the first GPU that is not Slurm's of its index, or -1.
-// No job of Slurm asks for an index beyond Slurm's own.
+// firstWrong returns the position in pool of the first GPU that differs from Slurm's GPU
+// with the same index, or -1. It ignores indexes that Slurm does not have, because no
+// Slurm job asks for them.
 func (c gpuComparison) firstWrong(order gpuOrder, pool []api.Resource) int {
 	return slices.IndexFunc(pool, func(r api.Resource) bool {
 		return r.Index < len(order) && !c.sameGPU(order[r.Index], pathsOf(r))
 	})
 }
 
-// sameGPU lets one side list more of a card's devices than the other. Two MIG
-// instances of one card still differ, since each has a device that the other lacks.
+// sameGPU reports whether two lists of devices mean the same GPU, which they do if one
+// list contains the other. Two MIG instances of one card count as different, because each
+// has a device that the other lacks.
 func (c gpuComparison) sameGPU(a, b []string) bool {
 	within := func(some, all []string) bool {
 		return !slices.ContainsFunc(some, func(path string) bool {
@@ -125,7 +130,8 @@ func (c gpuComparison) sameGPU(a, b []string) bool {
 	return within(a, b) || within(b, a)
 }
 
-// cardDevice identifies a device, and takes AMD's cardN for the renderD of the same card.
+// cardDevice returns the id of a device. An AMD card's cardN gets the id of the same
+// card's renderD, so that the two compare equal.
 func (c gpuComparison) cardDevice(path string) string {
 	id, _ := c.identify(path)
 	for _, card := range c.cards {
@@ -156,7 +162,9 @@ func (c gpuComparison) cause() string {
 	return "with AutoDetect=" + c.slurm.AutoDetect + " in " + c.slurm.GresConf + ", Slurm numbers the GPUs by their PCI addresses"
 }
 
-// fix spells out an order that comes from the node's cards, since import cannot see those.
+// fix returns the command that corrects the pool. With AutoDetect it lists the files
+// itself, because the order then depends on the node's cards, which "stepmgr migrate
+// import" cannot see.
 func (c gpuComparison) fix(order gpuOrder) string {
 	const reload = ", then run: systemctl reload stepmgr"
 	if c.slurm.AutoDetect != "" {

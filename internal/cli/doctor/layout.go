@@ -13,7 +13,7 @@ import (
 
 const migratePlan = "stepmgr migrate plan"
 
-// controllersOf leaves out a v1 hierarchy's name, which controls nothing.
+// controllersOf returns a hierarchy's controllers without the "name=" entry of a named v1 hierarchy.
 func controllersOf(h migrate.Hierarchy) []string {
 	return slices.DeleteFunc(slices.Clone(h.Controllers), func(c string) bool { return strings.HasPrefix(c, "name=") })
 }
@@ -62,7 +62,7 @@ func checkMounts(_ context.Context, s subject) (o outcome) {
 	var readOnly []string
 	vital, odd := false, map[string][]string{}
 	for _, h := range s.layout.Hierarchies {
-		// The first mount is writable if any is.
+		// If any mount of a hierarchy is writable, its first mount is.
 		if h.Mounts[0].ReadOnly {
 			readOnly = append(readOnly, h.Mounts[0].Point)
 			vital = vital || h.Version == 2 && s.layout.Mode == migrate.Unified || slices.Contains(h.Controllers, "memory")

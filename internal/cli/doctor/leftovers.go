@@ -15,20 +15,22 @@ import (
 	"github.com/stepmgr/stepmgr/scope"
 )
 
-func (s saved) owns(name string) bool {
+func (s savedState) owns(name string) bool {
 	return slices.ContainsFunc(s.steps, func(step store.Step) bool { return step.Site.Slice == name || step.Site.Scope == name })
 }
 
-// unowned leaves out the scopes of a slice that is unowned as a whole.
-func unowned(units []unit, state saved) []unit {
+// unowned returns the units that belong to no saved step. If a whole slice is unowned, it
+// returns the slice but not the scopes inside it.
+func unowned(units []unit, state savedState) []unit {
 	return slices.DeleteFunc(slices.Clone(units), func(u unit) bool {
 		return state.owns(u.name) || u.name != u.slice && !state.owns(u.slice)
 	})
 }
 
-// checkLeftovers rests on an order: a manager saves a step before it makes its
-// cgroups, and forgets it after removing them. So a cgroup that exists both
-// before and after a reading of the state, and is not in it, belongs to no step.
+// checkLeftovers finds cgroups that belong to no step. A manager saves a step before it
+// creates the step's cgroups, and deletes the saved step only after it has removed them.
+// So a cgroup is a leftover if it exists both before and after the saved state is read,
+// and no saved step owns it.
 func checkLeftovers(ctx context.Context, s subject) (o outcome) {
 	p := paths.Own()
 	units := scanUnits(s.layout)
@@ -41,7 +43,7 @@ func checkLeftovers(ctx context.Context, s subject) (o outcome) {
 	for _, u := range unowned(units, state) {
 		where := fmt.Sprintf("%s (%s)", u.name, u.dirs[0].dir)
 		switch busy := u.populated(); {
-		case !u.persists():
+		case !u.stillExists():
 		case busy:
 			o.add(UnownedProcesses, where+" holds processes, but no saved step owns it, so nothing will end them", endProcesses(p, u))
 		case !s.fix:
@@ -77,7 +79,8 @@ func endProcesses(p paths.Paths, u unit) string {
 
 var errInUse = errors.New("a step has taken it")
 
-// remove looks again before each change, since a new job may have the same id.
+// remove removes a leaked unit. It reads the saved state again before each change, because
+// a new job with the same id may have started in the meantime.
 func remove(ctx context.Context, p paths.Paths, u unit) error {
 	stillLeaked := func() error {
 		state, err := readSaved(p)
@@ -100,14 +103,15 @@ func remove(ctx context.Context, p paths.Paths, u unit) error {
 		}
 	}
 	for _, s := range u.dirs {
-		// Listing first spares any cgroup that is made after the last look.
+		// List the tree before checking the state again, so that a cgroup that is created
+		// after the check is not removed.
 		tree, err := s.dir.Tree()
 		tooDeep := errors.Is(err, unix.ENAMETOOLONG)
 		if err != nil && !tooDeep {
 			return err
 		} else if err := stillLeaked(); err != nil {
 			return err
-		} else if !s.persists() {
+		} else if !s.stillExists() {
 			continue
 		}
 		if tooDeep {

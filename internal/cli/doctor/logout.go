@@ -16,9 +16,10 @@ import (
 )
 
 const (
-	// logindDeadline is below checkDeadline, since a logind that hangs does not fail the node.
+	// logindDeadline is shorter than checkDeadline, so that a logind that hangs causes a
+	// warning. A check that times out would mark the node as unhealthy.
 	logindDeadline = 5 * time.Second
-	// holdingTime is what a manager gets to open a session for a new job.
+	// holdingTime is how long a manager may take to open a session for a new job.
 	holdingTime = 5 * time.Second
 )
 
@@ -55,7 +56,8 @@ func checkLogout(ctx context.Context, _ subject) (o outcome) {
 	return o
 }
 
-// judgeSessions looks at the owners of the system's jobs who are logged in.
+// judgeSessions checks that a session is held for each logged-in user who has jobs in the
+// system's manager.
 func judgeSessions(conn logind.Conn, jobs map[uint32]int, restart string) (o outcome, err error) {
 	for _, uid := range slices.Sorted(maps.Keys(jobs)) {
 		held, err := conn.HasOpenedSession(uid)

@@ -9,15 +9,16 @@ import (
 
 const pluginFile = "spank_stepmgr.so"
 
-// loadsPlugin reports whether a plugstack.conf, or a file that it includes, names stepmgr's
-// plugin. seen ends a loop of includes. Slurm too takes a missing file for an empty one.
+// loadsPlugin reports whether a plugstack.conf, or a file that it includes, names
+// stepmgr's plugin. seen holds the files that were already read, which stops a loop of
+// includes. A missing file counts as empty, as it does in Slurm.
 func loadsPlugin(path string, seen map[string]bool) bool {
 	resolved, err := filepath.EvalSymlinks(path)
 	if err != nil || seen[resolved] {
 		return false
 	}
 	seen[resolved] = true
-	// Opening a pipe would block, and a check that times out drains the node.
+	// Opening a named pipe would block, and a check that times out makes Slurm drain the node.
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
 		return false
 	}
@@ -45,7 +46,7 @@ func loadsPlugin(path string, seen map[string]bool) bool {
 	return false
 }
 
-// globVisible follows glob(3), whose wildcards do not match a leading dot.
+// globVisible expands a pattern as glob(3) does, where wildcards do not match a leading dot.
 func globVisible(pattern string) []string {
 	files, _ := filepath.Glob(pattern)
 	hidden := func(path string) bool { return strings.HasPrefix(filepath.Base(path), ".") }

@@ -14,7 +14,7 @@ type answer int
 const (
 	absent answer = iota
 	present
-	// undetermined means that no cgroup exists in which the feature would show.
+	// undetermined means that the node has no cgroup in which to look for the feature.
 	undetermined
 )
 
@@ -25,7 +25,7 @@ func answerOf(found bool) answer {
 	return absent
 }
 
-// features are what the kernel was seen to offer.
+// features are the cgroup features that probe has found in the kernel.
 type features struct {
 	// writable is true if any hierarchy is mounted read-write.
 	writable, v2, v1Freezer, memoryOnV2 bool
@@ -33,15 +33,16 @@ type features struct {
 	oomCounter, localEvents, swapLimit  answer
 }
 
-// probe only looks at cgroups that exist. It never writes cgroup.kill, after
-// which some kernels kill each process that is cloned into the group.
+// probe detects features by looking at the files of existing cgroups. It never writes to
+// cgroup.kill, because some kernels afterwards kill every process that is cloned into that
+// cgroup.
 func probe(layout migrate.Layout) (f features) {
 	f.writable = slices.ContainsFunc(layout.Hierarchies, func(h migrate.Hierarchy) bool { return !h.Mounts[0].ReadOnly })
 	_, f.v1Freezer = layout.Find("freezer")
 	var v2 migrate.Hierarchy
 	if v2, f.v2 = layout.V2(); f.v2 {
 		f.kill, f.freeze = undetermined, undetermined
-		if dir, ok := specimen(v2, "cgroup.events"); ok {
+		if dir, ok := findCgroupWith(v2, "cgroup.events"); ok {
 			f.kill, f.freeze = answerOf(dir.Has("cgroup.kill")), answerOf(dir.Has("cgroup.freeze"))
 		}
 	}
@@ -54,7 +55,7 @@ func probe(layout migrate.Layout) (f features) {
 		events, swap = "memory.events", "memory.swap.max"
 	}
 	f.oomCounter, f.localEvents, f.swapLimit = undetermined, undetermined, undetermined
-	if dir, ok := specimen(memory, events); ok {
+	if dir, ok := findCgroupWith(memory, events); ok {
 		if counters, err := dir.Counters(events); err == nil {
 			f.oomCounter = answerOf(counters.Sum("oom_kill") != nil)
 			f.localEvents, f.swapLimit = answerOf(dir.Has("memory.events.local")), answerOf(dir.Has(swap))
@@ -63,10 +64,11 @@ func probe(layout migrate.Layout) (f features) {
 	return f
 }
 
-// specimen finds a cgroup that has a file which the root of v2 lacks.
-func specimen(h migrate.Hierarchy, file string) (cgroup.Dir, bool) {
+// findCgroupWith returns a cgroup that has the given file. It also tries the root's
+// children, because the root of cgroup v2 lacks most control files.
+func findCgroupWith(h migrate.Hierarchy, file string) (cgroup.Dir, bool) {
 	top := cgroup.Dir(h.Mounts[0].Point)
-	// The first two outlive any probe.
+	// Try the root and init.scope first, since they cannot disappear during the probe.
 	candidates := append([]cgroup.Dir{top, top.Child("init.scope")}, children(top)...)
 	if i := slices.IndexFunc(candidates, func(dir cgroup.Dir) bool { return dir.Has(file) }); i >= 0 {
 		return candidates[i], true
@@ -74,7 +76,7 @@ func specimen(h migrate.Hierarchy, file string) (cgroup.Dir, bool) {
 	return "", false
 }
 
-// children is empty for a cgroup that has gone or may not be read.
+// children lists a cgroup's child cgroups. It returns none if the cgroup has gone or may not be read.
 func children(dir cgroup.Dir) (found []cgroup.Dir) {
 	entries, _ := os.ReadDir(string(dir))
 	for _, entry := range entries {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 )
 
-// A Promise is one of the five, as it stands on this node.
+// A Promise says whether one of stepmgr's five promises is kept on this node, and by what means.
 type Promise struct {
 	Number    int      `json:"number"`
 	Name      string   `json:"name"`

@@ -15,7 +15,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/store/disk"
 )
 
-// checkQueue asks a manager that runs, and starts none.
+// checkQueue asks the manager about its queue, if a manager is running. It never starts one.
 func checkQueue(ctx context.Context, _ subject) (o outcome) {
 	p := paths.Own()
 	spool := filepath.Join(p.State, disk.SpoolDir)
@@ -24,7 +24,7 @@ func checkQueue(ctx context.Context, _ subject) (o outcome) {
 	} else {
 		o = askAboutQueue(ctx, &client.Client{Socket: p.Socket()}, spool)
 	}
-	reportKept(&o, spool)
+	reportDamagedFiles(&o, spool)
 	return o
 }
 
@@ -36,7 +36,9 @@ func judgeUnattendedQueue(spool, start string) (o outcome) {
 	return o
 }
 
-// askAboutQueue does not fail the node for a manager that is busy, is just exiting, or is of a release without a queue.
+// askAboutQueue reports no finding if the manager does not answer. The manager may be
+// busy, about to exit, or from a release that has no queue, and none of those makes the
+// node unhealthy.
 func askAboutQueue(ctx context.Context, manager *client.Client, spool string) (o outcome) {
 	ctx, cancel := context.WithTimeout(ctx, checkDeadline/3)
 	defer cancel()

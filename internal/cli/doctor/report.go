@@ -21,20 +21,20 @@ type Report struct {
 	Promises []Promise `json:"promises"`
 }
 
-// A Finding is one thing worth knowing or putting right.
+// A Finding is a problem or a notable fact that a check has found.
 type Finding struct {
 	Check    string   `json:"check"`
 	Code     Code     `json:"code"`
 	Severity Severity `json:"severity"`
 	Message  string   `json:"message"`
-	// Fix is a shell command that puts it right, or that shows how to.
+	// Fix is a shell command that corrects the problem, or that shows how to correct it.
 	Fix string `json:"fix"`
 }
 
 // A Result sums up one check.
 type Result struct {
 	Name string `json:"name"`
-	// Status is the severity of its worst finding.
+	// Status is the severity of the check's worst finding.
 	Status  Severity `json:"status"`
 	Summary string   `json:"summary"`
 }

@@ -17,29 +17,31 @@ import (
 // A unit is the slice of a job or the scope of a step, in all hierarchies.
 type unit struct {
 	name string
-	// slice is the job's, and so a slice's own name.
+	// slice is the name of the job's slice. For a slice, it equals name.
 	slice string
-	dirs  []sighting
+	dirs  []seenDir
 }
 
-// A sighting is a directory that is told from a later one of the same name.
-type sighting struct {
+// A seenDir is a cgroup directory together with its inode, which distinguishes it from a
+// later directory of the same name.
+type seenDir struct {
 	dir   cgroup.Dir
 	inode uint64
 }
 
-func (s sighting) persists() bool {
+func (s seenDir) stillExists() bool {
 	var stat unix.Stat_t
 	return unix.Stat(string(s.dir), &stat) == nil && stat.Ino == s.inode
 }
 
-func (u unit) persists() bool { return slices.ContainsFunc(u.dirs, sighting.persists) }
+func (u unit) stillExists() bool { return slices.ContainsFunc(u.dirs, seenDir.stillExists) }
 
 func (u unit) populated() bool {
-	return slices.ContainsFunc(u.dirs, func(s sighting) bool { return populated(s.dir) })
+	return slices.ContainsFunc(u.dirs, func(s seenDir) bool { return populated(s.dir) })
 }
 
-// isJobSlice relies on ids being escaped: a second dash makes it somebody else's.
+// isJobSlice reports whether a name is that of a job's slice. stepmgr escapes the dashes
+// in a job id, so a slice with a second dash was not made by stepmgr.
 func isJobSlice(name string) bool {
 	id, ours := strings.CutPrefix(name, "stepmgr-")
 	return ours && strings.HasSuffix(id, ".slice") && !strings.Contains(id, "-")
@@ -50,8 +52,9 @@ func isScopeOf(slice, name string) bool {
 	return placement.IsScope(name) && (name == stem+".scope" || strings.HasPrefix(name, stem+"-"))
 }
 
-// scanUnits finds the slices and scopes that the caller's own manager would have
-// made, which are those that the caller owns. They are in order of name.
+// scanUnits returns the slices and scopes that the caller's own manager may have made,
+// sorted by name. It recognises them by their names, and by the caller being the owner of
+// their directories.
 func scanUnits(layout migrate.Layout) []unit {
 	units := map[string]unit{}
 	var walk func(dir cgroup.Dir)
@@ -59,7 +62,7 @@ func scanUnits(layout migrate.Layout) []unit {
 		var stat unix.Stat_t
 		if unix.Stat(string(dir), &stat) == nil && int(stat.Uid) == os.Geteuid() {
 			name := filepath.Base(string(dir))
-			units[name] = unit{name, slice, append(units[name].dirs, sighting{dir, stat.Ino})}
+			units[name] = unit{name, slice, append(units[name].dirs, seenDir{dir, stat.Ino})}
 		}
 	}
 	walk = func(dir cgroup.Dir) {
@@ -71,7 +74,7 @@ func scanUnits(layout migrate.Layout) []unit {
 			}
 			scopes := children(child)
 			if slices.ContainsFunc(scopes, func(scope cgroup.Dir) bool { return !isScopeOf(name, filepath.Base(string(scope))) }) {
-				continue // Somebody else has put it to use.
+				continue // The slice holds a cgroup that stepmgr did not make.
 			}
 			for _, dir := range append(scopes, child) {
 				note(dir, name)

@@ -14,7 +14,7 @@ import (
 	"github.com/stepmgr/stepmgr/migrate/slurmconf"
 )
 
-// A slurmSite says where Slurm's files are, and which node in them is this one.
+// A slurmSite says where Slurm's configuration is, and what this node is called in it.
 type slurmSite struct {
 	// slurmConfs are the files that slurmd may be using.
 	slurmConfs []string
@@ -37,8 +37,10 @@ func checkSlurmGPUs(context.Context, subject) outcome {
 	return site.judge(p.Config, &hardware.GPUs{Root: os.DirFS("/")})
 }
 
-// judge finds nothing where it cannot tell, since a false error would drain a sound node.
-// So with two copies of slurm.conf, of which one may be stale, it is enough to agree with one.
+// judge compares Slurm's GPUs with the pool. It reports no finding when it is unsure,
+// because a false error would drain a healthy node. For the same reason, if there are two
+// copies of slurm.conf, the pool needs to agree with only one of them, since the other may
+// be stale.
 func (site slurmSite) judge(configPath string, gpus *hardware.GPUs) outcome {
 	var disagreement outcome
 	summary := "Slurm does not load stepmgr's plugin"

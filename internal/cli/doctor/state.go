@@ -21,23 +21,24 @@ import (
 	"github.com/stepmgr/stepmgr/internal/server/ondemand"
 )
 
-// saved is a manager's live state, as read from its runtime directory. Root does
-// not read a user's: the user could forge it, and so fail the node.
-type saved struct {
+// savedState is a manager's live state, as read from its runtime directory. Root never
+// reads the state of a user's manager, because the user could forge it and so make the
+// node look unhealthy.
+type savedState struct {
 	steps []store.Step
-	// damaged are the files that describe no step.
+	// damaged lists the files that cannot be read as a step.
 	damaged []string
 }
 
 func stepsDir(p paths.Paths) string { return filepath.Join(p.Runtime, "steps") }
 
-func readSaved(p paths.Paths) (state saved, err error) {
-	// One listing can miss a file that is being replaced.
+func readSaved(p paths.Paths) (state savedState, err error) {
+	// List the directory several times, because one listing can miss a file that is being replaced.
 	names := map[string]bool{}
 	for range 3 {
 		entries, err := os.ReadDir(stepsDir(p))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return saved{}, err
+			return savedState{}, err
 		}
 		for _, entry := range entries {
 			if strings.HasSuffix(entry.Name(), ".json") {
@@ -71,7 +72,7 @@ func judgeState(p paths.Paths) (o outcome) {
 	for _, path := range state.damaged {
 		o.add(StateDamaged, path+" is damaged; a manager that starts sets it aside, and carries on from its copy in the history", restartManager(p, running))
 	}
-	reportKept(&o, stepsDir(p))
+	reportDamagedFiles(&o, stepsDir(p))
 	live := 0
 	for _, step := range state.steps {
 		if step.Phase != job.StageFinished {
@@ -85,7 +86,7 @@ func judgeState(p paths.Paths) (o outcome) {
 	return o
 }
 
-// managerRuns asks who holds the manager's lock, without taking it.
+// managerRuns reports whether a process holds the manager's lock. It does not take the lock.
 func managerRuns(p paths.Paths) bool {
 	file, err := os.Open(filepath.Join(p.Runtime, "lock"))
 	if err != nil {

@@ -23,8 +23,9 @@ func checkStuck(ctx context.Context, s subject) (o outcome) {
 	}
 	var stuck []api.Record
 	for _, step := range state.steps {
-		// The kernel may have let go while no manager ran; and a main step is
-		// also marked while it only waits for another.
+		// The saved state alone is not enough. The processes may have died while no
+		// manager was running, and a main step is also marked as stuck when it only waits
+		// for another step that is stuck.
 		if step.Record.State == api.Stuck && occupied(s.layout, step.Site.Payload()) {
 			stuck = append(stuck, step.Record)
 		}
@@ -44,7 +45,7 @@ func checkStuck(ctx context.Context, s subject) (o outcome) {
 
 func stuckInSystemManager(ctx context.Context) ([]api.Record, error) {
 	if _, err := os.Stat(paths.System().Runtime); err != nil {
-		return nil, nil // None has run since the boot.
+		return nil, nil // No system manager has run since the boot.
 	} else if !listening(client.SystemSocket) {
 		return nil, os.ErrNotExist
 	}
@@ -61,7 +62,7 @@ func describeStuck(r api.Record) string {
 	return text + " since " + r.Stuck.Since.Format(time.RFC3339) + describeSurvivors(r.Stuck.Tasks)
 }
 
-// describeSurvivors continues a sentence with the first of the tasks.
+// describeSurvivors returns a clause about the first of the tasks, to be appended to a sentence.
 func describeSurvivors(tasks []api.StuckTask) string {
 	if len(tasks) == 0 {
 		return ""
@@ -85,7 +86,8 @@ func occupied(layout migrate.Layout, at migrate.Location) bool {
 	})
 }
 
-// populated errs towards true. It also counts tasks of other PID namespaces.
+// populated reports whether a cgroup or its descendants hold a task, even a task of
+// another PID namespace. It returns true if it cannot tell.
 func populated(dir cgroup.Dir) bool {
 	if events, err := dir.Counters("cgroup.events"); err == nil {
 		return events["populated"] != 0

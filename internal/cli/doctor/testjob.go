@@ -52,11 +52,11 @@ func listening(socket string) bool {
 	return err == nil
 }
 
-// A trial is how the test job went.
-type trial struct {
+// A testJobResult is what "stepmgr run" reported about the test job.
+type testJobResult struct {
 	status int
-	// said is what run wrote to standard error.
-	said string
+	// stderr is what run wrote to standard error.
+	stderr string
 	// record is nil if the job did not start.
 	record *api.Record
 }
@@ -72,7 +72,7 @@ func checkTestJob(ctx context.Context, s subject) (o outcome) {
 		o.add(ServiceStopped, "stepmgr.service is installed but stopped, so no job can start", "systemctl start stepmgr.socket stepmgr.service")
 		return o
 	}
-	// An id of its own spends no job number.
+	// Give the job an explicit id, so that it does not use up a job number.
 	id := "doctor_" + strings.ToLower(rand.Text()[:8])
 	t, err := runTestJob(ctx, id, testFlags(p.System, probe(s.layout).swapLimit == present))
 	if err != nil {
@@ -86,8 +86,9 @@ func checkTestJob(ctx context.Context, s subject) (o outcome) {
 	return o
 }
 
-// testFlags keep the configuration's defaults from deciding the test: swap that
-// would save the job, or CPUs that a busy node does not have free.
+// testFlags returns the test job's flags. They override configured defaults that would
+// spoil the test: swap would save the job from the OOM kill, and a default number of CPUs
+// may not be free on a busy node.
 func testFlags(root, swapAccounted bool) []string {
 	flags := []string{"--mem", testLimit, "--time", testJobDeadline.String()}
 	if swapAccounted {
@@ -99,35 +100,35 @@ func testFlags(root, swapAccounted bool) []string {
 	return flags
 }
 
-func runTestJob(ctx context.Context, id string, flags []string) (trial, error) {
+func runTestJob(ctx context.Context, id string, flags []string) (testJobResult, error) {
 	self, err := os.Executable()
 	if err != nil {
-		return trial{}, err
+		return testJobResult{}, err
 	}
-	// If run is killed at the deadline, its death cancels the job.
+	// If the deadline kills run, the manager cancels the job.
 	run := exec.CommandContext(ctx, self, slices.Concat([]string{"run", "--id", id, "--report", "/dev/stdout"}, flags,
 		[]string{"--", self, "doctor", "--" + OverrunFlag})...)
 	var stdout, stderr bytes.Buffer
 	run.Stdout, run.Stderr, run.Dir = &stdout, &stderr, "/"
 	if err := run.Run(); run.ProcessState == nil {
-		return trial{}, err
+		return testJobResult{}, err
 	}
-	t := trial{status: run.ProcessState.ExitCode()}
-	t.said = strings.ReplaceAll(strings.TrimSpace(strings.ReplaceAll(stderr.String(), "stepmgr: ", "")), "\n", "; ")
+	t := testJobResult{status: run.ProcessState.ExitCode()}
+	t.stderr = strings.ReplaceAll(strings.TrimSpace(strings.ReplaceAll(stderr.String(), "stepmgr: ", "")), "\n", "; ")
 	if json.Unmarshal(stdout.Bytes(), &t.record) != nil {
 		t.record = nil
 	}
 	return t, nil
 }
 
-func (t trial) judge(root, swap bool) (o outcome) {
+func (t testJobResult) judge(root, swap bool) (o outcome) {
 	r := t.record
 	if r == nil {
 		o.summary = "it did not start"
 		if root {
-			o.add(TestJobFailed, "a job with --mem "+testLimit+" does not start: "+t.said, "stepmgr run -v --mem "+testLimit+" -- true")
+			o.add(TestJobFailed, "a job with --mem "+testLimit+" does not start: "+t.stderr, "stepmgr run -v --mem "+testLimit+" -- true")
 		} else {
-			o.add(TestJobSkipped, "a job with --mem "+testLimit+" does not start for this user: "+t.said, "sudo stepmgr doctor")
+			o.add(TestJobSkipped, "a job with --mem "+testLimit+" does not start for this user: "+t.stderr, "sudo stepmgr doctor")
 		}
 		return o
 	}
@@ -162,13 +163,14 @@ func allowsOverrun(limits api.Limits, swap bool) bool {
 	return room >= overrunBytes
 }
 
-// awaitRemoval returns a cgroup of the slice that does not go. A slow systemd may
-// remove it a little after run has returned, and v1 announces no removal.
+// awaitRemoval waits for the slice's cgroups to disappear. It returns one that remains, or
+// "". It has to wait because a slow systemd may remove the slice a little after run has
+// returned, and it polls because cgroup v1 sends no event for a removal.
 func awaitRemoval(ctx context.Context, layout migrate.Layout, slice string) cgroup.Dir {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	for _, u := range scanUnits(layout) {
-		for u.name == slice && u.persists() {
+		for u.name == slice && u.stillExists() {
 			select {
 			case <-time.After(50 * time.Millisecond):
 			case <-ctx.Done():

@@ -8,13 +8,15 @@ import (
 
 const (
 	tick = 500 * time.Millisecond
-	// longestGap is the most time between two readings that still passes for a busy node.
+	// A gap of more than longestGap between two readings counts as a suspension. A shorter
+	// one may only mean that the node is busy.
 	longestGap = 2 * time.Second
 )
 
-// A clock measures a step's time without its suspensions. "scontrol suspend" stops this
-// process along with the tasks, and nothing tells a process that it was frozen. So the
-// clock is read at every tick, and a long gap between two readings is a suspension.
+// A clock measures how long a step has run, without the time in which it was suspended.
+// "scontrol suspend" stops this process along with the tasks, and a process is not told
+// that it was frozen. So the clock is read at every tick, and a long gap between two
+// readings is taken to be a suspension.
 type clock struct {
 	mu      sync.Mutex
 	read    time.Time
@@ -42,7 +44,7 @@ func (c *clock) now() time.Duration {
 	return c.advance(time.Now())
 }
 
-// advance needs mu.
+// advance moves the clock forward, and returns the elapsed time. The caller must hold mu.
 func (c *clock) advance(to time.Time) time.Duration {
 	gap := to.Sub(c.read)
 	if gap > longestGap {

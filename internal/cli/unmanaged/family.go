@@ -21,17 +21,19 @@ import (
 // given to this process, and the descendants of both.
 type family struct {
 	step *attach.Supervised
-	// strangers are the children that this process had before the step, such as the tee of
-	// "stepmgr run … > >(tee log)". They are never reaped, so their pids stay theirs.
-	strangers []int
-	// ranks has the tasks that have yet to be reaped, by pid.
+	// earlierChildren are the children that this process had before the step began, such
+	// as the tee of "stepmgr run … > >(tee log)". They are never reaped, so their pids
+	// cannot be reused.
+	earlierChildren []int
+	// ranks maps the pid of each task that has not been reaped to its rank.
 	ranks    map[int]int
 	statuses []uint32
-	// user and system are the CPU time of the reaped processes, and of all that those have reaped.
+	// user and system are the CPU time of the reaped processes, including that of the
+	// children that they reaped.
 	user, system time.Duration
 }
 
-// newFamily makes this process the parent of the tasks' orphans.
+// newFamily makes this process a child subreaper, so that it inherits the tasks' orphans.
 func newFamily(tasks []int) (*family, error) {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return nil, fmt.Errorf("cannot keep track of the command's processes: PR_SET_CHILD_SUBREAPER: %w; run outside the sandbox that forbids it", err)
@@ -40,14 +42,14 @@ func newFamily(tasks []int) (*family, error) {
 	for rank, pid := range tasks {
 		f.ranks[pid] = rank
 	}
-	f.strangers = slices.DeleteFunc(readTree()(os.Getpid()), func(pid int) bool { return slices.Contains(tasks, pid) })
+	f.earlierChildren = slices.DeleteFunc(readTree()(os.Getpid()), func(pid int) bool { return slices.Contains(tasks, pid) })
 	return f, nil
 }
 
-// children returns our own children in the step, zombies included.
+// children returns the direct children of this process that belong to the step, zombies included.
 func (f *family) children() []int {
-	found := slices.DeleteFunc(readTree()(os.Getpid()), func(pid int) bool { return f.step.IsWitness(pid) || slices.Contains(f.strangers, pid) })
-	// The tasks can be reached even if /proc cannot be read.
+	found := slices.DeleteFunc(readTree()(os.Getpid()), func(pid int) bool { return f.step.IsWitness(pid) || slices.Contains(f.earlierChildren, pid) })
+	// Always include the tasks, so that they can be signalled even if /proc cannot be read.
 	found = slices.AppendSeq(found, maps.Keys(f.ranks))
 	slices.Sort(found)
 	return slices.Compact(found)
@@ -71,13 +73,16 @@ func (f *family) reap() {
 
 func (f *family) tasksExited() bool { return len(f.ranks) == 0 }
 
-// empty cannot miss a process. Each has an ancestor among our children, and that stays listed until we reap it.
+// empty reports whether the step has no processes left. It cannot miss one: every process
+// of the step is one of our children or descends from one, and a child stays listed until
+// we reap it.
 func (f *family) empty() bool { return f.tasksExited() && len(f.children()) == 0 }
 
 // all lists the step's processes in ascending order.
 func (f *family) all() []int { return f.list(readTree()) }
 
-// list reads our own children again at the end, since a parent that exits meanwhile leaves us its own.
+// list returns the step's processes in ascending order. It reads our own children a second
+// time at the end, because a process that exits during the walk passes its children to us.
 func (f *family) list(childrenOf tree) []int {
 	found := childrenOf.descend(f.children())
 	orphans := slices.DeleteFunc(f.children(), func(pid int) bool {
@@ -89,7 +94,7 @@ func (f *family) list(childrenOf tree) []int {
 	return slices.Compact(found)
 }
 
-// living leaves out the zombies.
+// living lists the step's processes without the zombies.
 func (f *family) living() []int {
 	return slices.DeleteFunc(f.all(), func(pid int) bool {
 		status, err := proc.ReadFields(pid)
@@ -97,12 +102,13 @@ func (f *family) living() []int {
 	})
 }
 
-// terminate sees to it that each process gets one SIGTERM, and wakes those that are stopped.
+// terminate makes sure that each process gets exactly one SIGTERM, and continues those
+// that are stopped.
 func (f *family) terminate() {
 	groupHasIt := f.step.GroupHad(syscall.SIGTERM)
 	signalEach(syscall.SIGTERM, func() []int {
 		childrenOf := readTree()
-		// A "stepmgr run" inside the step sends a SIGTERM of its own to all that is beneath it.
+		// Skip the descendants of a nested "stepmgr run", which sends them SIGTERM itself.
 		aboveRuns := tree(func(pid int) []int {
 			if children := childrenOf(pid); !slices.ContainsFunc(children, isWitness) {
 				return children
@@ -121,7 +127,9 @@ func isWitness(pid int) bool { return proc.Comm(pid) == witness.Name }
 
 func (f *family) kill() { signalEach(syscall.SIGKILL, f.all) }
 
-// signalEach is safe from the reuse of pids. A process that it may not signal makes the step stuck in the end.
+// signalEach signals the listed processes, and is safe against the reuse of pids. It
+// ignores errors: if a process cannot be signalled, the step is eventually reported as
+// stuck.
 func signalEach(sig syscall.Signal, list func() []int) {
 	_ = cgroup.SignalEach(func() ([]int, error) { return list(), nil }, sig)
 }

@@ -13,7 +13,8 @@ import (
 )
 
 // splitLimits checks a request as a manager with the default configuration would. It
-// returns the limits that need no cgroup, and the flags of the others that were asked for.
+// returns the limits that can be enforced without a cgroup, and the flags of the requested
+// limits that cannot.
 func splitLimits(spec api.StepSpec, tasks int, online cgroup.CPUSet) (inForce api.Limits, unenforced []string, err error) {
 	defaults := config.Default()
 	policy := resources.Policy{Grace: defaults.Grace, StuckAfter: defaults.StuckAfter, Memory: limits.ExactMemory()}
@@ -29,10 +30,10 @@ func splitLimits(spec api.StepSpec, tasks int, online cgroup.CPUSet) (inForce ap
 		TimeUSec: own.TimeUSec, GraceUSec: own.GraceUSec, StuckAfterUSec: own.StuckAfterUSec,
 		WaitStragglersUSec: own.WaitStragglersUSec, Signal: own.Signal, OOMKillStep: new(false),
 	}
-	return inForce, flagsOutOfReach(own, spec.Queue), nil
+	return inForce, unenforceableFlags(own, spec.Queue), nil
 }
 
-func flagsOutOfReach(own api.Limits, queue bool) []string {
+func unenforceableFlags(own api.Limits, queue bool) []string {
 	flags := []string{}
 	add := func(flag string, asked bool) {
 		if asked {
@@ -55,7 +56,7 @@ func flagsOutOfReach(own api.Limits, queue bool) []string {
 	return flags
 }
 
-// warnings has one line for all the flags, since a script may run thousands of steps.
+// warnings names all unenforced flags in a single line, because a script may run thousands of steps.
 func warnings(unenforced []string) []string {
 	if len(unenforced) == 0 {
 		return nil

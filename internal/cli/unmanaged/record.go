@@ -14,13 +14,14 @@ import (
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
-// maxStragglers is how many a record names, as in a manager's.
+// maxStragglers is the most stragglers that a record names. A manager uses the same limit.
 const maxStragglers = 8
 
-// newRecord names the job after this process, since nobody hands out numbers.
+// newRecord returns the step's first record. There is no manager to give the job a number,
+// so by default it is named after this process's pid.
 func newRecord(spec api.StepSpec, pids []int, inForce api.Limits, unenforced []string) api.Record {
 	jobID, step := cmp.Or(spec.NewJobID, "pid"+strconv.Itoa(os.Getpid())), cmp.Or(spec.Name, api.MainStep)
-	// Neither is needed to run the command.
+	// Ignore these errors, since the command can run without either value.
 	layout, _ := migrate.Detect()
 	at, _ := migrate.Locate(os.Getpid())
 	return api.Record{
@@ -31,17 +32,18 @@ func newRecord(spec api.StepSpec, pids []int, inForce api.Limits, unenforced []s
 	}
 }
 
-// noteEnding must come before the first SIGTERM, while the stragglers can still be counted.
+// noteEnding records why the step ends, and which stragglers it has. It must be called
+// before the first SIGTERM, while the stragglers are still there to be counted.
 func (s *Supervisor) noteEnding() {
 	r := &s.record
-	if r.Ending = (&api.Ending{Cause: s.course.cause, At: wallTime()}); r.Ending.Cause == api.EndCancel {
+	if r.Ending = (&api.Ending{Cause: s.lifecycle.cause, At: wallTime()}); r.Ending.Cause == api.EndCancel {
 		r.Ending.UID = new(r.UID)
 	}
-	if !s.course.leftStragglers {
+	if !s.lifecycle.leftStragglers {
 		return
 	}
 	left := s.family.living()
-	r.Stragglers, r.StragglersWorking = len(left), len(left) > 0 && s.course.stragglers.Working
+	r.Stragglers, r.StragglersWorking = len(left), len(left) > 0 && s.lifecycle.stragglers.Working
 	for _, pid := range left[:min(len(left), maxStragglers)] {
 		if comm := proc.Comm(pid); comm != "" {
 			r.StragglerSample = append(r.StragglerSample, api.Process{PID: pid, Comm: comm})
@@ -49,10 +51,11 @@ func (s *Supervisor) noteEnding() {
 	}
 }
 
-// finalRecord is that of an empty step. Of the usage, only the times are known: rusage has
-// the memory of the largest process alone, and counts writes that never reach a disk.
+// finalRecord returns the record of a step that has no processes left. Its usage has only
+// times, because the other figures in rusage would mislead: the memory is that of the
+// largest single process, and the writes include those that never reach a disk.
 func (s *Supervisor) finalRecord(elapsed time.Duration) api.Record {
-	if s.course.end(api.EndExit); s.record.Ending == nil {
+	if s.lifecycle.end(api.EndExit); s.record.Ending == nil {
 		s.noteEnding()
 	}
 	user, system := s.family.user, s.family.system
@@ -63,7 +66,8 @@ func (s *Supervisor) finalRecord(elapsed time.Duration) api.Record {
 	return r
 }
 
-// stuckRecord has no CPU time, because that of a process is known only once it has been reaped.
+// stuckRecord returns the record of a stuck step. It has no CPU time, because a process's
+// CPU time is known only once the process has been reaped.
 func (s *Supervisor) stuckRecord(elapsed time.Duration, tasks []api.StuckTask) api.Record {
 	r := s.recordWith(api.Usage{WallUSec: quantity.USec(elapsed)})
 	r.State, r.Stuck = api.Stuck, &api.StuckReport{Since: wallTime(), Step: r.ID, Tasks: tasks}
@@ -82,5 +86,5 @@ func (s *Supervisor) recordWith(usage api.Usage) api.Record {
 	return r
 }
 
-// wallTime is the present as a manager would record it.
+// wallTime returns the current time in the zone and precision that a manager records.
 func wallTime() time.Time { return time.Now().UTC().Truncate(time.Microsecond) }

@@ -10,14 +10,15 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/evidence"
 )
 
-const lookPatience = time.Second
+const sampleTimeout = time.Second
 
-// look adds up the work of the processes so far. reaped is the CPU time of those that we have collected.
-func look(ctx context.Context, pids []int, reaped time.Duration) job.StragglersSeen {
+// measureStragglers adds up the CPU time and I/O of the processes so far. reaped is the
+// CPU time of the processes that have already been reaped.
+func measureStragglers(ctx context.Context, pids []int, reaped time.Duration) job.StragglersSeen {
 	const usecPerTick = 10_000 // /proc counts in hundredths of a second on every kernel.
 	seen := job.StragglersSeen{CPUUSec: uint64(reaped.Microseconds())}
 	for _, pid := range pids {
-		// A process that has gone, or is closed to us, adds nothing.
+		// A process that has exited, or whose files we may not read, adds nothing.
 		if process, err := procfs.NewProc(pid); err == nil {
 			stat, _ := process.Stat()
 			io, _ := process.IO()
@@ -25,7 +26,7 @@ func look(ctx context.Context, pids []int, reaped time.Duration) job.StragglersS
 			seen.IOBytes += io.RChar + io.WChar
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, lookPatience)
+	ctx, cancel := context.WithTimeout(ctx, sampleTimeout)
 	defer cancel()
 	seen.Runnable = evidence.AnyRunnable(ctx, pids)
 	return seen

@@ -1,9 +1,10 @@
-// Package unmanaged supervises a command with no manager and no cgroup. That is what
-// "stepmgr run --best-effort" does inside a Slurm job in which no manager makes steps.
+// Package unmanaged supervises a command without a manager and without a cgroup. "stepmgr
+// run --best-effort" uses it inside a Slurm job on a node where no manager can start
+// steps.
 //
-// The calling process becomes a child subreaper, so all that the tasks fork stays
-// among its descendants. Package attach still forks the tasks, and looks after their
-// signals and their terminal. The type course makes the decisions, and does no I/O.
+// The calling process becomes a child subreaper, so every process that the tasks fork
+// remains its descendant. Package attach still forks the tasks, and handles their signals
+// and their terminal. The type lifecycle makes the decisions, and does no I/O.
 package unmanaged
 
 import (
@@ -21,15 +22,16 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/hardware"
 )
 
-// evidencePatience bounds the reading of a stuck process's files, which can itself hang.
-const evidencePatience = 2 * time.Second
+// evidenceTimeout limits the time for reading a stuck process's files in /proc, since such
+// a read can hang too.
+const evidenceTimeout = 2 * time.Second
 
 // A Supervisor runs one step. It implements attach.Supervisor.
 type Supervisor struct {
-	spec   api.StepSpec
-	record api.Record
-	family *family
-	course course
+	spec      api.StepSpec
+	record    api.Record
+	family    *family
+	lifecycle lifecycle
 }
 
 // New returns the Supervisor of a step. It does nothing until Accept is called.
@@ -49,7 +51,7 @@ func (s *Supervisor) Accept(pids []int) (api.Result, error) {
 		return api.Result{}, err
 	}
 	terminateOnOurDeath(pids)
-	s.record, s.course = newRecord(s.spec, pids, inForce, unenforced), course{limits: inForce}
+	s.record, s.lifecycle = newRecord(s.spec, pids, inForce, unenforced), lifecycle{limits: inForce}
 	return job.Result(s.record, warnings(unenforced)...), nil
 }
 
@@ -60,45 +62,46 @@ func (s *Supervisor) Follow(step *attach.Supervised) api.Record {
 	childChanged := make(chan os.Signal, 1)
 	signal.Notify(childChanged, syscall.SIGCHLD)
 	defer signal.Stop(childChanged)
-	clock, looks := startClock(ctx), make(chan job.StragglersSeen, 1)
+	clock, samples := startClock(ctx), make(chan job.StragglersSeen, 1)
 	s.family.step = step
 	for {
 		s.family.reap()
-		if s.family.tasksExited() && !s.course.exited {
-			// The tasks can die of a SIGTERM to the process group before our own copy comes in.
+		if s.family.tasksExited() && !s.lifecycle.exited {
+			// A SIGTERM to the process group can kill the tasks before this process has
+			// received it too.
 			if step.GroupHad(syscall.SIGTERM) {
-				s.course.end(api.EndCancel)
+				s.lifecycle.end(api.EndCancel)
 			}
-			s.course.tasksExited(clock.now(), s.family.statuses)
+			s.lifecycle.tasksExited(clock.now(), s.family.statuses)
 		}
 		if s.family.empty() {
 			return s.finalRecord(clock.now())
 		}
-		action, wait := s.course.next(clock.now())
+		action, wait := s.lifecycle.next(clock.now())
 		switch action {
 		case warnTasks:
 			step.SignalTasks(syscall.Signal(s.record.Limits.Signal.Number))
-		case lookAtStragglers:
-			// A look can block on a process that is stuck, and must not hold up a deadline.
-			go func(pids []int, reaped time.Duration) { looks <- look(ctx, pids, reaped) }(s.family.living(), s.family.user+s.family.system)
+		case sampleStragglers:
+			// Reading /proc can block on a stuck process, which must not delay a deadline.
+			go func(pids []int, reaped time.Duration) { samples <- measureStragglers(ctx, pids, reaped) }(s.family.living(), s.family.user+s.family.system)
 		case terminate:
 			s.noteEnding()
 			s.family.terminate()
 		case kill:
 			s.family.kill()
 		case giveUp:
-			ctx, cancel := context.WithTimeout(ctx, evidencePatience)
+			ctx, cancel := context.WithTimeout(ctx, evidenceTimeout)
 			defer cancel()
 			return s.stuckRecord(clock.now(), evidence.Gather(ctx, s.family.all()))
 		}
 		select {
 		case <-time.After(wait):
 		case <-childChanged:
-		case seen := <-looks:
-			s.course.stragglersSeen(clock.now(), seen)
+		case seen := <-samples:
+			s.lifecycle.stragglersSeen(clock.now(), seen)
 		case sig := <-step.Signals():
 			if step.Forward(sig) {
-				s.course.end(api.EndCancel)
+				s.lifecycle.end(api.EndCancel)
 			}
 		}
 	}

@@ -30,7 +30,7 @@ func readTree() tree {
 func scanTree() tree {
 	children := map[int][]int{}
 	for _, pid := range proc.Numbers("/proc") {
-		status, _ := proc.ReadFields(pid) // One that has gone has no parent.
+		status, _ := proc.ReadFields(pid) // A process that has exited gives no PPid, and is skipped.
 		if parent, err := strconv.Atoi(status["PPid"]); err == nil {
 			children[parent] = append(children[parent], pid)
 		}

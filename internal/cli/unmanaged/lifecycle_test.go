@@ -12,7 +12,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/job"
 )
 
-// A story is a step whose processes survive everything, so that its course runs to the end.
+// A story is a step whose processes survive everything, so that its lifecycle runs to the end.
 type story struct {
 	limits api.Limits
 	// The tasks exit at exitAt, and the step is cancelled at cancelAt. 0 means never.
@@ -24,7 +24,7 @@ type story struct {
 
 // tell returns the first time of each action, and the cause.
 func (s story) tell() string {
-	c := course{limits: s.limits}
+	c := lifecycle{limits: s.limits}
 	c.limits.GraceUSec, c.limits.StuckAfterUSec = quantity.USec(10*time.Second), quantity.USec(time.Minute)
 	names := map[action]string{warnTasks: "warn", terminate: "term", kill: "kill", giveUp: "stuck"}
 	var told []string
@@ -36,7 +36,7 @@ func (s story) tell() string {
 			c.end(api.EndCancel)
 		}
 		due, wait := c.next(now)
-		if due == lookAtStragglers {
+		if due == sampleStragglers {
 			c.stragglersSeen(now, job.StragglersSeen{CPUUSec: *quantity.USec(min(now, s.workUntil))})
 			continue
 		} else if due != nothing && (due != kill || last != kill) {
@@ -52,7 +52,7 @@ func (s story) tell() string {
 	return fmt.Sprintf("%s: %s", c.cause, strings.Join(told, ", "))
 }
 
-func TestCourse(t *testing.T) {
+func TestLifecycle(t *testing.T) {
 	const second = time.Second
 	minute, never := quantity.USec(time.Minute), time.Hour
 	for name, c := range map[string]struct {
