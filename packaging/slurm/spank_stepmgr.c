@@ -32,9 +32,9 @@ enum {
 	MAX_WORDS = 20,
 	MAX_TEXT = 4096,
 	MAX_TRIES = 10,
-	/* What stepmgr gets beyond its own deadline, to say why it gave up. */
+	/* The time that stepmgr gets beyond its own deadline, so that it can say why it gave up. */
 	SLACK_SECONDS = 2,
-	/* The job's return code that slurmctld takes for OUT_OF_MEMORY. */
+	/* slurmctld gives a job with this return code the state OUT_OF_MEMORY. */
 	OUT_OF_MEMORY = 253,
 };
 
@@ -43,15 +43,18 @@ struct words {
 	char *word[MAX_WORDS + 1];
 	int count;
 	bool incomplete;
-	/* How many times the timeout the command may take beyond the first. */
+	/* The command may take (1 + extra_timeouts) times the timeout. */
 	int extra_timeouts;
 };
 
-/* Shared with the tasks, which are forked before it is known. */
+/*
+ * A verdict says whether the step's tasks could be placed. It is kept in shared memory,
+ * because the tasks are forked before the result is known.
+ */
 struct verdict {
 	bool placed;
 	char reason[MAX_TEXT];
-	/* The first task to hold the lock turns on --oom-kill-step for all. */
+	/* The first task to take the lock turns on --oom-kill-step for the whole step. */
 	pthread_mutex_t lock;
 	bool oom_kills_step;
 };
@@ -59,7 +62,7 @@ struct verdict {
 static const char *program = "/usr/bin/stepmgr";
 static int timeout_seconds = 30;
 
-/* The step of this slurmstepd. */
+/* These describe the one step that this slurmstepd runs. */
 static struct verdict *verdict;
 static pid_t stepd;
 static uint32_t task_count, forked, exited;
@@ -87,7 +90,7 @@ static void discard(struct words *words)
 		free(words->word[--words->count]);
 }
 
-/* A list that misses a number would leave a task out, so failing here is fatal. */
+/* Appends to a list of numbers. A failure is fatal, because an incomplete list would leave out a task. */
 static void append(char **list, int number)
 {
 	char *longer;
@@ -138,7 +141,7 @@ static int64_t milliseconds(void)
 	return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
-/* Reads until the end of the output or of the room. It is false at the deadline. */
+/* Reads until the output ends or the buffer is full. Returns false if the deadline comes first. */
 static bool read_reply(pid_t child, int fd, int64_t deadline, char *reply)
 {
 	struct pollfd input = { .fd = fd, .events = POLLIN };
@@ -146,7 +149,8 @@ static bool read_reply(pid_t child, int fd, int64_t deadline, char *reply)
 
 	while (milliseconds() < deadline) {
 		if (poll(&input, 1, 250) <= 0) {
-			kill(child, SIGCONT); /* "scontrol suspend" takes it for a part of the step. */
+			/* "scontrol suspend" stops the child too, as if it were part of the step. */
+			kill(child, SIGCONT);
 			continue;
 		}
 		ssize_t got = read(fd, reply + length, MAX_TEXT - 1 - length);
@@ -159,10 +163,11 @@ static bool read_reply(pid_t child, int fd, int64_t deadline, char *reply)
 }
 
 /*
- * Any thread of slurmstepd may take on the job owner's effective ids for a moment, and
- * that changes them for all threads. One does so just as the extern step exits. A child
- * that was forked in that moment would keep them, and the manager would refuse its call.
- * In a task the real ids are the owner's too, so nothing is gained there.
+ * Any thread of slurmstepd may switch to the job owner's effective ids for a moment, which
+ * changes them for all threads. One thread does so just as the extern step exits. A child
+ * that is forked in that moment keeps those ids, and the manager would refuse its call. So
+ * the child switches back to the real ids. That gives a task no privilege, because there
+ * the real ids are the owner's too.
  */
 static bool use_real_ids(void)
 {
@@ -182,7 +187,7 @@ static int run_once(const struct words *words, char *const environment[], int64_
 	reply[0] = '\0';
 	if (pipe2(ends, O_CLOEXEC) < 0)
 		return -1;
-	/* Not posix_spawn, which would wait for an exec from a hung file system. */
+	/* posix_spawn would block until the exec, and the exec can hang on a file system. */
 	pid_t child = fork();
 	if (child == 0) {
 		if (use_real_ids() && dup2(ends[1], STDOUT_FILENO) >= 0 && dup2(ends[1], STDERR_FILENO) >= 0)
@@ -196,13 +201,13 @@ static int run_once(const struct words *words, char *const environment[], int64_
 			 program, seconds_for(words));
 	}
 	close(ends[0]);
-	/* Even SIGKILL need not end it, so this wait is bounded too. */
+	/* A child that is blocked in the kernel survives SIGKILL, so this wait has a limit too. */
 	for (int tries = 0; child > 0 && tries < SLACK_SECONDS * 1000 && waitpid(child, &status, WNOHANG) == 0; tries++)
 		usleep(1000);
 	return status;
 }
 
-/* Runs stepmgr, and leaves its output, or else what went wrong, in reply. */
+/* Runs stepmgr. Afterwards reply holds its output, or a message that says what went wrong. */
 static bool run(const struct words *words, char *const environment[], char *reply)
 {
 	int64_t deadline = milliseconds() + seconds_for(words) * 1000;
@@ -212,7 +217,10 @@ static bool run(const struct words *words, char *const environment[], char *repl
 		snprintf(reply, MAX_TEXT, "stepmgr: cannot collect the step's details; build the plugin for this release of Slurm");
 		return false;
 	}
-	/* Slurm's signals to a step reach every child of slurmstepd. All calls can be repeated. */
+	/*
+	 * Slurm's signals to a step reach every child of slurmstepd, so try again if a signal
+	 * has killed stepmgr. Every call is safe to repeat.
+	 */
 	do
 		status = run_once(words, environment, deadline, reply);
 	while (WIFSIGNALED(status) && ++tries < MAX_TRIES && milliseconds() < deadline);
@@ -222,7 +230,7 @@ static bool run(const struct words *words, char *const environment[], char *repl
 }
 
 #if SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(25, 11, 0)
-/* No item tells a plugin the SLUID. While that is 0, slurmctld finds the job by its number. */
+/* A plugin cannot learn the job's SLUID. If that field is 0, slurmctld finds the job by its number. */
 static slurm_step_id_t id_of(uint32_t job, uint32_t step)
 {
 	slurm_step_id_t id = SLURM_STEP_ID_INITIALIZER;
@@ -329,11 +337,17 @@ int slurm_spank_init(spank_t spank, int count, char **arguments)
 	/* --gpu-bind narrows these for each task later. */
 	spank_getenv(spank, "SLURM_JOB_GPUS", job_gpus, sizeof(job_gpus));
 	spank_getenv(spank, "SLURM_STEP_GPUS", step_gpus, sizeof(step_gpus));
-	/* proctrack/linuxproc follows parentage, and so would not suspend or signal a daemon. */
+	/*
+	 * proctrack/linuxproc finds a step's processes by their parents. Become a subreaper,
+	 * so that Slurm can still suspend and signal a process that has daemonised.
+	 */
 	return prctl(PR_SET_CHILD_SUBREAPER, 1);
 }
 
-/* Has stepmgr drain the node if its manager is down. No user can set the prolog's variables. */
+/*
+ * Asks stepmgr to drain the node if the manager is down. The prolog's variables can be
+ * trusted, because no user can set them.
+ */
 static void check_manager(spank_t spank)
 {
 	struct words words = command(spank, "check-manager"), environment = { 0 };
@@ -343,13 +357,16 @@ static void check_manager(spank_t spank)
 	add(&words, "--stepd=%d", getpid());
 	if (conf)
 		add(&environment, "SLURM_CONF=%s", conf);
-	/* It waits for the manager first, and then for slurmctld. */
+	/* The command waits for the manager first, and then for slurmctld. */
 	words.extra_timeouts = 1;
 	call(spank, &words, environment.word);
 	discard(&environment);
 }
 
-/* When this fails, Slurm drains the node with a reason of its own, and holds the job. So it is the last resort. */
+/*
+ * If the prolog fails, Slurm drains the node with a reason of its own, and holds the job.
+ * So it fails only as a last resort.
+ */
 int slurm_spank_job_prolog(spank_t spank, int count, char **arguments)
 {
 	if (configure(count, arguments) < 0)
@@ -362,7 +379,7 @@ int slurm_spank_job_prolog(spank_t spank, int count, char **arguments)
 	const char *gpus = getenv("SLURM_JOB_GPUS");
 
 	add(&words, "--job-gpus=%s", gpus ? gpus : "");
-	/* If this call fails, the job's tasks will tell its user. */
+	/* If this call fails, the job's tasks will report the problem to the user. */
 	call(spank, &words, no_environment);
 	check_manager(spank);
 	return prolog_fails ? -1 : 0;
@@ -379,7 +396,10 @@ static void add_allocation(spank_t spank, struct words *words, const char *of, s
 	add(words, "--%s-cores=%s", of, cores ? cores : "");
 }
 
-/* slurmstepd holds every task until this has run for the last, so one call places them all. */
+/*
+ * slurmstepd holds back every task until this callback has run for the last task, so one
+ * call can place them all.
+ */
 int slurm_spank_task_post_fork(spank_t spank, int count __attribute__((unused)), char **arguments __attribute__((unused)))
 {
 	uid_t uid = 0;
@@ -403,7 +423,7 @@ int slurm_spank_task_post_fork(spank_t spank, int count __attribute__((unused)),
 	add_allocation(spank, &words, "step", S_STEP_ALLOC_MEM, S_STEP_ALLOC_CORES);
 	add(&words, "--step-gpus=%s", step_gpus);
 
-	/* An error from here would drain the node. Each task reads the verdict instead. */
+	/* Returning an error here would drain the node. Instead, each task reads the verdict and exits. */
 	verdict->placed = run(&words, no_environment, verdict->reason);
 	discard(&words);
 	verdict->reason[strcspn(verdict->reason, "\n")] = '\0';
@@ -424,7 +444,10 @@ static bool task_has_oom_kill_step(spank_t spank)
 	       spank_getenv(spank, "SLURM_OOM_KILL_STEP", value, sizeof(value)) == ESPANK_SUCCESS && value[0] == '1';
 }
 
-/* No task goes on before the setting is in force. A step's owner may turn it on, though not off. */
+/*
+ * No task continues before the setting is in force. The call is made as the step's owner,
+ * who may turn the setting on but not off.
+ */
 static bool turn_on_oom_kill_step(spank_t spank)
 {
 	if (pthread_mutex_lock(&verdict->lock) == EOWNERDEAD)
@@ -447,7 +470,7 @@ int slurm_spank_task_init(spank_t spank, int count __attribute__((unused)), char
 	struct words environment = { 0 };
 	char value[MAX_TEXT];
 
-	/* Slurm would ignore an error if plugstack.conf said "optional". */
+	/* Exit rather than return an error, which Slurm would ignore if plugstack.conf said "optional". */
 	if (!verdict || !verdict->placed) {
 		slurm_error("the task was not started, because it cannot be confined: %s", verdict ? verdict->reason : "stepmgr: out of memory");
 		_exit(1);
@@ -471,7 +494,7 @@ int slurm_spank_task_init(spank_t spank, int count __attribute__((unused)), char
 	return succeeded ? 0 : -1;
 }
 
-/* The last moment at which a message still reaches the user. */
+/* This is the last callback from which a message still reaches the user. */
 int slurm_spank_task_exit(spank_t spank, int count __attribute__((unused)), char **arguments __attribute__((unused)))
 {
 	uint32_t nodes = 0;
@@ -495,7 +518,7 @@ int slurm_spank_task_exit(spank_t spank, int count __attribute__((unused)), char
 
 int slurm_spank_exit(spank_t spank, int count __attribute__((unused)), char **arguments __attribute__((unused)))
 {
-	/* A step with tasks has ended with the last of them. */
+	/* Only the extern step ends here. A step with tasks was ended when its last task exited. */
 	if (verdict && verdict->placed && !pids) {
 		struct words words = command(spank, "extern-exit");
 
@@ -510,7 +533,7 @@ int slurm_spank_job_epilog(spank_t spank, int count, char **arguments)
 		return -1;
 	struct words words = command(spank, "epilog");
 
-	/* The next epilog makes up for one that fails. */
+	/* If this call fails, the next epilog on this node ends the job. */
 	call(spank, &words, no_environment);
 	return 0;
 }

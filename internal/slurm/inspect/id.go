@@ -9,7 +9,8 @@ import (
 
 // An ID names a step of Slurm, or with an empty Step a whole job.
 type ID struct {
-	// Job is a number, or a SLUID if no slurmstepd is left to tell the number.
+	// Job is the job's number. It is a SLUID, the id by which newer Slurm names a job's
+	// cgroup, if no slurmstepd is left from which to learn the number.
 	Job  string `json:"job"`
 	Step string `json:"step"`
 }
@@ -21,8 +22,8 @@ func (id ID) String() string {
 	return id.Job + "." + id.Step
 }
 
-// ParseID reads JOB or JOB.STEP. It also takes the numbers that Slurm's hooks are
-// given for the special steps.
+// ParseID reads JOB or JOB.STEP. It also accepts the numbers by which Slurm names the
+// batch, extern and interactive steps to its hooks.
 func ParseID(text string) (ID, error) {
 	job, step, hasStep := strings.Cut(text, ".")
 	id := ID{withoutLeadingZeros(job), stepName(withoutLeadingZeros(step))}
@@ -45,7 +46,7 @@ func stepName(step string) string {
 	switch step {
 	case "4294967290":
 		return "interactive"
-	case "4294967291", "4294967294": // The second up to Slurm 20.02, as below.
+	case "4294967291", "4294967294": // Slurm used the second number up to 20.02, here and below.
 		return "batch"
 	case "4294967292", "4294967295":
 		return "extern"
@@ -63,13 +64,13 @@ func isSLUID(text string) bool {
 	return ok && len(digits) == 13 && strings.Trim(digits, "0123456789ABCDEFGHJKMNPQRSTVWXYZ") == ""
 }
 
-// jobOfDirectory reads the name of a job's cgroup.
+// jobOfDirectory returns the job id in the name of a job's cgroup.
 func jobOfDirectory(name string) (string, bool) {
 	number, ok := strings.CutPrefix(name, "job_")
 	return number, ok && isNumber(number) || isSLUID(name)
 }
 
-// compare puts numbers in numeric order.
+// compare orders ids, so that numbers are in numeric order.
 func (id ID) compare(other ID) int {
 	return cmp.Or(
 		cmp.Compare(len(id.Job), len(other.Job)), cmp.Compare(id.Job, other.Job),

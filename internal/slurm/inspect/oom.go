@@ -9,7 +9,8 @@ import (
 	"github.com/stepmgr/stepmgr/unified"
 )
 
-// readOOM goes by the kill counter alone. It is nil if the step has none.
+// readOOM reports a step's OOM kills, judging only by the kernel's kill counter. It
+// returns nil if the step has no such counter.
 func readOOM(places []place) *api.OOM {
 	at := slices.IndexFunc(places, func(p place) bool { return slices.Contains(p.hierarchy.Controllers, "memory") })
 	if at < 0 {
@@ -24,12 +25,13 @@ func readOOM(places []place) *api.OOM {
 	if err != nil {
 		return nil
 	}
-	return blame(report)
+	return attributeOOM(report)
 }
 
-// blame names a limit only if no other was hit. The levels are the step's user/,
-// the step, the job, and what lies above.
-func blame(report cgroup.OOMReport) *api.OOM {
+// attributeOOM names the limit that caused the kills, but only if no other limit was hit
+// too. The report's levels are the step's user/ cgroup, the step, the job, and then the
+// cgroups above the job.
+func attributeOOM(report cgroup.OOMReport) *api.OOM {
 	oom := &api.OOM{Kills: report.Kills}
 	if oom.Kills == 0 {
 		return oom
@@ -54,8 +56,9 @@ func blame(report cgroup.OOMReport) *api.OOM {
 	return oom
 }
 
-// readV1OOM sums the leaves, since v1 counts a kill only where the victim was.
-// It does not keep which limit was hit.
+// readV1OOM sums the kills in the whole subtree, because cgroup v1 counts a kill only in
+// the victim's own cgroup. v1 does not record which limit was hit, so the cause is
+// unknown.
 func readV1OOM(step cgroup.Dir) *api.OOM {
 	kills, _ := step.Total("memory.oom_control", "oom_kill")
 	if kills == nil {

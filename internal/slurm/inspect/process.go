@@ -25,5 +25,5 @@ func findStepds(ctx context.Context) (stepds []Stepd) {
 	return stepds
 }
 
-// seesAllProcesses is false under hidepid, where no slurmstepd can be found.
+// seesAllProcesses is false if /proc is mounted with hidepid, which hides every slurmstepd.
 func seesAllProcesses() bool { return proc.Comm(1) != "" }

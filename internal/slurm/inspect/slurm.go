@@ -1,7 +1,8 @@
-// Package inspect diagnoses the steps of Slurm from its cgroup trees and from /proc.
+// Package inspect diagnoses Slurm's own steps from Slurm's cgroup trees and from /proc.
 //
-// It only reads. It never talks to slurmstepd, which may be what hangs, and never
-// locks Slurm's directories, which would hold up every step's start and end.
+// It only reads. It never talks to slurmstepd, which may be the process that hangs. It
+// never locks Slurm's directories, because that would delay the start and end of every
+// step.
 package inspect
 
 import (
@@ -16,11 +17,12 @@ import (
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
-// Steps that start or end look faulty for a moment, and nothing announces or
-// dates a fault. So one counts only if every look over the settling time shows it.
+// A step looks faulty for a moment while it starts or ends, and there is no way to tell
+// how long a fault has lasted. So a fault is reported only if every scan during the
+// settling time shows it.
 const (
 	settling  = 5 * time.Second
-	lookEvery = 500 * time.Millisecond
+	scanEvery = 500 * time.Millisecond
 )
 
 // A Fault is something wrong with a step.
@@ -29,8 +31,8 @@ type Fault string
 // The faults.
 const (
 	StepdStopped Fault = "stepd-stopped"
-	// StepdOutlived means that slurmstepd and the step's cgroups remain without tasks,
-	// and that nothing in a healthy step's life accounts for it.
+	// StepdOutlived means that slurmstepd and the step's cgroups remain without tasks, in
+	// a way that does not occur in a healthy step.
 	StepdOutlived Fault = "stepd-outlived"
 	// StepdMissing means that tasks remain without a slurmstepd.
 	StepdMissing Fault = "stepd-missing"
@@ -39,10 +41,10 @@ const (
 	Leaked Fault = "leaked"
 )
 
-// A Step is what the node shows of one step, or of a job's cgroups without a step.
+// A Step describes one Slurm step on this node, or the cgroups of a job that has no steps.
 type Step struct {
 	ID
-	// SLUID is set if the job's cgroup is named so.
+	// SLUID is set if the job's cgroup is named by a SLUID.
 	SLUID   string   `json:"sluid,omitempty"`
 	Cgroups []string `json:"cgroups"`
 	Stepd   *Stepd   `json:"stepd"`
@@ -55,7 +57,8 @@ type Step struct {
 	Unkillable []api.StuckTask `json:"unkillable"`
 
 	occupied bool
-	defiant  []int
+	// survivors are the processes that are still there in spite of a SIGKILL.
+	survivors []int
 	// helpers counts what slurmstepd runs beside the tasks, such as a prolog or an epilog.
 	helpers int
 	// unstarted says that no task has run in the step yet.
@@ -64,23 +67,23 @@ type Step struct {
 	stepdWait wait
 }
 
-// Inspect describes the steps that only selects: all of them if it is the zero
-// ID. It takes a few seconds if one looks faulty.
+// Inspect describes the job or step that the argument only names, or all steps if it is
+// the zero ID. It takes a few seconds if a step looks faulty.
 func Inspect(ctx context.Context, layout migrate.Layout, only ID) ([]Step, error) {
-	steps := look(ctx, layout, only)
+	steps := scan(ctx, layout, only)
 	for end := time.Now().Add(settling); time.Now().Before(end) && slices.ContainsFunc(steps, Step.faulty); {
 		select {
-		case <-time.After(lookEvery):
+		case <-time.After(scanEvery):
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
-		steps = confirm(steps, look(ctx, layout, only))
+		steps = confirm(steps, scan(ctx, layout, only))
 	}
 	gathering, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	for i, step := range steps {
 		if slices.Contains(step.Faults, Unkillable) {
-			steps[i].Unkillable = evidence.Gather(gathering, step.defiant)
+			steps[i].Unkillable = evidence.Gather(gathering, step.survivors)
 		}
 	}
 	return steps, nil
@@ -88,7 +91,8 @@ func Inspect(ctx context.Context, layout migrate.Layout, only ID) ([]Step, error
 
 func (s Step) faulty() bool { return len(s.Faults) > 0 }
 
-// confirm returns the later steps with only the faults that they had before.
+// confirm returns the steps of the later scan, and keeps only the faults that the earlier
+// scan showed too.
 func confirm(earlier, later []Step) []Step {
 	before := map[ID]Step{}
 	for _, step := range earlier {
@@ -96,15 +100,15 @@ func confirm(earlier, later []Step) []Step {
 	}
 	for i, step := range later {
 		was := before[step.ID]
-		later[i].defiant = slices.DeleteFunc(step.defiant, func(pid int) bool { return !slices.Contains(was.defiant, pid) })
+		later[i].survivors = slices.DeleteFunc(step.survivors, func(pid int) bool { return !slices.Contains(was.survivors, pid) })
 		later[i].Faults = slices.DeleteFunc(step.Faults, func(fault Fault) bool {
-			return !slices.Contains(was.Faults, fault) || fault == Unkillable && len(later[i].defiant) == 0
+			return !slices.Contains(was.Faults, fault) || fault == Unkillable && len(later[i].survivors) == 0
 		})
 	}
 	return later
 }
 
-func look(ctx context.Context, layout migrate.Layout, only ID) []Step {
+func scan(ctx context.Context, layout migrate.Layout, only ID) []Step {
 	places, stepds := findPlaces(layout), findStepds(ctx)
 	steps, supervised := map[ID]Step{}, map[string]bool{}
 	for id, at := range places {
@@ -158,16 +162,17 @@ func readStep(id ID, places []place, stepds []Stepd) Step {
 		} else if at < 0 {
 			step.helpers++
 		} else if step.SLUID != "" {
-			step.Job = stepds[at].id.Job // Only the title tells a SLUID's number.
+			// Only slurmstepd's process title gives the job number that belongs to a SLUID.
+			step.Job = stepds[at].id.Job
 		}
 	}
-	step.defiant = slices.DeleteFunc(slices.Clone(step.Pids), func(pid int) bool { return !proc.DefiesKill(pid) })
+	step.survivors = slices.DeleteFunc(slices.Clone(step.Pids), func(pid int) bool { return !proc.DefiesKill(pid) })
 	return step
 }
 
 func (s Step) faults(stepdsVisible bool) []Fault {
 	faults := []Fault{}
-	if len(s.defiant) > 0 {
+	if len(s.survivors) > 0 {
 		faults = append(faults, Unkillable)
 	}
 	switch {
@@ -175,7 +180,8 @@ func (s Step) faults(stepdsVisible bool) []Fault {
 		faults = append(faults, StepdStopped)
 	case s.Stepd != nil && s.empty() && s.outlived():
 		faults = append(faults, StepdOutlived)
-	// On v1, a hidden slurmstepd may be all that tells a healthy extern step from a leaked one.
+	// On v1, a healthy extern step may differ from a leaked one only by having a
+	// slurmstepd. So it is not reported if slurmstepd may be hidden from us.
 	case s.Stepd == nil && !s.occupied && (stepdsVisible || s.Step != api.ExternStep):
 		faults = append(faults, Leaked)
 	case s.Stepd == nil && len(s.Pids) > 0 && stepdsVisible:

@@ -41,7 +41,7 @@ func TestFaults(t *testing.T) {
 		"stopped":    {step: Step{Cgroups: dirs, Stepd: &Stepd{State: "T"}}, want: []Fault{StepdStopped}},
 		"outlived":   {step: Step{Cgroups: dirs, Stepd: asleep, stepdWait: unboundedWait}, want: []Fault{StepdOutlived}},
 		"leaked":     {step: Step{Cgroups: dirs}, want: []Fault{Leaked}},
-		"abandoned":  {step: Step{Cgroups: dirs, Pids: tasks, defiant: tasks, occupied: true}, want: []Fault{Unkillable, StepdMissing}},
+		"abandoned":  {step: Step{Cgroups: dirs, Pids: tasks, survivors: tasks, occupied: true}, want: []Fault{Unkillable, StepdMissing}},
 	} {
 		if got := c.step.faults(!c.hidepid); !slices.Equal(got, c.want) {
 			t.Errorf("%s: want %v, have %v", name, c.want, got)
@@ -51,14 +51,14 @@ func TestFaults(t *testing.T) {
 
 func TestOnlyLastingFaultsCount(t *testing.T) {
 	steps := confirm(
-		[]Step{{ID: ID{"1", "0"}, Faults: []Fault{Unkillable, StepdStopped}, defiant: []int{5}}},
-		[]Step{{ID: ID{"1", "0"}, Faults: []Fault{Unkillable, StepdStopped}, defiant: []int{6}}, {ID: ID{"2", "0"}, Faults: []Fault{Leaked}}})
+		[]Step{{ID: ID{"1", "0"}, Faults: []Fault{Unkillable, StepdStopped}, survivors: []int{5}}},
+		[]Step{{ID: ID{"1", "0"}, Faults: []Fault{Unkillable, StepdStopped}, survivors: []int{6}}, {ID: ID{"2", "0"}, Faults: []Fault{Leaked}}})
 	if !slices.Equal(steps[0].Faults, []Fault{StepdStopped}) || steps[1].faulty() {
 		t.Errorf("have %+v", steps)
 	}
 }
 
-func TestBlame(t *testing.T) {
+func TestAttributeOOM(t *testing.T) {
 	for want, hits := range map[oomd.Cause][]uint64{
 		oomd.StepLimit: {1, 0, 0}, oomd.JobLimit: {0, 0, 2}, oomd.ParentLimit: {0, 0, 0, 0, 1}, oomd.Node: {0, 0, 0}, oomd.Unknown: {1, 0, 1},
 	} {
@@ -66,11 +66,11 @@ func TestBlame(t *testing.T) {
 		for _, n := range hits {
 			report.Levels = append(report.Levels, cgroup.OOMLevel{Hits: n})
 		}
-		if oom := blame(report); oom.Cause != nil {
+		if oom := attributeOOM(report); oom.Cause != nil {
 			t.Errorf("%v without a kill: have %s", hits, *oom.Cause)
 		}
 		report.Kills = 1
-		if oom := blame(report); *oom.Cause != want {
+		if oom := attributeOOM(report); *oom.Cause != want {
 			t.Errorf("%v: want %s, have %s", hits, want, *oom.Cause)
 		}
 	}

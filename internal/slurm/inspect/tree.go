@@ -9,7 +9,8 @@ import (
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
-// scopeDepth allows for nested slices, and for a container's cgroups above them.
+// scopeDepth is how deep to search for slurmstepd's scope. It allows for nested slices,
+// and for a container's cgroups above them.
 const scopeDepth = 5
 
 // A place is the cgroup of a step, or of a job, in one hierarchy.
@@ -20,7 +21,7 @@ type place struct {
 
 func name(dir cgroup.Dir) string { return filepath.Base(string(dir)) }
 
-// children is empty for a cgroup that has gone.
+// children lists the child cgroups whose names have a prefix. It returns none if dir has gone.
 func children(dir cgroup.Dir, prefix string) (found []cgroup.Dir) {
 	entries, _ := os.ReadDir(string(dir))
 	for _, entry := range entries {
@@ -31,7 +32,8 @@ func children(dir cgroup.Dir, prefix string) (found []cgroup.Dir) {
 	return found
 }
 
-// jobParents finds slurm[_NODE]/uid_N on v1, and [NODE_]slurmstepd.scope on v2.
+// jobParents finds the cgroups that hold Slurm's jobs. They are slurm[_NODE]/uid_N on v1,
+// and [NODE_]slurmstepd.scope on v2.
 func jobParents(h migrate.Hierarchy) (parents []cgroup.Dir) {
 	top := cgroup.Dir(h.Mounts[0].Point)
 	if h.Version == 2 {
@@ -43,7 +45,7 @@ func jobParents(h migrate.Hierarchy) (parents []cgroup.Dir) {
 	return parents
 }
 
-// scopes stays out of the subtrees in which a user could make one up.
+// scopes searches for slurmstepd's scopes. It skips user.slice, where a user could create a fake one.
 func scopes(dir cgroup.Dir, depth int) (found []cgroup.Dir) {
 	for _, child := range children(dir, "") {
 		switch {
@@ -80,8 +82,8 @@ func findPlaces(layout migrate.Layout) map[ID][]place {
 	return places
 }
 
-// occupants lists the processes in the places. occupied also counts those of
-// other PID namespaces, which have no pid here.
+// occupants lists the processes in the given cgroups. occupied is also true if there are
+// only processes of other PID namespaces, which have no pid here.
 func occupants(places []place) (pids []int, occupied bool) {
 	for _, p := range places {
 		found, err := p.dir.IDs("cgroup.procs")

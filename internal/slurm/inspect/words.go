@@ -47,7 +47,8 @@ func (s Step) Explain(fault Fault) (meaning, command string) {
 	return fmt.Sprintf("its cgroups are empty and were not removed (%s)", s.Cgroups[0]), s.removal()
 }
 
-// removal also names a step's job, which stays if it has other steps.
+// removal returns the command that removes the step's cgroups. The command also tries to
+// remove the job's cgroups, which fails harmlessly if the job has other steps.
 func (s Step) removal() string {
 	command := safetext.Command(append([]string{"find"}, s.Cgroups...)) + " -depth -type d -delete"
 	if s.Step == "" {
@@ -78,7 +79,7 @@ func survivor(task api.StuckTask) string {
 	return text
 }
 
-// OOMKills says which limit killed, or returns "" if nothing was killed.
+// OOMKills says which limit caused the step's OOM kills, or returns "" if there were none.
 func (s Step) OOMKills() string {
 	if s.OOM == nil || s.OOM.Kills == 0 {
 		return ""

@@ -15,8 +15,9 @@ import (
 // A commandRunner runs one of Slurm's commands or systemctl, and returns its output.
 type commandRunner func(ctx context.Context, name string, args ...string) (string, error)
 
-// commandsBeside finds commands without a PATH, which a prolog lacks. It looks first in
-// the installation of that slurmstepd, since Slurm is often built with a prefix of its own.
+// commandsBeside returns a runner that finds commands without PATH, which a prolog does
+// not have. It looks first in the installation that the given slurmstepd runs from,
+// because Slurm is often built with a prefix of its own.
 func commandsBeside(stepd int) commandRunner {
 	dirs := []string{"/usr/local/bin", "/usr/bin", "/bin"}
 	if program, err := os.Readlink("/proc/" + strconv.Itoa(stepd) + "/exe"); err == nil {
@@ -37,13 +38,13 @@ func commandsIn(dirs []string) commandRunner {
 }
 
 func runCommand(ctx context.Context, path string, args []string) (string, error) {
-	var complaint bytes.Buffer
+	var stderr bytes.Buffer
 	command := exec.CommandContext(ctx, path, args...)
 	// A site's wrapper may leave a child that keeps the output open.
-	command.Stderr, command.WaitDelay = &complaint, time.Second
+	command.Stderr, command.WaitDelay = &stderr, time.Second
 	output, err := command.Output()
 	if err != nil {
-		err = fmt.Errorf("%s: %w: %s", path, err, bytes.TrimSpace(complaint.Bytes()))
+		err = fmt.Errorf("%s: %w: %s", path, err, bytes.TrimSpace(stderr.Bytes()))
 	}
 	return strings.TrimSpace(string(output)), err
 }

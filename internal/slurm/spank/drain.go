@@ -11,49 +11,52 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 )
 
-// drainReason begins with the mark by which packaging/slurm/health-check knows it.
+// drainReason begins with the prefix by which packaging/slurm/health-check recognises it.
 const drainReason = "stepmgr is down: see 'systemctl status stepmgr', start it, and resume the node"
 
-// askEvery is the pause between questions to a manager that is down.
+// askEvery is the pause between attempts to reach a manager that is down.
 const askEvery = 250 * time.Millisecond
 
 // checkManager drains the node and requeues the job if the manager is down. It runs in the
-// prolog and uses nothing that the job has asked for, so a job cannot bring that about.
+// prolog, and uses nothing that the job has requested, so that a job cannot cause the node
+// to be drained.
 func (c Callback) checkManager(ctx context.Context, run commandRunner) error {
-	silence := c.awaitManager(ctx)
-	if silence == nil {
+	failure := c.awaitManager(ctx)
+	if failure == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
 	defer cancel()
-	// Users can slow a manager that runs, and systemd's watchdog replaces one that hangs.
-	if api.CodeOf(silence) != api.Unavailable && !serviceIsDown(ctx, run) {
-		return silence
+	// Do not drain for a manager that is only slow. Users can slow it down, and systemd's
+	// watchdog restarts it if it hangs.
+	if api.CodeOf(failure) != api.Unavailable && !serviceIsDown(ctx, run) {
+		return failure
 	}
 	if err := c.drain(ctx, run); err != nil {
 		c.order("fail-prolog", "")
-		return fmt.Errorf("%w; the prolog fails, because the node cannot be drained in another way: %w", silence, err)
+		return fmt.Errorf("%w; the prolog fails, because the node cannot be drained in another way: %w", failure, err)
 	}
-	// A job that cannot be requeued goes on, so that its tasks tell their user what is wrong.
+	// If the job cannot be requeued, let it go on. Its tasks will then tell the user what is wrong.
 	if err := c.requeue(ctx, run); err != nil {
-		return fmt.Errorf("%w; the node is drained, but the job was not requeued: %w", silence, err)
+		return fmt.Errorf("%w; the node is drained, but the job was not requeued: %w", failure, err)
 	}
 	return nil
 }
 
-// awaitManager returns nil once the manager answers, even with a refusal. The error has
-// the code api.Unavailable if none listened, or if it said that it cannot start.
+// awaitManager returns nil as soon as the manager answers, even with a refusal. The error
+// has the code api.Unavailable if no manager was listening, or if the manager said that it
+// cannot start.
 func (c Callback) awaitManager(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
 	defer cancel()
-	// The client's own wait would hide whether anything listened.
+	// Turn off the client's own waiting, which would hide whether anything was listening.
 	manager := *c.Manager
 	manager.Patience = 0
-	silence := c.noAnswer()
+	failure := c.noAnswer()
 	for ctx.Err() == nil {
 		_, err := manager.Queue(ctx)
 		if api.CodeOf(err) == api.Unavailable {
-			silence = err
+			failure = err
 		} else if !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, context.Canceled) {
 			return nil
 		}
@@ -62,17 +65,21 @@ func (c Callback) awaitManager(ctx context.Context) error {
 		case <-ctx.Done():
 		}
 	}
-	return silence
+	return failure
 }
 
-// serviceIsDown is false if systemd does not say. A service that crashes again and again is "activating".
+// serviceIsDown reports whether systemd says that the service is not running. It is false
+// if systemd does not answer. "activating" counts as down, because that is the state of a
+// service that keeps crashing.
 func serviceIsDown(ctx context.Context, run commandRunner) bool {
-	state, _ := run(ctx, "systemctl", "is-active", "stepmgr.service") // It fails for each of these states.
+	// is-active exits with an error for each of these states.
+	state, _ := run(ctx, "systemctl", "is-active", "stepmgr.service")
 	return slices.Contains([]string{"inactive", "failed", "activating"}, state)
 }
 
-// drain leaves the reason of a node that somebody has drained already. It goes by the
-// node's state, because without slurmdbd a reason stays after the node was resumed.
+// drain drains the node, unless it is already drained or down, so that an existing reason
+// is not overwritten. It checks the node's state and not its reason, because without
+// slurmdbd the reason remains after the node is resumed.
 func (c Callback) drain(ctx context.Context, run commandRunner) error {
 	closed, err := run(ctx, "sinfo", "--noheader", "--all", "--Node", "--nodes="+c.Node, "--states=drain,down,fail", "--format=%N")
 	if err == nil && closed == "" {
@@ -81,8 +88,8 @@ func (c Callback) drain(ctx context.Context, run commandRunner) error {
 	return err
 }
 
-// requeue goes by the id that squeue shows, since the plain number of an array's
-// last task also names the whole array.
+// requeue requeues the job under the id that squeue shows. The plain job number is not
+// safe to use, because the number of an array's last task also names the whole array.
 func (c Callback) requeue(ctx context.Context, run commandRunner) error {
 	jobs, err := run(ctx, "squeue", "--noheader", "--all", "--jobs="+c.ID.Job, "--format=%A %i")
 	if err != nil {

@@ -15,11 +15,11 @@ import (
 	"github.com/stepmgr/stepmgr/internal/explain"
 )
 
-// noGrace is what Slurm gives whatever outlives a step's tasks.
+// noGrace returns a grace of 0, because Slurm gives none to the processes that outlive a step's tasks.
 func noGrace() *time.Duration { return new(time.Duration(0)) }
 
-// taskExit ends the step with its last task. An OOM kill is told as soon as a task
-// fails, since the other ranks may wait for that one for ever.
+// taskExit ends the step when its last task exits. It reports an OOM kill as soon as any
+// task fails, because the other ranks may wait for the killed task for ever.
 func (c Callback) taskExit(ctx context.Context) error {
 	last := len(c.Statuses) >= c.TaskCount
 	var record api.Record
@@ -32,13 +32,15 @@ func (c Callback) taskExit(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c.judge(record, last)
+	c.reportOutcome(record, last)
 	return nil
 }
 
-// judge passes on the verdict on a step. No plugin can change a task's exit
-// status, so a kill that the tasks have hidden can only fail the whole job.
-func (c Callback) judge(record api.Record, last bool) {
+// reportOutcome tells the user and Slurm what has happened to a step. last is true if all
+// its tasks have exited. A plugin cannot change a task's exit status. So if the tasks
+// succeeded in spite of an OOM kill, the only way to show the kill is to fail the whole
+// job.
+func (c Callback) reportOutcome(record api.Record, last bool) {
 	node, _ := os.Hostname() // The message is of use without it.
 	say := func(news string) { c.order("say", "step "+c.ID.String()+" on "+node+": "+news) }
 	if record.State == api.Stuck {
@@ -61,14 +63,15 @@ func (c Callback) judge(record api.Record, last bool) {
 	}
 }
 
-// externExit ends that step alone. The job may go on, since a signal that is
-// meant for its steps can end the placeholder too.
+// externExit ends the extern step, but not the job. The job may still be running, because
+// a signal that is meant for its other steps can also end the extern step's placeholder
+// process.
 func (c Callback) externExit(ctx context.Context) error {
 	_, err := c.Manager.End(ctx, c.step(), []syscall.WaitStatus{0}, noGrace())
 	return err
 }
 
-// epilog also makes up for earlier ones that found no manager.
+// epilog ends the job. It also ends earlier jobs whose epilog could not reach the manager.
 func (c Callback) epilog(ctx context.Context) error {
 	if err := c.retireRun(); err != nil {
 		return err
@@ -87,7 +90,7 @@ func (c Callback) endRetiredRuns(ctx context.Context, jobPattern string) error {
 		if problem == nil {
 			problem = os.Remove(path)
 		}
-		// Another epilog may have been quicker.
+		// If the file has gone, another epilog has already dealt with this run.
 		if !errors.Is(problem, fs.ErrNotExist) {
 			err = errors.Join(err, problem)
 		}
@@ -95,7 +98,8 @@ func (c Callback) endRetiredRuns(ctx context.Context, jobPattern string) error {
 	return err
 }
 
-// endJob succeeds once the manager needs no reminder: the job is over, or stuck.
+// endJob ends the stepmgr job of one run. It returns nil if there is no need to try again,
+// because the job is over or is stuck.
 func (c Callback) endJob(ctx context.Context, slurmJob string, r run) error {
 	target := api.Target{ID: jobID(slurmJob), Key: r.Key}
 	job, err := c.Manager.Status(ctx, target)
@@ -112,8 +116,9 @@ func (c Callback) endJob(ctx context.Context, slurmJob string, r run) error {
 	return err
 }
 
-// jobStatuses says how a job has ended on this node: as its script did, or where
-// that ran elsewhere, as its steps did. It is false if one of those is still live.
+// jobStatuses returns the status with which a job has ended on this node. That is the
+// status of its batch script or, if the script ran on another node, the highest status of
+// its steps. The second result is false if one of those steps is still live.
 func jobStatuses(steps []api.Record) ([]syscall.WaitStatus, bool) {
 	if at := slices.IndexFunc(steps, func(s api.Record) bool { return s.Step == "batch" }); at >= 0 {
 		steps = steps[at : at+1]

@@ -11,8 +11,9 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
 )
 
-// nameGPUs corrects the variables that Slurm has set for one task. Without its own
-// ConstrainDevices, Slurm counts all the node's cards, and a confined task cannot.
+// nameGPUs corrects the GPU variables that Slurm has set for one task. With
+// ConstrainDevices off, Slurm numbers the cards among all the node's cards. But stepmgr
+// confines the task, which therefore sees only its step's cards.
 func (c Callback) nameGPUs(ctx context.Context) error {
 	step, err := c.Manager.Status(ctx, c.step())
 	if err == nil {
@@ -23,7 +24,7 @@ func (c Callback) nameGPUs(ctx context.Context) error {
 
 func (c Callback) orderVariables(step api.Record, getenv func(string) string) {
 	lacksUUIDs := slices.ContainsFunc(step.Gres, func(r api.Resource) bool { return r.UUID == "" })
-	// Slurm's choice of variables stands where the pool sets none, or has had to guess.
+	// Keep Slurm's choice of which variables to set, if the pool sets none or had to guess the vendor.
 	guessed := slices.ContainsFunc(step.Gres, func(r api.Resource) bool { return r.Vendor == "" }) && sets(step, gres.CUDA) && sets(step, gres.ROCr)
 	slurmChooses := step.GPUEnvironment == nil || guessed
 	for _, runtime := range gres.Runtimes {
@@ -31,7 +32,7 @@ func (c Callback) orderVariables(step api.Record, getenv func(string) string) {
 		ours, places := sets(step, runtime) && !guessed, placesOf(step, list)
 		switch {
 		case isUUID(list) && (step.GPUEnvironment == nil || sets(step, runtime) && lacksUUIDs):
-			// Slurm has these from the vendor's library, which also knows MIG instances.
+			// Keep Slurm's UUIDs. They come from the vendor's library, which also knows MIG instances.
 		case ours:
 			c.order("setenv", name+"="+strings.Join(cardsOfTask(step, runtime, getenv), ","))
 		case places != nil && (slurmChooses || !c.CanUnset):
@@ -57,10 +58,11 @@ func isUUID(list string) bool {
 // cardsOfTask narrows the step's cards to those that --gpu-bind has left to the task.
 func cardsOfTask(step api.Record, runtime gres.Runtime, getenv func(string) string) []string {
 	cards, _ := gres.Lookup(step.GPUEnvironment, runtime)
-	// ROCr's variable comes first on AMD's cards, and the others count within it.
+	// On AMD's cards, ROCR_VISIBLE_DEVICES is applied first, and the other variables index
+	// the cards that it leaves visible.
 	withinROCr := runtime != gres.ROCr && sets(step, gres.ROCr) && slices.ContainsFunc(step.Gres, func(r api.Resource) bool { return r.Vendor == api.AMD })
 	source := runtime
-	if withinROCr || runtime == gres.HIP { // Slurm never sets HIP's.
+	if withinROCr || runtime == gres.HIP { // Slurm never sets HIP_VISIBLE_DEVICES.
 		source = gres.ROCr
 	}
 	places := placesOf(step, getenv(source.Variable()))
@@ -76,8 +78,8 @@ func cardsOfTask(step api.Record, runtime gres.Runtime, getenv func(string) stri
 	return own
 }
 
-// placesOf finds each card of Slurm's list among the step's. It returns nil unless
-// the list names each of them once at most, and no other.
+// placesOf returns the position in step.Gres of each card in Slurm's list. It returns nil
+// if the list names a card twice, or names a card that the step does not have.
 func placesOf(step api.Record, list string) (places []int) {
 	for card := range strings.SplitSeq(list, ",") {
 		place := slices.IndexFunc(step.Gres, func(r api.Resource) bool { return card == strconv.Itoa(r.Index) || card != "" && card == r.UUID })

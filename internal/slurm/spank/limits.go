@@ -13,9 +13,10 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/hardware"
 )
 
-// limits translates the allocations. order has the CPUs of each of Slurm's cores.
+// limits translates Slurm's allocations into the limits of the job and the step. order has
+// the CPUs of each core, indexed by Slurm's number for the core.
 func (i Items) limits(order []cgroup.CPUSet) (job, step api.Limits, err error) {
-	// Time is Slurm's to keep, whatever the node's defaults are.
+	// Slurm enforces the time limit, so turn off any default that the node has.
 	job = api.Limits{MemoryBytes: new(i.Job.MemoryMiB << 20), TimeUSec: new(uint64(0)), Gres: gpuRequest(i.Job.GPUs)}
 	if job.CPUSet, err = cpusOf(i.Job.Cores, order); err != nil {
 		return job, step, err
@@ -23,15 +24,19 @@ func (i Items) limits(order []cgroup.CPUSet) (job, step api.Limits, err error) {
 	if step.CPUSet, err = cpusOf(i.Step.Cores, order); err != nil {
 		return job, step, err
 	}
-	// A step with all of the job's memory has no limit of its own for a verdict to name.
+	// If the step has all of the job's memory, give it no limit of its own, so that an OOM
+	// verdict names the job's limit.
 	if own := i.Step.MemoryMiB; own > 0 && (own < i.Job.MemoryMiB || i.Job.MemoryMiB == 0) {
 		step.MemoryBytes = new(own << 20)
 	}
-	// The named steps have all of the job's GPUs. The manager keeps the others within them.
+	// The batch, extern and interactive steps get all of the job's GPUs. A numbered step
+	// gets those that Slurm has given it, and the manager checks that they belong to the
+	// job.
 	if i.numbered() && job.Gres != nil {
 		step.Gres = cmp.Or(gpuRequest(i.Step.GPUs), new(gres.None))
 	}
-	// At a batch step's start, a plugin can know only what the job has inherited from its submitter.
+	// Ignore the flag for a batch step. At its start, the plugin sees only the value that
+	// the job has inherited from its submitter.
 	step.OOMKillStep = new(i.OOMKillStep && i.ID.Step != "batch")
 	return job, step, nil
 }
@@ -58,8 +63,9 @@ func cpusOf(slurmCores string, order []cgroup.CPUSet) (*string, error) {
 	return new(cpus.String()), nil
 }
 
-// coreOrder lists the cores as Slurm numbers them, which is hwloc's way: depth
-// first through the sockets, NUMA nodes and caches, each by its lowest CPU.
+// coreOrder lists the cores in the order in which Slurm numbers them. Slurm follows hwloc,
+// which walks depth first through the sockets, NUMA nodes and caches, and sorts each level
+// by its lowest CPU.
 func coreOrder(system fs.FS) ([]cgroup.CPUSet, error) {
 	online, err := hardware.OnlineCPUs(system)
 	if err != nil {

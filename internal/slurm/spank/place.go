@@ -14,7 +14,7 @@ import (
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
-// place puts a step's tasks under its limits, and makes the job if it is the first.
+// place puts a step's tasks under the step's limits. For a job's first step, it also creates the job.
 func (c Callback) place(ctx context.Context) error {
 	if c.ID.Step == api.ExternStep {
 		c.Tasks = placeholders(c.Stepd)
@@ -37,7 +37,7 @@ func (c Callback) place(ctx context.Context) error {
 	}
 	spec := api.JobSpec{Key: r.Key, ID: jobID(c.ID.Job), Owner: strconv.FormatUint(uint64(c.UID), 10), Limits: ofJob}
 	if _, err = c.Manager.CreateJob(ctx, spec); api.CodeOf(err) == api.Exists {
-		// The job was requeued, and its last epilog found no manager.
+		// The job was requeued, and the epilog of its previous run could not reach the manager.
 		if err = c.endRetiredRuns(ctx, c.ID.Job); err == nil {
 			_, err = c.Manager.CreateJob(ctx, spec)
 		}
@@ -51,13 +51,16 @@ func (c Callback) place(ctx context.Context) error {
 	return err
 }
 
-// turnOnOOMKillStep runs in a task, as its user, because Slurm reveals the flag no earlier.
+// turnOnOOMKillStep applies the user's --oom-kill-step. It runs inside a task, as the
+// task's user, because Slurm does not reveal the flag any earlier.
 func (c Callback) turnOnOOMKillStep(ctx context.Context) error {
 	_, err := c.Manager.Update(ctx, c.step(), api.Limits{OOMKillStep: new(true)}, false)
 	return err
 }
 
-// checkCgroupPlugins goes by where Slurm has put the processes, whatever its files say now.
+// checkCgroupPlugins returns an error if Slurm's own cgroup plugins are on. It looks at
+// the cgroups that the processes are in, because Slurm's configuration files may have
+// changed since slurmd read them.
 func checkCgroupPlugins(pids []int) error {
 	for _, pid := range pids {
 		at, err := migrate.Locate(pid)
@@ -71,11 +74,11 @@ func checkCgroupPlugins(pids []int) error {
 	return nil
 }
 
-// placeholders finds the sleep that stands for an extern step, of which Slurm
-// tells a plugin nothing. It has its parent's name until it execs. From Slurm 25.05
-// there is none, and the step begins empty.
+// placeholders finds the "sleep" process that Slurm runs for an extern step, since Slurm
+// does not tell a plugin its pid. Until its exec, that process is still named slurmstepd.
+// Slurm 25.05 and later run no such process, so there the step begins empty.
 func placeholders(stepd int) (pids []int) {
-	entries, _ := os.ReadDir("/proc") // The step is of use without it.
+	entries, _ := os.ReadDir("/proc") // The step also works without its placeholder.
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
 		if err != nil || pid == os.Getppid() {

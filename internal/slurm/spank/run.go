@@ -10,13 +10,13 @@ import (
 	"path/filepath"
 )
 
-// A run is one stay of a job on this node, from prolog to epilog. A requeued job
-// has the same number and another run.
+// A run is one execution of a job on this node, from prolog to epilog. A requeued job
+// keeps its number, but starts a new run.
 type run struct {
-	// Key is that of the stepmgr job. With it all steps make the same job, and
-	// none makes it again once it was cancelled.
+	// Key is the key of the stepmgr job. All steps use it, so that they share one job, and
+	// so that none of them creates the job again after it was cancelled.
 	Key string `json:"key"`
-	// GPUs come from the prolog, the one callback whose environment the user cannot set.
+	// GPUs come from the prolog, which is the only callback whose environment the user cannot set.
 	GPUs string `json:"gpus"`
 }
 
@@ -25,16 +25,18 @@ const endedSuffix = ".ended"
 
 func (c Callback) runFile() string { return filepath.Join(c.Runs, c.ID.Job) }
 
-// prolog asks nothing of the manager, so the run is noted even if that is down for a while.
+// prolog records the start of a run. It does not call the manager, so it works even while
+// the manager is down.
 func (c Callback) prolog() error {
-	// A run whose epilog never came must not lend its key to this one.
+	// If the epilog of an earlier run was never called, retire that run now, so that this
+	// one gets a new key.
 	if err := c.retireRun(); err != nil {
 		return err
 	}
 	return c.beginRun(c.Job.GPUs)
 }
 
-// beginRun writes the run's file whole, unless there is one.
+// beginRun creates the run's file atomically, unless it already exists.
 func (c Callback) beginRun(gpus string) error {
 	r := run{Key: rand.Text(), GPUs: gpus}
 	text, err := json.Marshal(r)
@@ -49,7 +51,8 @@ func (c Callback) beginRun(gpus string) error {
 	return nil
 }
 
-// currentRun also serves a job whose prolog ran before the plugin was there.
+// currentRun returns the job's run. It creates one if the job's prolog ran before the
+// plugin was installed.
 func (c Callback) currentRun() (run, error) {
 	r, err := readRun(c.runFile())
 	if !errors.Is(err, fs.ErrNotExist) {

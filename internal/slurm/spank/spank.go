@@ -1,5 +1,5 @@
-// Package spank decides what becomes of the jobs and steps that the SPANK plugin
-// in packaging/slurm reports. Each of Slurm's callbacks is a process of its own.
+// Package spank handles the jobs and steps that the SPANK plugin in packaging/slurm
+// reports. The plugin starts a new process for each of Slurm's callbacks.
 package spank
 
 import (
@@ -16,33 +16,36 @@ import (
 	"github.com/stepmgr/stepmgr/internal/slurm/inspect"
 )
 
-// Items are what Slurm has told the plugin. Each callback knows only some.
+// Items are the facts that Slurm has given the plugin. Each callback has only some of them.
 type Items struct {
 	ID  inspect.ID
 	UID uint32
 	// Node is Slurm's name for this node.
 	Node string
-	// Stepd is the step's slurmstepd, and Tasks are its children that wait to exec.
+	// Stepd is the pid of the step's slurmstepd. Tasks are its children, which are waiting to exec.
 	Stepd int
 	Tasks []int
-	// Statuses are those of the tasks that have exited, of TaskCount on this node.
+	// Statuses are those of the tasks that have exited. TaskCount is the number of the
+	// step's tasks on this node.
 	Statuses  []syscall.WaitStatus
 	TaskCount int
-	// Told says that the user has heard of an OOM kill in this step.
+	// Told is true if the user has already been told of an OOM kill in this step.
 	Told bool
 
 	Job, Step Allocation
-	// OOMKillStep is the user's --oom-kill-step. At a task's exit it is given only for a step
-	// of several nodes. Only a plugin of an earlier release gives it at the step's start.
+	// OOMKillStep is the user's --oom-kill-step. At a task's exit, the plugin passes it
+	// only for a step that spans several nodes. At a step's start, only a plugin from an
+	// earlier release passes it.
 	OOMKillStep bool
-	// CanUnset says that the plugin knows the order "unsetenv". One that was built for an earlier release does not.
+	// CanUnset is true if the plugin understands the order "unsetenv". A plugin from an
+	// earlier release does not.
 	CanUnset bool
 }
 
 // An Allocation is a job's or a step's share of this node, in Slurm's terms.
 type Allocation struct {
 	MemoryMiB uint64
-	// Cores lists Slurm's own numbers for cores, and GPUs its indexes for cards.
+	// Cores and GPUs are lists of Slurm's own numbers for the cores and the cards.
 	Cores, GPUs string
 }
 
@@ -50,12 +53,13 @@ type Allocation struct {
 type Callback struct {
 	Items
 	Manager *client.Client
-	// Timeout bounds the wait for the manager, and then that for Slurm's commands.
+	// Timeout limits the wait for the manager. It applies a second time to the wait for
+	// Slurm's commands.
 	Timeout time.Duration
-	// Runs is the directory for what the prolog passes on.
+	// Runs is the directory in which the prolog saves each run for the later callbacks.
 	Runs string
-	// Reply takes the plugin's orders, a line each: "say TEXT", "setenv NAME=VALUE", "unsetenv NAME",
-	// "fail-job", "kill-step" or "fail-prolog".
+	// Reply receives the orders for the plugin, one on each line: "say TEXT", "setenv
+	// NAME=VALUE", "unsetenv NAME", "fail-job", "kill-step" or "fail-prolog".
 	Reply io.Writer
 }
 

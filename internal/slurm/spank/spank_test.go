@@ -90,7 +90,7 @@ func TestOnlyAHiddenKillOrTheScriptsFailsTheJob(t *testing.T) {
 	} {
 		var reply strings.Builder
 		items := Items{ID: inspect.ID{Job: "7", Step: test.step}, Statuses: []syscall.WaitStatus{0, test.status}, Told: test.told}
-		Callback{Items: items, Reply: &reply}.judge(test.record, test.last)
+		Callback{Items: items, Reply: &reply}.reportOutcome(test.record, test.last)
 		var verbs []string
 		for line := range strings.Lines(reply.String()) {
 			verbs = append(verbs, strings.Fields(line)[0])
@@ -124,7 +124,7 @@ func TestOOMKillStepReachesTheOtherNodes(t *testing.T) {
 	} {
 		var reply strings.Builder
 		items := Items{ID: inspect.ID{Job: "7", Step: test.step}, Statuses: []syscall.WaitStatus{9}, Told: true, OOMKillStep: test.flag}
-		Callback{Items: items, Reply: &reply}.judge(api.Record{OOM: &api.OOM{Kills: test.kills}}, test.last)
+		Callback{Items: items, Reply: &reply}.reportOutcome(api.Record{OOM: &api.OOM{Kills: test.kills}}, test.last)
 		if strings.HasPrefix(reply.String(), "kill-step") != test.want {
 			t.Errorf("%+v: have %q", test, reply.String())
 		}
