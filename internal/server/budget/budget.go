@@ -10,22 +10,22 @@ import (
 )
 
 const (
-	// sharesInAll is how many users' shares the front end holds at most.
+	// The front end holds at most sharesInAll times one user's share.
 	sharesInAll = 4
-	// The last of those shares is kept for users who hold at most smallUse, so
-	// that a few greedy users do not lock out all the others.
+	// The last of those shares is reserved for users who hold at most smallUse bytes, so
+	// that a few heavy users cannot lock out all the others.
 	smallUse = 1 << 20
 )
 
-// A Pool is the memory of one front end. Its zero value is ready. Root is
-// neither counted nor refused.
+// A Pool tracks the memory of one front end. Its zero value is ready to use. Root's
+// requests are neither counted nor refused.
 type Pool struct {
 	mu     sync.Mutex
 	total  int
 	byUser map[uint32]int
 }
 
-// A Claim is what one connection or call holds. It is for one goroutine at a time.
+// A Claim is the memory that one connection or call holds. It is not safe for concurrent use.
 type Claim struct {
 	pool  *Pool
 	uid   uint32
@@ -33,7 +33,8 @@ type Claim struct {
 	held  int
 }
 
-// NewClaim returns an empty claim of a user who may hold share bytes in all claims together.
+// NewClaim returns an empty claim for a user. share is the most bytes that all of that
+// user's claims may hold together.
 func (p *Pool) NewClaim(uid uint32, share int) *Claim { return &Claim{pool: p, uid: uid, share: share} }
 
 // Held returns the bytes that all users hold.
@@ -43,7 +44,7 @@ func (p *Pool) Held() int {
 	return p.total
 }
 
-// busy marks a refusal that passes when other claims are released.
+// busy marks a refusal that is temporary, because the request may fit once other claims are released.
 type busy struct{ error }
 
 func (b busy) Unwrap() error { return b.error }

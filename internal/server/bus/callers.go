@@ -13,16 +13,18 @@ const (
 	lookupTimeout = 25 * time.Second
 	// lookupsAtOnce stays below the bus's limit on our own outstanding calls.
 	lookupsAtOnce = 64
-	// rememberedCallers is above the bus's own limit on connections.
+	// rememberedCallers is the size of the cache of uids. It exceeds the bus's limit on connections.
 	rememberedCallers = 4096
 )
 
-// callers asks the bus who is calling. It has a connection of its own, so that
-// an answer does not queue behind calls, and no call is read before its user is known.
+// callers asks the bus who has sent a call. It uses a separate connection, so that the
+// answer does not queue behind other calls. The reader can then wait for the user's
+// identity before it reads the call's body.
 type callers struct {
 	conn    *dbus.Conn
 	lookups chan struct{}
-	// uids is for the reading goroutine alone. The bus never uses a unique name twice.
+	// uids caches the uid of each sender, and only the reading goroutine uses it. An entry
+	// cannot go stale, because the bus never reuses a unique name.
 	uids map[string]uint32
 }
 
@@ -30,7 +32,7 @@ func newCallers(conn *dbus.Conn) *callers {
 	return &callers{conn: conn, lookups: make(chan struct{}, lookupsAtOnce), uids: map[string]uint32{}}
 }
 
-// uidOf decides every permission.
+// uidOf returns a sender's uid, on which every permission check is based.
 func (c *callers) uidOf(sender string) (uint32, error) {
 	if uid, known := c.uids[sender]; known {
 		return uid, nil
@@ -45,7 +47,7 @@ func (c *callers) uidOf(sender string) (uint32, error) {
 	return uid, err
 }
 
-// pidOf only tells which job the caller is inside.
+// pidOf returns a sender's pid. It is used only to find out which job the caller runs in.
 func (c *callers) pidOf(sender string) (int, error) {
 	c.lookups <- struct{}{}
 	defer func() { <-c.lookups }()

@@ -6,23 +6,24 @@ import (
 	"github.com/godbus/dbus/v5"
 )
 
-// A decoder reads the few types that our methods take. godbus would read any:
-// some of them make it panic, some take a hundred times their size, and each new
-// type of array or map stays in package reflect's cache for ever.
+// A decoder reads only the few D-Bus types that our methods take. godbus would decode any
+// type, which is not safe: some types make it panic, some take a hundred times their size
+// in memory, and each new type of array or map stays in package reflect's cache for ever.
 type decoder struct {
 	data  []byte
 	order binary.ByteOrder
 	at    int
-	// truncated says that the data ended too early, and foreign that a value is
-	// of another type than those. Either stops the decoder.
-	truncated, foreign bool
+	// truncated is set if the data ended too early, and unsupported if a value has a type
+	// that the decoder does not read. Either one stops the decoder.
+	truncated, unsupported bool
 }
 
-func (d *decoder) stopped() bool { return d.truncated || d.foreign }
+func (d *decoder) stopped() bool { return d.truncated || d.unsupported }
 
 func align(offset, to int) int { return (offset + to - 1) / to * to }
 
-// take returns the next bytes after some padding, or nil if there are too few.
+// take skips padding up to the alignment, and returns the next size bytes. It returns nil
+// if too few are left.
 func (d *decoder) take(size, alignment int) []byte {
 	start := align(d.at, alignment)
 	if d.truncated = d.truncated || size < 0 || size > len(d.data)-start; d.truncated {
@@ -63,7 +64,7 @@ func (d *decoder) text(length int) string {
 func (d *decoder) string() string    { return d.text(int(d.uint32())) }
 func (d *decoder) signature() string { return d.text(int(d.byte())) }
 
-// each calls element until an array ends.
+// each reads an array, by calling element once for each of its elements.
 func (d *decoder) each(alignment int, element func()) {
 	length := int(d.uint32())
 	d.take(0, alignment)
@@ -79,7 +80,8 @@ func array[T any](d *decoder, element func() T) []T {
 	return elements
 }
 
-// variant gives a value of a foreign type its signature alone, which is enough to refuse it.
+// variant reads a variant. For an unsupported type it returns only the signature, which is
+// all that is needed to refuse the value.
 func (d *decoder) variant() dbus.Variant {
 	text := d.signature()
 	signature, _ := dbus.ParseSignature(text) // The bus has checked it.
@@ -106,12 +108,13 @@ func (d *decoder) simple(signature string) any {
 	case "au":
 		return array(d, d.uint32)
 	}
-	d.foreign = true
+	d.unsupported = true
 	return nil
 }
 
-// arguments reads a body that has the signature of in. Only the last of a
-// method's arguments holds variants, so a foreign one hides no other argument.
+// arguments reads a body whose signature matches in. Decoding stops at a variant of an
+// unsupported type. That never loses a later argument, because only a method's last
+// argument holds variants.
 func (d *decoder) arguments(in []arg) (values []any) {
 	for _, a := range in {
 		switch signature, _ := a.split(); signature {

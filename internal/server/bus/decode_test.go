@@ -47,7 +47,7 @@ func TestOnlyTheBusItselfReachesGodbus(t *testing.T) {
 			encode(t, order, dbus.TypeMethodCall, ":1.8", "42", int32(1)),
 			ofBus)
 		var calls []string
-		s := &screen{in: bufio.NewReader(iotest.HalfReader(bytes.NewReader(stream))), receive: func(h header, _ io.Reader) {
+		s := &filterConn{in: bufio.NewReader(iotest.HalfReader(bytes.NewReader(stream))), receive: func(h header, _ io.Reader) {
 			calls = append(calls, strings.Join([]string{h.sender, h.path, h.iface, h.member, h.signature}, " "))
 		}}
 		s.framed.Store(true)

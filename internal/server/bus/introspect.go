@@ -19,8 +19,8 @@ func introspectableInterface() *iface {
 	}
 }
 
-// introspectObject describes a job or step whether or not it still exists, so
-// that a walk of the tree is not upset by one that ends.
+// introspectObject describes an object, even a job or step that no longer exists. That way
+// a client that walks the tree does not fail when a step ends during the walk.
 func introspectObject(c *call) ([]any, error) {
 	node := introspect.Node{Interfaces: []introspect.Interface{introspect.PeerData}}
 	for _, i := range c.object.interfaces() {
@@ -57,7 +57,7 @@ type entry struct {
 	Path dbus.ObjectPath
 }
 
-// listing makes calls take turns, since each copies every live record.
+// listing serialises calls of liveEntries, because each call copies every live record.
 var listing sync.Mutex
 
 // liveEntries lists the live jobs, or the live steps of one job or of all.

@@ -9,7 +9,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/server/socket"
 )
 
-// A backend is what the bus asks of package manager: what the socket does, and a little more.
+// A backend is the part of package manager that the bus uses: the methods that the socket
+// uses, and a few more.
 type backend interface {
 	socket.Manager
 	Mode() string

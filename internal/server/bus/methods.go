@@ -12,9 +12,9 @@ const optionsArg arg = "a{sv} options"
 func managerInterface() *iface {
 	created := []arg{"s id", "o path"}
 	methods := []method{
-		{name: "CreateJob", in: []arg{"s id", optionsArg}, out: created, run: createJob, starts: true},
-		{name: "StartStep", in: []arg{"s job", "as argv", optionsArg}, out: created, run: startStep, starts: true},
-		{name: "Enclose", in: []arg{"s job", "s name", "au pids", optionsArg}, out: created, run: enclose, starts: true},
+		{name: "CreateJob", in: []arg{"s id", optionsArg}, out: created, run: createJob, needsPID: true},
+		{name: "StartStep", in: []arg{"s job", "as argv", optionsArg}, out: created, run: startStep, needsPID: true},
+		{name: "Enclose", in: []arg{"s job", "s name", "au pids", optionsArg}, out: created, run: enclose, needsPID: true},
 	}
 	for _, m := range targetMethods() {
 		onObject := m.run
@@ -47,7 +47,8 @@ func stepInterface() *iface {
 	return &iface{name: Name + ".Step", methods: targetMethods(), properties: stepProperties()}
 }
 
-// targetMethods act on the call's object. The manager has each too, with an id in front.
+// targetMethods are the methods of a job or step object. The Manager interface has each of
+// them too, with an id as an extra first argument.
 func targetMethods() []method {
 	return []method{
 		{name: "Cancel", in: []arg{optionsArg}, run: cancel},
@@ -85,8 +86,10 @@ func withoutOptions(act func(*call) error) func(*call) ([]any, error) {
 	}
 }
 
-// target returns what the call is about. An id that the caller has passed means that
-// caller's own job first. An object must be the one that was listed, so it is the live job.
+// target returns the job or step that the call is about. If the caller has passed an id to
+// the Manager, the caller's own job with that id takes precedence. If the call is made on
+// a job or step object, it means the live job with that id, because that is the one that
+// ListJobs has shown.
 func (c *call) target() api.Target {
 	if c.object.path == managerPath {
 		return api.Target{ID: c.object.id}

@@ -18,7 +18,7 @@ const (
 	managerPath dbus.ObjectPath = "/org/stepmgr1"
 	jobsPath                    = managerPath + "/job"
 	stepsPath                   = managerPath + "/step"
-	// maxLabel is longer than any id once it is escaped.
+	// maxLabel is longer than any escaped id.
 	maxLabel = 512
 )
 
@@ -37,8 +37,8 @@ type method struct {
 	name    string
 	in, out []arg
 	run     func(*call) ([]any, error)
-	// starts says that the method needs the caller's pid.
-	starts bool
+	// needsPID is true for a method that starts something, and so needs the caller's pid.
+	needsPID bool
 }
 
 func (a arg) split() (signature, name string) {
@@ -54,7 +54,7 @@ func (m method) signature() (all string) {
 	return all
 }
 
-// A call has arguments that match its method's signature.
+// A call is a method call in progress. Its arguments are known to match the method's signature.
 type call struct {
 	ctx     context.Context
 	manager backend
@@ -67,13 +67,13 @@ type call struct {
 // An object is the manager, a job, a step, or a node above them.
 type object struct {
 	path dbus.ObjectPath
-	// own is nil for a mere node.
+	// own is the object's own interface. It is nil for a node that only has children.
 	own *iface
-	// id is a job's or a step's.
+	// id is the id of the job or step.
 	id string
 }
 
-// pathOf returns the object of a job's or a step's id.
+// pathOf returns the object path for a job's or a step's id.
 func pathOf(id string) dbus.ObjectPath {
 	parent := jobsPath
 	if strings.Contains(id, ".") {

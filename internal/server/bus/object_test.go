@@ -18,7 +18,7 @@ func TestPaths(t *testing.T) {
 	}
 	// An object has one path, and no other spelling.
 	for _, path := range []dbus.ObjectPath{"/net", jobsPath + "/42", jobsPath + "/a_2e0", stepsPath + "/a", jobsPath + "/_", jobsPath + "/a_2", jobsPath + "/_61", jobsPath + "/a/b"} {
-		if o, err := objectAt(path); err == nil || named(err).Name != "org.freedesktop.DBus.Error.UnknownObject" {
+		if o, err := objectAt(path); err == nil || toDBusError(err).Name != "org.freedesktop.DBus.Error.UnknownObject" {
 			t.Errorf("%s is %q, %v", path, o.id, err)
 		}
 	}

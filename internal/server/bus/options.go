@@ -39,7 +39,8 @@ func into[T any](field *T) option { return typed(func(value T) { *field = value 
 
 func given[T any](field **T) option { return typed(func(value T) { *field = &value }) }
 
-// ceiling takes systemd's spelling of "no limit" as well as 0.
+// ceiling makes an option for a limit. It accepts systemd's value for "no limit",
+// MaxUint64, as well as 0.
 func ceiling(field **uint64) option {
 	return typed(func(value uint64) {
 		if value == math.MaxUint64 {
@@ -58,7 +59,7 @@ func warningOption(field **api.Warning) option {
 	})
 }
 
-// read applies a call's last argument. An unknown key or a wrong type is an error.
+// read applies the options in a call's last argument. An unknown key or a wrong type is an error.
 func (o options) read(c *call) error {
 	values, _ := c.args[len(c.args)-1].(map[string]dbus.Variant)
 	for _, key := range slices.Sorted(maps.Keys(values)) {

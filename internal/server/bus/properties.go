@@ -44,7 +44,7 @@ func ofRecord[T any](name string, emits emission, get func(api.Record) T) proper
 	return ofManager(name, emits, func(_ backend, r api.Record) T { return get(r) })
 }
 
-// counter spells "no limit" and "not known" as systemd does.
+// counter makes a numeric property. As in systemd, MaxUint64 stands for "no limit" or "not known".
 func counter(name string, emits emission, get func(api.Record) *uint64) property {
 	return ofRecord(name, emits, func(r api.Record) uint64 { return *cmp.Or(get(r), new(uint64(math.MaxUint64))) })
 }
@@ -101,7 +101,7 @@ func recordProperties() []property {
 	return append([]property{
 		ofRecord("UID", constant, func(r api.Record) uint32 { return r.UID }),
 		ofRecord("Label", constant, func(r api.Record) string { return safetext.Line(r.Name) }),
-		// These are private, and everyone may hear what is announced.
+		// These are private, so their changes are not announced: every user can receive the signals.
 		ofRecord("Command", silent, func(r api.Record) []string { return append([]string{}, r.Command...) }),
 		ofRecord("Notes", silent, func(r api.Record) []string { return append([]string{}, r.Notes...) }),
 		ofRecord("WorkingDirectory", silent, func(r api.Record) string { return safetext.Line(r.Directory) }),
@@ -230,7 +230,7 @@ func readProperties(c *call) (map[string]dbus.Variant, error) {
 	}
 	var record api.Record
 	if c.object.id != "" {
-		// A job's properties are in the head of its record, so its steps are not read.
+		// A job's properties are all in the head of its record, so stop before its steps are read.
 		enough := errors.New("the head has been read")
 		keepHead := func(head api.Record) error {
 			record = head

@@ -12,7 +12,7 @@ import (
 
 func queueMethods() []method {
 	return []method{
-		{name: "Submit", in: []arg{"as argv", optionsArg}, out: []arg{"s id", "o path"}, run: submit, starts: true},
+		{name: "Submit", in: []arg{"as argv", optionsArg}, out: []arg{"s id", "o path"}, run: submit, needsPID: true},
 		{name: "ListPending", in: []arg{optionsArg}, out: []arg{"a(soa{sv}) jobs"}, run: listPending},
 		{name: "GetQueue", out: []arg{"s json"}, run: getQueue},
 		{name: "PauseQueue", in: []arg{"s reason", optionsArg}, run: withoutOptions(func(c *call) error {
@@ -45,7 +45,7 @@ func requeue(c *call) ([]any, error) {
 	if err := requeueOptions(&filter, &limits).read(c); err != nil {
 		return nil, err
 	}
-	// An id that is empty by mistake must not run everything again.
+	// Refuse an empty filter, or an id that is empty by mistake would requeue every job.
 	if reflect.ValueOf(filter).IsZero() {
 		return nil, api.Errorf(api.InvalidArgument, "nothing is selected; give an id, or an option such as Label, UID or States")
 	}
@@ -64,7 +64,7 @@ type pendingEntry struct {
 	Details map[string]dbus.Variant
 }
 
-// listPending counts the reply against its caller's share as it grows.
+// listPending lists the pending jobs. It charges the reply to the caller's memory budget as it grows.
 func listPending(c *call) ([]any, error) {
 	// An entry takes about this much in a message, apart from its long strings, and
 	// several times as much in memory.

@@ -47,10 +47,10 @@ func listPendingOptions(filter *api.Filter) options {
 	return options{"Job": into(&filter.Job), "Label": into(&filter.Name), "UID": given(&filter.UID)}
 }
 
-// instant takes microseconds since the epoch, and 0 for no time at all.
+// instant makes an option for a time, in microseconds since the epoch. 0 gives the zero time.
 func instant(set func(time.Time)) option {
 	return checked(func(usec uint64) error {
-		// JSON, in which times are saved, has four digits for the year.
+		// Times are saved as JSON, which allows only four digits for the year.
 		latest := time.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC)
 		switch {
 		case usec > uint64(latest.UnixMicro()):

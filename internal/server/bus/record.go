@@ -10,17 +10,18 @@ import (
 	"github.com/stepmgr/stepmgr/internal/server/budget"
 )
 
-// maxReply is half of what dbus-daemon allows. It disconnects a sender of more.
+// maxReply is half of the largest message that dbus-daemon allows. It disconnects a client
+// that sends a larger one.
 const maxReply = 16 << 20
 
-// A document is a reply in JSON, counted against its caller's share as it grows.
+// A document is a reply in JSON. It is charged to the caller's memory budget as it grows.
 type document struct {
 	strings.Builder
 	claim    *budget.Claim
 	tooLarge string
 }
 
-// add measures text after escaping, which can make it six times as long.
+// add appends text. It measures the text after escaping, which can make it six times as long.
 func (d *document) add(text []byte) error {
 	if text = safetext.JSON(text); d.Len()+len(text) > maxReply {
 		return api.Errorf(api.TooMany, "%s", d.tooLarge)
@@ -31,15 +32,16 @@ func (d *document) add(text []byte) error {
 	return nil
 }
 
-// getRecord spells a pending job as the socket does, because programs that were built
-// with the first release's api.State would take "pending" for a final state.
+// getRecord encodes a pending job in the same way as the socket does, because programs
+// that were built with the first release's api.State would take "pending" for a final
+// state.
 func getRecord(c *call) ([]any, error) { return recordDocument(c, api.Record.ToWire) }
 
 func getStatus(c *call) ([]any, error) {
 	return recordDocument(c, func(r api.Record) api.Record { return r })
 }
 
-// recordDocument stops reading a job's steps as soon as the reply is too large.
+// recordDocument encodes a record and its steps. It stops as soon as the reply is too large.
 func recordDocument(c *call, spell func(api.Record) api.Record) ([]any, error) {
 	d := document{claim: c.claim, tooLarge: `the record is too large for the bus; ask for each step, or use "stepmgr status --json"`}
 	lead, closer := `,"steps":[`, "}"

@@ -1,9 +1,9 @@
 // Package bus is the manager's D-Bus front end, org.stepmgr1.
 //
-// It reads and dispatches calls itself instead of exporting objects through
-// godbus, which converts arguments rather than checking them, bounds nothing, and
-// whose introspection races with changes to its objects. Objects here are only
-// views of the manager.
+// It reads and dispatches calls itself, instead of exporting objects through godbus.
+// godbus converts arguments rather than checking them, puts no limit on the memory that
+// calls take, and has a race between introspection and changes to its objects. The objects
+// here hold no state, and are only views of the manager.
 package bus
 
 import (
@@ -43,7 +43,7 @@ type Server struct {
 	subscribe func() socket.Subscription
 	events    socket.Subscription
 	memory    budget.Pool
-	// gate, if set, is called before each call, and its error is the answer.
+	// gate, if set, is called before each call. If it returns an error, the caller gets that error.
 	gate func() error
 	// attached is closed once manager, subscribe and events are set.
 	attached chan struct{}
@@ -63,8 +63,9 @@ func (s *Server) Attach(m *manager.Manager) {
 	close(s.attached)
 }
 
-// Serve returns after the first attempt to take the name, so that the service is
-// on the bus when it reports ready. A missing bus keeps no job from running.
+// Serve connects to the bus in the background. It returns after the first attempt to take
+// the name, so that the service is on the bus by the time it reports that it is ready. If
+// there is no bus, jobs still run.
 func (s *Server) Serve() {
 	s.serving.Do(func() {
 		tried := make(chan struct{})
@@ -109,7 +110,7 @@ func (s *Server) dial(receive func(header, io.Reader)) (*dbus.Conn, error) {
 		return nil, err
 	}
 	// On anything but a *net.UnixConn, godbus negotiates no descriptor passing.
-	conn, err := dbus.NewConn(newScreen(raw, receive))
+	conn, err := dbus.NewConn(newFilterConn(raw, receive))
 	if err != nil {
 		raw.Close()
 	}
@@ -123,8 +124,8 @@ func greet(conn *dbus.Conn) error {
 	return conn.Hello()
 }
 
-// connect opens the connection that has our name, and one to ask who calls it.
-// Each ends with the other.
+// connect opens two connections: the one that owns our name, and one for asking the bus
+// who a caller is. If either is closed, so is the other.
 func (s *Server) connect() (*dbus.Conn, error) {
 	lookups, err := s.dial(func(header, io.Reader) {})
 	if err != nil {
@@ -157,8 +158,8 @@ func (s *Server) connect() (*dbus.Conn, error) {
 	return conn, nil
 }
 
-// relay turns events into signals until the connection ends. Those that come
-// while the bus is away wait for its return.
+// relay turns events into signals until the connection ends. Events that occur while there
+// is no connection stay in the subscription, and are sent after the reconnection.
 func (s *Server) relay(conn *dbus.Conn) {
 	select {
 	case <-s.attached:

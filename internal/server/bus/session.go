@@ -13,14 +13,15 @@ import (
 
 const (
 	errorPrefix = Name + ".Error."
-	// userShare is what the calls of one user may hold, until their replies are sent.
+	// userShare is the memory that one user's calls may hold until their replies are sent.
 	userShare = 64 << 20
 	// A call costs at least callCost, which covers its goroutine and a short reply.
 	callCost   = userShare / 1024
 	shortReply = callCost / 4
-	// costPerByte covers the worst case, an array of empty strings that is decoded and copied.
+	// costPerByte is the memory that is charged for each byte of a call. It covers the
+	// worst case, which is an array of empty strings that is decoded and then copied.
 	costPerByte = 10
-	// queuedRefusals bounds what waits while the bus takes no messages.
+	// queuedRefusals limits the error replies that can wait while the bus is not reading.
 	queuedRefusals = 4096
 )
 
@@ -32,8 +33,8 @@ type session struct {
 	refusals chan *dbus.Message
 }
 
-// receive runs in the connection's reader. It counts a call against its user's
-// share before it reads the body.
+// receive handles a method call. It runs in the goroutine that reads the connection, and
+// charges the call to its user's memory budget before it reads the body.
 func (s *session) receive(h header, body io.Reader) {
 	if h.size > maxMessage {
 		s.refuse(h, api.Errorf(api.TooMany, "the message is larger than %d bytes; pass the data in a file", maxMessage))
@@ -57,7 +58,8 @@ func (s *session) receive(h header, body io.Reader) {
 	go func() {
 		defer c.claim.Release()
 		if results, err := s.handle(c, h, data); h.wantsReply {
-			s.conn.Send(replyTo(h, results, err), nil) // It returns once the bus has the reply.
+			// Send returns once the bus has the reply, so the claim is held until then.
+			s.conn.Send(replyTo(h, results, err), nil)
 		}
 	}()
 }
@@ -84,7 +86,7 @@ func (s *session) handle(c *call, h header, body []byte) (results []any, err err
 	if c.args = d.arguments(m.in); d.truncated {
 		return nil, api.Errorf(api.InvalidArgument, "the arguments cannot be decoded; \"busctl introspect\" shows the right types")
 	}
-	if m.starts {
+	if m.needsPID {
 		if c.caller.PID, err = s.callers.pidOf(h.sender); err != nil {
 			return nil, err
 		}
@@ -127,14 +129,15 @@ func sizeOf(value any) (size int) {
 	return size
 }
 
-// refuse does not send, since the bus may be waiting for the reader that calls it.
+// refuse queues an error reply. It must not send the reply itself, because it runs in the
+// reading goroutine, and the bus may take no more messages until we have read ours.
 func (s *session) refuse(h header, reason error) {
 	if !h.wantsReply {
 		return
 	}
 	select {
 	case s.refusals <- replyTo(h, nil, reason):
-	default: // The caller's own timeout must tell it.
+	default: // The queue is full, so the caller gets no reply and times out.
 	}
 }
 
@@ -155,7 +158,7 @@ func replyTo(h header, results []any, err error) *dbus.Message {
 		dbus.FieldReplySerial: dbus.MakeVariant(h.serial),
 	}}
 	if err != nil {
-		problem := named(err)
+		problem := toDBusError(err)
 		reply.Type, reply.Body, reply.Headers[dbus.FieldErrorName] = dbus.TypeError, problem.Body, dbus.MakeVariant(problem.Name)
 	}
 	if len(reply.Body) > 0 {
@@ -164,8 +167,8 @@ func replyTo(h header, results []any, err error) *dbus.Message {
 	return reply
 }
 
-// named gives an error its D-Bus name, and text that the bus will carry.
-func named(err error) dbus.Error {
+// toDBusError gives an error its D-Bus name, and makes its text safe to send on the bus.
+func toDBusError(err error) dbus.Error {
 	if standard, ok := err.(dbus.Error); ok { //nolint:errorlint // Only our own, unwrapped, keep their name.
 		return standard
 	}

@@ -21,8 +21,8 @@ func managerSignals() []method {
 	return signals
 }
 
-// emit sends an event's signals. Everyone may hear them, so they hold no command
-// and no evidence.
+// emit sends an event's signals. Every user can receive them, so they contain neither the
+// command nor the details of stuck tasks.
 func emit(conn *dbus.Conn, event api.Event) error {
 	err := errors.Join(announceProperties(conn, event), invalidateArray(conn, event))
 	if event.Type == api.EventStepChanged {
@@ -33,18 +33,18 @@ func emit(conn *dbus.Conn, event api.Event) error {
 
 const propertiesChanged = propertiesName + ".PropertiesChanged"
 
-// changesProperties reports whether an event changes objects that were there before it.
+// changesProperties reports whether an event changes the properties of objects that already existed.
 func changesProperties(event api.Event) bool {
 	record := event.Record
 	switch {
 	case record.Array != nil && record.Array.Index == nil:
-		return false // The record is about a part of an array, and the object about the whole.
+		return false // The record covers only a part of an array, but the object stands for the whole array.
 	case event.Type == api.EventJobNew:
 		return false
 	case event.Type == api.EventStepNew:
 		return record.Submitted != nil
 	case event.Type == api.EventJobFinished:
-		return record.NeverRan() // Any other job has had a StepFinished.
+		return record.NeverRan() // If the job ran, its StepFinished event has announced the changes.
 	case event.Type == api.EventJobQueued:
 		return record.Attempt > 1
 	}
@@ -68,7 +68,8 @@ func announceProperties(conn *dbus.Conn, event api.Event) error {
 	return err
 }
 
-// invalidateArray has callers read an array's properties again, since no event holds the whole array.
+// invalidateArray tells clients to read an array's properties again. It cannot send the
+// new values, because no event holds the whole array.
 func invalidateArray(conn *dbus.Conn, event api.Event) error {
 	ofJobs := []api.EventType{api.EventJobQueued, api.EventJobChanged, api.EventJobNew, api.EventJobFinished}
 	if event.Record.Array == nil || !slices.Contains(ofJobs, event.Type) {
@@ -83,7 +84,8 @@ func invalidateArray(conn *dbus.Conn, event api.Event) error {
 	return conn.Emit(pathOf(event.Record.Array.ID), propertiesChanged, Name+".Job", map[string]dbus.Variant{}, stale)
 }
 
-// details leaves out what is not known.
+// details returns the dictionary that describes a record in signals and in ListPending. It
+// omits the values that are not known.
 func details(r api.Record) map[string]dbus.Variant {
 	known := map[string]dbus.Variant{"State": dbus.MakeVariant(string(r.State)), "UID": dbus.MakeVariant(r.UID)}
 	if r.State.Final() {

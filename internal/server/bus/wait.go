@@ -11,9 +11,10 @@ import (
 )
 
 const (
-	// defaultWait ends before the 25 seconds after which callers commonly give up.
+	// defaultWait is shorter than the 25 seconds after which most D-Bus clients give up.
 	defaultWait = 20 * time.Second
-	// longestWait bounds what is held for a caller that has left, which the bus does not tell us.
+	// longestWait limits how long a Wait can hold memory for a caller that has
+	// disconnected, since we are not told when that happens.
 	longestWait = time.Hour
 )
 

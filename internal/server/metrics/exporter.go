@@ -1,7 +1,7 @@
 // Package metrics serves a manager's state to Prometheus.
 //
-// It writes the text format itself: the daemon's binary is also the command line,
-// and the client libraries do their set-up in every process that links them.
+// It writes the text format itself. The daemon and the command line are one binary, and a
+// client library's initialisation would slow down every command.
 package metrics
 
 import (
@@ -26,7 +26,8 @@ type Exporter struct {
 	endpoint *endpoint
 }
 
-// reader is root, since the manager shows everyone all that the metrics hold.
+// reader is the caller on whose behalf the exporter queries the manager. It can be root,
+// because the metrics hold only what the manager shows to every user.
 var reader = manager.Caller{}
 
 // New returns an Exporter that counts a manager's events, and serves nothing
@@ -36,7 +37,7 @@ func New(m *manager.Manager, log *slog.Logger) *Exporter {
 	e := &Exporter{log: log, mode: m.Mode(), queue: m, live: func(ctx context.Context) (records []api.Record) {
 		// List fails only if the visitor does, or the scraper has left.
 		_ = m.List(ctx, reader, api.Filter{States: startedStates()}, func(r api.Record) error {
-			// A slow scraper keeps these, so they hold no command and no evidence.
+			// A slow scraper keeps these records in memory, so copy only the fields that are needed.
 			records = append(records, api.Record{ID: r.ID, Job: r.Job, Step: r.Step, UID: r.UID, State: r.State, Limits: r.Limits, Usage: r.Usage})
 			return nil
 		})

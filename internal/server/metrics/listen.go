@@ -13,7 +13,7 @@ import (
 	"golang.org/x/net/netutil"
 )
 
-// Anyone who reaches the port may connect, so these bound what they can hold.
+// Anyone who can reach the port may connect, so these limit the resources that a client can hold.
 const (
 	maxConnections = 16
 	maxHeaderBytes = 8 << 10
@@ -23,14 +23,14 @@ const (
 
 // An endpoint is a server on one address.
 type endpoint struct {
-	// address is as it was asked for; the listener has the one in use.
+	// address is the one that was configured. listener.Addr() is the one that it resolved to.
 	address  string
 	listener net.Listener
 	server   *http.Server
 }
 
-// Listen serves /metrics at HOST:PORT in place of any earlier address. An empty
-// address turns the exporter off. After an error the earlier one is still served.
+// Listen serves /metrics at HOST:PORT, and stops serving any earlier address. An empty
+// address turns the exporter off. After an error, the earlier address is still served.
 func (e *Exporter) Listen(address string) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -45,7 +45,7 @@ func (e *Exporter) Listen(address string) error {
 
 	next, err := e.open(address)
 	if err != nil && old.holdsPortOf(address) {
-		// Our own listener may be what is in the way, as from 127.0.0.1:P to :P.
+		// Our own listener may be holding the port, as in a change from 127.0.0.1:P to :P.
 		old.close()
 		if next, err = e.open(address); err != nil {
 			var errBack error
@@ -76,7 +76,7 @@ func (e *Exporter) open(address string) (*endpoint, error) {
 		MaxHeaderBytes: maxHeaderBytes,
 		ErrorLog:       slog.NewLogLogger(e.log.Handler(), slog.LevelWarn),
 	}
-	// An idle connection would hold one of the few places.
+	// An idle connection would use up one of the few that are allowed.
 	server.SetKeepAlivesEnabled(false)
 	go func() {
 		err := server.Serve(netutil.LimitListener(listener, maxConnections))
@@ -103,10 +103,10 @@ func (p *endpoint) holdsPortOf(address string) bool {
 	return p != nil && err == nil && strings.HasSuffix(p.listener.Addr().String(), ":"+port)
 }
 
-// close frees the port at once. It may be repeated, and p may be nil.
+// close frees the port at once. It may be called more than once, and p may be nil.
 func (p *endpoint) close() {
 	if p != nil {
 		p.server.Close()
-		p.listener.Close() // The server has not got it until Serve runs.
+		p.listener.Close() // The server closes it only if Serve has already begun.
 	}
 }

@@ -11,13 +11,13 @@ import (
 	"github.com/stepmgr/stepmgr/oomd"
 )
 
-// startedStates are the live states of what has left the queue.
+// startedStates returns the states of a step that has started and has not finished.
 func startedStates() []api.State {
 	return slices.DeleteFunc(api.States(), func(state api.State) bool { return state == api.Pending || state.Final() })
 }
 
-// writeNode writes the totals. Every state and cause is there from the start,
-// or increase() would miss its first occurrence.
+// writeNode writes the totals. It writes every state and cause even while its count is 0,
+// because Prometheus's increase() would otherwise miss the first occurrence.
 func (p *page) writeNode(mode string, live []api.Record, totals counters) {
 	jobs, steps := map[string]bool{}, map[api.State]int{}
 	for _, r := range live {
@@ -54,7 +54,7 @@ func (p *page) writeNode(mode string, live []api.Record, totals counters) {
 	}
 }
 
-// writeManager writes what would show a leak in the manager itself.
+// writeManager writes the metrics that would reveal a leak in the manager itself.
 func (p *page) writeManager() {
 	p.family("manager_goroutines", gauge, "Goroutines of the manager.")
 	p.sample(float64(runtime.NumGoroutine()))

@@ -8,7 +8,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 )
 
-// A queueReader is the part of the manager that tells of its queue without waiting.
+// A queueReader has the manager's methods that describe the queue without blocking.
 type queueReader interface {
 	PendingByReason() map[api.PendingReason]int
 	QueuePaused() bool
@@ -42,7 +42,7 @@ func jobsIn(r api.Record) uint64 {
 	return uint64(r.Array.Count)
 }
 
-// writeQueue gives every reason and cause from the start, as writeNode does.
+// writeQueue writes the queue's metrics. Like writeNode, it includes the counts that are 0.
 func (p *page) writeQueue(queue queueReader, totals counters) {
 	pending, paused := queue.PendingByReason(), 0.0
 	p.family("pending_jobs", gauge, "Jobs that wait in the queue, by reason. Each job of an array counts.")

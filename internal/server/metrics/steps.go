@@ -7,18 +7,18 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
-// What a record's value is divided by, to give Prometheus's base units.
+// A record's value is divided by one of these to give Prometheus's base unit.
 const (
 	whole   = 1
 	percent = 100
 	usec    = 1e6
 )
 
-// writeSteps writes each live step's usage and limits. What is not known, or
-// not limited, has no sample.
+// writeSteps writes each live step's usage and limits. An unknown value, or a limit that
+// is not set, gets no sample.
 func (p *page) writeSteps(live []api.Record) {
 	live = latestByID(live)
-	// Prometheus keeps the label "job" for the scrape's own name.
+	// The label is "job_id", because Prometheus reserves "job" for the name of the scrape.
 	identity := func(r *api.Record) []label {
 		return []label{{"job_id", r.Job}, {"step", r.Step}, {"uid", strconv.FormatUint(uint64(r.UID), 10)}}
 	}

@@ -23,11 +23,11 @@ type label struct{ name, value string }
 // and Flush reports the first error.
 type page struct {
 	*bufio.Writer
-	// name is that of the family being written, and heading what must precede its first sample.
+	// name is the name of the current family. heading is written before the family's first sample.
 	name, heading string
 }
 
-// family begins a metric. One that gets no sample is left out.
+// family begins a metric family. A family that gets no sample is left out of the page.
 func (p *page) family(name string, k kind, help string) {
 	p.name = "stepmgr_" + name
 	p.heading = fmt.Sprintf("# HELP %s %s\n# TYPE %[1]s %[3]s\n", p.name, help, k)

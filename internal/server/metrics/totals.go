@@ -21,11 +21,11 @@ type counters struct {
 	waits    waits
 }
 
-// totals turns events into counters. Its zero value is ready.
+// totals turns events into counters. Its zero value is ready to use.
 type totals struct {
 	mu sync.Mutex
 	counters
-	// killsCounted holds, by key, how many of a live step's kills are in oomKills.
+	// killsCounted maps a live step's key to the number of its kills that oomKills already includes.
 	killsCounted map[string]uint64
 }
 
@@ -41,7 +41,8 @@ func (t *totals) count(event api.Event) {
 	case api.EventJobQueued:
 		t.queued += jobsIn(r)
 	case api.EventJobNew:
-		// A later attempt keeps the time of the submission, so its wait is not known.
+		// Count only first attempts. A later one keeps the time of the submission, so its
+		// own wait is not known.
 		if r.Submitted != nil && r.Attempt <= 1 {
 			t.waits.add(r.Started.Sub(*r.Submitted))
 		}
@@ -63,7 +64,7 @@ func (t *totals) count(event api.Event) {
 	}
 }
 
-// countKills adds the kills that are new, as a record has the step's total. t.mu must be held.
+// countKills adds the step's kills that have not been counted yet. t.mu must be held.
 func (t *totals) countKills(r api.Record) {
 	if r.OOM == nil || r.OOM.Kills <= t.killsCounted[r.Key] {
 		return
@@ -76,7 +77,8 @@ func (t *totals) countKills(r api.Record) {
 	t.killsCounted[r.Key] = r.OOM.Kills
 }
 
-// forgetAllBut drops the steps whose end was missed.
+// forgetAllBut drops the entries of steps that are no longer live. It is needed after
+// events were missed.
 func (t *totals) forgetAllBut(live []api.Record) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

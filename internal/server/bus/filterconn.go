@@ -15,11 +15,11 @@ const (
 	fixedHeader = 16
 	// maxMessage leaves room for api.MaxCommandBytes in arguments of usual length.
 	maxMessage = 4 << 20
-	// busName is the sender of the bus's own messages, which nobody else can claim.
+	// busName is the sender of the bus's own messages. No client can send under that name.
 	busName = "org.freedesktop.DBus"
 )
 
-// A header is what a message says about itself.
+// A header holds the fields of a message's header that we use.
 type header struct {
 	order                                  binary.ByteOrder
 	serial                                 uint32
@@ -29,45 +29,45 @@ type header struct {
 	size, bodySize int
 }
 
-// A screen stands between the bus and godbus, and lets only the bus's own
-// messages through. Any user can send us others, and godbus would decode them
-// and start a goroutine for each before anyone could count the cost.
-type screen struct {
+// A filterConn is a connection to the bus that passes only the bus's own messages on to
+// godbus. Any user can send us other messages, and godbus would decode each one and start
+// a goroutine for it before we could charge its cost to that user.
+type filterConn struct {
 	net.Conn
 	in *bufio.Reader
-	// receive gets each method call. What it leaves of the body is skipped.
+	// receive is called for each method call. Any part of the body that it does not read is skipped.
 	receive func(h header, body io.Reader)
-	// framed is set once authentication, which is in lines of text, is over.
+	// framed is set when authentication, which uses lines of text, is over and messages begin.
 	framed atomic.Bool
 	passed bytes.Reader
 }
 
-func newScreen(conn net.Conn, receive func(header, io.Reader)) *screen {
-	return &screen{Conn: conn, in: bufio.NewReader(conn), receive: receive}
+func newFilterConn(conn net.Conn, receive func(header, io.Reader)) *filterConn {
+	return &filterConn{Conn: conn, in: bufio.NewReader(conn), receive: receive}
 }
 
-func (s *screen) Write(data []byte) (int, error) {
+func (c *filterConn) Write(data []byte) (int, error) {
 	if bytes.HasPrefix(data, []byte("BEGIN")) {
-		s.framed.Store(true)
+		c.framed.Store(true)
 	}
-	return s.Conn.Write(data)
+	return c.Conn.Write(data)
 }
 
-func (s *screen) Read(buffer []byte) (int, error) {
-	if !s.framed.Load() {
-		return s.in.Read(buffer)
+func (c *filterConn) Read(buffer []byte) (int, error) {
+	if !c.framed.Load() {
+		return c.in.Read(buffer)
 	}
-	for s.passed.Len() == 0 {
-		if err := s.next(); err != nil {
+	for c.passed.Len() == 0 {
+		if err := c.next(); err != nil {
 			return 0, err
 		}
 	}
-	return s.passed.Read(buffer)
+	return c.passed.Read(buffer)
 }
 
 // next reads one message. The bus has checked that it is well formed.
-func (s *screen) next() error {
-	fixed, err := s.in.Peek(fixedHeader)
+func (c *filterConn) next() error {
+	fixed, err := c.in.Peek(fixedHeader)
 	if err != nil {
 		return err
 	}
@@ -78,28 +78,29 @@ func (s *screen) next() error {
 	isCall, headerSize := dbus.Type(fixed[1]) == dbus.TypeMethodCall, align(fixedHeader+int(h.order.Uint32(fixed[12:])), 8)
 	h.bodySize, h.serial = int(h.order.Uint32(fixed[4:])), h.order.Uint32(fixed[8:])
 	if h.size = headerSize + h.bodySize; headerSize > maxMessage {
-		_, err := s.in.Discard(h.size)
+		_, err := c.in.Discard(h.size)
 		return err
 	}
 	encoded := make([]byte, headerSize)
-	if _, err := io.ReadFull(s.in, encoded); err != nil {
+	if _, err := io.ReadFull(c.in, encoded); err != nil {
 		return err
 	}
 	h.readFields(encoded)
 
-	body := &io.LimitedReader{R: s.in, N: int64(h.bodySize)}
+	body := &io.LimitedReader{R: c.in, N: int64(h.bodySize)}
 	if h.sender == busName && !isCall {
 		rest, err := io.ReadAll(body)
-		s.passed.Reset(append(encoded, rest...))
+		c.passed.Reset(append(encoded, rest...))
 		return err
 	} else if h.sender != "" && isCall {
-		s.receive(h, body)
+		c.receive(h, body)
 	}
-	_, err = s.in.Discard(int(body.N))
+	_, err = c.in.Discard(int(body.N))
 	return err
 }
 
-// readFields stops at a field of an unusual type, which can leave the sender unknown.
+// readFields reads the header's fields. It stops at a field of an unsupported type, so the
+// sender may remain unknown.
 func (h *header) readFields(encoded []byte) {
 	fields := map[dbus.HeaderField]*string{
 		dbus.FieldSender: &h.sender, dbus.FieldPath: &h.path, dbus.FieldInterface: &h.iface,
