@@ -12,7 +12,7 @@ type operand int
 const (
 	onNothing        operand = iota
 	onDescriptor             // (fd, …)
-	onTwoDescriptors         // either of which may be the one that blocks
+	onTwoDescriptors         // Either descriptor may be the one that blocks.
 	onPath                   // (path, …)
 	onPathAt                 // (directory, path, …)
 	onLink                   // (target, path)

@@ -2,5 +2,6 @@
 
 package evidence
 
-// architectureCalls leaves the remaining calls to be named from the kernel stack.
+// architectureCalls adds no calls on other architectures. There, the remaining calls get
+// their names from the kernel stack.
 func architectureCalls() map[int]call { return nil }

@@ -1,8 +1,8 @@
-// Package evidence asks the kernel what tasks are blocked on, and whom its OOM
-// killer chose.
+// Package evidence asks the kernel what tasks are blocked on, and which processes its OOM
+// killer has killed.
 //
-// It reads only /proc, /sys and the kernel's log. It never opens or stats a
-// task's own files, which is where the task hangs.
+// It reads only /proc, /sys and the kernel's log. It never opens or stats a task's own
+// files, because that would hang in the same place as the task.
 package evidence
 
 import (
@@ -17,10 +17,11 @@ import (
 )
 
 const (
-	// maxTasks bounds a report. Tasks that are stuck together are mostly stuck alike.
+	// maxTasks limits the size of a report. Tasks that are stuck together are usually
+	// stuck for the same reason.
 	maxTasks  = 32
 	maxFrames = 32
-	// maxReaders bounds the threads that reads which never return can cost us.
+	// maxReaders limits the reads in progress, because each read that never returns costs a thread.
 	maxReaders = 2048
 )
 
@@ -33,7 +34,8 @@ func Gather(ctx context.Context, pids []int) []api.StuckTask {
 	return describe(ctx, threadsOf(ctx, pids))
 }
 
-// Survey looks at live processes, under the same deadline as Gather.
+// Survey counts the threads of live processes by state, and describes the blocked ones.
+// Like Gather, it returns what it has when ctx ends.
 func Survey(ctx context.Context, pids []int) explain.Activity {
 	var activity explain.Activity
 	var blocked []thread
@@ -58,8 +60,8 @@ func AnyRunnable(ctx context.Context, pids []int) bool {
 	return slices.ContainsFunc(threadsOf(ctx, pids), func(t thread) bool { return t.state == "R" || t.state == "D" })
 }
 
-// An inquiry collects what concurrent reads find, so that one which hangs costs
-// only its own fields.
+// An inquiry collects the results of concurrent reads. If one read hangs, only its own
+// fields stay empty.
 type inquiry struct {
 	pending sync.WaitGroup
 
@@ -112,7 +114,8 @@ func (q *inquiry) start(i int, read func(note)) {
 	})
 }
 
-// fillFromStack makes up for a kernel without wchan, and names any system call.
+// fillFromStack takes from the kernel stack what is still missing: the wait channel, if
+// the kernel has no wchan, and the name of a system call that is not in our table.
 func fillFromStack(task *api.StuckTask) {
 	if task.Wchan == nil && len(task.Stack) > 0 {
 		task.Wchan = &task.Stack[0]

@@ -15,15 +15,15 @@ import (
 )
 
 const (
-	// maxUnclaimed bounds the kills that are kept for a group that has yet to ask.
+	// maxUnclaimed limits the kills that are remembered until someone asks about their cgroup.
 	maxUnclaimed = 1024
-	// maxRecords ends a read of a log that grows as fast as we read it.
+	// maxRecords limits one pass over the log, in case the log grows as fast as we read it.
 	maxRecords = 1 << 17
 )
 
-// A KernelLog names the OOM killer's victims. Each kill is handed out once, so a
-// cgroup never inherits those of an earlier one with its name. A nil KernelLog
-// names none.
+// A KernelLog finds the OOM killer's victims in the kernel's log. It returns each kill
+// only once, so that a cgroup is never blamed for the kills in an earlier cgroup of the
+// same name. A nil KernelLog finds no victims.
 type KernelLog struct {
 	opened time.Duration
 
@@ -38,8 +38,8 @@ type kill struct {
 	victim api.Process
 }
 
-// OpenKernelLog begins to follow the log, and reads nothing until asked. now is
-// the monotonic clock. It returns nil if the log is closed to us.
+// OpenKernelLog opens the log at its end. Nothing is read until Victims is called. now is
+// the current time on the monotonic clock. It returns nil if we may not read the log.
 func OpenKernelLog(now time.Duration) *KernelLog {
 	fd, err := openLog()
 	if err != nil {
@@ -56,9 +56,9 @@ func openLog() (int, error) {
 	return unix.Open("/dev/kmsg", unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 }
 
-// Victims returns who was killed in or below any of the cgroups, which were made
-// at created on the monotonic clock. It never blocks. For cgroups older than the
-// KernelLog it may name a victim again.
+// Victims returns the processes that were killed in or below any of the cgroups. created
+// is when those cgroups were made, on the monotonic clock. Victims never blocks. For
+// cgroups that are older than the KernelLog, it may return the same victim more than once.
 func (l *KernelLog) Victims(cgroups []string, created time.Duration) (victims []api.Process) {
 	if l == nil {
 		return nil
@@ -67,7 +67,8 @@ func (l *KernelLog) Victims(cgroups []string, created time.Duration) (victims []
 		return slices.ContainsFunc(cgroups, func(cgroup string) bool { return within(k.cgroup, cgroup) })
 	}
 	if created < l.opened {
-		// The log's clock drifts from ours, so it is trusted only where there is no other way.
+		// The kills may be older than our position in the log, so search the whole log by
+		// time. The log's clock drifts from ours, so its times are used only in this case.
 		for _, k := range loggedKills() {
 			if k.at >= created && ours(k) {
 				victims = append(victims, k.victim)
@@ -118,13 +119,13 @@ func parseKill(record string) (kill, bool) {
 	header, message, _ := strings.Cut(record, ";")
 	message, _, _ = strings.Cut(message, "\n")
 	fields := strings.Split(header, ",")
-	// Only the kernel's own facility has priorities of one digit below 8.
+	// Accept only the kernel's own messages, which alone have a priority from 0 to 7.
 	if !strings.HasPrefix(message, "oom-kill:") || len(fields) < 3 || len(fields[0]) != 1 || fields[0] > "7" {
 		return kill{}, false
 	}
 	_, rest, _ := strings.Cut(message, ",task_memcg=")
 	cgroup, rest, _ := strings.Cut(rest, ",task=")
-	// The name is the victim's own choice, so the pid is sought from the end.
+	// The victim chose its own name, which may contain ",pid=", so search from the end.
 	end := strings.LastIndex(rest, ",pid=")
 	if end < 0 {
 		return kill{}, false
@@ -136,7 +137,7 @@ func parseKill(record string) (kill, bool) {
 	return kill{time.Duration(usec) * time.Microsecond, unescape(cgroup), victim}, errPID == nil && errTime == nil
 }
 
-// unescape undoes the log's \xNN, which it also writes for a backslash.
+// unescape decodes the log's \xNN escapes. The log writes a backslash in that form too.
 func unescape(text string) string {
 	if plain, err := strconv.Unquote(`"` + strings.ReplaceAll(text, `"`, `\"`) + `"`); err == nil {
 		return plain

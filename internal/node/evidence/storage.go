@@ -22,7 +22,8 @@ func (t thread) readStorage(f file, found note) {
 	}
 	var device, sysfs string
 	if mount.FSType == "devtmpfs" || mount.Mountpoint == "/dev" {
-		// The filesystem that holds a device's node has no part in its trouble.
+		// For a device node, report the device itself. The filesystem that holds the node
+		// is irrelevant.
 		device, sysfs = f.path, blockDirectory(f.path)
 	} else {
 		device, sysfs = mount.Source, fmt.Sprintf("/sys/dev/block/%d:%d", mount.Major, mount.Minor)
@@ -35,8 +36,9 @@ func (t thread) readStorage(f file, found note) {
 	}
 }
 
-// mountOf is exact for an open file. Otherwise it goes by the path's spelling,
-// since following a symbolic link would mean touching the filesystem.
+// mountOf finds the mount that holds a file. The answer is exact for an open file. For any
+// other, it compares paths as text, because following a symbolic link would touch the
+// filesystem.
 func mountOf(f file, mounts []*mountinfo.Info) (best *mountinfo.Info) {
 	for _, mount := range mounts {
 		switch {
@@ -45,7 +47,7 @@ func mountOf(f file, mounts []*mountinfo.Info) (best *mountinfo.Info) {
 				return mount
 			}
 		case within(f.path, mount.Mountpoint) && (best == nil || len(mount.Mountpoint) >= len(best.Mountpoint)):
-			best = mount // Of two on one directory, the later hides the earlier.
+			best = mount // Of two mounts on one directory, the later one hides the earlier.
 		}
 	}
 	return best

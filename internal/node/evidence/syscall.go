@@ -12,10 +12,11 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 )
 
-// unnamedCall comes before the number of a system call that has no known name.
+// unnamedCall is put before the number of a system call whose name is not known.
 const unnamedCall = "syscall "
 
-// readCall finds the system call, then its file, then what holds that file.
+// readCall finds the thread's system call, the file that the call works on, and the
+// storage behind that file.
 func (t thread) readCall(found note) {
 	number, args, inCall := parseCall(t.read("syscall"))
 	if !inCall {
@@ -34,8 +35,8 @@ func (t thread) readCall(found note) {
 	t.readStorage(file, found)
 }
 
-// parseCall reads "NUMBER ARG0 … ARG5 SP PC". A thread that runs, or waits in a
-// page fault, shows something shorter.
+// parseCall reads "NUMBER ARG0 … ARG5 SP PC". The text is shorter for a thread that is
+// running or is waiting in a page fault, and inCall is then false.
 func parseCall(text string) (number int, args [6]uint64, inCall bool) {
 	words := strings.Fields(text)
 	if len(words) <= len(args) {
@@ -48,7 +49,7 @@ func parseCall(text string) (number int, args [6]uint64, inCall bool) {
 	return number, args, err == nil
 }
 
-// A file is what a system call works on. mountID is 0 unless it is open.
+// A file is what a system call works on. mountID is 0 unless the file is open.
 type file struct {
 	path    string
 	mountID int
@@ -59,7 +60,7 @@ func (t thread) fileOf(c call, args [6]uint64) file {
 	case onDescriptor:
 		return t.descriptor(int32(args[0]))
 	case onTwoDescriptors:
-		// A frozen filesystem stops the writing side, so that is the better guess.
+		// Prefer the destination, because a frozen filesystem blocks only writes.
 		to, from := args[2], args[0]
 		if c.name == "sendfile" {
 			to, from = args[0], args[1]
@@ -89,7 +90,8 @@ func (t thread) descriptor(fd int32) file {
 	return file{t.ownView(t.link("fd/" + number)), mountID}
 }
 
-// ownView spells a path as the thread and its mount table do, if it is in a chroot.
+// ownView converts a path to the form that the thread and its mount table use. The two
+// differ if the thread is in a chroot.
 func (t thread) ownView(name string) string {
 	if root := t.link("root"); root != "/" && within(name, root) {
 		return path.Join("/", strings.TrimPrefix(name, root))
@@ -97,7 +99,7 @@ func (t thread) ownView(name string) string {
 	return name
 }
 
-// named finds a file that has no descriptor yet, from the name in the thread's memory.
+// named finds the file that a system call names by a path. It reads the path from the thread's memory.
 func (t thread) named(directory int32, address uint64) file {
 	name, readable := t.stringAt(address)
 	switch {
@@ -111,8 +113,9 @@ func (t thread) named(directory int32, address uint64) file {
 	return file{path: path.Join(t.descriptor(directory).path, name)}
 }
 
-// stringAt reads no page beyond the string's end. The kernel has just copied
-// those before it, whereas the next might have to come from the hung filesystem.
+// stringAt reads a string from the thread's memory, and never touches a page beyond the
+// string's end. The string's own pages are in memory, because the kernel has just copied
+// from them. The next page might have to be read from the filesystem that hangs.
 func (t thread) stringAt(address uint64) (text string, readable bool) {
 	memory, err := os.Open(t.file("mem"))
 	if err != nil {

@@ -40,8 +40,8 @@ func (t thread) field(name, key string) string {
 	return ""
 }
 
-// threadsOf lists the live threads, those in uninterruptible sleep first. Unlike
-// stat, the files that it reads take no lock that a stuck process may hold.
+// threadsOf lists the live threads, with those in uninterruptible sleep first. It avoids
+// /proc/PID/stat, which takes a lock that a stuck process may hold.
 func threadsOf(ctx context.Context, pids []int) []thread {
 	var blocked, others []thread
 	for _, pid := range pids {
@@ -74,9 +74,9 @@ func (t thread) readStack(found note) {
 	found(func(task *api.StuckTask) { task.Stack = frames })
 }
 
-// parseStack keeps only the names from lines such as "[<0>] rpc_wait+0x1e/0xa0
-// [sunrpc]". The kernel shows stacks to root alone, and the report also goes to
-// the step's owner.
+// parseStack keeps only the function names from lines such as "[<0>] rpc_wait+0x1e/0xa0
+// [sunrpc]". It drops the addresses and offsets, because the kernel shows them only to
+// root, and the report also goes to the step's owner.
 func parseStack(text string) (frames []string) {
 	for line := range strings.Lines(text) {
 		if words := strings.Fields(line); len(words) > 1 && len(frames) < maxFrames {

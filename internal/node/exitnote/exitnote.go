@@ -1,5 +1,6 @@
-// Package exitnote keeps the exit statuses of an attached step for a manager that
-// is away. Only the tasks' parent knows them, and it may exit before one is back.
+// Package exitnote saves the exit statuses of an attached step's tasks while no manager is
+// running. Only the tasks' parent knows the statuses, and it may exit before a manager is
+// back.
 package exitnote
 
 import (
@@ -10,14 +11,14 @@ import (
 	"syscall"
 )
 
-// maxSize has room for the most tasks that a step can have.
+// maxSize is large enough for the statuses of the most tasks that a step can have.
 const maxSize = 64 << 10
 
 // A Note is the path of one step's note.
 type Note string
 
-// For returns the note of the step with a key. /dev/shm is the one place that every
-// user may write, that needs no disk, and that a reboot empties.
+// For returns the note of the step that has the given key. Notes are kept in /dev/shm, the
+// only place that every user may write to, that needs no disk, and that a reboot empties.
 func For(key string) Note { return Note("/dev/shm/stepmgr-exit-" + key) }
 
 // Write saves wait statuses, by rank. It never writes to a file that somebody else has put there.
@@ -34,8 +35,9 @@ func (n Note) Write(statuses []syscall.WaitStatus) error {
 	return errors.Join(err, file.Close())
 }
 
-// Read returns the statuses if the note is a plain file that the given user wrote,
-// and otherwise nil. Any user can put anything at its path.
+// Read returns the statuses if the note is a regular file that the given user owns, and
+// otherwise nil. The checks are needed because any user can put anything at the note's
+// path.
 func (n Note) Read(writer uint32) (statuses []uint32) {
 	file, err := os.OpenFile(string(n), os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
 	if err != nil {
@@ -51,5 +53,5 @@ func (n Note) Read(writer uint32) (statuses []uint32) {
 	return statuses
 }
 
-// Remove deletes the note. One that stays is small, and its key is never used again.
+// Remove deletes the note. It ignores a failure, because a note is small and its key is never reused.
 func (n Note) Remove() { _ = syscall.Unlink(string(n)) }

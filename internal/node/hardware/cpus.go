@@ -26,8 +26,8 @@ func readList(system fs.FS, path string) (cgroup.CPUSet, error) {
 	return cgroup.ParseCPUSet(strings.TrimSpace(string(text)))
 }
 
-// Topology groups the given CPUs. Where the kernel does not tell, each is a core of
-// its own, and all are one node.
+// Topology groups the given CPUs into cores and NUMA nodes. If the kernel does not provide
+// that information, each CPU counts as a core of its own, and all CPUs as one node.
 func Topology(system fs.FS, online cgroup.CPUSet) (cores.Topology, error) {
 	var t cores.Topology
 	for rest := online; len(rest) > 0; {

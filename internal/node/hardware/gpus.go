@@ -28,8 +28,8 @@ func Pool(entries []gres.Entry) gres.Pool {
 	return gres.Survey(entries, cgroup.StatDevice, cards...)
 }
 
-// Cards lists NVIDIA's cards and then AMD's, each in the order in which their
-// runtime numbers them. It leaves out a card whose files cannot be read.
+// Cards lists NVIDIA's cards and then AMD's. Each vendor's cards are in the order in which
+// its runtime numbers them. A card whose files cannot be read is left out.
 func (g *GPUs) Cards() []gres.Card {
 	cards := append(g.nvidiaCards(), amdCards(g.Root)...)
 	for i, card := range cards {

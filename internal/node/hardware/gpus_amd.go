@@ -14,7 +14,7 @@ import (
 // amdDir has a numbered node for each CPU and each card.
 const amdDir = "sys/class/kfd/kfd/topology/nodes"
 
-// amdCards are in the order of the driver's nodes. The driver shows a card's
+// amdCards lists AMD's cards in the order of the driver's nodes. The driver shows a card's
 // properties only to a process whose cgroup lets it read and write that card.
 func amdCards(root fs.FS) (cards []gres.Card) {
 	files, _ := fs.Glob(root, amdDir+"/*/properties") // The pattern is well formed.
@@ -23,7 +23,8 @@ func amdCards(root fs.FS) (cards []gres.Card) {
 	for _, file := range files {
 		fields := readFields(root, file, " ")
 		number := func(name string) uint64 {
-			n, _ := strconv.ParseUint(fields[name], 10, 64) // Older kernels lack some, which is as good as 0.
+			// Older kernels lack some fields, and 0 is right for those.
+			n, _ := strconv.ParseUint(fields[name], 10, 64)
 			return n
 		}
 		minor := number("drm_render_minor")
@@ -44,7 +45,7 @@ func amdCards(root fs.FS) (cards []gres.Card) {
 		}
 		cards = append(cards, card)
 	}
-	// The partitions of one card can have its id in common, which then names none of them.
+	// The partitions of one card can share its id. Such an id identifies none of them, so drop it.
 	for i, card := range cards {
 		if withUUID[card.UUID] > 1 {
 			cards[i].UUID = ""

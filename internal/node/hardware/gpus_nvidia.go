@@ -22,20 +22,21 @@ var nvidiaUUID = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`^GPU-[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$`)
 })
 
-// An nvidiaCache spares each start the reading of every card's file, for which
-// some drivers wake the card and take their locks.
+// An nvidiaCache avoids reading every card's file at every start. Such a read makes some
+// drivers wake the card and take their locks.
 type nvidiaCache struct {
 	mu    sync.Mutex
 	files map[string]cachedCard
 }
 
 type cachedCard struct {
-	// modified changes when the driver makes the file anew.
+	// modified changes when the driver creates the file again.
 	modified time.Time
 	card     gres.Card
 }
 
-// nvidiaCards are in the order of their PCI addresses, which that of their minors need not follow.
+// nvidiaCards lists NVIDIA's cards in the order of their PCI addresses, which may differ
+// from the order of their minor numbers.
 func (g *GPUs) nvidiaCards() (cards []gres.Card) {
 	files, _ := fs.Glob(g.Root, nvidiaDir+"/*/information") // The pattern is well formed.
 	if len(files) == 0 {
@@ -78,7 +79,8 @@ func (c *nvidiaCache) read(root fs.FS, file string) (card gres.Card, usable bool
 	return card, true
 }
 
-// guessNVIDIACards serves where the driver's files are hidden, as in some containers.
+// guessNVIDIACards lists the cards from /dev alone. It is the fallback where the driver's
+// files are hidden, as in some containers.
 func guessNVIDIACards(root fs.FS) (cards []gres.Card) {
 	devices, _ := fs.Glob(root, "dev/nvidia[0-9]*") // The pattern is well formed.
 	slices.SortFunc(devices, byNumber)

@@ -19,5 +19,5 @@ func Swap() uint64 {
 	return info.Totalswap * uint64(info.Unit)
 }
 
-// HasSwap reports whether any swap space is in use.
+// HasSwap reports whether the node has any swap space.
 func HasSwap() bool { return Swap() > 0 }

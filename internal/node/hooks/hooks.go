@@ -22,14 +22,14 @@ import (
 const (
 	// afterKill is how long a hook has to die, and its children to close its output.
 	afterKill = time.Second
-	// keptOutput is how much of a failed hook's last words goes into the error.
+	// keptOutput is how many bytes from the end of a failed hook's output go into the error.
 	keptOutput = 512
 )
 
-// A Kind is the occasion of a hook.
+// A Kind is the event for which a hook is run.
 type Kind string
 
-// The occasions.
+// The kinds of hook.
 const (
 	Stuck     Kind = "stuck"
 	Recovered Kind = "recovered"
@@ -61,7 +61,8 @@ func (n Notice) environment() []string {
 	return env
 }
 
-// outcome describes a finished job. Its name is its owner's text, and so is kept to one plain line.
+// outcome returns the variables that describe a finished job. The job's name is chosen by
+// its owner, so it is escaped.
 func outcome(r api.Record) []string {
 	env := []string{
 		"STEPMGR_STATE=" + string(r.State),
@@ -91,12 +92,13 @@ func Run(ctx context.Context, argv []string, timeout time.Duration, notice Notic
 
 	done := make(chan error, 1)
 	go func() {
-		// The kernel sends Pdeathsig when the thread that forked exits.
+		// The kernel sends Pdeathsig when the thread that forked the child exits, so keep
+		// that thread alive.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		err := command.Run()
 		if command.ProcessState != nil && command.ProcessState.Success() {
-			err = nil // It may leave a child behind that still holds its output.
+			err = nil // The hook succeeded, even if a child of it still holds its output open.
 		}
 		done <- err
 	}()

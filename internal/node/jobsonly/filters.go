@@ -1,7 +1,8 @@
 // Package jobsonly keeps users from opening the pool's jobs_only devices outside jobs.
 //
-// It hangs a device filter on each of the slices in which systemd runs users' processes.
-// The jobs of the system's manager are in a slice of their own, which has no such filter.
+// It attaches a device filter to each of the slices in which systemd runs users'
+// processes. The jobs of the system's manager are in a slice of their own, which has no
+// such filter.
 package jobsonly
 
 import (
@@ -18,7 +19,7 @@ import (
 	"github.com/stepmgr/stepmgr/unified"
 )
 
-// These uids are as systemd assigns them.
+// These are the boundaries of systemd's uid ranges.
 const (
 	firstPerson  = 1000
 	firstDynamic = 61184
@@ -29,7 +30,8 @@ const (
 // filteredUsers says whom the filter of each slice applies to.
 var filteredUsers = map[string][]unified.UIDRange{
 	"user.slice": {{First: 1, Last: math.MaxUint32}},
-	// People's cron jobs run here. So do daemons with a user of their own, which may need the devices.
+	// Users' cron jobs run here. So do daemons under system accounts, which may need the
+	// devices and are exempt.
 	"system.slice": {
 		{First: firstPerson, Last: firstDynamic - 1},
 		{First: lastDynamic + 1, Last: nobody - 1},
@@ -69,7 +71,7 @@ func Applied(settings config.Config, p paths.Paths, layout migrate.Layout) (bool
 }
 
 // systemdTop finds the cgroup v2 directory that holds the slices of the system's systemd.
-// It finds none for a user's own manager, which has no business there.
+// It finds none for a user's own manager, which must not touch those slices.
 func systemdTop(p paths.Paths, layout migrate.Layout) (top cgroup.Dir, found bool) {
 	v2, hasV2 := layout.V2()
 	if !p.System || !hasV2 || !p.HasSystemd() {
@@ -84,8 +86,10 @@ func systemdTop(p paths.Paths, layout migrate.Layout) (top cgroup.Dir, found boo
 	return top, found
 }
 
-// rulesFor leaves mknod allowed, since a user's first program has NVIDIA's helper make the nodes.
-// It skips a missing file, of which the configuration has warned.
+// rulesFor returns the rules that deny reading and writing the devices. They do not deny
+// mknod, because NVIDIA's helper creates the device nodes on behalf of the first program
+// that uses them. A missing file is skipped, since loading the configuration has already
+// warned about it.
 func rulesFor(files []string) (rules []cgroup.DeviceRule) {
 	for _, file := range files {
 		if rule, err := cgroup.StatDevice(file, cgroup.DeviceRead|cgroup.DeviceWrite); err == nil {
@@ -99,7 +103,8 @@ func deny(top cgroup.Dir, rules []cgroup.DeviceRule) error {
 	return eachSlice(top, func(slice *unified.Group, users []unified.UIDRange) error { return slice.DenyUsers(users, rules) })
 }
 
-// eachSlice goes on after an error. It skips a slice that is stopped, which has neither a cgroup nor a process.
+// eachSlice calls do for each filtered slice, and continues after an error. It skips a
+// stopped slice, which has no cgroup and no processes.
 func eachSlice(top cgroup.Dir, do func(*unified.Group, []unified.UIDRange) error) (failure error) {
 	for name, users := range filteredUsers {
 		slice := unified.Hierarchy{}.Group(cgroup.Dir(path.Join(string(top), name)))

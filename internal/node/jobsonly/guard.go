@@ -12,8 +12,8 @@ import (
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
-// A Guard keeps the filters in line with the settings and with the node's devices.
-// The filters stay when its process ends.
+// A Guard keeps the filters up to date with the settings and with the node's devices. The
+// filters remain in force after the Guard's process has exited.
 type Guard struct {
 	paths  paths.Paths
 	layout migrate.Layout
@@ -23,7 +23,7 @@ type Guard struct {
 	// entries is nil while no filter is wanted.
 	entries []gres.Entry
 	top     cgroup.Dir
-	// watch is nil while no filter is wanted, or if inotify had no room.
+	// watch is nil while no filter is wanted, or if no inotify instance was available.
 	watch *creationWatch
 }
 
@@ -32,8 +32,8 @@ func NewGuard(p paths.Paths, layout migrate.Layout, log *slog.Logger) *Guard {
 	return &Guard{paths: p, layout: layout, log: log}
 }
 
-// Configure puts the settings in force, in place of those of this or any earlier
-// manager. It only logs a failure, since jobs can run without the filters.
+// Configure applies the settings, and replaces any filters that this or an earlier manager
+// has attached. It only logs a failure, since jobs can run without the filters.
 func (g *Guard) Configure(settings config.Config) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -74,10 +74,12 @@ func (g *Guard) fileCreated() {
 	}
 }
 
-// apply needs the lock. It watches before it looks, so it misses no device.
+// apply attaches the filters. It adds the watches before it looks for devices, so that it
+// cannot miss a device that appears in between. g.mu must be held.
 func (g *Guard) apply() {
 	if g.watch != nil {
-		// A slice that is started again has a new cgroup, without the filter.
+		// Watch the top cgroup too, because a slice that is restarted gets a new cgroup
+		// without the filter.
 		if err := g.watch.add(append(deviceDirectories(g.entries), string(g.top))); err != nil {
 			g.log.Error(lateDevicesMissed, "error", err)
 		}

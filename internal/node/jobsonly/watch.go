@@ -24,14 +24,16 @@ func deviceDirectories(entries []gres.Entry) (dirs []string) {
 			dirs = append(dirs, "/dev", "/dev/dri")
 		}
 		for _, file := range slices.Concat(e.Files, e.MultipleFiles) {
-			// A link can be there before the node that it points to.
+			// Follow symbolic links, because a link can exist before the device node that
+			// it points to.
 			for range maxLinks {
 				dirs = append(dirs, filepath.Dir(file))
 				target, err := os.Readlink(file)
 				if err != nil {
 					break
 				} else if !filepath.IsAbs(target) {
-					dir, _ := filepath.EvalSymlinks(filepath.Dir(file)) // It has just been read.
+					// Readlink has just succeeded in this directory.
+					dir, _ := filepath.EvalSymlinks(filepath.Dir(file))
 					target = filepath.Join(dir, target)
 				}
 				file = target
@@ -42,8 +44,9 @@ func deviceDirectories(entries []gres.Entry) (dirs []string) {
 	return slices.Compact(dirs)
 }
 
-// A creationWatch reports new files in directories. It does without fsnotify, which always
-// asks for writes too, so that each write to /dev/null on the node would wake the manager.
+// A creationWatch reports new files in directories. It does not use fsnotify, which always
+// watches for writes too, so that every write to /dev/null on the node would wake the
+// manager.
 type creationWatch struct {
 	fd     int
 	events *os.File
@@ -57,7 +60,7 @@ func newCreationWatch(created func()) (*creationWatch, error) {
 	}
 	w := &creationWatch{fd: fd, events: os.NewFile(uintptr(fd), "inotify")}
 	go func() {
-		// Every event means the same, also the one for an overflow, so none is decoded.
+		// The events are not decoded, because every event, even an overflow, just means "look again".
 		for buffer := make([]byte, 16<<10); ; created() {
 			if _, err := w.events.Read(buffer); err != nil {
 				return
@@ -67,8 +70,9 @@ func newCreationWatch(created func()) (*creationWatch, error) {
 	return w, nil
 }
 
-// add watches each directory, or the nearest one above it that exists. Call it again
-// after each event, since that may have been the creation of a directory.
+// add watches each directory or, if it does not exist, its nearest existing ancestor. Call
+// add again after each event, because the event may have been the creation of one of the
+// directories.
 func (w *creationWatch) add(dirs []string) (err error) {
 	for _, dir := range dirs {
 		err = errors.Join(err, w.addNearest(dir))
@@ -82,7 +86,7 @@ func (w *creationWatch) addNearest(dir string) error {
 		if err := w.addNearest(filepath.Dir(dir)); err != nil {
 			return err
 		}
-		// It may have been made just before its parent was watched.
+		// The directory may have been created just before the watch on its parent was added.
 		err = w.addOne(dir)
 	}
 	if err != nil && !isMissing(err) {

@@ -1,8 +1,8 @@
-// Package logind asks systemd-logind what a logout does to a user, and has it wait.
+// Package logind asks systemd-logind what a logout will do to a user, and can prevent that.
 //
-// Some seconds after a user's last session has ended, logind stops the user's
-// systemd, and deletes /run/user/UID and all IPC objects that the user owns. It
-// does none of that while the user has any session, or lingers.
+// Some seconds after a user's last session has ended, logind stops the user's systemd, and
+// deletes /run/user/UID and all IPC objects that the user owns. It does none of that while
+// the user has any session, or has lingering enabled.
 package logind
 
 import (
@@ -27,8 +27,9 @@ const (
 	managerPath      = "/org/freedesktop/login1"
 )
 
-// Tracks reports whether logind has a user to clean up after: one who is logged
-// in, has just logged out, or lingers. It is false where there is no logind.
+// Tracks reports whether logind currently tracks a user, and so may clean up after them.
+// That is so if the user is logged in, has just logged out, or lingers. It is false if
+// there is no logind.
 func Tracks(uid uint32) bool {
 	_, err := os.Stat(fmt.Sprintf("%s/%d", UsersDir, uid))
 	return err == nil
@@ -43,7 +44,7 @@ func Connect(ctx context.Context) (Conn, error) {
 	if err != nil {
 		return Conn{}, err
 	}
-	// NewConn negotiates no descriptor passing, through which any user could crash godbus.
+	// NewConn does not negotiate descriptor passing, through which any user could crash godbus.
 	bus, err := dbus.NewConn(raw, dbus.WithContext(ctx))
 	if err != nil {
 		raw.Close()
@@ -60,12 +61,12 @@ func (c Conn) user(uid uint32) dbus.BusObject {
 	return c.bus.Object(busName, dbus.ObjectPath(fmt.Sprintf("%s/user/_%d", managerPath, uid)))
 }
 
-// A User is what a logout means for one user.
+// A User describes what a logout does to one user.
 type User struct {
 	Name string
-	// Lingers says that the user's systemd, runtime directory and IPC objects stay.
+	// Lingers is true if the user's systemd, runtime directory and IPC objects survive a logout.
 	Lingers bool
-	// SessionsKilled says that the processes left in a session are killed at its end.
+	// SessionsKilled is true if the processes that remain in a session are killed when it ends.
 	SessionsKilled bool
 }
 

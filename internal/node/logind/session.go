@@ -10,9 +10,9 @@ import (
 // sessionService is what "loginctl session-status" shows as the service of our sessions.
 const sessionService = "stepmgr"
 
-// OpenSession gives a user a session without a terminal, as cron does through PAM.
-// logind moves the calling process into it, and ends it when that process exits.
-// The caller must be root, and outside any session.
+// OpenSession gives a user a session without a terminal, as cron does through PAM. logind
+// moves the calling process into the session, and ends the session when that process
+// exits. The caller must be root, and outside any session.
 func OpenSession(uid uint32) error {
 	// This connection passes descriptors, since logind replies with one.
 	bus, err := dbus.Connect("unix:path=" + busSocket)

@@ -1,5 +1,5 @@
-// Package stepd finds the slurmstepd processes, each of which supervises one step of
-// Slurm on this node. It reads /proc, and never talks to them.
+// Package stepd finds the slurmstepd processes, each of which supervises one Slurm step on
+// this node. It reads /proc, and never talks to them.
 package stepd
 
 import (
@@ -14,8 +14,9 @@ import (
 
 const (
 	name = "slurmstepd"
-	// readPatience gives up on a process that is stuck while it holds its memory map.
-	readPatience = 2 * time.Second
+	// readTimeout limits a read in /proc, which blocks if the process is stuck while it
+	// holds the lock on its memory map.
+	readTimeout = 2 * time.Second
 )
 
 // A Process is one slurmstepd.
@@ -27,17 +28,18 @@ type Process struct {
 	Job, Step string
 }
 
-// List finds them all. It goes by their titles, since on cgroup v1 a slurmstepd need
-// not be in its step's cgroups.
+// List finds every slurmstepd on the node. It recognises them by their process titles,
+// because on cgroup v1 a slurmstepd need not be in its step's cgroups.
 func List(ctx context.Context) []Process { return Among(ctx, proc.Numbers("/proc")) }
 
-// Among finds those among some processes. Only root's count, since anyone can take the title.
+// Among finds the slurmstepds among the given processes. It accepts only root's processes,
+// because anyone can set that title.
 func Among(ctx context.Context, pids []int) (found []Process) {
 	for _, pid := range pids {
 		if proc.Comm(pid) != name {
 			continue
 		}
-		text, _ := proc.Read(pid, "status") // A process that has gone is not root's.
+		text, _ := proc.Read(pid, "status") // A process that has exited reads as not root's.
 		s := parseStatus(text)
 		// A task has its supervisor's title until it execs.
 		if !s.root || supervisesStep(ctx, s.parent) {
@@ -50,7 +52,9 @@ func Among(ctx context.Context, pids []int) (found []Process) {
 	return found
 }
 
-// supervisesStep is false for the slurmstepd that only holds a job's namespaces, and is the parent of its steps'.
+// supervisesStep reports whether a process is the slurmstepd of a step. It is false for
+// the slurmstepd that only holds a job's namespaces, which is the parent of the
+// slurmstepds of the job's steps.
 func supervisesStep(ctx context.Context, pid int) bool {
 	if proc.Comm(pid) != name {
 		return false
@@ -60,7 +64,8 @@ func supervisesStep(ctx context.Context, pid int) bool {
 	return hasStep || title == ""
 }
 
-// TracksWithoutCgroups reports whether it has loaded a proctrack plugin other than proctrack/cgroup.
+// TracksWithoutCgroups reports whether the slurmstepd has loaded a proctrack plugin other
+// than proctrack/cgroup.
 func (p Process) TracksWithoutCgroups(ctx context.Context) bool {
 	maps := read(ctx, p.PID, "maps")
 	return strings.Contains(maps, "/proctrack_") && !strings.Contains(maps, "/proctrack_cgroup.so")
@@ -94,7 +99,7 @@ func parseStatus(text string) (s status) {
 
 // read returns a file of /proc/PID, or "" if it cannot.
 func read(ctx context.Context, pid int, file string) string {
-	ctx, cancel := context.WithTimeout(ctx, readPatience)
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	done := make(chan string, 1)
 	go func() {

@@ -11,11 +11,13 @@ import (
 const LoginPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 const (
-	// loginLifetime lets a burst of starts share one answer, and is short enough
-	// that nobody waits for a change of groups.
+	// loginLifetime is how long the result of a lookup is reused. It lets a burst of
+	// starts share one lookup, and is short enough that a change of groups takes effect
+	// promptly.
 	loginLifetime = 2 * time.Second
-	// joinWithin keeps new callers from waiting for a lookup that hangs, when the
-	// name service may be back.
+	// New callers join a running lookup only during its first joinWithin. After that they
+	// start a new one, because the old one may hang although the name service has
+	// recovered.
 	joinWithin = 5 * time.Second
 )
 
@@ -25,7 +27,7 @@ type Login struct {
 	GIDs []uint32
 }
 
-// Logins looks up logins. Its zero value is ready, and safe for concurrent use.
+// Logins looks up logins. Its zero value is ready to use, and it is safe for concurrent use.
 type Logins struct {
 	mu     sync.Mutex
 	recent map[uint32]*sharedLookup
@@ -86,7 +88,7 @@ func (l *Logins) start(uid uint32) *sharedLookup {
 	return lookup
 }
 
-// leave ends a lookup that nobody waits for any more.
+// leave removes a waiter, and cancels the lookup if that was the last one.
 func (l *Logins) leave(uid uint32, lookup *sharedLookup) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -101,7 +103,7 @@ func (l *Logins) leave(uid uint32, lookup *sharedLookup) {
 	}
 }
 
-// forget needs l.mu held.
+// forget keeps new callers from using a lookup. l.mu must be held.
 func (l *Logins) forget(uid uint32, lookup *sharedLookup) {
 	if l.recent[uid] == lookup {
 		delete(l.recent, uid)

@@ -11,8 +11,9 @@ import (
 
 // outputOf runs a command and returns what it had printed when it exited.
 //
-// [exec.Cmd.Output] waits for a pipe to close, which any child or concurrent fork
-// can put off, and its WaitDelay fails a good run on a busy node. A file needs neither.
+// It collects the output in a file, not in a pipe. [exec.Cmd.Output] waits until its pipe
+// is closed, which any child of the command or any concurrent fork can delay. Setting
+// WaitDelay would instead make a successful run fail on a busy node.
 func outputOf(command *exec.Cmd) (string, error) {
 	fd, err := unix.MemfdCreate("output", unix.MFD_CLOEXEC)
 	if err != nil {

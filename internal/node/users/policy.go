@@ -14,16 +14,16 @@ import (
 
 // Policy returns the defaults and ceilings of a job's owner.
 //
-// The user database says "unknown" during an outage as it does for a uid without
-// an account. An owner without a name therefore gets the strictest of the
-// policies that could be theirs. If the database does not answer, Policy fails.
+// The user database answers "unknown" during an outage, just as it does for a uid that has
+// no account. So an owner whose name is unknown gets the strictest combination of the
+// policies that could be theirs. If the database does not answer at all, Policy fails.
 func (l *Logins) Policy(ctx context.Context, settings config.Config, uid uint32) (config.Policy, error) {
 	if len(settings.Users) == 0 {
 		return settings.PolicyFor(), nil
 	}
 	number := strconv.FormatUint(uint64(uid), 10)
 	login, err := l.Lookup(ctx, uid)
-	if login.Name != "" { // The groups may have failed, but do not matter here.
+	if login.Name != "" { // Ignore an error in looking up the groups, which do not matter here.
 		return settings.PolicyFor(login.Name, number), nil
 	}
 	var names []string
@@ -40,7 +40,8 @@ func (l *Logins) Policy(ctx context.Context, settings config.Config, uid uint32)
 	return policy, nil
 }
 
-// possibleNames lists the configured names that are not known to be somebody else's.
+// possibleNames lists the user names in the configuration that could belong to uid,
+// because they are not known to belong to another uid.
 func possibleNames(ctx context.Context, configured []config.User, uid uint32) ([]string, error) {
 	var names []string
 	for _, user := range configured {

@@ -19,7 +19,7 @@ import (
 // ErrUnknown means that there is no such user or group.
 var ErrUnknown = errors.New("not known on this node")
 
-// lookups bounds the helper processes that run at once.
+// lookups limits the helper processes that run at once.
 var lookups = make(chan struct{}, 8)
 
 const numberLookupTimeout = 5 * time.Second
@@ -65,10 +65,11 @@ func parseID(text string) (uint32, error) {
 	return uint32(id), err
 }
 
-// Lookup finds an account by its name or number. Digits are a name only if no
-// account has that number.
+// Lookup finds an account by its name or number. A string of digits is tried as a name
+// only if no account has that number.
 func Lookup(ctx context.Context, nameOrUID string) (Account, error) {
-	// getent takes whatever looks like a number for a uid, and wraps 4294967296 around to root.
+	// getent treats anything that looks like a number as a uid, and would wrap 4294967296
+	// around to root.
 	if _, isNumber := new(big.Int).SetString(strings.TrimSpace(nameOrUID), 10); !isNumber {
 		return lookup(ctx, nameOrUID)
 	}
@@ -77,7 +78,8 @@ func Lookup(ctx context.Context, nameOrUID string) (Account, error) {
 			return account, err
 		}
 	}
-	// Some sites use students' numbers as names. id falls back to uids just as getent does.
+	// Some sites use student numbers as user names. Check the name of the result, because
+	// id falls back to treating digits as a uid.
 	if uid, err := UIDOfName(ctx, nameOrUID); err == nil {
 		if account, err := LookupUID(ctx, uid); err != nil || account.Name == nameOrUID {
 			return account, err
@@ -99,7 +101,8 @@ func lookup(ctx context.Context, nameOrUID string) (Account, error) {
 	return Account{Name: entry[0], UID: uid, GID: gid, Home: entry[5], Shell: entry[6]}, errors.Join(errUID, errGID)
 }
 
-// lookupInFiles serves a container that has no getent, and so no NSS either.
+// lookupInFiles reads /etc/passwd. It is the fallback in a container that has no getent,
+// and so has no NSS either.
 func lookupInFiles(nameOrUID string) ([]string, error) {
 	found, err := user.Lookup(nameOrUID)
 	if err != nil {
@@ -115,8 +118,8 @@ func LookupUID(ctx context.Context, uid uint32) (Account, error) {
 	return lookup(ctx, strconv.FormatUint(uint64(uid), 10))
 }
 
-// ParseUID is Lookup, but a number needs no account, since a user who has been
-// removed can still have jobs and records.
+// ParseUID returns the uid for a name or number. Unlike Lookup, it accepts a number that
+// has no account, because a user who has been removed can still have jobs and records.
 func ParseUID(ctx context.Context, nameOrUID string) (uint32, error) {
 	// A number must also work while the name service hangs.
 	if uid, err := parseID(nameOrUID); err == nil {
@@ -131,7 +134,7 @@ func ParseUID(ctx context.Context, nameOrUID string) (uint32, error) {
 	return account.UID, err
 }
 
-// UIDOfName takes a name as a name even if it is all digits, which getent does not.
+// UIDOfName returns the uid of a user name. Unlike getent, it treats a string of digits as a name.
 func UIDOfName(ctx context.Context, name string) (uint32, error) {
 	number, err := run(ctx, "id", "-u", "--", name)
 	if _, refused := errors.AsType[*exec.ExitError](err); refused || name == "" {
@@ -164,7 +167,8 @@ func (a Account) groups(ctx context.Context) ([]uint32, error) {
 
 // LookupGroup finds a group's number.
 func LookupGroup(ctx context.Context, name string) (uint32, error) {
-	// The usual group is local, and this saves a process on every user's start.
+	// Try /etc/group first. The group is usually there, and this saves starting a process
+	// for each user's job.
 	if local, err := user.LookupGroup(name); err == nil {
 		return parseID(local.Gid)
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/proc"
 )
 
-// Limits reads the memory, swap and CPUs that Slurm holds the step to on this node.
+// Limits reads the limits on memory, swap and CPUs that Slurm has set for the step on this node.
 func (s Step) Limits() (limits api.Limits, err error) {
 	// Slurm may set memory.max above the allocation, and then throttles at memory.high.
 	memory, errMemory := s.lowest("memory.max", "memory.high")
@@ -26,7 +26,8 @@ func (s Step) Limits() (limits api.Limits, err error) {
 	return limits, errors.Join(errMemory, errSwap, errCPUs)
 }
 
-// lowest returns the lowest limit in some files of the step and of its job, or nil if there is none.
+// lowest returns the lowest limit in the given control files of the step and its job, or
+// nil if there is none.
 func (s Step) lowest(files ...string) (lowest *uint64, err error) {
 	for _, dir := range slices.Concat(s.tasks().Dirs(), s.job().Dirs()) {
 		for _, file := range files {
@@ -45,7 +46,7 @@ func (s Step) cpus() (cgroup.CPUSet, error) {
 	if own, _ := s.tasks().V2().Dir().Read("cpuset.cpus"); own != "" || err != nil {
 		return allowed, err
 	}
-	// Without ConstrainCores, only the affinity masks of the tasks tell which CPUs are theirs.
+	// Without ConstrainCores, only the tasks' affinity masks show which CPUs Slurm has given the step.
 	var bound cgroup.CPUSet
 	for _, task := range s.children() {
 		if mask, known := placement.ReadAffinities(task)[task]; known {
@@ -58,9 +59,11 @@ func (s Step) cpus() (cgroup.CPUSet, error) {
 	return bound, nil
 }
 
-// Owner returns the user whom the step runs for. caller is a user with a process in it.
+// Owner returns the user for whom Slurm runs the step. caller is the uid of a process in
+// the step, and is returned if no better answer is found.
 func (s Step) Owner(caller uint32) uint32 {
-	// The caller may be another user, through sudo.
+	// Look at the step's own tasks first, because the caller may have become another user
+	// through sudo.
 	for _, pid := range s.children() {
 		if identity, err := proc.ReadIdentity(pid); err == nil && identity.UIDs[0] != 0 {
 			return identity.UIDs[0]

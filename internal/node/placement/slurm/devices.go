@@ -24,8 +24,8 @@ import (
 // ProbeFlag, followed by paths, makes the program call RunProbe.
 const ProbeFlag = "--probe-devices"
 
-// filtered returns the cgroup with the device filter that Slurm has for the step, or nil
-// if it has none. The filter of a step replaces that of its job.
+// filtered returns the cgroup that holds Slurm's device filter for the step, or nil if
+// there is no filter. A filter on the step takes precedence over one on its job.
 func (s Step) filtered() (*migrate.Group, error) {
 	for _, group := range []*migrate.Group{s.tasks(), s.job()} {
 		if has, err := group.V2().HasDeviceFilter(); has || (err != nil && !errors.Is(err, cgroup.ErrUnsupported)) {
@@ -35,8 +35,9 @@ func (s Step) filtered() (*migrate.Group, error) {
 	return nil, nil
 }
 
-// copyDeviceFilter is needed even where the step has all of its job's devices. Slurm
-// attaches its filters so that any filter further down replaces them, as ours would.
+// copyDeviceFilter copies Slurm's device filter to one of our cgroups. That is needed even
+// if the filter is on Slurm's job, above our cgroup. Slurm attaches its filters in a mode
+// in which any filter further down replaces them, and ours would do so.
 func (s Step) copyDeviceFilter(to *migrate.Group) error {
 	from, err := s.filtered()
 	if from == nil || err != nil {
@@ -46,7 +47,8 @@ func (s Step) copyDeviceFilter(to *migrate.Group) error {
 }
 
 // Usable returns the resources whose devices Slurm lets the step open. It returns none if
-// Slurm denies no device, because the step's devices then look like those of other jobs.
+// Slurm filters no devices, because the step's own devices then cannot be told from those
+// of other jobs.
 func (s Step) Usable(ctx context.Context, systemd *scope.Conn, resources []api.Resource) ([]api.Resource, error) {
 	var paths []string
 	for _, r := range resources {
@@ -68,8 +70,10 @@ func (s Step) Usable(ctx context.Context, systemd *scope.Conn, resources []api.R
 	}), nil
 }
 
-// probe asks the kernel, which answers only to a process that is under the filter. That
-// process gets a scope of its own, which systemd removes whatever becomes of the manager.
+// probe finds out which of the devices the step's filter allows. The kernel tells that
+// only to a process that is under the filter, so probe starts a helper and copies the
+// filter to it. The helper gets a scope of its own, which systemd removes even if the
+// manager dies.
 func (s Step) probe(ctx context.Context, systemd *scope.Conn, paths []string) (allowed []string, err error) {
 	var answer bytes.Buffer
 	helper := exec.CommandContext(ctx, "/proc/self/exe", append([]string{ProbeFlag}, paths...)...)
@@ -91,7 +95,7 @@ func (s Step) probe(ctx context.Context, systemd *scope.Conn, paths []string) (a
 func (s Step) confine(ctx context.Context, systemd *scope.Conn, pid int) error {
 	unit := scope.Scope{
 		Name: scope.Name("scope", "stepmgr", "probe", strconv.Itoa(pid)), Description: "stepmgr probe of the GPUs of Slurm's step " + s.String(),
-		Slice: "system.slice", PID: pid, StopTimeout: managerPatience,
+		Slice: "system.slice", PID: pid, StopTimeout: managerTimeout,
 	}
 	if err := systemd.StartScope(ctx, unit, nil); err != nil {
 		return err
@@ -105,8 +109,9 @@ func (s Step) confine(ctx context.Context, systemd *scope.Conn, pid int) error {
 	return s.copyDeviceFilter(s.node.Group(at))
 }
 
-// RunProbe waits for the end of its input, and then prints the devices that it may open. It
-// opens none, because that would wake a GPU. It returns an exit status.
+// RunProbe is the helper of probe. It waits for the end of its input, and then prints the
+// devices that it may open. It does not actually open them, because that would wake a GPU.
+// It returns an exit status.
 func RunProbe(paths []string) int {
 	if _, err := io.Copy(io.Discard, os.Stdin); err != nil {
 		return 1

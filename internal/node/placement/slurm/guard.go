@@ -24,15 +24,18 @@ const (
 	// GuardFlag, followed by a site as JSON, makes the program call RunGuard.
 	GuardFlag = "--guard-slurm-step"
 	guardName = "stepmgr-guard"
-	// managerPatience is how long the emptied cgroups stay for the manager to read their counters.
-	managerPatience = 5 * time.Second
-	// lookEvery is how often the guard looks without an event. No event tells of a freeze that
-	// a blocked process holds up, or of a slice that is made during a suspension.
-	lookEvery = 2 * time.Second
+	// managerTimeout is how long the emptied cgroups are kept, so that the manager can
+	// read their counters.
+	managerTimeout = 5 * time.Second
+	// pollEvery is how often the guard checks the step even without an event. There is no
+	// event for a freeze that a blocked process holds up, or for a slice that is created
+	// during a suspension.
+	pollEvery = 2 * time.Second
 )
 
-// startGuard starts the guard of a job's site as a service, so that it outlives the manager.
-// The guard stays until Slurm's step ends, and so may be there from an earlier job of that id.
+// startGuard starts a job's guard as a systemd service, so that it outlives the manager. A
+// guard runs until Slurm's step ends, so an earlier job with the same id may already have
+// started it.
 func startGuard(ctx context.Context, systemd *scope.Conn, site placement.Site, jobID string) error {
 	binary, err := os.Executable()
 	if err != nil {
@@ -53,8 +56,9 @@ func startGuard(ctx context.Context, systemd *scope.Conn, site placement.Site, j
 	return err
 }
 
-// RunGuard does to a job what Slurm does to its step, whether or not a manager runs. It
-// returns an exit status. systemd starts it again after a failure.
+// RunGuard freezes, thaws and ends a job whenever Slurm does so to its step, whether or
+// not a manager is running. It returns an exit status. systemd restarts the guard after a
+// failure.
 func RunGuard(siteText string) int {
 	var site placement.Site
 	if err := json.Unmarshal([]byte(siteText), &site); err != nil || site.Slurm == nil || site.Job == nil {
@@ -62,7 +66,7 @@ func RunGuard(siteText string) int {
 		return 1
 	}
 	_ = os.WriteFile("/proc/self/comm", []byte(guardName), 0) // The name is only for ps.
-	_, _ = notify.SdNotify(false, notify.SdNotifyReady)       // Without it the start fails, and says so.
+	_, _ = notify.SdNotify(false, notify.SdNotifyReady)       // If this fails, systemd reports the failed start.
 	err := follow(site)
 	if err == nil {
 		err = cleanUp(context.Background(), site)
@@ -74,8 +78,9 @@ func RunGuard(siteText string) int {
 	return 0
 }
 
-// follow keeps the job's slice frozen whenever Slurm's step is, and returns once that step has ended.
-// It takes no inotify instance, because root has only 128 of those and a node may run more steps.
+// follow keeps the job's slice frozen whenever Slurm's step is, and returns once that step
+// has ended. It does not use inotify, because root may have only 128 instances, and a node
+// may run more steps than that.
 func follow(site placement.Site) error {
 	layout, err := migrate.Detect()
 	if err != nil {
@@ -86,8 +91,9 @@ func follow(site placement.Site) error {
 	changed := make(chan struct{}, 1)
 	go notifyOfEvents(step.tasks().V2().Dir(), changed)
 	proc.Open(step.Stepd).AfterExit(context.Background(), func() { cgroup.Notify(changed) })
-	for looks := time.Tick(lookEvery); !step.Ended(); {
-		// Group.Freeze would wait for every process, and miss the resumption meanwhile.
+	for ticks := time.Tick(pollEvery); !step.Ended(); {
+		// Write the file directly. Group.Freeze would wait until every process is frozen,
+		// and could miss a resumption in the meantime.
 		if wanted := freezeRequest(step.tasks().V2().Dir()); wanted != freezeRequest(slice) {
 			if err := slice.Write("cgroup.freeze", wanted); err != nil && !cgroup.Gone(err) {
 				return err
@@ -95,13 +101,14 @@ func follow(site placement.Site) error {
 		}
 		select {
 		case <-changed:
-		case <-looks:
+		case <-ticks:
 		}
 	}
 	return nil
 }
 
-// notifyOfEvents signals changed at each change of a cgroup's events, for as long as it can read them.
+// notifyOfEvents sends on changed whenever a cgroup's cgroup.events changes. It returns
+// when the file can no longer be read.
 func notifyOfEvents(dir cgroup.Dir, changed chan<- struct{}) {
 	events, err := unix.Open(dir.File("cgroup.events"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -114,7 +121,8 @@ func notifyOfEvents(dir cgroup.Dir, changed chan<- struct{}) {
 		if cgroup.Notify(changed); err != nil {
 			return
 		}
-		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(events), Events: unix.POLLPRI}}, -1) // An interruption costs one more look.
+		// An interrupted poll only causes one extra check.
+		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(events), Events: unix.POLLPRI}}, -1)
 	}
 }
 
@@ -125,14 +133,14 @@ func cleanUp(ctx context.Context, site placement.Site) error {
 		return err
 	}
 	slice := node.Group(site.Job)
-	patience, cancel := context.WithTimeout(ctx, managerPatience)
+	withTimeout, cancel := context.WithTimeout(ctx, managerTimeout)
 	defer cancel()
-	killTasks(patience, node, slice)
-	// The anchors hold the tasks' exit statuses, and must be able to tell them.
+	killTasks(withTimeout, node, slice)
+	// Thaw the anchors, which hold the tasks' exit statuses and must be able to report them.
 	if err := slice.Thaw(); err != nil {
 		return err
 	}
-	_ = slice.WaitEmpty(patience) // What the manager has not ended by then is ended here.
+	_ = slice.WaitEmpty(withTimeout) // Give the manager time to finish, and then kill what is left.
 	if err := slice.Kill(ctx); err != nil {
 		return err
 	} else if err := slice.Remove(ctx); err != nil {
@@ -141,11 +149,11 @@ func cleanUp(ctx context.Context, site placement.Site) error {
 	return StepOf(node, site).finishRemovalOfJob(ctx)
 }
 
-// killTasks kills all but the anchors, and waits for that until ctx ends.
+// killTasks kills every process in the slice except the anchors, and waits for that until ctx ends.
 func killTasks(ctx context.Context, node *migrate.Node, slice *migrate.Group) {
 	var kills sync.WaitGroup
 	for _, at := range placement.AllButAnchors(slice) {
-		kills.Go(func() { _ = node.Group(at).Kill(ctx) }) // The kill of the whole slice follows.
+		kills.Go(func() { _ = node.Group(at).Kill(ctx) }) // The caller kills the whole slice afterwards.
 	}
 	kills.Wait()
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/stepmgr/stepmgr/scope"
 )
 
-// A Driver implements placement.Driver. Below the job's slice, it is the direct one.
+// A Driver implements placement.Driver. Below the job's slice, it works like the direct driver.
 type Driver struct {
 	*direct.Driver
 	tree    placement.Tree
@@ -39,7 +39,7 @@ func (d *Driver) Open(ctx context.Context, site placement.Site, request placemen
 		return d.Driver.Open(ctx, site, request)
 	}
 	site.Job = site.Root.Child(site.Slice)
-	// The guard comes first, so that no crash can leave a slice that nobody removes.
+	// Start the guard first, so that a crash cannot leave a slice that nobody removes.
 	err := startGuard(ctx, d.systemd, site, request.JobID)
 	if err == nil {
 		err = d.makeJob(site)
@@ -47,14 +47,16 @@ func (d *Driver) Open(ctx context.Context, site placement.Site, request placemen
 	if err == nil {
 		err = d.tree.MakeStep(site, request.Anchor)
 	}
-	// The guard may have cleaned up before the slice was made. The undoing of the start then removes it.
+	// If Slurm's step has ended, the guard may have cleaned up before the slice was
+	// created. Fail the start, so that undoing it removes the slice.
 	if step := StepOf(d.tree.Node, site); step.Ended() {
 		return site, step.errEnded()
 	}
 	return site, d.tree.BlameMemory(site, site.Root, request.JobID, err)
 }
 
-// makeJob enables no controller in Slurm's cgroup. The job has those that Slurm's steps have.
+// makeJob creates the job's slice. It enables no controller in Slurm's own cgroup, so the
+// job has only the controllers that Slurm's steps have.
 func (d *Driver) makeJob(site placement.Site) error {
 	job := d.tree.Node.Group(site.Job)
 	if err := job.Create(); err != nil {
@@ -77,11 +79,11 @@ func (d *Driver) Remedy(site placement.Site, r cgroup.Resource, err error) strin
 // Abandon implements placement.Driver.
 func (d *Driver) Abandon(ctx context.Context, site placement.Site) error {
 	err := d.Driver.Abandon(ctx, site)
-	// The guard may have come and gone before the slice was made.
+	// The guard may have finished before the slice was created, so do its last task here.
 	if step := StepOf(d.tree.Node, site); err == nil && site.IsMain() && step.Ended() {
-		patience, cancel := context.WithTimeout(ctx, managerPatience)
+		withTimeout, cancel := context.WithTimeout(ctx, managerTimeout)
 		defer cancel()
-		if err = step.finishRemovalOfJob(patience); errors.Is(err, context.DeadlineExceeded) {
+		if err = step.finishRemovalOfJob(withTimeout); errors.Is(err, context.DeadlineExceeded) {
 			err = nil // A wedged slurmstepd must not keep the job's id in use.
 		}
 	}

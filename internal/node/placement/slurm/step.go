@@ -20,7 +20,7 @@ import (
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
-// stepdPause spaces out the looks for a slurmstepd that is starting or exiting.
+// stepdPause is the pause between checks on a slurmstepd that is starting or exiting.
 const stepdPause = 100 * time.Millisecond
 
 // A Step is one of Slurm's steps on this node.
@@ -32,16 +32,18 @@ type Step struct {
 // StepOf returns the step that a site was made for.
 func StepOf(node *migrate.Node, site placement.Site) Step { return Step{*site.Slurm, node} }
 
-// ErrNotOwnedByRoot means that a cgroup is named like a step of Slurm, and is not root's.
+// ErrNotOwnedByRoot means that a cgroup is named like a Slurm step, but does not belong to root.
 var ErrNotOwnedByRoot = errors.New("that job's cgroup does not belong to root")
 
-// ErrNoFreezer means that Slurm suspends a step by signals to its own processes, of which nothing tells us.
+// ErrNoFreezer means that Slurm suspends a step by sending signals to its processes, which
+// we cannot detect.
 var ErrNoFreezer = errors.New("Slurm does not use proctrack/cgroup, so \"scontrol suspend\" would miss a step") //nolint:staticcheck // It is a name.
 
-// Find returns the live step that has a cgroup.
+// Find returns the live Slurm step whose cgroup has the given path.
 func Find(ctx context.Context, node *migrate.Node, cgroupPath string) (Step, error) {
 	s := Step{placement.SlurmStep{Cgroup: cgroupPath}, node}
-	// A user can make cgroups of any name in a subtree that is delegated to them.
+	// Check the owner, because a user can create cgroups of any name in a subtree that is
+	// delegated to them.
 	for _, group := range []*migrate.Group{s.tasks(), node.Group(s.at()), s.job(), node.Group(s.at().Parent().Parent())} {
 		var stat unix.Stat_t
 		if group.V2() == nil || unix.Stat(string(group.V2().Dir()), &stat) != nil || stat.Uid != 0 {
@@ -60,7 +62,7 @@ func Find(ctx context.Context, node *migrate.Node, cgroupPath string) (Step, err
 		} else if p.TracksWithoutCgroups(ctx) {
 			return s, ErrNoFreezer
 		}
-		// A cgroup that is named by the job's SLUID does not tell its number.
+		// Take the job's number from slurmstepd, because the cgroup may be named by a SLUID instead.
 		s.Job, s.Stepd = p.Job, stat.ID
 		s.MayBeEmpty = s.Name() == api.ExternStep && len(s.children()) == 0
 		return s, nil
@@ -80,12 +82,13 @@ func (s Step) JobID() string { return "slurm-" + s.Job + "-" + s.Name() }
 func (s Step) at() migrate.Location { return migrate.Location{"": s.Cgroup} }
 func (s Step) job() *migrate.Group  { return s.node.Group(s.at().Parent()) }
 
-// tasks has the step's limits. Slurm freezes it to suspend the step.
+// tasks returns the cgroup of the step's tasks. It holds the step's limits, and Slurm
+// freezes it to suspend the step.
 func (s Step) tasks() *migrate.Group { return s.node.Group(s.at().Child("user")) }
 
 // children lists the processes that slurmstepd has started in the step.
 func (s Step) children() []int {
-	inStep, _ := s.tasks().Procs() // A step that cannot be read has none.
+	inStep, _ := s.tasks().Procs() // If the cgroup cannot be read, report no children.
 	return slices.DeleteFunc(proc.Children(s.Stepd.PID), func(pid int) bool { return !slices.Contains(inStep, pid) })
 }
 
@@ -93,7 +96,7 @@ func (s Step) children() []int {
 func (s Step) Ended() bool {
 	supervisor := proc.Open(s.Stepd)
 	defer supervisor.Close()
-	empty, _ := s.tasks().Empty() // A shortage is no end.
+	empty, _ := s.tasks().Empty() // An error, such as a shortage of descriptors, does not count as an end.
 	return supervisor.Exited() || (empty && !s.MayBeEmpty)
 }
 
@@ -104,7 +107,7 @@ func (s Step) AwaitEnd(ctx context.Context) error {
 	supervisor := proc.Open(s.Stepd)
 	defer supervisor.Close()
 	supervisor.AfterExit(waiting, ended)
-	// After an error, the exit of slurmstepd tells a moment later.
+	// If the wait fails, rely on the exit of slurmstepd, which follows a moment later.
 	if s.MayBeEmpty || s.tasks().WaitEmpty(waiting) != nil {
 		<-waiting.Done()
 	}
@@ -121,13 +124,15 @@ func freezeRequest(dir cgroup.Dir) string {
 }
 
 // finishRemovalOfJob removes the cgroup of Slurm's job if Slurm has left it behind. Slurm
-// tries that once, as its last step ends, and fails if our slice was still there.
+// tries to remove it only once, when the job's last step ends, and that fails if our slice
+// is still in it.
 func (s Step) finishRemovalOfJob(ctx context.Context) error {
 	dir := s.job().V2().Dir()
 	// Another slurmstepd of the job may have just made the cgroup, and be about to add its step.
 	mayNeedIt := func(p stepd.Process) bool { return p.Job == s.Job && p.PID != s.Stepd.PID }
 	for {
-		// A directory has two links, and one for each child. Whoever removes the last child removes the job.
+		// A directory has two links, plus one for each child. If there is still a child,
+		// whoever removes the last one will remove the job's cgroup.
 		var stat unix.Stat_t
 		if unix.Stat(string(dir), &stat) != nil || stat.Nlink > 2 {
 			return nil
@@ -140,7 +145,7 @@ func (s Step) finishRemovalOfJob(ctx context.Context) error {
 			return ctx.Err()
 		}
 	}
-	// EBUSY means that a new step has come.
+	// EBUSY means that a new step has just been created in it.
 	if err := unix.Rmdir(string(dir)); err != nil && !cgroup.Gone(err) && !errors.Is(err, unix.EBUSY) {
 		return &fs.PathError{Op: "remove", Path: string(dir), Err: err}
 	}
