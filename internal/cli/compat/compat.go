@@ -1,5 +1,6 @@
-// Package compat is stepmgr under the names of Slurm's commands. It keeps no state: each
-// command turns its arguments into calls of the Go client, and records into Slurm's output.
+// Package compat implements Slurm's commands, which stepmgr runs when it is called by one
+// of their names. It keeps no state: each command turns its arguments into calls of the Go
+// client, and formats the records as Slurm would.
 package compat
 
 import (
@@ -16,12 +17,12 @@ import (
 	"github.com/stepmgr/stepmgr/internal/cli/compat/launch"
 )
 
-// A command is one of Slurm's.
+// A command is our implementation of one of Slurm's commands.
 type command struct {
-	// usage is its help, after the lines that say what it is.
+	// usage is the command's help, without the introduction that all commands share.
 	usage   string
 	options getopt.Table
-	// runsCommand says that its first operand ends its options.
+	// runsCommand is true if the first operand is a command to run, so that no options follow it.
 	runsCommand bool
 	run         func(ctx context.Context, options []getopt.Option, operands []string) error
 }
@@ -31,7 +32,7 @@ func Names() []string {
 	return []string{"sbatch", "squeue", "scancel", "sacct", "sinfo", "srun", "scontrol", "sacctmgr"}
 }
 
-// commandOf builds only the command that is needed, since every start of stepmgr comes by here.
+// commandOf builds only the command that is asked for, because it is called at every start of stepmgr.
 func commandOf(name string) (c command, known bool) {
 	switch name {
 	case "sbatch":
@@ -54,12 +55,14 @@ func commandOf(name string) (c command, known bool) {
 	return c, false
 }
 
-// An exitStatus ends a command that has already said all there is to say.
+// An exitStatus is an error that sets the exit status. The command has already printed its messages.
 type exitStatus int
 
 func (e exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
 
-// Main runs a whole command line if it is one of Slurm's, or one that sbatch or srun has made.
+// Main runs the command line if the program was called as one of Slurm's commands, or as
+// the launcher that sbatch and srun put in front of a script or task. Otherwise handled is
+// false.
 func Main(argv []string) (status int, handled bool) {
 	if len(argv) > 1 && argv[1] == launch.ScriptFlag {
 		return launch.RunScript(argv[2:]), true

@@ -10,15 +10,17 @@ import (
 	"slices"
 )
 
-// Installed describes a directory that has the links.
+// Installed describes a directory in which Install has made the links.
 type Installed struct {
 	Dir    string
 	OnPath bool
-	// Slurm is one of these commands elsewhere on the PATH that is not stepmgr, or empty.
+	// Slurm is the path of a program elsewhere on the PATH that has one of the commands'
+	// names and is not stepmgr. It is empty if there is none.
 	Slurm string
 }
 
-// Install makes all the links in a directory, or none.
+// Install creates a link to stepmgr in a directory for each of Slurm's commands. It
+// creates either all links or none.
 func Install(dir string) (done Installed, err error) {
 	program, err := os.Executable()
 	if dir == "" {
@@ -50,7 +52,7 @@ func Install(dir string) (done Installed, err error) {
 	return done, nil
 }
 
-// linksToStepmgr is also true for a link to a stepmgr that has been moved since.
+// linksToStepmgr reports whether path is a link to stepmgr, even to a copy that has since been moved.
 func linksToStepmgr(path, program string) bool {
 	target, err := os.Readlink(path)
 	return err == nil && (filepath.Base(target) == "stepmgr" || sameFile(path, program))
@@ -86,7 +88,7 @@ func link(dir, program string) (err error) {
 		}
 		if err := os.Symlink(program, path); err != nil {
 			for _, path := range slices.Backward(added) {
-				_ = os.Remove(path) // The first error is the one to tell.
+				_ = os.Remove(path) // Only the first error is reported.
 			}
 			return err
 		}

@@ -28,7 +28,7 @@ func describeCaller() request.Caller {
 	}
 }
 
-// capacityOf returns what a node has for jobs.
+// capacityOf returns the resources that a node offers to jobs.
 func capacityOf(node api.Node) (all request.Capacity) {
 	set := func(list string) cgroup.CPUSet {
 		cpus, _ := cgroup.ParseCPUSet(list) // The manager has written it.
@@ -44,7 +44,8 @@ func capacityOf(node api.Node) (all request.Capacity) {
 	return all
 }
 
-// capacityFor spares the manager the question unless the options ask for all there is.
+// capacityFor asks the manager for the node's capacity, but only if the options request
+// all of some resource.
 func capacityFor(ctx context.Context, options request.Options, manager *client.Client) (request.Capacity, error) {
 	if !options.NeedsCapacity() {
 		return request.Capacity{}, nil
@@ -55,5 +56,5 @@ func capacityFor(ctx context.Context, options request.Options, manager *client.C
 
 func number[N int | uint32 | uint64](n N) string { return strconv.FormatUint(uint64(n), 10) }
 
-// orNull is how squeue and scontrol write what was not given.
+// orNull returns "(null)" for an empty value, as squeue and scontrol print it.
 func orNull(text string) string { return cmp.Or(text, "(null)") }

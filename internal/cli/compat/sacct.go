@@ -75,7 +75,8 @@ func (o *sacctOptions) readAll(ctx context.Context, options []getopt.Option, now
 			return fmt.Errorf("--%s: %w", option.Name, err)
 		}
 	}
-	// Snakemake looks for its jobs by name, also when its run has passed midnight.
+	// When selecting by name, look back 24 hours instead of to midnight. Snakemake finds
+	// its jobs by name, and its run may have begun before midnight.
 	if !o.has("starttime") && len(o.Selectors) == 0 && len(o.Names) > 0 {
 		o.Since = now.AddDate(0, 0, -1)
 	} else if !o.has("starttime") && len(o.Selectors) == 0 {
@@ -124,7 +125,7 @@ func (o *sacctOptions) sizeFormat() func(bytes uint64) string {
 
 // entries yields a row for each job, followed by those of its steps.
 func (o *sacctOptions) entries(found []jobs.Job, yield func(entry) bool) {
-	// steps has the steps that are asked for of each job, and "" for all of it.
+	// steps lists the requested steps of each job. "" stands for the whole job.
 	steps := map[forms.ID][]string{}
 	for _, selector := range o.Selectors {
 		steps[selector.Job] = append(steps[selector.Job], selector.Step)

@@ -11,7 +11,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/cli/compat/table"
 )
 
-// An entry is a row of sacct's: a job, or one of its steps.
+// An entry is one row of sacct's output. It shows a job, or one of its steps.
 type entry struct {
 	jobs.Job
 	// step is nil in the row of the job itself.
@@ -75,7 +75,8 @@ func (e entry) start() string {
 	return forms.Date(e.record().Started, "Unknown")
 }
 
-// accountingFields has the fields in the order in which a prefix is tried.
+// accountingFields returns sacct's fields. An abbreviated name selects the first field
+// that matches, so the order matters.
 func accountingFields(size func(bytes uint64) string) table.Fields[entry] {
 	host := forms.Host()
 	field := func(name string, width int, value func(entry) string) table.Field[entry] {
@@ -97,7 +98,7 @@ func accountingFields(size func(bytes uint64) string) table.Fields[entry] {
 	cpuUsed := func(part func(api.Usage) *uint64) func(entry) string {
 		return func(e entry) string { return forms.CPUTime(quantity.Duration(part(e.usage()))) }
 	}
-	// Slurm has these for steps alone, and its users look for them there.
+	// Slurm shows these only in the rows of steps, so that is where its users look for them.
 	measured := func(part func(api.Usage) *uint64) func(entry) string {
 		return func(e entry) string {
 			if e.step == nil || part(e.step.Usage) == nil {
@@ -139,7 +140,7 @@ func accountingFields(size func(bytes uint64) string) table.Fields[entry] {
 		field("End", 19, func(e entry) string { return forms.Date(*cmp.Or(e.record().Ended, new(time.Time)), "Unknown") }),
 		field("ExitCode", 8, func(e entry) string { return jobs.ExitCode(e.record(), e.state()) }),
 		uncut("JobID", -12, func(e entry) string { return e.withStep(e.Label()) }),
-		// Snakemake's plugin looks here for the "42_7" of an array's job.
+		// Snakemake's plugin expects the form "42_7" in this field for a job of an array.
 		uncut("JobIDRaw", -12, func(e entry) string { return e.withStep(e.ID.String()) }),
 		field("JobName", 10, entry.name),
 		field("MaxDiskRead", 12, measured(func(u api.Usage) *uint64 { return u.IOReadBytes })),

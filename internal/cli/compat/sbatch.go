@@ -73,7 +73,7 @@ func sbatch(ctx context.Context, given []getopt.Option, operands []string) error
 		return err
 	}
 	id, _ := forms.IDOf(result.Record.Job) // A submitted job has a number.
-	// Programs take the last word of both outputs together for the id.
+	// Warn only on a terminal. Programs merge both outputs, and take the last word as the job's id.
 	if term.IsTerminal(int(os.Stderr.Fd())) && term.IsTerminal(int(os.Stdout.Fd())) {
 		for _, warning := range result.Warnings {
 			say("warning: " + warning)
@@ -130,7 +130,7 @@ func prepareSubmission(ctx context.Context, manager *client.Client, options requ
 	if err = cmp.Or(err, reach.DescribeCaller(&batch.Spec)); err != nil {
 		return api.Submission{}, err
 	}
-	// Nextflow learns of an OOM kill only if that ends its wrapper.
+	// Nextflow notices an OOM kill only if its wrapper script is ended too.
 	if filepath.Base(s.name) == launch.NextflowScript {
 		batch.Spec.Limits.OnOOM = cmp.Or(batch.Spec.Limits.OnOOM, new(api.OOMTerm))
 	}
@@ -140,13 +140,13 @@ func prepareSubmission(ctx context.Context, manager *client.Client, options requ
 	submission.Step = batch.Spec
 	submission.Step.Command, submission.Step.CallerEnvironment, submission.Step.Directory = api.Texts(argv...), api.Texts(batch.Environment...), api.Text(batch.Directory)
 	if err == nil && batch.Singleton {
-		err = waitForNamesakes(ctx, manager, &submission)
+		err = dependOnSameName(ctx, manager, &submission)
 	}
 	return submission, err
 }
 
-// waitForNamesakes makes a submission depend on its owner's unfinished jobs of the same name.
-func waitForNamesakes(ctx context.Context, manager *client.Client, s *api.Submission) error {
+// dependOnSameName makes a submission depend on its owner's unfinished jobs of the same name.
+func dependOnSameName(ctx context.Context, manager *client.Client, s *api.Submission) error {
 	records, err := manager.List(ctx, api.Filter{Name: s.Step.Label, UID: new(uint32(os.Geteuid()))})
 	var ids []string
 	for _, r := range records {
@@ -164,7 +164,8 @@ func waitForNamesakes(ctx context.Context, manager *client.Client, s *api.Submis
 	return err
 }
 
-// awaitBatch ends with the highest exit code of a job or an array. As in Slurm, an end without one counts as 1.
+// awaitBatch waits for a job or an array, and returns the highest exit code as an
+// exitStatus. As in Slurm, a job that ended without an exit code counts as 1.
 func awaitBatch(ctx context.Context, manager *client.Client, id forms.ID) (err error) {
 	for waiting := true; waiting; waiting = api.CodeOf(err) == api.Unavailable && reach.Pause(ctx) {
 		_, err = manager.Wait(ctx, api.Target{ID: id.Native()}, nil)

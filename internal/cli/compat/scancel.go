@@ -79,7 +79,8 @@ func scancel(ctx context.Context, options []getopt.Option, operands []string) er
 	if err != nil {
 		return err
 	}
-	// The latest go first, and the pending ones before the others, so that no cancel makes room for a job that is next.
+	// Cancel the pending jobs first, and the newest first, so that a cancel does not let a
+	// job start that is about to be cancelled too.
 	slices.Reverse(found)
 	slices.SortStableFunc(found, func(a, b jobs.Job) int { return min(a.SlurmState().Rank(), 1) - min(b.SlurmState().Rank(), 1) })
 	var status exitStatus
@@ -94,7 +95,8 @@ func scancel(ctx context.Context, options []getopt.Option, operands []string) er
 	return status
 }
 
-// act acts on as much of a job as its selectors name. Without any, that is all of it.
+// act cancels or signals the part of a job that the selectors name. Without selectors, it
+// acts on the whole job.
 func (o *scancelOptions) act(ctx context.Context, job jobs.Job, selectors []forms.Selector) error {
 	if len(selectors) == 0 {
 		selectors = []forms.Selector{{Job: job.ID.Whole()}}
@@ -145,7 +147,8 @@ func (o *scancelOptions) cancel(ctx context.Context, job jobs.Job, selectors []f
 	cancel := func(id string) error { return manager.BeginCancel(ctx, api.Target{ID: id}, o.grace()) }
 	allPending := job.Array != nil && job.State == api.Pending && slices.ContainsFunc(selectors, func(s forms.Selector) bool { return s.Indices.Empty() })
 	if allPending && len(o.states) == 0 {
-		return cancel(array.Native()) // That also takes the jobs that have started since the list was read.
+		// Cancelling the whole array also covers the jobs that have started since the list was read.
+		return cancel(array.Native())
 	} else if !allPending && !job.Indices.Empty() {
 		allPending, err = namesAllPending(ctx, array, selectors)
 	}
@@ -158,7 +161,7 @@ func (o *scancelOptions) cancel(ctx context.Context, job jobs.Job, selectors []f
 	return err
 }
 
-// grace is nil for the job's own.
+// grace returns 0 for SIGKILL, and otherwise nil, which means the job's own grace.
 func (o *scancelOptions) grace() *time.Duration {
 	if o.signal == syscall.SIGKILL {
 		return new(time.Duration)

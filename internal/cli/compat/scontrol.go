@@ -55,9 +55,11 @@ func scontrol(ctx context.Context, options []getopt.Option, words []string) erro
 	}
 	var status exitStatus
 	for _, selector := range selectors {
-		// For an array's id, these act on its pending jobs.
+		// If the selector names all pending jobs of the array, use the array's id. These
+		// verbs then act on its pending jobs in one request.
 		if selector.Indices.Len() > 1 && slices.Contains([]string{"hold", "uhold", "release"}, verb) {
-			if all, _ := namesAllPending(ctx, selector.Job, []forms.Selector{selector}); all { // The action meets the same error.
+			if all, _ := namesAllPending(ctx, selector.Job, []forms.Selector{selector}); all {
+				// If the query fails, the action below reports the same error.
 				selector.Indices = indices.Set{}
 			}
 		}
@@ -88,7 +90,8 @@ func withoutKeys(words []string) string {
 }
 
 func requeue(manager *client.Client, ctx context.Context, job api.Target) error {
-	// A job that requeues itself is cancelled before the answer comes, and its program waits for this one's success.
+	// A job that requeues itself gets SIGTERM before the answer arrives. Survive it,
+	// because the job's program is waiting for this command to succeed.
 	signal.Ignore(syscall.SIGTERM)
 	record, err := manager.Status(ctx, job)
 	if err != nil {
@@ -122,7 +125,7 @@ func show(ctx context.Context, words []string, oneLine bool) error {
 	return fmt.Errorf("stepmgr cannot show %.80q; it shows job, config and hostnames, and sinfo shows the node", what)
 }
 
-// showConfig has the settings that clients look for.
+// showConfig prints the few settings that clients look for.
 func showConfig() (err error) {
 	for _, setting := range [][2]string{
 		{"AccountingStorageType", "accounting_storage/stepmgr"}, {"ClusterName", forms.Cluster}, {"MaxArraySize", number(api.MaxArrayIndex + 1)},

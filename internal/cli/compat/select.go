@@ -16,17 +16,17 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/users"
 )
 
-// A selection is the options by which squeue, sacct and scancel choose jobs.
+// A selection holds the options by which squeue, sacct and scancel choose jobs.
 type selection struct {
 	jobs.Query
 	states []jobs.State
-	// tests select by what a Query cannot, such as the partition. A job must pass them all.
+	// tests check what a Query cannot, such as the partition. A job must pass them all.
 	tests []func(jobs.Job) bool
 	// oneName says that a comma is part of a --name, and does not separate several.
 	oneName bool
 }
 
-// read reports whether an option is one of a selection's.
+// read applies an option. known is false if it is not one that selects jobs.
 func (s *selection) read(ctx context.Context, option getopt.Option) (known bool, err error) {
 	items := strings.Split(option.Value, ",")
 	switch option.Name {
@@ -83,7 +83,8 @@ func (s *selection) addIDs(list string) error {
 	return err
 }
 
-// run returns the selected jobs. show gives the name under which a command shows a state.
+// run returns the selected jobs. show maps a state to the one that the command displays
+// for it, and a job matches by either.
 func (s *selection) run(ctx context.Context, show func(jobs.State) jobs.State) ([]jobs.Job, error) {
 	s.OnlyStarted = !s.Finished && len(s.states) > 0 && !slices.Contains(s.states, jobs.Pending)
 	found, err := s.Run(ctx)
@@ -94,8 +95,8 @@ func (s *selection) run(ctx context.Context, show func(jobs.State) jobs.State) (
 	}), err
 }
 
-// namesAllPending reports whether selectors name every pending job of an array. One request
-// can then stand for them all, where each would otherwise wait for the disk by itself.
+// namesAllPending reports whether selectors name every pending job of an array. If so, one
+// request can replace a request for each job, each of which would wait for the disk.
 func namesAllPending(ctx context.Context, array forms.ID, selectors []forms.Selector) (bool, error) {
 	live, err := jobs.Query{Selectors: []forms.Selector{{Job: array}}}.Run(ctx)
 	return err == nil && !slices.ContainsFunc(live, func(job jobs.Job) bool {

@@ -50,7 +50,7 @@ func sinfo(ctx context.Context, options []getopt.Option, operands []string) erro
 		case "summarize":
 			format = "%9P %.5a %.10l %.16F %N"
 		case "partition":
-			// Every name is accepted for a job, so every name must be found here.
+			// A job may name any partition, so show the node under whatever name is asked for.
 			row.partition, _, _ = strings.Cut(option.Value, ",")
 		case "nodes":
 			if here, err := namesThisNode(option.Value); !here {
@@ -79,7 +79,8 @@ func (r *nodeRow) read(ctx context.Context) (err error) {
 		return err
 	}
 	r.Capacity = capacityOf(r.node)
-	// The node's own list of holders lacks the jobs whose CPUs are only counted, and those of the user's own manager.
+	// Count the CPUs from the live jobs. The node's own list of holders omits the jobs
+	// that are not confined to their CPUs, and the jobs in the user's own manager.
 	for _, manager := range reach.AllManagers(reach.LiveSteps) {
 		live, err := manager.List(ctx, api.Filter{States: jobs.StartedStates()})
 		if err != nil {

@@ -33,7 +33,7 @@ List the jobs that wait or run.
 The fields are: ` + strings.Join(queueFields().Names(), " ")}
 }
 
-// A layout is the options that say how squeue and sinfo print.
+// A layout holds the options that say how squeue and sinfo print.
 type layout struct {
 	letters, names string
 	noHeader       bool
@@ -71,7 +71,7 @@ type squeueOptions struct {
 
 func (o *squeueOptions) readAll(ctx context.Context, options []getopt.Option, operands []string) error {
 	for _, option := range options {
-		// The ids of "-j 42" are an operand, since that option's value is optional.
+		// The value of -j is optional, so in "-j 42" the ids arrive as an operand.
 		if option.Name == "jobs" && option.Value == "" && len(operands) > 0 {
 			option.Value, operands = operands[0], operands[1:]
 		} else if option.Name == "jobs" && option.Value == "" {
@@ -124,7 +124,8 @@ func squeue(ctx context.Context, options []getopt.Option, operands []string) err
 	if o.long && !o.noHeader {
 		fmt.Println(time.Now().Format("Mon Jan 02 15:04:05 2006"))
 	}
-	// A program looks for each of its ids as it stands, and would miss it in "42_[1-9]".
+	// If a program is reading, print a row for each job of an array. It searches for its
+	// ids literally, and would not find one in "42_[1-9]".
 	eachOfArray := o.eachOfArray || (forProgram && o.noHeader)
 	return t.Write(os.Stdout, !o.noHeader, func(yield func(jobs.Job) bool) {
 		for _, job := range found {
@@ -141,8 +142,9 @@ func squeue(ctx context.Context, options []getopt.Option, operands []string) err
 	})
 }
 
-// checkKnown fails for a single id that names no job. Cromwell takes that for the job's end,
-// so a job that has ended counts as known only to a caller who reads the output.
+// checkKnown returns an error if a single id names no job. Cromwell takes that error as
+// the end of the job. So squeue treats a finished job as known only if the caller gives a
+// format or states, and therefore reads the output.
 func checkKnown(ctx context.Context, query jobs.Query) error {
 	found, err := query.Run(ctx)
 	if err == nil && len(found) == 0 {
@@ -151,7 +153,8 @@ func checkKnown(ctx context.Context, query jobs.Query) error {
 	return err
 }
 
-// parseOrder reads the letters of fields, separated by commas. A minus before one reverses it.
+// parseOrder reads a comma-separated list of fields, as letters or names. A minus before a
+// field reverses its order.
 func parseOrder(list string) (func(a, b jobs.Job) int, error) {
 	var keys []func(a, b jobs.Job) int
 	for item := range strings.SplitSeq(list, ",") {
@@ -189,7 +192,7 @@ func orderBy(field table.Field[jobs.Job]) func(a, b jobs.Job) int {
 	case 'M':
 		return func(a, b jobs.Job) int { return cmp.Compare(a.Elapsed(), b.Elapsed()) }
 	case 'l':
-		// No limit is 0, and wraps around to the largest.
+		// 0 means no limit. Subtracting 1 wraps it around, so that it sorts last.
 		return func(a, b jobs.Job) int { return cmp.Compare(uint64(a.TimeLimit()-1), uint64(b.TimeLimit()-1)) }
 	case 'm':
 		return func(a, b jobs.Job) int {

@@ -90,7 +90,7 @@ func tasksOf(r *api.Record) string {
 	return cmp.Or(forms.Notes(r.Notes).Get("ntasks"), number(max(1, len(r.Pids))))
 }
 
-// priorityOf is never negative, as in Slurm.
+// priorityOf shifts a job's priority so that it is never negative, as in Slurm.
 func priorityOf(j jobs.Job) int { return api.MaxPriority + j.Priority }
 
 func openDependencies(j jobs.Job) string {
@@ -109,7 +109,7 @@ func commandOfJob(j jobs.Job) string {
 	return j.Command[0]
 }
 
-// trackable writes what a job has as Slurm's "trackable resources".
+// trackable writes a job's resources in the format of Slurm's "trackable resources" (TRES).
 func trackable(j jobs.Job) string {
 	text := "cpu=" + number(jobs.CPUsOf(j.Record))
 	if j.Limits.MemoryBytes != nil {

@@ -65,7 +65,7 @@ func srun(ctx context.Context, given []getopt.Option, argv []string) error {
 	return s.run(ctx, argv)
 }
 
-// readOptions finds the job that the step is for, if there is one, and reads what is asked for.
+// readOptions finds the job that the step belongs to, if there is one, and reads the options.
 func (s *srunStep) readOptions(ctx context.Context, given []getopt.Option, program string, caller request.Caller) (request.Options, error) {
 	options, err := request.Merge(given)
 	if err == nil {
@@ -75,7 +75,8 @@ func (s *srunStep) readOptions(ctx context.Context, given []getopt.Option, progr
 		return nil, err
 	}
 	if s.job == nil {
-		// Inside a job these variables describe that job, and here they are the user's defaults.
+		// Outside a job, the SLURM_ variables are the user's defaults. Inside one, they
+		// would describe that job.
 		options, err = request.Merge(request.FromEnvironment("SLURM_", os.Getenv), given)
 		all, errNode := capacityFor(ctx, options, reach.NodeManager())
 		if err = cmp.Or(err, errNode); err == nil {
@@ -84,7 +85,8 @@ func (s *srunStep) readOptions(ctx context.Context, given []getopt.Option, progr
 		return options, err
 	}
 	if s.job.Job == os.Getenv("STEPMGR_JOB_ID") {
-		options, _ = request.Merge(request.FromJob(os.Getenv, options), given) // Those of a job do not conflict.
+		// The options from a job's variables never conflict.
+		options, _ = request.Merge(request.FromJob(os.Getenv, options), given)
 	}
 	all := request.Capacity{CPUs: jobs.CPUsOf(s.job.Record), MemoryBytes: *cmp.Or(s.job.Limits.MemoryBytes, new(uint64)), HeldGPUs: request.CountGPUs(s.job.GresItems())}
 	if s.Work, err = options.Step(program, caller, all); err == nil {
@@ -93,7 +95,8 @@ func (s *srunStep) readOptions(ctx context.Context, given []getopt.Option, progr
 	return options, err
 }
 
-// jobOfStep goes by stepmgr's own variable, since SLURM_JOB_ID may be that of a real Slurm.
+// jobOfStep returns the job named by --jobid, or else the job that srun runs in, or nil.
+// It reads STEPMGR_JOB_ID, because SLURM_JOB_ID may have been set by a real Slurm.
 func jobOfStep(ctx context.Context, asked string) (*jobs.Job, error) {
 	id, numbered := forms.IDOf(os.Getenv("STEPMGR_JOB_ID"))
 	switch enclosing := os.Getenv("STEPMGR_JOB_ID"); {
@@ -114,7 +117,7 @@ func jobOfStep(ctx context.Context, asked string) (*jobs.Job, error) {
 	return &job, err
 }
 
-// warningForSteps returns a job's --signal if that is for its steps, and is still to come.
+// warningForSteps returns a job's --signal, if that is meant for its steps and is not yet due.
 func warningForSteps(job jobs.Job) *api.Warning {
 	warning, toScript, err := request.ParseSignal(job.Note("signal"))
 	if err != nil || toScript || job.Limits.TimeUSec == nil {
@@ -175,15 +178,16 @@ func (s *srunStep) start(ctx context.Context, spec api.StepSpec) (*client.Client
 	return manager, result, err
 }
 
-// started is called before any task runs, and is the first to know the ids.
+// started is called once the job and step have their ids, and before any task runs.
 func (s *srunStep) started(result api.Result) {
-	id, _ := forms.IDOf(result.Record.Job) // It is a number, or else the step was refused.
+	id, _ := forms.IDOf(result.Record.Job) // A job whose id is not a number has been refused earlier.
 	step := s.plan.StepName(result.Record.Step)
 	if s.subject = "job " + id.String(); s.job != nil {
 		s.subject = "step " + id.String() + "." + step
 	}
 	for _, warning := range result.Warnings {
-		// Where CPUs are only counted, every step would repeat that. The record says so.
+		// Where CPUs cannot be enforced, every step would repeat that warning. The record
+		// still shows it.
 		if !strings.HasPrefix(warning, "--cpus ") && !s.quiet {
 			say("warning: " + warning)
 		}

@@ -19,19 +19,20 @@ import (
 	"github.com/stepmgr/stepmgr/internal/cli/compat/launch"
 )
 
-// streams are the pipes between srun and its tasks. Tasks use srun's own descriptors or
-// their files directly, unless each is to get a copy of the input, or lines are to be labelled.
+// streams are the pipes between srun and its tasks. Pipes are needed only if each task
+// must get a copy of the input, or if lines must be labelled. Otherwise the tasks use
+// their files or srun's own descriptors directly.
 type streams struct {
 	plan  *launch.Plan
 	tasks int
 	// ours are the ends that srun keeps, by rank and standard descriptor.
 	ours [][3]*os.File
 
-	// closed is for attach.Run.PipeClosed.
+	// closed is notified when srun closes a task's pipe. It is passed as attach.Run.PipeClosed.
 	closed chan struct{}
 
 	copying sync.WaitGroup
-	// mu keeps lines whole, and guards err.
+	// mu keeps the lines of different tasks from mixing, and guards err.
 	mu  sync.Mutex
 	err error
 }
@@ -62,12 +63,14 @@ func newStreams(plan *launch.Plan, tasks int, label bool) (*streams, error) {
 	return s, nil
 }
 
-// start empties the tasks' files, and begins to copy. The tasks have been forked, and are still held.
+// start truncates the tasks' output files, and begins to copy. It is called after the
+// tasks have been forked, and before they are released.
 func (s *streams) start(id forms.ID, step string) {
 	opened := map[string]*os.File{}
 	open := func(path string, otherwise *os.File) *os.File {
 		if path != "" && opened[path] == nil {
-			opened[path], _ = launch.OpenOutput(path, !s.plan.Append) // The task opens it too, and tells of an error.
+			// The task opens the file too, and reports any error.
+			opened[path], _ = launch.OpenOutput(path, !s.plan.Append)
 		}
 		return cmp.Or(opened[path], otherwise)
 	}
@@ -131,7 +134,8 @@ func (s *streams) label(to io.Writer, from io.ReadCloser, rank int) {
 	}
 }
 
-// finish waits for the rest of the output, unless some process of the step is left to hold its pipe open.
+// finish waits for the rest of the output. It does not wait if the step still has
+// processes, because they could hold a pipe open.
 func (s *streams) finish(stepIsEmpty bool) error {
 	if stepIsEmpty {
 		s.copying.Wait()

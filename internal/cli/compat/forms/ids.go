@@ -9,9 +9,9 @@ import (
 	"github.com/stepmgr/stepmgr/internal/base/format/indices"
 )
 
-// Slurm's clients take only digits for an id. So the jobs of a user's own manager, and the
-// jobs of arrays, get numbers in ranges of their own, from which the real id can be worked
-// out again. Scripts keep these numbers, so the ranges must not change.
+// Slurm's clients accept only digits as a job id. So the jobs of a user's own manager, and
+// the jobs of arrays, are mapped to separate ranges of numbers, from which the real id can
+// be recovered. Scripts store these numbers, so the ranges must not change.
 const (
 	ownBase      = 1_000_000_000
 	arrayJobBase = 2_000_000_000
@@ -27,7 +27,8 @@ type ID struct {
 	Index  int
 }
 
-// IDOf converts one of stepmgr's job ids. It is false for an id that a user has chosen, such as "build".
+// IDOf converts one of stepmgr's job ids. ok is false for an id that a user has chosen,
+// such as "build".
 func IDOf(job string) (id ID, ok bool) {
 	id.Index = NoIndex
 	if array, index, inArray := indices.SplitJobID(job); inArray {
@@ -67,7 +68,7 @@ func (id ID) String() string {
 	return indices.JobID(number, id.Index)
 }
 
-// Raw writes the id in digits alone, also for a job of an array.
+// Raw writes the id as a single number, even for a job of an array.
 func (id ID) Raw() string {
 	if id.Index == NoIndex {
 		return id.String()
@@ -100,7 +101,8 @@ func ParseSelectors(list string) (selectors []Selector, err error) {
 	return selectors, nil
 }
 
-// ParseSelector reads one id. It also takes what Raw writes, and the "u7" of a user's own manager.
+// ParseSelector reads one id. It also accepts what Raw writes, and an id such as "u7" from
+// a user's own manager.
 func ParseSelector(text string) (s Selector, err error) {
 	job, step, hasStep := strings.Cut(text, ".")
 	job, list, inArray := strings.Cut(job, "_")
@@ -121,7 +123,8 @@ func ParseSelector(text string) (s Selector, err error) {
 	return s, nil
 }
 
-// Single returns the id of the one job that is named, or else that of the whole array.
+// Single returns the id of the selected job if the selector names exactly one, and
+// otherwise that of the whole array.
 func (s Selector) Single() ID {
 	if s.Indices.Len() == 1 {
 		return ID{s.Job.Number, s.Indices.First()}

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// The names that stand in for what one node does not have.
+// A single node has no cluster and no partitions, so these names are shown instead.
 const (
 	Cluster          = "stepmgr"
 	DefaultPartition = "main"

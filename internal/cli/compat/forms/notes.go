@@ -2,17 +2,19 @@ package forms
 
 import "strings"
 
-// Notes are what sbatch and srun keep in a job's record, for the other commands to show.
-// Records outlast releases, so a key must keep its meaning.
+// Notes are the values that sbatch and srun store in a job's record, for the other
+// commands to show. Later releases read old records, so a key must never change its
+// meaning.
 type Notes []string
 
-// The options that were accepted and have no effect are noted under one prefix, and all else under the other.
+// Options that were accepted but have no effect are stored under ignoredPrefix, and
+// everything else under usedPrefix.
 const (
 	ignoredPrefix = "ignored."
 	usedPrefix    = "slurm."
 )
 
-// Ignore notes an option that means nothing on one node.
+// Ignore records an option that has no meaning on a single node.
 func (n *Notes) Ignore(option, value string) { *n = append(*n, ignoredPrefix+option+"="+value) }
 
 // Add notes a value, unless it is empty.

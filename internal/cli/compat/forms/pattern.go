@@ -11,7 +11,7 @@ import (
 // BatchStep is Slurm's name for the step that runs a job's script.
 const BatchStep = "batch"
 
-// FileValues are what the patterns in the name of a file stand for.
+// FileValues are the values of the patterns, such as %j, in a file's name.
 type FileValues struct {
 	ID               ID
 	Step             string
@@ -19,7 +19,7 @@ type FileValues struct {
 	Name, User, Host string
 }
 
-// Expand replaces %j and its kind. As in Slurm, a backslash anywhere turns all patterns off.
+// Expand replaces %j and the other patterns. As in Slurm, a backslash anywhere turns all patterns off.
 func (v FileValues) Expand(pattern string) string {
 	if strings.Contains(pattern, `\`) {
 		return strings.NewReplacer(`\\`, `\`, `\`, "").Replace(pattern)

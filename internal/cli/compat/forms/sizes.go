@@ -11,7 +11,8 @@ const MiB = 1 << 20
 // Units are the letters of sizes, from the smallest.
 const Units = "KMGTP"
 
-// Size writes bytes in the largest unit that leaves a whole or a half number, from kibibytes up.
+// Size writes bytes in the largest unit in which they are a whole number or a whole number
+// and a half. The smallest unit is kibibytes.
 func Size(bytes uint64) string {
 	kibibytes, unit := bytes>>10, 0
 	for ; kibibytes >= 1024 && kibibytes%512 == 0 && unit < len(Units)-1; unit++ {

@@ -41,7 +41,7 @@ func CPUTime(d time.Duration) string {
 	return fmt.Sprintf("%s.%03d", Elapsed(d)[len("00:"):], d%time.Second/time.Millisecond)
 }
 
-// Date writes an instant in local time, or else the word for one that is not known.
+// Date writes a time in the local zone. For the zero time it returns unknown.
 func Date(at time.Time, unknown string) string {
 	if at.IsZero() {
 		return unknown
@@ -55,7 +55,8 @@ func ParseDate(text string, now time.Time) (time.Time, error) {
 	return at, err
 }
 
-// ParseBegin is ParseDate for a time that is to come. A time of day that has passed is tomorrow's.
+// ParseBegin is like ParseDate, but for a time in the future. A time of day that has
+// already passed means tomorrow.
 func ParseBegin(text string, now time.Time) (time.Time, error) {
 	at, onlyClock, err := parseDate(text, now)
 	if onlyClock && at.Before(now) {
@@ -96,7 +97,8 @@ func parseDate(text string, now time.Time) (at time.Time, onlyClock bool, err er
 	return at, false, fmt.Errorf("%.80q is not a time; write one such as 2030-01-31T18:00, 18:00, tomorrow or now+2hours", text)
 }
 
-// parseOffset reads what follows "now": nothing, or a sign and a count of seconds or of a unit.
+// parseOffset reads what follows "now". That is either nothing, or a sign and a number
+// with an optional unit. The default unit is seconds.
 func parseOffset(text string) (offset time.Duration, ok bool) {
 	if text == "" {
 		return 0, true

@@ -1,5 +1,6 @@
-// Package getopt reads a command line as getopt_long(3) does, since callers of Slurm's
-// commands rely on its unique prefixes, bundles and options after operands.
+// Package getopt parses a command line as getopt_long(3) does. Callers of Slurm's commands
+// rely on abbreviated long options, on bundled short options, and on options after
+// operands.
 package getopt
 
 import (
@@ -8,15 +9,15 @@ import (
 	"strings"
 )
 
-// An Option is one that was given.
+// An Option is one option that was given on a command line.
 type Option struct {
-	// Name is its whole long name, however it was written.
+	// Name is the option's full long name, even if it was abbreviated or given as a letter.
 	Name  string
 	Value string
 }
 
-// An Unreadable error is about an option or a value that cannot be read at all. Slurm's
-// sbatch and srun exit with 255 for those, and with 1 for other errors.
+// An Unreadable error reports an option or a value that cannot be parsed. Slurm's sbatch
+// and srun exit with 255 for such errors, and with 1 for all others.
 type Unreadable struct{ Err error }
 
 func (u Unreadable) Error() string { return u.Err.Error() }
@@ -24,7 +25,8 @@ func (u Unreadable) Unwrap() error { return u.Err }
 
 type spec struct {
 	long, short string
-	// takesValue without needsValue means that a value must be attached, if there is one.
+	// If takesValue is set without needsValue, the value is optional, and must be attached
+	// to the option.
 	takesValue, needsValue bool
 }
 
@@ -60,7 +62,8 @@ func (t Table) Parse(args []string) (options []Option, operands []string, err er
 	return t.parse(args, false)
 }
 
-// ParseUntilOperand leaves the first operand and all that follows it alone, since that is a command.
+// ParseUntilOperand stops at the first operand. That operand and all that follows it are a
+// command, and are returned unchanged.
 func (t Table) ParseUntilOperand(args []string) (options []Option, operands []string, err error) {
 	return t.parse(args, true)
 }
@@ -107,7 +110,7 @@ func (p *parser) readLong(text string) error {
 	return p.add(s, value, attached)
 }
 
-// complete finds the option that has a name, or the only one that begins with it.
+// complete finds the option whose name equals prefix, or else the only one whose name begins with it.
 func (t Table) complete(prefix string) (spec, error) {
 	var matches Table
 	for _, s := range t {

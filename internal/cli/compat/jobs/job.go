@@ -1,4 +1,4 @@
-// Package jobs sees stepmgr's records as Slurm's jobs and steps.
+// Package jobs presents stepmgr's records as Slurm's jobs and steps.
 package jobs
 
 import (
@@ -17,18 +17,18 @@ import (
 	"github.com/stepmgr/stepmgr/internal/explain"
 )
 
-// A Job is one attempt of a job, or of several jobs of an array that have not run.
+// A Job is one attempt of a job. It can also stand for several jobs of an array that have not run.
 type Job struct {
-	// Record is that of its main step.
+	// Record is the record of the job's main step.
 	*api.Record
 	ID forms.ID
-	// Indices is empty unless it stands for several jobs. ID then names their array.
+	// Indices is set only if the Job stands for several jobs. ID then names their array.
 	Indices indices.Set
-	// Steps has its other steps.
+	// Steps has the job's other steps.
 	Steps []*api.Record
 }
 
-// Of returns the job that has a main step. It is false if the job's id is not a number.
+// Of returns the Job for the record of a main step. ok is false if the job's id is not a number.
 func Of(main *api.Record) (job Job, ok bool) {
 	job.Record = main
 	if job.ID, ok = forms.IDOf(main.Job); explain.IsSeveralJobs(*main) {
@@ -37,7 +37,7 @@ func Of(main *api.Record) (job Job, ok bool) {
 	return job, ok
 }
 
-// narrowed returns the part of a job that stands for several, which must not be empty.
+// narrowed restricts a Job that stands for several jobs to the given indices, which must not be empty.
 func (j Job) narrowed(set indices.Set) Job {
 	if j.Indices = set; set.Len() == 1 {
 		j.ID.Index, j.Indices = set.First(), indices.Set{}
@@ -45,7 +45,7 @@ func (j Job) narrowed(set indices.Set) Job {
 	return j
 }
 
-// Each yields the job, or one for each that it stands for.
+// Each yields the job itself or, if it stands for several jobs, each of those.
 func (j Job) Each(yield func(Job) bool) {
 	if j.Indices.Empty() {
 		yield(j)
@@ -68,7 +68,7 @@ func (j Job) Label() string {
 	return fmt.Sprintf("%s_[%s]", j.ID, j.IndexList())
 }
 
-// IndexList writes the job's place in its array, or "N/A".
+// IndexList writes the job's indices in its array, or "N/A".
 func (j Job) IndexList() string {
 	switch atOnce := j.Note("at-once"); {
 	case !j.Indices.Empty() && atOnce != "":
@@ -81,7 +81,8 @@ func (j Job) IndexList() string {
 	return "N/A"
 }
 
-// NameOf returns the name of a job or step, which for one without a --name is that of its command.
+// NameOf returns the name of a job or step. If it was given no --name, that is the name of
+// its command.
 func NameOf(r *api.Record) string {
 	if r.Name == "" && len(r.Command) > 0 {
 		return filepath.Base(r.Command[0])
@@ -89,22 +90,23 @@ func NameOf(r *api.Record) string {
 	return r.Name
 }
 
-// Partition returns the one that was asked for.
+// Partition returns the partition that the job asked for, or the default one.
 func (j Job) Partition() string { return cmp.Or(j.Note("partition"), forms.DefaultPartition) }
 
 // HasRun reports whether the job has started.
 func (j Job) HasRun() bool { return j.State != api.Pending && !j.NeverRan() }
 
-// IsBatch tells a submitted job from one that runs with its caller.
+// IsBatch reports whether the job was submitted to the queue, as opposed to being run by its caller.
 func (j Job) IsBatch() bool { return j.Attempt > 0 }
 
-// CPUsOf returns how many CPUs a job or step has asked for. One that has named none counts as one.
+// CPUsOf returns how many CPUs a job or step has asked for, or 1 if it did not say.
 func CPUsOf(r *api.Record) uint64 {
 	noted, _ := strconv.ParseUint(forms.Notes(r.Notes).Get("cpus"), 10, 64) // That gives 0 without the note.
 	return cmp.Or(*cmp.Or(r.Limits.CPUs, &noted), 1)
 }
 
-// Memory returns the job's memory, or 0. With perCPU, that is for each CPU, as it was asked for.
+// Memory returns the job's memory limit, or 0. If the job asked for memory per CPU, bytes
+// is the amount for each CPU, and perCPU is true.
 func (j Job) Memory() (bytes uint64, perCPU bool) {
 	bytes = *cmp.Or(j.Limits.MemoryBytes, new(uint64))
 	if j.Note("mem-per-cpu") != "" {
@@ -113,10 +115,12 @@ func (j Job) Memory() (bytes uint64, perCPU bool) {
 	return bytes, false
 }
 
-// SubmitTime is the start of a job that was never in the queue.
+// SubmitTime returns when the job was submitted. For a job that was never in the queue,
+// that is when it started.
 func (j Job) SubmitTime() time.Time { return *cmp.Or(j.Submitted, &j.Started) }
 
-// StartTime is zero for a job that has not run, unless it has a time to begin.
+// StartTime returns when the job started. For a job that has not run, it is the time of
+// --begin, or else zero.
 func (j Job) StartTime() time.Time {
 	if j.HasRun() {
 		return j.Started
@@ -142,8 +146,8 @@ func (j Job) EndTime(now time.Time) time.Time {
 	return time.Time{}
 }
 
-// FirstStep returns Slurm's number for the step that stepmgr calls 0. It is 1 in the job
-// of an srun, since Slurm counts that srun's own command as step 0.
+// FirstStep returns Slurm's number for the step that stepmgr calls 0. It is 1 in a job
+// that srun has created, because Slurm counts that srun's own command as step 0.
 func (j Job) FirstStep() int {
 	if !j.IsBatch() && len(j.Pids) > 0 {
 		return 1
@@ -178,7 +182,7 @@ func (j Job) GresItems() gres.Request {
 	return items
 }
 
-// Gres writes them as Slurm does, or returns "".
+// Gres writes the job's generic resources as Slurm does, or returns "".
 func (j Job) Gres() string {
 	var items []string
 	for _, item := range j.GresItems() {

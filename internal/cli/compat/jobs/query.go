@@ -14,15 +14,16 @@ import (
 	"github.com/stepmgr/stepmgr/internal/cli/reach"
 )
 
-// mostListsByID is how many ids are worth a list each. Beyond that, one list of all live jobs is cheaper.
+// mostListsByID is the most ids that are looked up with one request each. For more ids, it
+// is cheaper to list all live jobs once.
 const mostListsByID = 100
 
-// A Query selects jobs. An empty list selects all.
+// A Query selects jobs. A list that is empty does not restrict the selection.
 type Query struct {
 	Selectors []forms.Selector
 	UIDs      []uint32
 	Names     []string
-	// Finished adds the jobs that have ended, from Since on.
+	// Finished adds the jobs that have ended since the time Since.
 	Finished bool
 	Since    time.Time
 	// OnlyStarted leaves out the pending jobs.
@@ -31,7 +32,8 @@ type Query struct {
 	EveryAttempt bool
 }
 
-// ManagerOf returns the manager that an id belongs to, or nil if it is the system's and there is none.
+// ManagerOf returns the manager that an id belongs to. It returns nil if the id belongs to
+// the system's manager and there is no such manager.
 func ManagerOf(id forms.ID) *client.Client {
 	if id.Own() || paths.Own().System {
 		return reach.Node.Own()
@@ -55,7 +57,7 @@ func Find(ctx context.Context, id forms.ID) (Job, error) {
 	return job, err
 }
 
-// Run returns the selected jobs, by id.
+// Run returns the selected jobs, sorted by id.
 func (q Query) Run(ctx context.Context) ([]Job, error) {
 	var live, past []*api.Record
 	need := reach.LiveSteps
@@ -63,7 +65,7 @@ func (q Query) Run(ctx context.Context) ([]Job, error) {
 		need = reach.PastSteps
 	}
 	for _, manager := range reach.AllManagers(need) {
-		// The live jobs are read first, since a job moves from there to the history.
+		// Read the live jobs before the history, so that a job that ends in between is not missed.
 		forList, forHistory := q.filters(manager)
 		for _, filter := range forList {
 			records, err := manager.List(ctx, filter)
@@ -83,7 +85,8 @@ func (q Query) Run(ctx context.Context) ([]Job, error) {
 	return q.Select(append(live, past...)), nil
 }
 
-// filters lets a manager's indexes do as much of the selecting as they can.
+// filters translates the query into filters for one manager, so that the manager's indexes
+// do as much of the selecting as they can.
 func (q Query) filters(manager *client.Client) (forList, forHistory []api.Filter) {
 	var base api.Filter
 	if len(q.UIDs) == 1 {
@@ -128,7 +131,8 @@ func (q Query) ByJob() map[forms.ID][]forms.Selector {
 	return wanted
 }
 
-// Select makes jobs of records. Of two that are about the same job, the earlier in the list stands.
+// Select turns records into the jobs that the query selects. If two records are about the
+// same job, the earlier one in the list is used.
 func (q Query) Select(records []*api.Record) (selected []Job) {
 	type attempt struct {
 		job    string
@@ -168,7 +172,7 @@ func allows[T comparable](allowed []T, value T) bool {
 	return len(allowed) == 0 || slices.Contains(allowed, value)
 }
 
-// Among returns as much of the job as any of the selectors name.
+// Among narrows the job to the part that the selectors name. It returns false if they name none of it.
 func (j Job) Among(selectors []forms.Selector) (Job, bool) {
 	var named indices.Set
 	for _, s := range selectors {
@@ -181,8 +185,9 @@ func (j Job) Among(selectors []forms.Selector) (Job, bool) {
 	return j.narrowed(named), !named.Empty()
 }
 
-// seenJobs remembers which jobs have a row. It keeps single jobs apart from sets, since
-// adding each one to a set would cost time for the size of its whole array.
+// seenJobs remembers which jobs have already been selected. Single jobs go into a map and
+// not into the set, because adding one index to a set takes time in proportion to the size
+// of the whole array.
 type seenJobs map[seenKey]*seenIndices
 
 type seenKey struct {
@@ -195,7 +200,7 @@ type seenIndices struct {
 	several indices.Set
 }
 
-// add returns as much of a job as has not been seen.
+// add marks a job as seen, and returns the part of it that had not been seen before.
 func (s seenJobs) add(j Job, everyAttempt bool) (Job, bool) {
 	key := seenKey{number: j.ID.Number}
 	if everyAttempt {

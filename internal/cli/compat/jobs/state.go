@@ -13,7 +13,7 @@ import (
 // A State is one of Slurm's, by its long name.
 type State string
 
-// The states that occur.
+// These are the states that a job can have in stepmgr.
 const (
 	Pending     State = "PENDING"
 	Running     State = "RUNNING"
@@ -26,8 +26,8 @@ const (
 	OutOfMemory State = "OUT_OF_MEMORY"
 )
 
-// codes has all of Slurm's states, since clients also ask for those that never occur here.
-// They are in the order in which squeue sorts them.
+// codes has the long and short names of all of Slurm's states, because clients also ask
+// for states that never occur here. They are in the order in which squeue sorts them.
 var codes = [...][2]string{
 	{"PENDING", "PD"}, {"RUNNING", "R"}, {"SUSPENDED", "S"}, {"COMPLETING", "CG"},
 	{"COMPLETED", "CD"}, {"CANCELLED", "CA"}, {"FAILED", "F"}, {"TIMEOUT", "TO"}, {"OUT_OF_MEMORY", "OOM"},
@@ -49,8 +49,8 @@ func (s State) Final() bool {
 	return slices.Contains([]State{Completed, Cancelled, Failed, Timeout, OutOfMemory}, s)
 }
 
-// Accounted returns the state as sacct shows it. Clients take any other than
-// PENDING and RUNNING for the end of the job.
+// Accounted returns the state as sacct shows it. Clients treat every state other than
+// PENDING and RUNNING as the end of the job.
 func (s State) Accounted() State {
 	if s == Suspended || s == Completing {
 		return Running
@@ -93,12 +93,14 @@ func stateOf(r *api.Record) State {
 	case api.OutOfMemory:
 		return OutOfMemory
 	}
-	// A lost job is no NODE_FAIL, after which Snakemake would avoid the only node.
+	// A lost job is reported as FAILED too. After NODE_FAIL, Snakemake would avoid this
+	// node, which is the only one.
 	return Failed
 }
 
-// SlurmState blames a script's failure on an OOM kill in one of its steps, because
-// submitit and Snakemake do their work in a step and read only the job's state.
+// SlurmState returns the job's state. A failed job is OUT_OF_MEMORY if one of its steps
+// ran out of memory, because submitit and Snakemake do their work in a step but read only
+// the job's state.
 func (j Job) SlurmState() State {
 	if j.State == api.StateFailed && (j.StepHitJobLimit || j.overrunStep() != nil) {
 		return OutOfMemory
@@ -113,7 +115,7 @@ func (j Job) overrunStep() *api.Record {
 	return nil
 }
 
-// StepState is CANCELLED for a step that any signal has ended, as in Slurm.
+// StepState returns a step's state. As in Slurm, a step that was ended by any signal is CANCELLED.
 func StepState(step *api.Record) State {
 	state := stateOf(step)
 	if (state == Failed && step.Signal != nil) || (state == Timeout && step.Step == api.MainStep) || (state == Timeout && step.Ending.Cause == api.EndJobTimeLimit) {
@@ -122,13 +124,13 @@ func StepState(step *api.Record) State {
 	return state
 }
 
-// ExitCode writes how a job or step in a state has ended, as CODE:SIGNAL.
+// ExitCode writes the exit status of a job or step as CODE:SIGNAL.
 func ExitCode(r *api.Record, state State) string {
 	switch {
 	case state == OutOfMemory:
 		return "0:125"
 	case state == Failed && r.ExitCode == nil && r.Signal == nil:
-		return "1:0" // Some clients go by this field alone.
+		return "1:0" // Some clients look only at this field, so a failure must not show as 0:0.
 	}
 	return fmt.Sprintf("%d:%d", *cmp.Or(r.ExitCode, new(int)), *cmp.Or(r.Signal, new(int)))
 }

@@ -1,5 +1,5 @@
-// Package launch is what runs inside a job before a script of sbatch's or a task of srun's.
-// It does what Slurm does on the node, so that the manager need know nothing of Slurm.
+// Package launch runs inside a job, before an sbatch script or an srun task. It does what
+// Slurm would do on the node, so that the manager needs to know nothing about Slurm.
 package launch
 
 import (
@@ -18,8 +18,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/cli/compat/request"
 )
 
-// A pending job is stored with these flags and variables, and a later release may be
-// the one that starts it. So neither they nor the JSON of a Plan may change.
+// A pending job is stored with these flags and variables, and it may be started by a later
+// release. So they must not change, and neither may the JSON of a Plan.
 const (
 	// ScriptFlag and TaskFlag are stepmgr's first argument when it is to start a script or a task.
 	ScriptFlag = "--sbatch-script"
@@ -27,8 +27,8 @@ const (
 
 	privatePrefix = "_STEPMGR_LAUNCH_"
 	planVariable  = privatePrefix + "PLAN"
-	// scriptPrefix and a number name the parts of a script. They travel in the
-	// environment, which unlike a command line no other user can read.
+	// A script is passed in parts, in variables that are named scriptPrefix plus a number.
+	// It goes into the environment because other users can read a command line.
 	scriptPrefix = privatePrefix + "SCRIPT_"
 	// partBytes stays below the kernel's limit on one variable.
 	partBytes = 100 << 10
@@ -36,7 +36,8 @@ const (
 
 // A Plan says how to start a script or a task.
 type Plan struct {
-	// These are patterns. An empty one leaves the descriptor as it is, except that Error then follows Output.
+	// These are patterns for file names. An empty one leaves its descriptor unchanged,
+	// except that without Error, standard error goes to Output.
 	Input  api.Text `json:"input,omitempty"`
 	Output api.Text `json:"output,omitempty"`
 	Error  api.Text `json:"error,omitempty"`
@@ -45,8 +46,9 @@ type Plan struct {
 	Name api.Text `json:"name"`
 	User string   `json:"user"`
 
-	// The rest is for tasks. Pipes has, by rank, the descriptors that become a task's
-	// standard ones, with 0 for one that stays. FirstStep is the number of the job's step "0".
+	// The remaining fields are only for tasks. Pipes has, for each rank, the descriptors
+	// that become the task's standard input, output and error, where 0 means no change.
+	// FirstStep is Slurm's number for the step that stepmgr calls "0".
 	Directory api.Text `json:"directory,omitempty"`
 	Pipes     [][3]int `json:"pipes,omitempty"`
 	FirstStep int      `json:"first_step,omitempty"`
@@ -58,8 +60,8 @@ func PlanOf(w request.Work, user string) Plan {
 	return Plan{Input: api.Text(f.Input), Output: api.Text(f.Output), Error: api.Text(f.Error), Append: f.Append, Name: api.Text(w.Spec.Label), User: user}
 }
 
-// Command returns the command line that has stepmgr start argv, and adds the plan to env.
-// role is ScriptFlag or TaskFlag.
+// Command returns the command line that makes stepmgr launch argv, and adds the plan to
+// env. role is ScriptFlag or TaskFlag.
 func (p Plan) Command(role string, argv []string, env *request.Environment) ([]string, error) {
 	program, err := os.Executable()
 	if err != nil {
@@ -90,7 +92,8 @@ func unpack(all request.Environment) (p Plan, script string, env request.Environ
 	return p, script, all.Without(func(name string) bool { return strings.HasPrefix(name, privatePrefix) }), nil
 }
 
-// Paths returns the files of one task, or of a script. errors is empty if it follows output.
+// Paths returns the files of one task, or of a script. errors is empty if standard error
+// goes to output.
 func (p Plan) Paths(id forms.ID, step string, rank int) (input, output, errors string) {
 	values := forms.FileValues{ID: id, Step: step, Rank: rank, Name: string(p.Name), User: p.User}
 	expand := func(pattern api.Text) string {
@@ -105,7 +108,7 @@ func (p Plan) Paths(id forms.ID, step string, rank int) (input, output, errors s
 
 // OpenOutput opens a file to which several processes may write. As Slurm does, it makes missing directories.
 func OpenOutput(path string, truncate bool) (*os.File, error) {
-	_ = os.MkdirAll(filepath.Dir(path), 0o777) // If that fails, the open tells why.
+	_ = os.MkdirAll(filepath.Dir(path), 0o777) // If this fails, the open below reports why.
 	flags := os.O_WRONLY | os.O_CREATE | os.O_APPEND
 	if truncate {
 		flags |= os.O_TRUNC
@@ -117,7 +120,8 @@ func OpenOutput(path string, truncate bool) (*os.File, error) {
 	return file, nil
 }
 
-// openFiles returns standard input, output and error. Those that the plan does not name are this process's own.
+// openFiles returns standard input, output and error. Where the plan names no file, it
+// returns this process's own.
 func (p Plan) openFiles(id forms.ID, step string, rank int, truncate bool) (files [3]*os.File, err error) {
 	files = [3]*os.File{os.Stdin, os.Stdout, os.Stderr}
 	input, output, errors := p.Paths(id, step, rank)
@@ -134,7 +138,8 @@ func (p Plan) openFiles(id forms.ID, step string, rank int, truncate bool) (file
 	return files, err
 }
 
-// describeStart sets the variables that are known only once a job has started. record is nil if it could not be had.
+// describeStart sets the variables that are known only once a job has started. record is
+// nil if it is not available.
 func describeStart(env *request.Environment, id forms.ID, record *api.Record) {
 	env.Set("SLURM_JOB_ID", id.Raw())
 	env.Set("SLURM_JOBID", id.Raw())

@@ -20,11 +20,13 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/proc"
 )
 
-// RunScript is the task of a batch job. It stays as the script's parent, because the manager
-// never opens a user's files, and somebody must write its verdict into the error file.
-// argv is the script's name and its arguments. It returns the script's exit status.
+// RunScript is the task of a batch job. It starts the script and remains its parent, in
+// order to write the manager's verdict into the error file. The manager cannot do that
+// itself, because it never opens a user's files. argv is the script's name and its
+// arguments. RunScript returns the script's exit status.
 func RunScript(argv []string) int {
-	// A signal for the whole job reaches the script by itself, and must not end its parent.
+	// Catch all signals. One that is sent to the whole job reaches the script directly,
+	// and must not kill this process.
 	signals := make(chan os.Signal, 64)
 	signal.Notify(signals)
 	w, script, err := startScript(argv)
@@ -40,7 +42,7 @@ func RunScript(argv []string) int {
 	for {
 		select {
 		case received := <-signals:
-			w.hear(received.(syscall.Signal), script)
+			w.handleSignal(received.(syscall.Signal), script)
 		case status := <-ended:
 			w.conclude()
 			return endAs(status)
@@ -93,8 +95,9 @@ func store(script string) (path string, err error) {
 	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), fd), nil
 }
 
-// preferChildrenAsVictims has the OOM killer take any process that is started before restore
-// is called, rather than this one. It adds no more to their score than this process weighs.
+// preferChildrenAsVictims makes the OOM killer choose the processes that are started
+// before restore is called, rather than this one. It raises their oom_score_adj only by
+// enough to outweigh this process's memory.
 func preferChildrenAsVictims(job *api.Record) (restore func()) {
 	const ownBytes, fullScore = 16 << 20, 1000
 	text, _ := proc.Read(os.Getpid(), "oom_score_adj")
@@ -102,21 +105,24 @@ func preferChildrenAsVictims(job *api.Record) (restore func()) {
 	if job == nil || job.Limits.MemoryBytes == nil || err != nil {
 		return func() {}
 	}
-	// Without either change, the only risk is that the error file lacks its verdict.
+	// If either change fails, the worst result is an error file without the verdict.
 	_ = proc.SetOOMScoreAdj(os.Getpid(), min(fullScore, before+1+int(fullScore*ownBytes / *job.Limits.MemoryBytes)))
 	return func() { _ = proc.SetOOMScoreAdj(os.Getpid(), before) }
 }
 
-// endAs dies of the signal that the script died of, so that the record shows it. Otherwise it returns the exit code.
+// endAs makes this process end as the script did, so that the job's record shows the same
+// status. If a signal killed the script, endAs kills this process with that signal.
+// Otherwise it returns the exit code.
 func endAs(status syscall.WaitStatus) int {
 	if !status.Signaled() {
 		return status.ExitStatus()
 	}
-	// Package signal would give the signal back to Go's runtime, which ignores some and prints a trace for others.
+	// Set the default action with a raw system call. signal.Reset would return the signal
+	// to Go's runtime, which ignores some signals and prints a stack trace for others.
 	var defaultAction [4]uint64
 	const maskBytes = 8
 	runtime.LockOSThread()
-	_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) // Only the script's core file is of use.
+	_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) // Only the script should leave a core file.
 	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(status.Signal()), uintptr(unsafe.Pointer(&defaultAction)), 0, maskBytes, 0, 0)
 	_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), status.Signal())
 	return 128 + int(status.Signal())

@@ -18,8 +18,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/cli/compat/request"
 )
 
-// RunTask gives one task of srun's its variables and files, and then becomes the command.
-// It returns only if that fails, and then as Slurm does with the number of the error.
+// RunTask sets up the variables and files of one srun task, and then executes the command.
+// It returns only if that fails. As in Slurm, the exit status is then the errno.
 func RunTask(argv []string) int {
 	err := execTask(argv)
 	say(os.Stderr, "the task was not started: "+err.Error())

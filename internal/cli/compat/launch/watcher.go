@@ -17,13 +17,14 @@ import (
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
-// managerPatience bounds each wait for the manager, so that its absence holds up no job.
-const managerPatience = 10 * time.Second
+// managerTimeout limits each wait for the manager, so that a job is not held up while the
+// manager is down.
+const managerTimeout = 10 * time.Second
 
 // NextflowScript is the name of every script that Nextflow submits.
 const NextflowScript = ".command.run"
 
-// A watcher tells a batch job's error file what the manager has decided.
+// A watcher writes the manager's verdicts into a batch job's error file.
 type watcher struct {
 	id     forms.ID
 	script string
@@ -35,7 +36,7 @@ type watcher struct {
 
 // statusOf returns a job's record, or nil if the manager does not answer.
 func statusOf(id forms.ID) *api.Record {
-	ctx, cancel := context.WithTimeout(context.Background(), managerPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), managerTimeout)
 	defer cancel()
 	if job, err := jobs.Find(ctx, id); err == nil {
 		return job.Record
@@ -43,10 +44,10 @@ func statusOf(id forms.ID) *api.Record {
 	return nil
 }
 
-// hear acts on a signal to this process.
-func (w *watcher) hear(sig syscall.Signal, script *os.Process) {
+// handleSignal acts on a signal that this process has received.
+func (w *watcher) handleSignal(sig syscall.Signal, script *os.Process) {
 	mayBeWarning := w.start == nil || (w.start.Limits.Signal != nil && w.start.Limits.Signal.Number == int(sig))
-	// The runtime sends itself SIGURG.
+	// Go's runtime sends itself SIGURG.
 	if sig == syscall.SIGURG || sig == syscall.SIGCHLD || (sig != syscall.SIGTERM && !mayBeWarning) {
 		return
 	}
@@ -56,8 +57,9 @@ func (w *watcher) hear(sig syscall.Signal, script *os.Process) {
 	}
 	// SIGKILL may follow before the script has ended, so what is known is written now.
 	w.tell(record)
-	// The manager sends the warning of the time limit to this process alone, so it is passed on.
-	// If the signal comes earlier, it was sent to the whole job, and the script already has it.
+	// The manager sends the --signal warning only to this process, so pass it on to the
+	// script. If the same signal arrives before the warning is due, someone has sent it to
+	// the whole job, and the script already has it.
 	if warning := record.Limits.Signal; warning != nil && warning.Number == int(sig) && record.Ending == nil && !w.passedOnWarning {
 		job := jobs.Job{Record: record}
 		if w.passedOnWarning = job.TimeLimit()-job.Elapsed() <= quantity.Duration(&warning.BeforeUSec); w.passedOnWarning {
@@ -66,10 +68,10 @@ func (w *watcher) hear(sig syscall.Signal, script *os.Process) {
 	}
 }
 
-// conclude writes what is left to tell once the script has ended.
+// conclude writes the remaining messages after the script has ended.
 func (w *watcher) conclude() {
 	killed := w.toldOOM || ownOOMKills() > 0
-	// This comes first, since Nextflow may read the file at any moment.
+	// Do this first, since Nextflow may read the exit code's file at any moment.
 	if killed && filepath.Base(w.script) == NextflowScript {
 		w.correctExitCode()
 	}
@@ -86,27 +88,29 @@ func (w *watcher) conclude() {
 	}
 }
 
-// ownOOMKills asks the kernel, since a script can end before the manager has heard of a kill.
+// ownOOMKills reads the job's count of OOM kills from the kernel, because a script can end
+// before the manager has noticed a kill.
 func ownOOMKills() uint64 {
 	node, err := migrate.Open()
 	if err != nil {
 		return 0
 	}
 	defer node.Close()
-	at, _ := migrate.Locate(os.Getpid()) // Without it the report is empty, and the manager's word must do.
+	at, _ := migrate.Locate(os.Getpid()) // After an error the report is empty, and we rely on the manager.
 	report, _ := node.Group(at).OOM()
 	return report.Kills
 }
 
-// awaitOOM returns once the manager has a verdict on a kill that has happened. The manager
-// reports none for a job that is ending, so ctx must end with the job's SIGTERM.
+// awaitOOM waits until the manager has a verdict on an OOM kill that has already happened.
+// The manager sends no verdict for a job that is ending, so the caller must cancel ctx
+// when the job gets SIGTERM.
 func (w *watcher) awaitOOM(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, managerPatience)
+	ctx, cancel := context.WithTimeout(ctx, managerTimeout)
 	defer cancel()
 	_, _ = jobs.ManagerOf(w.id).Wait(ctx, api.Target{ID: w.id.MainStep()}, func(api.Record) { cancel() }) // Only ctx can end it.
 }
 
-// tell writes each piece of news once. record may be nil.
+// tell writes the record's OOM kill and the reason for its end, each only once. record may be nil.
 func (w *watcher) tell(record *api.Record) {
 	if record == nil {
 		return
@@ -118,7 +122,7 @@ func (w *watcher) tell(record *api.Record) {
 	if record.Ending == nil || w.toldEnding {
 		return
 	}
-	// People search their files for the words that Slurm writes.
+	// Include Slurm's own wording, because people search their files for it.
 	banner := fmt.Sprintf("*** JOB %s ON %s CANCELLED AT %s", w.id, forms.Host(), forms.Date(record.Ending.At, ""))
 	switch w.toldEnding = true; record.Ending.Cause {
 	case api.EndTimeLimit:
@@ -130,8 +134,9 @@ func (w *watcher) tell(record *api.Record) {
 
 func (w *watcher) say(message string) { say(w.errors, "job "+w.id.String()+": "+message) }
 
-// correctExitCode puts an OOM kill into the one file from which Nextflow learns a task's
-// outcome. Its wrapper writes 0 there if the victim was early in a pipeline.
+// correctExitCode records an OOM kill in .exitcode, the only file from which Nextflow
+// learns a task's outcome. Nextflow's wrapper writes 0 there if the killed process was not
+// the last one in a pipeline.
 func (w *watcher) correctExitCode() {
 	path := filepath.Join(filepath.Dir(w.script), ".exitcode")
 	err := os.WriteFile(path+".new", fmt.Append(nil, api.ExitOutOfMemory), 0o666)

@@ -34,10 +34,11 @@ func CheckScript(script string) error {
 	return nil
 }
 
-// Directives are what the head of a script says.
+// Directives are the options in the comments at the top of a script.
 type Directives struct {
 	Options []getopt.Option
-	// Foreign is "#PBS" or "#BSUB" if there are lines for such a scheduler. Slurm would read those too.
+	// Foreign is "#PBS" or "#BSUB" if the script has directives for one of those
+	// schedulers. Slurm would read those too.
 	Foreign string
 }
 
@@ -82,7 +83,8 @@ func parseDirective(table getopt.Table, text string) ([]getopt.Option, error) {
 	return options, err
 }
 
-// splitWords knows quotes, backslashes and comments, and expands nothing.
+// splitWords splits a directive into words. It handles quotes, backslashes and comments,
+// but expands nothing.
 func splitWords(text string) (words []string, err error) {
 	var word []byte
 	var quote byte

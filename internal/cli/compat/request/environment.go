@@ -36,8 +36,8 @@ func (e Environment) Without(drop func(name string) bool) Environment {
 	})
 }
 
-// exported applies --export. The variables of a login always pass, since a job could
-// otherwise find neither these commands nor its manager.
+// exported applies --export. The basic variables of a login are always kept, because
+// without them a job could find neither these commands nor its manager.
 func (e Environment) exported(export string) (Environment, error) {
 	items := splitExport(cmp.Or(export, "ALL"))
 	all := slices.ContainsFunc(items, func(item string) bool { return strings.EqualFold(item, "ALL") })
@@ -74,8 +74,8 @@ func splitExport(list string) (items []string) {
 	return append(items, string(item))
 }
 
-// describesAJob reports whether a variable says something about the job that it was set in.
-// A job that is submitted from there must not inherit it.
+// describesAJob reports whether a variable describes the job that it was set in. A job
+// that is submitted from inside that job must not inherit the variable.
 func describesAJob(name string) bool {
 	prefixes := strings.Fields(`SLURM_ARRAY_ SLURM_CPUS_ SLURM_GPUS SLURM_JOB SLURM_MEM_PER_ SLURM_NTASKS SLURM_STEP SLURM_NPROCS SLURM_RESTART_COUNT
 		SLURM_OPEN_MODE SLURM_EXPORT_ENV SLURM_OVERCOMMIT SLURM_TASK`)
@@ -134,7 +134,7 @@ func (e *Environment) SetTaskCount(tasks uint64) {
 
 // describeArray sets the variables that all the jobs of an array share.
 func (e *Environment) describeArray(b Batch) {
-	// Only a single range has a step.
+	// The step is 1 unless the array is a single range.
 	step := "1"
 	if list, _, _ := strings.Cut(b.Submission.Array, "%"); strings.Contains(list, ":") && !strings.Contains(list, ",") {
 		_, step, _ = strings.Cut(list, ":")

@@ -1,5 +1,5 @@
-// Package request turns the options of sbatch and srun into what stepmgr is asked for.
-// It reads no file and talks to no manager.
+// Package request translates the options of sbatch and srun into requests for stepmgr. It
+// reads no file and talks to no manager.
 package request
 
 import (
@@ -12,8 +12,9 @@ import (
 	"github.com/stepmgr/stepmgr/internal/cli/compat/getopt"
 )
 
-// Each of Slurm's options is honoured, ignored or refused. The refused ones are listed too,
-// so that they are refused by name, and so that a prefix is ambiguous here if it is in Slurm.
+// Each of Slurm's options is honoured, ignored or refused. The refused ones are listed
+// too, so that the error can name them, and so that an abbreviation that is ambiguous in
+// Slurm is also ambiguous here.
 const (
 	honoured = `chdir,D= cpus-per-gpu= cpus-per-task,c= error,e= exclusive? export= gpus,G= gpus-per-node= gpus-per-task= gres=
 		help,h input,i= job-name,J= mem= mem-per-cpu= mem-per-gpu= mincpus= nodes,N= ntasks,n= ntasks-per-gpu= ntasks-per-node= tasks-per-node=
@@ -36,12 +37,12 @@ const (
 	refusedBySrun   = `bcast? begin,b= dependency,d= epilog= het-group= hold,H immediate,I? multi-prog nice? no-allocate,Z prolog= task-epilog= task-prolog= wait,W=`
 )
 
-// SbatchOptions lists all that sbatch knows.
+// SbatchOptions lists all the options that sbatch recognises.
 func SbatchOptions() getopt.Table {
 	return getopt.Of(honoured, honouredBySbatch, ignored, ignoredBySbatch, refused, refusedBySbatch)
 }
 
-// SrunOptions lists all that srun knows.
+// SrunOptions lists all the options that srun recognises.
 func SrunOptions() getopt.Table {
 	return getopt.Of(honoured, honouredBySrun, ignored, ignoredBySrun, refused, refusedBySrun)
 }
@@ -51,7 +52,7 @@ type Options map[string]string
 
 // Merge puts together options from several sources. A later source wins over an earlier one.
 func Merge(sources ...[]getopt.Option) (Options, error) {
-	// Of the options that set the same thing, a source may have only one.
+	// Some options are alternative ways to set the same thing. One source may use only one of them.
 	sets := map[string]string{"mem": "memory", "mem-per-cpu": "memory", "mem-per-gpu": "memory", "cpus-per-task": "CPUs", "cpus-per-gpu": "CPUs"}
 	merged := Options{}
 	for _, source := range sources {
@@ -81,8 +82,8 @@ func (o Options) Has(name string) bool {
 	return given
 }
 
-// sortOut refuses the first option that cannot be honoured, and notes those that mean nothing here.
-func (o Options) sortOut(ignored, refused getopt.Table) (notes forms.Notes, err error) {
+// checkSupport returns an error for the first refused option, and notes for the ignored ones.
+func (o Options) checkSupport(ignored, refused getopt.Table) (notes forms.Notes, err error) {
 	for _, name := range slices.Sorted(maps.Keys(o)) {
 		if refused.Has(name) {
 			return nil, fmt.Errorf("--%s is not supported by stepmgr; remove it", name)
@@ -105,7 +106,8 @@ func FromEnvironment(prefix string, getenv func(string) string) (options []getop
 	for pair := range strings.FieldsSeq(variables) {
 		variable, name, _ := strings.Cut(pair, ":")
 		if value := getenv(prefix + variable); value != "" {
-			// People set this one to 1, as for any other switch.
+			// People set this variable to 1 as they would any other switch, but 1 is not a
+			// value of the option.
 			if name == "exclusive" && value == "1" {
 				value = ""
 			}
@@ -115,7 +117,7 @@ func FromEnvironment(prefix string, getenv func(string) string) (options []getop
 	return options
 }
 
-// FromJob returns the options that a step takes from the variables of the job around it.
+// FromJob returns the options that a step inherits from the variables of the job that it runs in.
 func FromJob(getenv func(string) string, given Options) (options []getopt.Option) {
 	countsTasks := given.Has("ntasks-per-node") || given.Has("ntasks-per-gpu")
 	for _, pair := range [][2]string{

@@ -15,7 +15,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/cli/compat/getopt"
 )
 
-// A Caller is who submits, and from where.
+// A Caller describes the user who submits a job, and where they submit it from.
 type Caller struct {
 	User, Host, Directory string
 	UID, GID              int
@@ -23,7 +23,8 @@ type Caller struct {
 	Now                   time.Time
 }
 
-// Files are the patterns of a script's or a task's standard files. An empty Error means the same as Output.
+// Files are the name patterns of a script's or a task's standard input, output and error.
+// If Error is empty, standard error goes to Output.
 type Files struct {
 	Input, Output, Error string
 	Append               bool
@@ -39,9 +40,10 @@ type Work struct {
 	Resources   Resources
 }
 
-// read reads what both commands have. program gives the name, unless an option does.
+// read reads the options that sbatch and srun share. The job is named after program,
+// unless --job-name is given.
 func (o Options) read(program string, c Caller, all Capacity, ignored, refused getopt.Table) (w Work, err error) {
-	notes, errRefused := o.sortOut(ignored, refused)
+	notes, errRefused := o.checkSupport(ignored, refused)
 	res, errResources := o.resources(all)
 	w.Environment, err = c.Environment.exported(o["export"])
 	if err = cmp.Or(errRefused, errResources, err); err != nil {
@@ -66,30 +68,32 @@ func (o Options) read(program string, c Caller, all Capacity, ignored, refused g
 	if len(name) > api.MaxLabelBytes {
 		return w, fmt.Errorf("--job-name has %d bytes, and at most %d are allowed; shorten it", len(name), api.MaxLabelBytes)
 	}
-	// The record loses its count of CPUs where they cannot be enforced.
+	// Also note the number of CPUs, because the record drops that limit if it cannot be enforced.
 	notes.Add("cpus", strconv.FormatUint(*res.Limits.CPUs, 10))
 	notes.Add("ntasks", strconv.FormatUint(res.Tasks, 10))
 	for _, option := range []string{"cpus-per-task", "mem-per-cpu", "signal"} {
 		notes.Add(option, o[option])
 	}
-	// Every job of Slurm's has a count of CPUs. Where it cannot be confined to them, it still waits for them.
+	// In Slurm every job has a number of CPUs, so that limit is best effort here. A job
+	// that cannot be confined to its CPUs still waits until they are free.
 	w.Spec = api.StepSpec{Label: name, Notes: notes, Limits: res.Limits, BestEffortFor: []string{"cpus"}}
 	return w, nil
 }
 
-// A Batch is what sbatch asks for.
+// A Batch is the request of one sbatch command.
 type Batch struct {
 	Work
-	// Submission lacks its Step, which is the Spec once that has its command.
+	// Submission has no Step yet. The caller sets it to Spec, after adding the command.
 	Submission api.Submission
 	// Indices and AtOnce are those of an array.
 	Indices indices.Set
 	AtOnce  int
-	// Singleton has the job wait for all of its owner's that have its name.
+	// Singleton makes the job wait for all of its owner's jobs that have the same name.
 	Singleton bool
 }
 
-// Batch reads the options of sbatch. script is the name of the script's file, or what stands in for it.
+// Batch reads the options of sbatch. script is the name of the script's file, or a word
+// such as "wrap" if there is no file.
 func (o Options) Batch(script string, c Caller, all Capacity) (b Batch, err error) {
 	if b.Work, err = o.read(script, c, all, getopt.Of(ignored, ignoredBySbatch), getopt.Of(refused, refusedBySbatch)); err != nil {
 		return b, err
@@ -157,7 +161,7 @@ func (o Options) Job(program string, c Caller, all Capacity) (Work, error) {
 
 // Step reads the options of an srun inside a job.
 func (o Options) Step(program string, c Caller, job Capacity) (Work, error) {
-	// Inside a job, --exclusive asks for CPUs that no other step has, and not for all there are.
+	// Inside a job, --exclusive asks for CPUs that no other step is using, not for all CPUs.
 	if o.Has("exclusive") {
 		delete(o, "exclusive")
 		o["exact"] = ""

@@ -18,29 +18,31 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/resources/gres"
 )
 
-// A Capacity is all that a job can have of the node, or a step of its job.
+// A Capacity is the most that a job can get from the node, or that a step can get from its job.
 type Capacity struct {
 	CPUs, MemoryBytes, GPUs uint64
-	// HeldGPUs are those of a job, which its step has without asking.
+	// HeldGPUs is the number of the job's GPUs. A step gets them all if it does not ask for any.
 	HeldGPUs uint64
 }
 
-// Resources are the limits that options ask for, with the counts that they were worked out from.
+// Resources are the limits that the options ask for, and the counts from which they were computed.
 type Resources struct {
 	Limits      api.Limits
 	Tasks, GPUs uint64
-	// Warning is what --signal asks for. WarnScript says that it is for the script, and not for the steps.
+	// Warning is what --signal asks for. WarnScript is true if the signal is for the
+	// script, and false if it is for the steps.
 	Warning    *api.Warning
 	WarnScript bool
 }
 
-// NeedsCapacity reports whether the options ask for all there is of something.
+// NeedsCapacity reports whether the options ask for all of some resource, as --exclusive
+// and --mem=0 do.
 func (o Options) NeedsCapacity() bool {
 	size, err := quantity.ParseSize(cmp.Or(o["mem"], o["mem-per-cpu"], o["mem-per-gpu"]))
 	return o.Has("exclusive") || (err == nil && size == 0)
 }
 
-// A reader keeps the first error among the values that it reads.
+// A reader parses the values of options, and remembers the first error.
 type reader struct {
 	Options
 	err error
@@ -52,14 +54,16 @@ func (r *reader) fail(name string, err error) {
 	}
 }
 
-// failToRead is fail for the values that Slurm reads as it meets them, and so counts as getopt.Unreadable.
+// failToRead is like fail, but marks the error as getopt.Unreadable. It is for the values
+// that Slurm parses while it reads the command line.
 func (r *reader) failToRead(name string, err error) {
 	if err != nil {
 		r.fail(name, getopt.Unreadable{Err: err})
 	}
 }
 
-// count returns 0 for an option that was not given. Its bound keeps products from overflowing.
+// count reads a count, or returns 0 if the option was not given. Counts are limited to 16
+// bits, so that their products cannot overflow.
 func (r *reader) count(name string) uint64 {
 	if !r.Has(name) {
 		return 0
@@ -115,7 +119,7 @@ func (r *reader) readCPUs(res *Resources, all Capacity) {
 	} else if r.Has("overcommit") {
 		cpus /= res.Tasks
 	}
-	// The values "user" and "mcs" would keep only other users' jobs away.
+	// The values "user" and "mcs" would exclude only other users' jobs, which stepmgr cannot do.
 	if mode := r.Options["exclusive"]; mode != "" && mode != "exclusive" {
 		r.fail("exclusive", fmt.Errorf("the value %.80q is not supported; write --exclusive alone to have the whole node", mode))
 	} else if r.Has("exclusive") {
@@ -149,7 +153,7 @@ func (r *reader) readGres(res *Resources, all Capacity) {
 			r.fail(name, fmt.Errorf("%.80q is not a number of GPUs; write one such as 2 or a100:2", r.Options[name]))
 		}
 		if name == "gpus-per-task" {
-			// Without --ntasks, there are as many tasks as the GPUs are enough for.
+			// Without --ntasks, run as many tasks as there are GPUs for.
 			res.Tasks = cmp.Or(res.Tasks, CountGPUs(asked)/max(1, CountGPUs(gpus)))
 			for i := range gpus {
 				gpus[i].Count = min(gpus[i].Count, math.MaxUint16) * max(res.Tasks, 1)
@@ -215,7 +219,8 @@ func (r *reader) readEnding(res *Resources) {
 		res.Warning, res.WarnScript, err = ParseSignal(r.Options["signal"])
 		r.failToRead("signal", err)
 	}
-	// OOMKill would also kill the process that writes the verdict into the error file.
+	// Use OOMTerm, because OOMKill would also kill the process that writes the verdict
+	// into the error file.
 	if action, known := map[string]api.OOMAction{"": api.OOMTerm, "1": api.OOMTerm, "0": api.OOMContinue}[r.Options["oom-kill-step"]]; !known {
 		r.fail("oom-kill-step", fmt.Errorf("%.80q is neither 0 nor 1; write one of those", r.Options["oom-kill-step"]))
 	} else if r.Has("oom-kill-step") {
@@ -239,12 +244,13 @@ func ParseSignal(text string) (warning *api.Warning, toScript bool, err error) {
 	if err != nil {
 		return nil, false, fmt.Errorf("%.80q is not a number of seconds up to %d; write it as in B:USR1@90", lead, math.MaxUint16)
 	}
-	// A signal at the very limit would not come before the SIGTERM.
+	// Send the signal at least a second before the limit, so that it arrives before SIGTERM.
 	return &api.Warning{Number: int(signal), BeforeUSec: *quantity.USec(time.Duration(max(seconds, 1)) * time.Second)}, toScript, nil
 }
 
-// WarningWithin returns a warning that leaves a program time to set up its handler. One that
-// would be due at the very start comes halfway to the limit instead. limitUSec is nil if there is none.
+// WarningWithin adjusts a warning so that the program has time to install its signal
+// handler. A warning that would be due at the very start is moved to half of the time
+// limit. limitUSec is nil if there is no limit.
 func WarningWithin(warning *api.Warning, limitUSec *uint64) *api.Warning {
 	if warning != nil && limitUSec != nil && *limitUSec != 0 && warning.BeforeUSec >= *limitUSec {
 		return &api.Warning{Number: warning.Number, BeforeUSec: *limitUSec / 2}

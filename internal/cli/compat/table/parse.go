@@ -8,13 +8,13 @@ import (
 	"strings"
 )
 
-// These bound what one line of a table can cost.
+// These limit the size of one line of a table.
 const (
 	MaxWidth   = 10_000
 	MaxColumns = 1000
 )
 
-// Fields are all that one command can show.
+// Fields lists the fields that one command can show.
 type Fields[Row any] []Field[Row]
 
 // ByLetter finds the field for which a letter stands.
@@ -31,7 +31,8 @@ func (f Fields[Row]) ByLetter(letter byte) (Field[Row], error) {
 	return Field[Row]{}, fmt.Errorf("stepmgr has no field %q; choose from %s", []byte{'%', letter}, strings.Join(known, " "))
 }
 
-// ByName finds the field of a name in any case, or else the first that begins with it.
+// ByName finds a field by its name, ignoring case. If none has that name, it returns the
+// first field whose name begins with it.
 func (f Fields[Row]) ByName(name string) (Field[Row], error) {
 	at := slices.IndexFunc(f, func(field Field[Row]) bool { return strings.EqualFold(field.Name, name) })
 	if at < 0 {
@@ -39,7 +40,7 @@ func (f Fields[Row]) ByName(name string) (Field[Row], error) {
 			return strings.HasPrefix(strings.ToLower(field.Name), strings.ToLower(name))
 		})
 	}
-	// To Slurm, "all" is every field, and no prefix of one.
+	// In Slurm, "all" means every field, so it must not match as a prefix of AllocCPUS.
 	if at < 0 || name == "" || strings.EqualFold(name, "all") {
 		return Field[Row]{}, fmt.Errorf("stepmgr has no field %.80q; choose from %s", name, strings.Join(f.Names(), " "))
 	}

@@ -12,13 +12,14 @@ import (
 	"github.com/stepmgr/stepmgr/internal/base/format/safetext"
 )
 
-// A Field is something that a table can show of a row.
+// A Field is one value that a table can show for each row.
 type Field[Row any] struct {
-	// Letter names it after a %, and Name in a list of names. Either may be missing.
+	// A format selects the field by Letter after a %, or by Name in a list of names.
+	// Either may be unset.
 	Letter byte
 	Name   string
 	Title  string
-	// Width is sacct's default, and negative for a field that is aligned to the left.
+	// Width is sacct's default width. It is negative for a field that is aligned to the left.
 	Width int
 	// Uncut says that sacct does not cut the text unless a width is asked for.
 	Uncut bool
@@ -33,18 +34,19 @@ type column[Row any] struct {
 	after           string
 }
 
-// A Table is a format that has been read.
+// A Table is a parsed format.
 type Table[Row any] struct {
 	before  string
 	columns []column[Row]
-	// cutMark ends a text that was too long, and ruled puts dashes under the titles.
+	// cutMark is put at the end of a text that was cut short. ruled puts dashes under the titles.
 	cutMark string
 	ruled   bool
-	// delimiters spells out what would make a reader see two fields in one.
+	// delimiters escapes the delimiters in a value, which would otherwise look like two fields.
 	delimiters *strings.Replacer
 }
 
-// Parsable drops all padding, and puts a delimiter between the fields, and with atEnd after the last one too.
+// Parsable drops all padding, and puts a delimiter between the fields. If atEnd is true,
+// the delimiter also follows the last field.
 func (t *Table[Row]) Parsable(delimiter string, atEnd bool) {
 	for i := range t.columns {
 		t.columns[i].width, t.columns[i].after = 0, delimiter
@@ -55,8 +57,9 @@ func (t *Table[Row]) Parsable(delimiter string, atEnd bool) {
 	t.guardDelimiters(delimiter)
 }
 
-// guardDelimiters keeps users' text from holding a delimiter. Marks that are common
-// in names, ids, times and sentences are left alone, because they would change those too.
+// guardDelimiters arranges for "|" and ";" to be escaped in values, if the format uses
+// them as delimiters. Other delimiters are not escaped, because they are common in names,
+// ids, times and sentences.
 func (t *Table[Row]) guardDelimiters(delimiters string) {
 	var pairs []string
 	for _, mark := range "|;" {
@@ -78,7 +81,8 @@ func (t *Table[Row]) widen(rows iter.Seq[Row]) {
 	}
 }
 
-// Write prints the rows, and with titles a header before them. It may go through the rows more than once.
+// Write prints the rows, after a header if titles is true. It may iterate over the rows
+// more than once.
 func (t *Table[Row]) Write(out io.Writer, titles bool, rows iter.Seq[Row]) error {
 	t.widen(rows)
 	buffer := bufio.NewWriter(out)
