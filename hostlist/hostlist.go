@@ -26,8 +26,8 @@ type part struct {
 // A pattern is one item of a list.
 type pattern []part
 
-// Expand writes out every name in order. It fails without doing the work if
-// there are more than limit.
+// Expand returns every name in the list, in order. If there are more than limit, it fails
+// without generating them.
 func Expand(list string, limit int) ([]string, error) {
 	patterns, err := parse(list)
 	if err != nil {
@@ -43,7 +43,8 @@ func Expand(list string, limit int) ([]string, error) {
 	return names, nil
 }
 
-// Contains reports whether name is in the list, however long that is.
+// Contains reports whether name is in the list. It does not expand the list, so the list
+// may be of any size.
 func Contains(list, name string) (bool, error) {
 	patterns, err := parse(list)
 	return slices.ContainsFunc(patterns, func(p pattern) bool { return p.matches(name) }), err
@@ -102,7 +103,7 @@ func parseSpans(inside string) ([]span, error) {
 
 const maxDigits = 19
 
-// size is a float so that it cannot wrap around.
+// size counts the pattern's names. It returns a float, so that the product cannot overflow.
 func (p pattern) size() float64 {
 	size := 1.0
 	for _, part := range p {
@@ -134,8 +135,8 @@ func (p pattern) expand() []string {
 	return names
 }
 
-// matches follows every way to split the name at once, since adjacent brackets
-// would make trying them in turn exponential.
+// matches reports whether the pattern yields a name. It tracks all ways to split the name
+// at once, because backtracking would take exponential time with adjacent brackets.
 func (p pattern) matches(name string) bool {
 	rests := map[string]bool{name: true}
 	for _, part := range p {

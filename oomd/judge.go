@@ -1,12 +1,12 @@
 // Package oomd turns a cgroup's counters into out-of-memory verdicts.
 //
-// The kernel counts a kill in the victim's cgroup, and a hit in the cgroup whose
-// limit called the OOM killer. Nothing links the two, so a Judge attributes each
-// kill to the level whose hits rose along with it. A notification alone never
-// makes a verdict.
+// The kernel counts a kill in the victim's cgroup, and a hit in the cgroup whose limit
+// invoked the OOM killer. Nothing links the two counts, so a Judge attributes each kill to
+// the level whose hits rose at the same time. A notification without a counted kill never
+// leads to a verdict.
 //
-// A group can also thrash at its limit for ever without a kill. A Detector
-// notices that, and a Picker chooses which such group to end.
+// A group can also thrash at its limit for ever without a kill. A Detector notices that,
+// and a Picker chooses which of the thrashing groups to kill.
 package oomd
 
 import (
@@ -20,21 +20,21 @@ type Cause string
 
 // The causes of a kill.
 const (
-	// InnerLimit is one that the group's own processes have set on a cgroup within it.
+	// InnerLimit is a limit that the group's own processes have set on a cgroup within the group.
 	InnerLimit  Cause = "inner-limit"
 	StepLimit   Cause = "step-limit"
 	JobLimit    Cause = "job-limit"
 	ParentLimit Cause = "parent-limit"
 	// Node means that no limit was hit: the machine itself ran out.
 	Node Cause = "node"
-	// Pressure means that the group was killed for thrashing, and not by the kernel.
+	// Pressure means that the caller killed the group for thrashing. The kernel did not kill it.
 	Pressure Cause = "pressure"
-	// Unknown means that the counters do not tell.
+	// Unknown means that the counters do not show the cause.
 	Unknown Cause = "unknown"
 )
 
-// hitLifetime is how long a hit waits for its kill. The kernel writes a long
-// report between the two, which can take seconds on a serial console.
+// hitLifetime is how long after a hit a kill is still attributed to it. The kernel logs a
+// long report between the two, which can take seconds on a serial console.
 const hitLifetime = 10 * time.Second
 
 // A Verdict is what happened to one group.
@@ -43,19 +43,23 @@ type Verdict struct {
 	Kills uint64 `json:"kills"`
 	// Cause explains the first kill. It is empty while there was none.
 	Cause Cause `json:"cause,omitempty"`
-	// Limit is the limit behind that cause in bytes, if it was a limit.
+	// Limit is the size of the limit that caused the kill, in bytes. It is nil if no limit
+	// is known to have caused it.
 	Limit *uint64 `json:"limit,omitempty"`
 }
 
-// A Judge follows the reports of one group. Its zero value is ready, and its
-// JSON form lets another process carry on. It is not safe for concurrent use.
+// A Judge follows the OOM reports of one group. Its zero value is ready to use. It can be
+// saved as JSON, so that another process can continue with it. It is not safe for
+// concurrent use.
 type Judge struct {
 	Verdict Verdict `json:"verdict"`
-	// Hits are the levels' counts at the last look, if the kernel keeps them.
+	// Hits has each level's count of hits in the last report. It is set only if the kernel
+	// keeps those counts.
 	Hits []uint64 `json:"hits,omitempty"`
-	// InnerHits is the same for all limits within the group.
+	// InnerHits is the last count of hits of all limits within the group.
 	InnerHits uint64 `json:"inner_hits,omitempty"`
-	// Condemned are the kills that the kernel's counter does not include.
+	// Condemned counts the processes that were passed to Condemn. The kernel's counter
+	// does not include them.
 	Condemned uint64 `json:"condemned,omitempty"`
 
 	seen      []uint64
@@ -63,18 +67,19 @@ type Judge struct {
 	innerRose time.Time
 }
 
-// Begin takes the first report of a new group, so that its ancestors' earlier
-// hits are not held against it.
+// Begin takes the first report of a new group as the baseline, so that earlier hits in its
+// ancestors are not blamed for its kills.
 func (j *Judge) Begin(report cgroup.OOMReport) {
 	j.note(time.Time{}, report)
 }
 
-// Observe takes a later report and returns whether it shows new kills. owners
-// names the cause that each level stands for, starting with the group itself;
-// the levels above those are ParentLimit.
+// Observe takes a later report, and returns whether it shows new kills. owners gives the
+// cause that each level stands for, starting with the group itself. Any levels above those
+// count as ParentLimit.
 //
-// Call it whenever the group's counters may have changed, and when a shared
-// ancestor has killed elsewhere, so that such a hit grows old.
+// Call Observe whenever the group's counters may have changed. Also call it when a shared
+// ancestor's limit has killed a process in another group, so that the hit is dated
+// correctly and is not blamed for a much later kill.
 func (j *Judge) Observe(now time.Time, report cgroup.OOMReport, owners []Cause) bool {
 	j.note(now, report)
 	if report.Kills+j.Condemned <= j.Verdict.Kills {
@@ -115,8 +120,9 @@ func (j *Judge) note(now time.Time, report cgroup.OOMReport) {
 	}
 }
 
-// attribute picks the lowest level with a fresh hit: the group's own limit can
-// only have killed inside it, whereas a higher one may have killed a sibling.
+// attribute picks the lowest level that has a recent hit. A hit of the group's own limit
+// can only have killed inside the group, whereas a hit further up may have killed a
+// sibling.
 func (j *Judge) attribute(now time.Time, report cgroup.OOMReport, owners []Cause) (Cause, *uint64) {
 	fresh := func(rose time.Time) bool { return !rose.IsZero() && now.Sub(rose) <= hitLifetime }
 	if fresh(j.innerRose) {

@@ -12,11 +12,11 @@ type Candidate struct {
 	HeldBytes uint64
 }
 
-// A Picker chooses one victim at a time. The zero value is ready.
+// A Picker chooses one victim at a time. The zero value is ready to use.
 type Picker struct{ last time.Time }
 
-// Pick names the candidate whose end frees the most memory. After that it picks
-// none for the pause, in which the others may recover.
+// Pick returns the candidate that holds the most memory. It then picks none until pause
+// has passed, so that the others can recover.
 func (p *Picker) Pick(now time.Time, pause time.Duration, candidates []Candidate) (name string, picked bool) {
 	if len(candidates) == 0 || now.Sub(p.last) < pause {
 		return "", false

@@ -12,7 +12,7 @@ type KernelArgs struct {
 	Remove []string `json:"remove"`
 }
 
-// commandLine returns the running kernel's arguments, in which quotes protect spaces.
+// commandLine returns the running kernel's arguments. A space inside quotes does not end an argument.
 func (f facts) commandLine() []string {
 	quoted := false
 	return slices.Collect(strings.FieldsFuncSeq(f.read("/proc/cmdline"), func(r rune) bool {

@@ -9,15 +9,15 @@ import (
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
-// facts are all that a plan is made from.
+// facts are everything that is known about the node. A plan depends on nothing else.
 type facts struct {
 	layout migrate.Layout
-	// root is the node's files, for configuration and the kernel's own description.
+	// root is the node's filesystem, including /proc and /sys.
 	root fs.FS
 	// onV1 are the controllers that are bound to a v1 hierarchy, mounted or not.
 	onV1    []string
 	foreign []foreignTree
-	// The versions are as the programs print them, and empty if they do not run.
+	// Each version is the line that the program prints, or empty if it could not be run.
 	systemd, slurm, docker string
 }
 
@@ -30,7 +30,7 @@ type foreignTree struct {
 	sample []string
 }
 
-// read is empty for a file that is missing or unreadable.
+// read returns a file's text, or "" if the file is missing or unreadable.
 func (f facts) read(file string) string {
 	text, _ := fs.ReadFile(f.root, file[1:])
 	return strings.TrimPrefix(string(text), "\ufeff")
@@ -47,7 +47,7 @@ func (f facts) find(patterns ...string) (files []string) {
 	return files
 }
 
-// first is empty if no file matches.
+// first returns the first file that matches any of the patterns, or "".
 func (f facts) first(patterns ...string) string {
 	if files := f.find(patterns...); len(files) > 0 {
 		return files[0]
@@ -89,8 +89,8 @@ func (f facts) kernelHas(option string) bool {
 	return config != "" && f.setting(config, option) == "y"
 }
 
-// psiOff reports whether pressure accounting is built but not running. Older
-// kernels then have its files, and refuse to read them.
+// psiOff reports whether the kernel has pressure accounting, but has it turned off. Older
+// kernels then still have its files, but reading them fails.
 func (f facts) psiOff() bool {
 	const probe = "/proc/pressure/memory"
 	return f.read(probe) == "" && (f.has(probe) || f.kernelHas("CONFIG_PSI"))
@@ -99,7 +99,8 @@ func (f facts) psiOff() bool {
 func (f facts) systemdBooted() bool { return f.has("/run/systemd/system") }
 
 func (f facts) inContainer() bool {
-	// Only the true root lacks cgroup.type, so a mount that has it is namespaced.
+	// Only the real root cgroup lacks cgroup.type, so a mount that has the file is in a
+	// cgroup namespace.
 	partial := func(h migrate.Hierarchy) bool {
 		return h.Mounts[0].Root != "/" || f.has(path.Join(h.Mounts[0].Point, "cgroup.type"))
 	}

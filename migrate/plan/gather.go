@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	programPatience = 10 * time.Second
-	sampleSize      = 3
+	programTimeout = 10 * time.Second
+	sampleSize     = 3
 )
 
 func gather(ctx context.Context) (facts, error) {
@@ -50,10 +50,10 @@ func versionOf(ctx context.Context, program, flag string) string {
 	if _, err := exec.LookPath(program); err != nil {
 		program = "/usr/sbin/" + program // It is not on an ordinary user's PATH.
 	}
-	ctx, cancel := context.WithTimeout(ctx, programPatience)
+	ctx, cancel := context.WithTimeout(ctx, programTimeout)
 	defer cancel()
 	command := exec.CommandContext(ctx, program, flag)
-	command.WaitDelay = programPatience // Any less could lose the answer on a busy node.
+	command.WaitDelay = programTimeout // A shorter delay could lose the answer on a busy node.
 	out, _ := command.Output()
 	line, _, _ := strings.Cut(string(out), "\n")
 	return line
@@ -86,7 +86,8 @@ func foreignTrees(layout migrate.Layout) (trees []foreignTree) {
 	return trees
 }
 
-// managed reports whether a cgroup is named like a unit's, as stepmgr's are too.
+// managed reports whether a cgroup is named like a systemd unit. stepmgr's cgroups are
+// named that way too.
 func managed(name string) bool {
 	return slices.Contains([]string{".slice", ".scope", ".service", ".mount", ".socket", ".swap"}, path.Ext(name))
 }

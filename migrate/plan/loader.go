@@ -11,8 +11,10 @@ const (
 	kernelCmdline = "/etc/kernel/cmdline"
 )
 
-// bootLoader changes the arguments in the loader that booted the node, which an
-// installed one need not be: GRUB leaves BOOT_IMAGE, and a network boot its own marks.
+// bootLoader returns the step that changes the kernel's arguments. It looks for the loader
+// that actually booted the node, since an installed loader may not be in use. GRUB adds
+// BOOT_IMAGE to the kernel's command line, and a network boot adds arguments such as
+// BOOTIF.
 func (f facts) bootLoader(change *KernelArgs) Step {
 	s := Step{Code: "kernel-args", Title: "Change the kernel's arguments"}
 	if change == nil {
@@ -64,8 +66,9 @@ func grubby(change *KernelArgs) string {
 	return command
 }
 
-// editGrubDefaults uses a drop-in where they are read, since an image's own
-// drop-in may overwrite what the main file sets.
+// editGrubDefaults returns the commands that change GRUB's settings. If GRUB reads
+// drop-ins, it adds the arguments in a drop-in, because one that came with the system's
+// image may override the main file.
 func (f facts) editGrubDefaults(change *KernelArgs, dropIns bool) (commands []string) {
 	for _, file := range f.find(grubDefaults, grubDefaults+".d/*.cfg") {
 		settings := strings.Join(f.lines(file), "\n")

@@ -24,7 +24,7 @@ func (f facts) joinControllers() Step {
 	return s
 }
 
-// obstructs reports whether a mount is of v1, or lies where systemd will put v2.
+// obstructs reports whether a mount is a v1 hierarchy, or is in the place where systemd will mount v2.
 func obstructs(point, fstype string) bool {
 	point = path.Clean(point)
 	return fstype == "cgroup" || fstype == "cpuset" ||
@@ -58,7 +58,8 @@ func (f facts) mountUnits() Step {
 	return s
 }
 
-// strayMounts is for a unified node, where the boot has not made them.
+// strayMounts returns the step for a unified node on which something has mounted v1
+// controllers after the boot.
 func (f facts) strayMounts() Step {
 	s := Step{Code: "stray-controllers", Title: "Stop whatever else mounts cgroup v1"}
 	for _, controller := range f.onV1 {
@@ -72,8 +73,8 @@ func (f facts) strayMounts() Step {
 	return s
 }
 
-// wrapper returns the program that init= names, unless that is a usual init, and
-// whether it is a script that mentions cgroups.
+// wrapper returns the program that init= names, unless that is an ordinary init.
+// mountsCgroups is true if the program is a script that mentions cgroups.
 func (f facts) wrapper() (program string, mountsCgroups bool) {
 	for _, arg := range f.commandLine() {
 		if value, ok := strings.CutPrefix(arg, "init="); ok {

@@ -11,7 +11,7 @@ import (
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
-// A Plan takes a node from its present mode to unified.
+// A Plan lists the steps that take a node from its present mode to unified.
 type Plan struct {
 	Mode    migrate.Mode `json:"mode"`
 	Summary string       `json:"summary"`
@@ -29,7 +29,7 @@ type Step struct {
 	Details []string `json:"details"`
 	// Commands are for a root shell.
 	Commands []string `json:"commands"`
-	// Manual says that the step needs more than its commands.
+	// Manual is true if the administrator must do more than run the step's commands.
 	Manual bool `json:"manual"`
 }
 
@@ -78,7 +78,7 @@ func (f facts) plan() Plan {
 func (s *Step) say(text string)    { s.Details = append(s.Details, text) }
 func (s *Step) run(command string) { s.Commands = append(s.Commands, command) }
 
-// ask adds a detail that somebody must act on.
+// ask adds a detail that the administrator must act on, and marks the step as manual.
 func (s *Step) ask(text string) {
 	s.Manual = true
 	s.say(text)

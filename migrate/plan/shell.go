@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// backupSuffix is not one that a directory of drop-ins is searched for.
+// backupSuffix is chosen so that a backup in a directory of drop-ins is not read as a drop-in.
 const backupSuffix = ".before-v2"
 
 // quote makes text one word for a shell.
@@ -17,7 +17,7 @@ func quote(text string) string {
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
-// literal makes text match itself in a sed command that is delimited by "%".
+// literal escapes text for use as a pattern in a sed command that is delimited by "%".
 func literal(text string) string { return strings.ReplaceAll(regexp.QuoteMeta(text), "%", `\%`) }
 
 // edit returns the command that applies sed scripts to a file and keeps a copy.

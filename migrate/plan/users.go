@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// users are the steps about software that depends on v1.
+// users returns the steps for the software that depends on cgroup v1.
 func (f facts) users() []Step {
 	return []Step{f.foreignCgroups(), f.slurmOnV1(), f.oldDocker(), f.libcgroup()}
 }

@@ -6,7 +6,8 @@ import (
 	"strings"
 )
 
-// atLeast compares the first numbers in a text with a version.
+// atLeast reports whether the version in a text is at least want. It takes the text's
+// first numbers as the version.
 func atLeast(text string, want ...int) bool {
 	var have []int
 	for field := range strings.FieldsFuncSeq(text, func(r rune) bool { return r < '0' || r > '9' }) {

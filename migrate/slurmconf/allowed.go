@@ -6,11 +6,11 @@ import (
 	"strings"
 )
 
-// maxAllowedBytes bounds the work of matching each entry against the pool.
+// maxAllowedBytes limits the list, because each entry is matched against the whole pool.
 const maxAllowedBytes = 16 << 10
 
-// allowedDevices reads the file that AllowedDevicesFile names. Nothing in the
-// configuration comes from it, so any trouble is only a warning.
+// allowedDevices reads the file that AllowedDevicesFile names. The generated configuration
+// does not depend on that file, so a problem with it is only a warning.
 func (c *cgroupConf) allowedDevices(r *Result) []line {
 	named := c.get(keyAllowedDevices)
 	if named.value == "" {

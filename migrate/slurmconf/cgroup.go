@@ -5,12 +5,12 @@ import (
 	"strings"
 )
 
-// A cgroupConf holds settings whose values have passed their checks.
+// A cgroupConf holds the validated settings of a cgroup.conf.
 type cgroupConf struct {
 	path string
 	// settings are in the order written, followed by the defaults that apply.
 	settings []setting
-	// last is the index of the setting that counts, by name.
+	// last maps each key to the index of its last setting, which is the one that takes effect.
 	last map[string]int
 }
 

@@ -1,6 +1,6 @@
 package slurmconf
 
-// The keys of cgroup.conf whose values decide something.
+// These are the keys of cgroup.conf whose values affect the result.
 const (
 	keyPlugin           = "cgroupplugin"
 	keyConstrainCores   = "constraincores"

@@ -10,10 +10,11 @@ import (
 
 // A detector is a value of AutoDetect.
 type detector struct {
-	// supported says that stepmgr detects these cards too. vendor is empty for any.
+	// supported is true if stepmgr can detect these cards too. An empty vendor means any vendor.
 	supported bool
 	vendor    string
-	// runtime is the variable that Slurm sets for them, as env calls it.
+	// runtime names the variable that Slurm sets for these cards, as the key "env" of
+	// stepmgr.yaml spells it.
 	runtime string
 }
 
@@ -30,11 +31,13 @@ var migProfile = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompil
 
 func (p *pool) detectorOf(rec record) setting { return cmp.Or(rec.get(fieldAutoDetect), p.autoDetect) }
 
-// detecting returns the resource with detect in place of files, if stepmgr can do what the setting asks.
+// detecting returns the resource with detect set instead of files. possible is false if
+// stepmgr cannot do what the AutoDetect setting asks.
 func (r resource) detecting(autoDetect setting) (_ resource, possible bool) {
 	d := detectors[strings.ToLower(autoDetect.value)]
 	r.detect, r.match = true, d.vendor
-	// Slurm's types are parts of a card's name. AMD's driver does not give the name that Slurm sees.
+	// In Slurm a type is a part of the card's name, so it can serve as match. That does
+	// not work for AMD, whose driver does not give us the name that Slurm sees.
 	if r.kind != "" && d.vendor != "amd" {
 		r.match = r.kind
 	}
@@ -44,7 +47,7 @@ func (r resource) detecting(autoDetect setting) (_ resource, possible bool) {
 // addDetected adds a line of GPUs that has no File.
 func (p *pool) addDetected(rec record, r resource) (judgement, error) {
 	r, possible := r.detecting(p.detectorOf(rec))
-	// An earlier entry would take all the cards that this one is for.
+	// Check whether an earlier entry would already take all the cards that this one is for.
 	shadowed := slices.ContainsFunc(p.resources, func(other resource) bool {
 		return other.name == gpu && other.detect && other.match == r.match && other.kind != r.kind
 	})
@@ -57,7 +60,7 @@ func (p *pool) addDetected(rec record, r resource) (judgement, error) {
 	return judgement{CarriedOver, "As an entry under gres with detect."}, p.append(rec, r)
 }
 
-// addUnlisted adds the GPUs of a node whose lines leave them all to AutoDetect.
+// addUnlisted adds an entry for the GPUs of a node that has AutoDetect, but no line for any GPU.
 func (p *pool) addUnlisted() {
 	if !detects(p.autoDetect) || p.hasGPULines || p.followsSlurmConf {
 		return

@@ -9,7 +9,7 @@ import (
 	"sync"
 )
 
-// foreignKeys has keys that only one of Slurm's other files takes, enough to recognise each.
+// foreignKeys lists, for each of Slurm's other files, enough of its unique keys to recognise it.
 var foreignKeys = map[string][]string{
 	slurmConf: {
 		"clustername", "slurmctldhost", "controlmachine", "statesavelocation", "slurmdspooldir", "grestypes", "mpidefault",
@@ -30,7 +30,7 @@ const slurmConf = string(Slurm)
 // errSlurmConf stops the reading of a file that needs loadSlurmConf.
 var errSlurmConf = errors.New("this file is a slurm.conf, or a part of one; name another file here")
 
-// foreignStarts recognises the files that have another grammar by their first line.
+// foreignStarts has patterns that recognise a file of another syntax by its first line.
 var foreignStarts = []struct{ pattern, what string }{
 	{`^Configuration data as of `, `the output of "scontrol show config"`},
 	{`^(required|optional)\s+\S+\.so\b|^include\s+\S*plugstack\S*\*`, "a plugstack.conf"},
@@ -39,7 +39,8 @@ var foreignStarts = []struct{ pattern, what string }{
 	{`^(\{|\[\s*(\{|$))`, "JSON"},
 }
 
-// anyKey finds keys without parsing the line, whose grammar may be another. It steps over quoted values.
+// anyKey finds the keys in a line without parsing it, since the line may have another
+// syntax. It skips quoted values.
 var anyKey = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?:^|[\s\pZ])(\w+)[\s\pZ]*=(?:\s*"[^"]*")?`) })
 
 func (l line) keys() (keys []string) {
@@ -59,8 +60,9 @@ func fileOfKey(key string) string {
 	return ""
 }
 
-// refuseForeign says what a file is, if it is clearly none that load can read. It
-// goes by the content alone. One stray key in a file of ours is left to its line's error.
+// refuseForeign returns an error that names the file's format, if the content clearly
+// shows that load cannot read it. It does not refuse one of our formats for a single stray
+// key, which gets an error for its own line later.
 func refuseForeign(lines []line) error {
 	if len(lines) == 0 {
 		return nil
@@ -104,7 +106,8 @@ func (l line) namesCluster() bool {
 	return found
 }
 
-// isOurs reports whether the line could only be from a cgroup.conf, a gres.conf or a list of devices.
+// isOurs reports whether the line can only be from one of the formats that load reads: a
+// cgroup.conf, a gres.conf or a list of devices.
 func (l line) isOurs() bool {
 	isDevice := strings.HasPrefix(l.text, "/dev/") && len(strings.Fields(l.text)) == 1
 	return isDevice || slices.ContainsFunc(l.keys(), func(key string) bool {

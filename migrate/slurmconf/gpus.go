@@ -27,8 +27,9 @@ type GPU struct {
 	Instance bool
 }
 
-// ReadGPUs reads a slurm.conf and the gres.conf beside it. If node is empty, it takes the
-// node that runs on the host. Unlike Import, it accepts what only a stepmgr.yaml cannot hold.
+// ReadGPUs reads a slurm.conf and the gres.conf beside it. If node is empty, it uses the
+// node that runs on the given host. Unlike Import, it accepts values that are valid in
+// Slurm but cannot be written in a stepmgr.yaml.
 func ReadGPUs(slurmConf, node, host string) (NodeGPUs, error) {
 	main, err := loadSlurmConf(slurmConf)
 	if err != nil {

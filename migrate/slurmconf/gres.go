@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// maxNodeLines leaves room for a line for each file of the largest pool, twice over.
+// maxNodeLines allows two lines for each file of the largest pool.
 const maxNodeLines = 2 * maxPoolFiles
 
 // convertGres returns the resources of the result's node.
@@ -51,7 +51,7 @@ func convertGres(lines []line, slurmConfs []source, r *Result) ([]resource, erro
 			r.find(s, judgement{WithoutEffect, "For other nodes."})
 		}
 	}
-	// A node that slurm.conf has found is rightly named, and may just have no line here.
+	// If slurm.conf has the node, its name is right, and gres.conf may simply have no line for it.
 	if !applied {
 		warnIfUnnamed(own, others, r)
 	}

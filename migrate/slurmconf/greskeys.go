@@ -2,7 +2,7 @@ package slurmconf
 
 import "strings"
 
-// A gresField is what a key of gres.conf stands for. Some have two spellings.
+// A gresField identifies a key of gres.conf. Some fields have two spellings.
 type gresField int
 
 const (

@@ -18,12 +18,12 @@ const (
 	Empty          Kind = "empty"
 )
 
-// kind goes by the first line, since no two of the formats share a key.
+// kind tells a file's format from its first line, which is enough because the formats share no key.
 func (s source) kind() (Kind, error) {
 	if s.isSlurmConf {
 		return Slurm, nil
 	} else if len(s.lines) == 0 {
-		// An empty cgroup.conf still asks for Slurm's defaults, and has only its name to say so.
+		// An empty cgroup.conf still means Slurm's defaults, and can be recognised only by its name.
 		if filepath.Base(s.path) == string(Cgroup) {
 			return Cgroup, nil
 		}
@@ -60,8 +60,8 @@ func kindOfKey(s setting) (kind Kind, known bool) {
 	return Gres, known
 }
 
-// settingsOf refuses a key from outside the format, as Slurm does: a misspelt one
-// would otherwise drop a limit in silence.
+// settingsOf parses a line of the given format. Like Slurm, it refuses an unknown key,
+// because a misspelt key would otherwise silently drop a limit.
 func (l line) settingsOf(want Kind) ([]setting, error) {
 	settings, err := l.settings()
 	for _, s := range settings {

@@ -10,14 +10,14 @@ import (
 	"slices"
 )
 
-// These bound a file together with its includes, so that files which each include
-// the next one twice end as quickly as a loop does.
+// These limit a file together with its includes. Without them, a chain of files that each
+// include the next one twice would take exponential time.
 const (
 	maxSourceBytes = 4 << 20
 	maxSourceFiles = 1000
 )
 
-// A source is a file with its includes put in their places.
+// A source is a file with each Include replaced by the lines that it includes.
 type source struct {
 	path  string
 	lines []line
@@ -27,12 +27,12 @@ type source struct {
 	// isSlurmConf selects the rules for slurm.conf, whose includes may use the cluster's name.
 	isSlurmConf bool
 	cluster     string
-	// err waits until it is known that no other file includes this one.
+	// err is reported only once it is known that no other file includes this one.
 	err error
 }
 
-// loadAll leaves out a file that another one already brings in, as happens when
-// the shell expands "slurm/*".
+// loadAll loads the files, and skips any that another of them already includes. That
+// happens when the shell expands "slurm/*".
 func loadAll(paths []string) ([]source, error) {
 	var sources []source
 	for _, path := range paths {
@@ -68,13 +68,14 @@ func load(path string) (source, error) {
 	return s, err
 }
 
-// add appends a file's lines. open holds that file and those that led to it.
+// add appends a file's lines. open holds that file and the chain of files that included it.
 func (s *source) add(path, text string, open []fs.FileInfo) error {
 	lines, err := splitLines(path, text)
 	if err != nil {
 		return err
 	}
-	// This comes before the includes, which a copy of slurm.conf often lacks.
+	// Check the format before following any Include, because a copied slurm.conf often
+	// lacks its included files.
 	if len(open) == 1 && !s.isSlurmConf {
 		if err := refuseForeign(lines); err != nil {
 			return err
@@ -108,7 +109,7 @@ func (s *source) read(path string, open []fs.FileInfo) (text string, err error) 
 			err = fmt.Errorf("read %.200s: %w", path, err)
 		}
 	}()
-	// Look first: opening a pipe blocks, and opening a device may act on it.
+	// Check the file's type first. Opening a pipe blocks, and opening a device may have side effects.
 	info, err := os.Stat(path)
 	switch {
 	case err != nil:
@@ -142,8 +143,8 @@ func unreadable(err error) error {
 	return fmt.Errorf("%w; correct the path, or put a readable copy there", err)
 }
 
-// beside resolves a name that a file mentions. It does not clean the result, since
-// ".." after a symbolic link is the kernel's to resolve.
+// beside resolves a name relative to the directory of file. It does not clean the result,
+// because only the kernel can resolve ".." after a symbolic link correctly.
 func beside(file, name string) string {
 	if filepath.IsAbs(name) {
 		return name

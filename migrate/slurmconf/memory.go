@@ -2,7 +2,7 @@ package slurmconf
 
 import "errors"
 
-// A memorySection has Slurm's values, defaults included, since stepmgr's differ.
+// A memorySection has Slurm's memory settings. It includes Slurm's defaults, because stepmgr's differ.
 type memorySection struct {
 	constrainRAM, constrainSwap   bool
 	ramPercent, swapPercent       float32

@@ -8,7 +8,8 @@ import (
 	"strings"
 )
 
-// A grant is the part of a line of gres.conf that slurm.conf gives the node.
+// A grant says how much of a gres.conf line the node actually gets, according to its Gres
+// in slurm.conf.
 type grant struct {
 	// count is 0 for a line that Slurm ignores.
 	count uint64
@@ -16,7 +17,7 @@ type grant struct {
 	rank int
 }
 
-// cut returns the resource with the first files, which are those that Slurm keeps.
+// cut reduces a resource to the granted number of files. Slurm keeps the first ones.
 func (g *grant) cut(r resource) resource {
 	if g == nil {
 		return r
@@ -37,16 +38,17 @@ type offer struct {
 type merger struct {
 	result *Result
 	gres   setting
-	// autoDetect is the node's, and hasGresConf says whether any file has lines of gres.conf.
+	// autoDetect is the node's AutoDetect setting. hasGresConf is true if any input file
+	// has gres.conf lines.
 	autoDetect  setting
 	hasGresConf bool
 	offers      []offer
-	// added stand for the resources that only slurm.conf has.
+	// added are the records that were made up for resources that only slurm.conf mentions.
 	added []record
 	ranks int
 }
 
-// merge gives each of the records that has a Name its grant.
+// merge sets the grant of each record that has a Name.
 func (m *merger) merge(records []record, quotas []quota) error {
 	for i := range records {
 		if rec := &records[i]; rec.has(fieldName) {
@@ -112,7 +114,8 @@ func (m *merger) fill(q quota) error {
 	return nil
 }
 
-// completeShares spreads what the quota leaves over its lines that have no Count, and returns how much that is.
+// completeShares applies to mps and shard. It divides the part of the quota that no Count
+// accounts for among the lines without a Count, and returns the size of that part.
 func (m *merger) completeShares(q quota, offers []offer) (spread uint64) {
 	rest, devices := q.count, uint64(0)
 	for _, o := range offers {
@@ -135,7 +138,7 @@ func (m *merger) completeShares(q quota, offers []offer) (spread uint64) {
 	return rest
 }
 
-// add makes up the line that gres.conf would have for the quota.
+// add makes up the line that gres.conf lacks for a quota.
 func (m *merger) add(q quota, count uint64) {
 	m.ranks++
 	at := m.gres.Position
@@ -151,7 +154,8 @@ func (m *merger) add(q quota, count uint64) {
 	m.added = append(m.added, rec)
 }
 
-// describeLack points to the lines of the same name, where a missing or misspelt Type shows.
+// describeLack lists the lines of gres.conf that have the quota's name, so that the user
+// can spot a missing or misspelt Type.
 func (m *merger) describeLack(q quota, found uint64) string {
 	const shown = 4
 	var lines []string

@@ -9,17 +9,17 @@ import (
 	"github.com/stepmgr/stepmgr/hostlist"
 )
 
-// maxAliasedNodes bounds the names of a line that has NodeHostname.
+// maxAliasedNodes limits how many names are expanded from a line that has NodeHostname.
 const maxAliasedNodes = 1 << 16
 
 // A nodeLine is what slurm.conf says about one node.
 type nodeLine struct {
 	Position
-	// gres is the node's own or that of NodeName=DEFAULT. It has no key if there is neither.
+	// gres is the node's own Gres, or that of NodeName=DEFAULT. Its key is empty if there is neither.
 	gres setting
 }
 
-// An unknownNode says why slurm.conf does not tell the node's Gres.
+// An unknownNode explains why the node's Gres cannot be found in slurm.conf.
 type unknownNode struct {
 	Position
 	// problem has the cause and the remedy.
@@ -28,8 +28,9 @@ type unknownNode struct {
 
 func (u *unknownNode) Error() string { return fmt.Sprintf("%s: %s", u.Position, u.problem) }
 
-// findNode looks in each slurm.conf by itself, since a default holds only in its own.
-// The error is an *unknownNode if the files are sound but do not tell.
+// findNode finds the node's line. It searches each slurm.conf separately, because
+// NodeName=DEFAULT applies only within its own file. The error is an *unknownNode if the
+// files are valid but do not give the node's Gres.
 func findNode(sources []source, node string) (nodeLine, error) {
 	var found []nodeLine
 	var unknown *unknownNode
@@ -55,7 +56,8 @@ func findNode(sources []source, node string) (nodeLine, error) {
 	return found[0], nil
 }
 
-// linesOfNode also returns the first line that may hide the node or its Gres.
+// linesOfNode returns the lines that describe a node. doubt describes the first unreadable
+// line or Include, which may hide the node or its Gres.
 func (s source) linesOfNode(node string) (found []nodeLine, doubt *unknownNode, err error) {
 	var defaults *line
 	// unread is an Include that may have changed the default.
@@ -129,5 +131,5 @@ func (s source) nodeOnHost(host string) string {
 	return host
 }
 
-// at is the line that gives the node its Gres, or the node's own if none does.
+// at returns the line that gives the node its Gres, or else the node's own line.
 func (n nodeLine) at() Position { return cmp.Or(n.gres.Position, n.Position) }

@@ -41,7 +41,8 @@ func (p *pool) putInSlurmsOrder(autoDetect setting) {
 			others = append(others, r)
 		}
 	}
-	// AutoDetect=nvidia knows no PCI addresses, and so goes by the names of the devices.
+	// With AutoDetect=nvidia, Slurm does not know the PCI addresses, and sorts by the
+	// names of the devices.
 	byName := strings.EqualFold(autoDetect.value, "nvidia")
 	linked := !byName && !slices.ContainsFunc(cards, func(r resource) bool { return r.busIndex < 0 })
 	slices.SortStableFunc(cards, func(a, b resource) int { return strings.Compare(sortKey(a.files), sortKey(b.files)) })
@@ -74,7 +75,7 @@ func (r resource) split() (units []resource) {
 	return units
 }
 
-// join makes one entry again of neighbours that came from one line.
+// join undoes split for adjacent units that came from the same line.
 func join(units []resource) (joined []resource) {
 	for _, r := range units {
 		if last := len(joined) - 1; last >= 0 && joined[last].rank == r.rank {
@@ -93,7 +94,8 @@ func sortKey(files []string) string {
 	return number().ReplaceAllStringFunc(strings.Join(files, ","), func(digits string) string { return fmt.Sprintf("%020s", digits) })
 }
 
-// warnIfOrderMayDiffer is for a gres.conf that comes without a slurm.conf.
+// warnIfOrderMayDiffer warns if Slurm may number the GPUs in another order than gres.conf
+// lists them. It is used when no slurm.conf was given.
 func warnIfOrderMayDiffer(records []record, r *Result) {
 	var previous *record
 	for _, rec := range records {

@@ -18,12 +18,13 @@ type pool struct {
 	// gpus are the files that are one GPU each.
 	gpus                             []string
 	hasGPULines, hasGPUsWithoutFiles bool
-	// followsSlurmConf says that the records have grants.
+	// followsSlurmConf is true if slurm.conf gave the node's Gres, so that the records have grants.
 	followsSlurmConf bool
-	// gpuVariables are those of the first GPUs that choose any, and lastVariables those of each name's latest line.
+	// gpuVariables are the variables of the first GPU line that chooses any. lastVariables
+	// are those of the latest line for each name.
 	gpuVariables  variables
 	lastVariables map[string]variables
-	// listed says where each file was first given to a name.
+	// listed says on which line each file was first listed for a name.
 	listed map[namedFile]Position
 	files  int
 	// examined holds the files that have been looked for on this machine.
@@ -37,7 +38,7 @@ var (
 	oneShareEach = judgement{Different, "As an entry under gres with one share for each device. To take the count from the node's Gres, give slurm.conf too."}
 )
 
-// newPool looks ahead, since a line may depend on a later one.
+// newPool makes a first pass over the records, because a line may depend on a later one.
 func newPool(records []record, r *Result) (*pool, error) {
 	p := &pool{result: r, listed: map[namedFile]Position{}, examined: map[string]bool{}, lastVariables: map[string]variables{}}
 	var forAll, forNode setting
@@ -71,7 +72,7 @@ func newPool(records []record, r *Result) (*pool, error) {
 
 var errPoolTooLarge = fmt.Errorf("the node has more than %d device files; check the ranges, and give each node's lines a NodeName", maxPoolFiles)
 
-// add returns what became of the record.
+// add adds a record's resource to the pool, and returns the judgement on the record.
 func (p *pool) add(rec record) (judgement, error) {
 	r, err := rec.resource()
 	if err != nil {
@@ -145,7 +146,8 @@ func (p *pool) addShares(rec record, r resource, count uint64) (judgement, error
 }
 
 func (p *pool) append(rec record, r resource) error {
-	// The parts of one GPU all need its own file, so units of several files may overlap.
+	// The MIG instances of one GPU all need the GPU's own device file, so units of several
+	// files may share a file.
 	if !r.oneUnit {
 		for _, file := range r.files {
 			if first, twice := p.listed[namedFile{r.name, file}]; twice {
@@ -160,7 +162,8 @@ func (p *pool) append(rec record, r resource) error {
 	return nil
 }
 
-// examine only warns, since the files may be meant for another machine.
+// examine warns about files that are not devices here. That is not an error, since the
+// configuration may be meant for another machine.
 func (p *pool) examine(at Position, files []string) {
 	var missing []string
 	for _, file := range files {

@@ -12,7 +12,7 @@ import (
 
 const noConsume = "no_consume"
 
-// A quota is how many of one name and type the node's Gres in slurm.conf gives it.
+// A quota is one item of the node's Gres in slurm.conf: a name, a type and a count.
 type quota struct {
 	name, kind string
 	count      uint64
@@ -21,16 +21,17 @@ type quota struct {
 
 func (q quota) label() string { return strings.TrimSuffix(q.name+":"+q.kind, ":") }
 
-// covers follows Slurm, where a quota without a type takes the lines of any type.
+// covers reports whether a resource counts toward the quota. As in Slurm, a quota without
+// a type covers every type.
 func (q quota) covers(r resource) bool {
 	return strings.EqualFold(q.name, r.name) && (q.kind == "" || strings.EqualFold(q.kind, r.kind))
 }
 
-// sockets matches a binding such as (S:0-1), which has no part in the order.
+// sockets matches a socket binding such as (S:0-1), which does not affect the order.
 var sockets = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\([^()]*\)`) })
 
-// parseQuotas reads the value of Gres. A type that is repeated adds to its first
-// mention, and so keeps that place.
+// parseQuotas reads the value of Gres. If a type is repeated, its count is added to the
+// first mention, which keeps its position.
 func parseQuotas(gres setting) ([]quota, error) {
 	var quotas []quota
 	for _, item := range strings.FieldsFunc(sockets().ReplaceAllString(gres.value, ""), func(r rune) bool { return r == ',' }) {
@@ -74,7 +75,8 @@ func parseQuota(item string) (quota, error) {
 	return q, nil
 }
 
-// parseQuotaCount also takes Slurm's longer units, of which KiB is 1024 and KB is 1000.
+// parseQuotaCount is like parseCount, but also accepts Slurm's longer units, where KiB is
+// 1024 and KB is 1000.
 func parseQuotaCount(text string) (uint64, error) {
 	upper := strings.ToUpper(text)
 	for i, unit := range strings.Split("KMGTP", "") {

@@ -14,9 +14,9 @@ import (
 type record struct {
 	Position
 	settings []setting
-	// last is the index of the setting that counts.
+	// last maps each field to the index of its last setting, which is the one that takes effect.
 	last map[gresField]int
-	// grant is nil unless slurm.conf has told the node's Gres.
+	// grant is nil unless slurm.conf gave the node's Gres.
 	grant *grant
 }
 
@@ -35,10 +35,10 @@ func newRecord(at Position, settings []setting) record {
 
 func (rec record) isLeftOut() bool { return rec.grant != nil && rec.grant.count == 0 }
 
-// hasCount reports whether either file says how many the line has.
+// hasCount reports whether the line has a count, either its own or one from slurm.conf.
 func (rec record) hasCount() bool { return rec.has(fieldCount) || rec.grant != nil }
 
-// amount is how many of its resource the line has by itself.
+// amount returns how many units the line offers, without regard to slurm.conf.
 func (rec record) amount(r resource) uint64 {
 	if count, err := parseCount(rec.get(fieldCount).value); err == nil {
 		return count
@@ -101,7 +101,8 @@ func checkFlags(value string) error {
 	return nil
 }
 
-// report gives the keys that describe the resource its outcome, and the others their own.
+// report adds a finding for each setting of a record. The keys that describe the resource
+// get outcome, and each other key gets a judgement of its own.
 func (p *pool) report(rec record, outcome judgement, isGPU bool) {
 	r := p.result
 	for i, s := range rec.settings {

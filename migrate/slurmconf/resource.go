@@ -12,21 +12,23 @@ const gpu = "gpu"
 type resource struct {
 	name, kind string
 	files      []string
-	// oneUnit says that the files are one unit together, and not one each.
+	// oneUnit is true if the files together are one unit. Otherwise each file is a unit.
 	oneUnit bool
-	// count is 0 where the files give it.
+	// count is 0 if the number of files determines it.
 	count uint64
-	// detect stands in place of files, for the cards that match.
+	// If detect is set there are no files, and the entry takes the detected cards that match.
 	detect bool
 	match  string
 	variables
-	// rank is the place in Slurm's order. busIndex is the place on the PCI bus that Links gives, or -1.
+	// rank is the resource's position in Slurm's order. busIndex is its position on the
+	// PCI bus according to Links, or -1.
 	rank, busIndex int
 }
 
 func (r resource) label() string { return quota{name: r.name, kind: r.kind}.label() }
 
-// knownName spells Slurm's own resources in the one case in which stepmgr knows them.
+// knownName converts the names gpu, mps and shard to lower case, which stepmgr requires.
+// It leaves other names unchanged.
 func knownName(name string) string {
 	if lower := (resource{name: strings.ToLower(name)}); lower.name == gpu || lower.isShared() {
 		return lower.name

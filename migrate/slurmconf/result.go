@@ -2,7 +2,7 @@ package slurmconf
 
 import "fmt"
 
-// A Result is a configuration for one node, and the account of how it was made.
+// A Result is the configuration for one node, with a report on how it was derived.
 type Result struct {
 	Node string `json:"node"`
 	// YAML depends on the settings alone, not on how their files are named or saved.
@@ -12,7 +12,7 @@ type Result struct {
 	Warnings []Warning `json:"warnings"`
 }
 
-// A File was read together with all that it includes.
+// A File is an input file. The files that it includes were read as a part of it.
 type File struct {
 	Path string `json:"path"`
 	Kind Kind   `json:"kind"`
@@ -29,8 +29,8 @@ const (
 	Obsolete      Verdict = "obsolete"
 )
 
-// A Finding is the verdict on one key. A default of Slurm's has no line, and an
-// entry of the allowed-devices file has no key.
+// A Finding is the verdict on one key. Line is 0 for one of Slurm's defaults, and Key is
+// empty for an entry of the allowed-devices file.
 type Finding struct {
 	Position
 	Key     string  `json:"key"`

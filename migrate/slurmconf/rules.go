@@ -13,8 +13,9 @@ import (
 	"github.com/stepmgr/stepmgr/hostlist"
 )
 
-// This file has what stepmgr.yaml takes under gres. The manager's own rules are
-// internal, and so cannot be imported here; a test keeps the two in agreement.
+// This file has the rules for the entries under gres in stepmgr.yaml. It repeats the
+// manager's own rules, which are in an internal package that this one may not import. A
+// test keeps the two in agreement.
 const (
 	maxLabelBytes = 64
 	maxEntryFiles = 1024

@@ -2,9 +2,9 @@
 // the node's Gres from slurm.conf, into a stepmgr.yaml, and reports what became of each key.
 package slurmconf
 
-// Import reads the files, whose kinds it tells from their content, and converts
-// what they say about one node. An error names the file and the line at fault.
-// Except in Result.YAML, text from the files is not escaped for a terminal.
+// Import reads the files, and converts what they say about one node. It recognises each
+// file's kind by its content. An error names the file and the line at fault. Except in
+// Result.YAML, text from the files is not escaped for a terminal.
 func Import(paths []string, node string) (Result, error) {
 	sources, err := loadAll(paths)
 	if err != nil {
@@ -46,7 +46,8 @@ func convert(sources []source, node string) (Result, error) {
 			return Result{}, err
 		}
 		cgroup.report(&r)
-		// A copy among the arguments stands in for the file that cgroup.conf names.
+		// If an allowed-devices file is among the arguments, use it instead of the one
+		// that cgroup.conf names.
 		if len(lines[AllowedDevices]) == 0 {
 			lines[AllowedDevices] = cgroup.allowedDevices(&r)
 		}

@@ -6,8 +6,9 @@ import (
 	"slices"
 )
 
-// applySlurmConf gives the records their grants, and returns more of them for what only slurm.conf
-// has. If slurm.conf does not tell the node's Gres, it warns and leaves the records as they are.
+// applySlurmConf sets the records' grants, and returns extra records for the resources
+// that only slurm.conf mentions. If slurm.conf does not give the node's Gres, it warns and
+// leaves the records unchanged.
 func applySlurmConf(sources []source, records []record, hasGresConf bool, r *Result) (added []record, applied bool, err error) {
 	node, err := findNode(sources, r.Node)
 	if unknown, isUnknown := errors.AsType[*unknownNode](err); isUnknown {
@@ -39,7 +40,7 @@ func applySlurmConf(sources []source, records []record, hasGresConf bool, r *Res
 	return m.added, true, nil
 }
 
-// asQuota spells an added record as Gres does.
+// asQuota writes an added record in the syntax of Gres in slurm.conf.
 func (rec record) asQuota() string {
 	return quota{name: rec.get(fieldName).value, kind: rec.get(fieldType).value}.label() + ":" + rec.get(fieldCount).value
 }

@@ -9,11 +9,12 @@ import (
 
 const maxLineBytes = 64 << 10
 
-// A line is not empty, has no comment, and has its continuations joined to it.
+// A line is a logical line that is not empty. Its comment is removed, and its continuation
+// lines are joined to it.
 type line struct {
 	Position
 	text string
-	// unread says why an Include of slurm.conf is still here, in place of its file.
+	// unread is set on an Include in slurm.conf whose file could not be read, and says why.
 	unread error
 }
 
@@ -23,7 +24,7 @@ type setting struct {
 	key, value string
 }
 
-// name is the key in the one spelling that tables use.
+// name returns the key in lower case, as this package's tables have it.
 func (s setting) name() string { return strings.ToLower(s.key) }
 
 func (s setting) refuse(problem error) error {
@@ -34,7 +35,7 @@ func splitLines(path, text string) ([]line, error) {
 	var lines []line
 	var joined strings.Builder
 	start, number := Position{File: path, Line: 1}, 0
-	// The extra line ends a continuation that the file leaves open.
+	// The extra newline ends a continuation on the file's last line.
 	for physical := range strings.SplitSeq(text+"\n", "\n") {
 		if number++; strings.ContainsRune(physical, 0) {
 			return nil, Position{path, number}.fault(errors.New("a NUL byte is not text; check that this is the right file, and save it as UTF-8"))
@@ -54,8 +55,8 @@ func splitLines(path, text string) ([]line, error) {
 	return lines, nil
 }
 
-// uncomment cuts a line at its comment. A backslash makes the next character
-// ordinary; with only blanks after it, it continues the line.
+// uncomment removes a line's comment. A backslash escapes the next character. If only
+// blanks follow it, it continues the line.
 func uncomment(physical string) (text string, continues bool) {
 	var kept strings.Builder
 	for {

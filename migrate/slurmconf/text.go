@@ -7,11 +7,12 @@ import (
 	"unicode/utf16"
 )
 
-// Joining files leaves byte-order marks in the middle, and pasting from a web page
-// leaves zero-width spaces.
+// plainText normalises line ends, and removes invisible characters. Concatenating files
+// leaves byte-order marks in the middle, and pasting from a web page leaves zero-width
+// spaces.
 var plainText = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "", "\u200b", "")
 
-// decode undoes what editors do to a file, and returns text with Unix line ends.
+// decode converts a file from UTF-16 if necessary, and returns text with Unix line ends.
 func decode(data []byte) string {
 	text := string(data)
 	if order := utf16Order(data); order != nil {
@@ -24,8 +25,9 @@ func decode(data []byte) string {
 	return plainText.Replace(text)
 }
 
-// utf16Order returns nil unless the data is UTF-16. Without a byte-order mark, the
-// first character gives that away, since it is ASCII in any of these files.
+// utf16Order returns the byte order of UTF-16 data, or nil for other data. Without a
+// byte-order mark it looks for the zero byte in the first character, which is ASCII in all
+// of these files.
 func utf16Order(data []byte) binary.ByteOrder {
 	switch {
 	case len(data) == 0 || len(data)%2 != 0:

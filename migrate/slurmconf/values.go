@@ -19,7 +19,8 @@ func parseBoolean(text string) (bool, error) {
 	return false, errors.New("not a boolean; write yes or no")
 }
 
-// parsePercent keeps Slurm's 32 bits, on which the last bytes of a limit depend.
+// parsePercent uses a 32-bit float as Slurm does, because the rounding affects the exact
+// number of bytes in a limit.
 func parsePercent(text string) (float32, error) {
 	percent, err := strconv.ParseFloat(text, 32)
 	if err != nil || math.IsNaN(percent) || math.IsInf(percent, 0) || math.Signbit(percent) || strings.Contains(text, "_") {

@@ -11,12 +11,12 @@ const (
 	flagUUIDs       = "env_uuid"
 )
 
-// variableFlags has what each of Slurm's flags is called under env.
+// variableFlags maps each of Slurm's flags to its name under "env" in stepmgr.yaml.
 var variableFlags = []struct{ flag, runtime string }{
 	{"nvidia_gpu_env", "cuda"}, {"amd_gpu_env", "rocr"}, {"intel_gpu_env", "ze"}, {"opencl_env", "opencl"},
 }
 
-// variables are what a line says about the variables of its GPUs.
+// variables says which environment variables a line chooses for its GPUs.
 type variables struct {
 	// env is nil if the line does not choose them, and empty if it wants none.
 	env   []string
@@ -44,7 +44,7 @@ func (rec record) checkVariables() error {
 	return nil
 }
 
-// or completes the variables with those of another line.
+// or returns v, completed from another line if v chooses no variables.
 func (v variables) or(other variables) variables {
 	if v.env == nil {
 		v.env, v.uuids = other.env, v.uuids || other.uuids
@@ -52,8 +52,9 @@ func (v variables) or(other variables) variables {
 	return v
 }
 
-// variablesFor follows Slurm: a line without such flags has those of the line of
-// its name before it, shares have those of the GPUs, and AutoDetect comes last.
+// variablesFor chooses a line's variables as Slurm does. A line without such flags
+// inherits those of the previous line of the same name. Failing that, shares inherit those
+// of the GPUs. AutoDetect decides last.
 func (p *pool) variablesFor(rec record, r resource) variables {
 	if !r.isGPU() {
 		return variables{}
@@ -63,7 +64,8 @@ func (p *pool) variablesFor(rec record, r resource) variables {
 	if r.isShared() {
 		v = v.or(p.gpuVariables)
 	}
-	// Detection tells stepmgr the vendor. For files, it may have only Slurm's word.
+	// With detect, stepmgr learns the vendor by itself. For listed files it may not, so
+	// write out the variable that AutoDetect implies.
 	if runtime := detectors[strings.ToLower(p.detectorOf(rec).value)].runtime; v.env == nil && runtime != "" && !r.detect {
 		v.env = []string{runtime}
 	}

@@ -39,7 +39,7 @@ func render(memory *memorySection, resources []resource) (string, error) {
 	return header + document.String(), err
 }
 
-// node leaves out what Slurm ignores, lest it take effect in stepmgr.
+// node leaves out the settings that Slurm ignores, because stepmgr would apply them.
 func (m memorySection) node() *yaml.Node {
 	section := newMapping()
 	if !m.constrainRAM && !m.constrainSwap {
@@ -107,7 +107,7 @@ type mapping struct{ *yaml.Node }
 
 func newMapping() mapping { return mapping{&yaml.Node{Kind: yaml.MappingNode}} }
 
-// add returns the key's node, which takes the comment.
+// add adds a key and its value. It returns the key's node, to which a comment can be attached.
 func (m mapping) add(key string, value *yaml.Node) *yaml.Node {
 	name := bare(key)
 	m.Content = append(m.Content, name, value)
@@ -116,7 +116,8 @@ func (m mapping) add(key string, value *yaml.Node) *yaml.Node {
 
 func bare(value string) *yaml.Node { return &yaml.Node{Kind: yaml.ScalarNode, Value: value} }
 
-// stringNode is for text from the files, which its tag keeps from being read as null or a number.
+// stringNode makes a node for text from the input files. The tag keeps the text from being
+// read as null or as a number.
 func stringNode(value string) *yaml.Node {
 	return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: value}
 }

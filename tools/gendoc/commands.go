@@ -17,7 +17,8 @@ func commandPages(command *cobra.Command) []*page {
 	p := &page{name: pageName(command), section: 1, summary: command.Short}
 	p.heading("SYNOPSIS")
 	if command.HasAvailableSubCommands() {
-		// Such a command has a use of its own only if it names its flags, as "queue [flags]" does.
+		// A command with subcommands can also run by itself only if its Use has "[flags]",
+		// as in "queue [flags]".
 		if strings.Contains(command.Use, "[flags]") {
 			p.prose(command.UseLine())
 		}

@@ -35,7 +35,8 @@ func generate(samplePath, dir, version string) error {
 	}
 	root := commands.Root()
 	root.InitDefaultVersionFlag()
-	// Its help is cobra's own, in Markdown and partly for macOS.
+	// Leave out the page for "completion". Its help comes from cobra, is in Markdown, and
+	// is partly about macOS.
 	completion, _, err := root.Find([]string{"completion"})
 	if err != nil {
 		return err

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// A page is a man page in the making.
+// A page is a man page that is being built.
 type page struct {
 	name    string
 	section int
@@ -23,7 +23,7 @@ func (p *page) render(version string) string {
 
 func (p *page) heading(title string) { fmt.Fprintf(&p.body, ".SH %s\n", title) }
 
-// prose fills paragraphs, except those with indented lines.
+// prose adds paragraphs that roff may reflow. A paragraph with indented lines is kept as it is.
 func (p *page) prose(text string) {
 	for paragraph := range strings.SplitSeq(text, "\n\n") {
 		if strings.Contains("\n"+paragraph, "\n ") {
@@ -47,6 +47,6 @@ func (p *page) item(term, argument, text string) {
 var special = strings.NewReplacer(`\`, `\e`, "-", `\-`, "'", `\(aq`, "`", `\(ga`, "…", "...")
 
 func escape(text string) string {
-	// A line that begins with a dot would be a request.
+	// roff would read a line that begins with a dot as a request.
 	return strings.ReplaceAll("\n"+special.Replace(text), "\n.", "\n\\&.")[1:]
 }
