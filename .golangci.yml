@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [integration, guest, cluster, clients]
+  build-tags: [integration, guest, cluster, clients, native]
   allow-serial-runners: true
 
 linters:

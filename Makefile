@@ -5,13 +5,16 @@ GUEST ?= trixie
 RUN ?= .
 STEPS ?= 5000
 SEED ?= 1
+# The stepmgr that the benchmarks measure.
+PROGRAM ?= bin/stepmgr
+LIVE_STEPS ?= 10000
 
 LDFLAGS = -s -w -X github.com/stepmgr/stepmgr/internal/base/version.Version=$(VERSION)
 BUILD = CGO_ENABLED=0 go build -trimpath -ldflags "$(LDFLAGS)"
 # Tests wait for a seat, so all may start at once. Then no seat idles while any test is left.
 VM_TEST = go test -tags integration -count=1 -v -parallel 100 -run '$(value RUN)'
 
-.PHONY: build demo install package test test-unit test-matrix test-slurm test-clients test-containers test-deps bench soak lint shell clean help
+.PHONY: build demo install package test test-unit test-matrix test-slurm test-clients test-containers test-deps bench bench-guest bench-native soak lint shell clean help
 
 build: ## Build bin/stepmgr, statically linked
 	$(BUILD) -o bin/stepmgr ./cmd/stepmgr
@@ -42,7 +45,15 @@ test-matrix: test-deps ## Check the guests, then run every VM test on each [RUN=
 	$(VM_TEST) -timeout 30m ./test/integration/vm
 	$(VM_TEST) -timeout 5h ./test/integration -skip TestSoak -matrix
 
-bench: test-deps ## Measure speed and memory beside systemd-run, crun and Slurm [RUN=pattern]
+bench: bench-guest bench-native ## Measure speed, memory and work, in a guest and natively [RUN=pattern PROGRAM=file]
+
+# On cgroup v2 the benchmarks get controllers only in a cgroup that they have to themselves.
+bench-native: $(if $(filter file,$(origin PROGRAM)),build) ## Measure on this machine, as root [RUN=pattern PROGRAM=file LIVE_STEPS=n TRACES=dir]
+	scripts/install-test-deps strace
+	go test -tags native -v -timeout 1h $(if $(wildcard /run/systemd/system),-exec 'systemd-run --quiet --scope -p Delegate=yes -p TasksMax=infinity') \
+		./test/bench/native -bench '$(value RUN)' -benchtime 1x -program '$(abspath $(PROGRAM))' -steps $(LIVE_STEPS) -traces '$(abspath $(TRACES))'
+
+bench-guest: test-deps ## Measure beside systemd-run, crun and Slurm [RUN=pattern]
 	go test -tags integration -v -timeout 2h ./test/integration -run '^$$' -bench . -benchtime 1x -measures '$(value RUN)'
 
 soak: test-deps ## Run a seeded storm on unified and on legacy [STEPS=n SEED=n RACE=1]
