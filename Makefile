@@ -5,8 +5,6 @@ GUEST ?= trixie
 RUN ?= .
 STEPS ?= 5000
 SEED ?= 1
-# The stepmgr that the benchmarks measure.
-PROGRAM ?= bin/stepmgr
 LIVE_STEPS ?= 10000
 
 LDFLAGS = -s -w -X github.com/stepmgr/stepmgr/internal/base/version.Version=$(VERSION)
@@ -48,13 +46,16 @@ test-matrix: test-deps ## Check the guests, then run every VM test on each [RUN=
 bench: bench-guest bench-native ## Measure speed, memory and work, in a guest and natively [RUN=pattern PROGRAM=file]
 
 # On cgroup v2 the benchmarks get controllers only in a cgroup that they have to themselves.
-bench-native: $(if $(filter file,$(origin PROGRAM)),build) ## Measure on this machine, as root [RUN=pattern PROGRAM=file LIVE_STEPS=n TRACES=dir]
+bench-native: $(if $(PROGRAM),,build) ## Measure on this machine, as root [RUN=pattern PROGRAM=file LIVE_STEPS=n TRACES=dir]
 	scripts/install-test-deps strace
 	go test -tags native -v -timeout 1h $(if $(wildcard /run/systemd/system),-exec 'systemd-run --quiet --scope -p Delegate=yes -p TasksMax=infinity') \
-		./test/bench/native -bench '$(value RUN)' -benchtime 1x -program '$(abspath $(PROGRAM))' -steps $(LIVE_STEPS) -traces '$(abspath $(TRACES))'
+		./test/bench/native -bench '$(value RUN)' -benchtime 1x -program '$(abspath $(or $(PROGRAM),bin/stepmgr))' -steps $(LIVE_STEPS) -traces '$(abspath $(TRACES))'
 
-bench-guest: test-deps ## Measure beside systemd-run, crun and Slurm [RUN=pattern]
-	go test -tags integration -v -timeout 2h ./test/integration -run '^$$' -bench . -benchtime 1x -measures '$(value RUN)'
+# The other benchmarks are long, and run only if RUN selects them.
+bench-guest: RUN := ^Benchmark(Start|Counts|ShortJobs|Cancel|ThousandSteps)
+bench-guest: test-deps ## Measure beside systemd-run, crun and Slurm [RUN=pattern PROGRAM=file]
+	scripts/install-test-deps strace task-spooler
+	go test -tags integration -v -timeout 2h ./test/integration -run '^$$' -bench . -benchtime 1x -measures '$(value RUN)' -program '$(abspath $(PROGRAM))'
 
 soak: test-deps ## Run a seeded storm on unified and on legacy [STEPS=n SEED=n RACE=1]
 	go test -tags integration -count=1 -v -timeout 5h ./test/integration -run TestSoak -soak $(STEPS) -soak-seed $(SEED) $(if $(RACE),-soak-race)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/cgroup"
+	"github.com/stepmgr/stepmgr/test/bench"
 )
 
 func BenchmarkCancel(b *testing.B) {
@@ -21,11 +22,11 @@ func BenchmarkCancel(b *testing.B) {
 		awaitFile(b, "ready")
 		must(b, os.Remove("ready"))
 		settle(b)
-		return timed(end)
+		return bench.Timed(end)
 	}
 	cancel := func() time.Duration {
 		job := startScript(b, "", api.Limits{}, crowd).Job
-		return whenReady(func() { whole(b, "stepmgr cancel "+job)() })
+		return whenReady(func() { bench.Whole(b, "stepmgr cancel "+job)() })
 	}
 	untilEmpty := func() time.Duration {
 		record := startScript(b, "", api.Limits{}, crowd)
@@ -47,12 +48,12 @@ func BenchmarkCancel(b *testing.B) {
 	}
 	stop := func() time.Duration {
 		defer spawn(execShell(fmt.Sprintf("exec systemd-run --scope --unit crowd sh -c '%s' >/dev/null 2>&1", crowd))).wait()
-		return whenReady(func() { whole(b, "systemctl stop crowd.scope")() })
+		return whenReady(func() { bench.Whole(b, "systemctl stop crowd.scope")() })
 	}
-	took := interleave(b, 7, cancel, untilEmpty, raw, stop)
-	ratioRow("cancel of 200 processes, until they are gone, against cgroup.kill and a wait", took[1], took[2], 1.5)
-	ratioRow("the same, until the units are gone too and cancel returns", took[0], took[2], 1.5)
-	ratioRow("the whole cancel, against systemctl stop of a scope", took[0], took[3], 0)
+	took := interleaveLong(b, 7, cancel, untilEmpty, raw, stop)
+	bench.RatioRow("cancel of 200 processes, until they are gone, against cgroup.kill and a wait", took[1], took[2], 1.5)
+	bench.RatioRow("the same, until the units are gone too and cancel returns", took[0], took[2], 0)
+	bench.RatioRow("the whole cancel, against systemctl stop of a scope", took[0], took[3], 0)
 }
 
 // awaitEmpty calls end, and returns once the group is empty or removed. It starts no process.

@@ -21,6 +21,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
 	"github.com/stepmgr/stepmgr/internal/node/store"
 	"github.com/stepmgr/stepmgr/internal/node/store/disk"
+	"github.com/stepmgr/stepmgr/test/bench"
 )
 
 // A weight is what the manager and the anchors take up.
@@ -40,10 +41,9 @@ func weigh(b *testing.B) (w weight) {
 			continue
 		}
 		memory, _ := p.ProcSMapsRollup() // One that has just gone has none.
-		if w.private += memory.PrivateClean + memory.PrivateDirty; stat.Comm != hold.AnchorName {
-			w.resident += memory.Rss
-		}
+		w.private += memory.PrivateClean + memory.PrivateDirty
 	}
+	w.resident = bench.Resident(b, manager)
 	w.threads = procStat(manager).NumThreads
 	w.inotify, err = strconv.Atoi(mustSh(b, fmt.Sprintf("ls -l /proc/%d/fd | grep -c inotify", manager)))
 	must(b, err)
@@ -70,30 +70,29 @@ func BenchmarkThousandSteps(b *testing.B) {
 				return err
 			})
 		}
-		took := interleave(b, 9, whole(b, "stepmgr run --job "+job+" --step s --mem 64M -- true"), whole(b, scopeRun))
+		took := interleave(b, 9, bench.Whole(b, "stepmgr run --job "+job+" --step s --mem 64M -- true"), bench.Whole(b, scopeRun))
 		c.step, c.scope = took[0], took[1]
-		c.list = interleave(b, 3, whole(b, "stepmgr list"))[0]
+		c.list = interleaveLong(b, 5, bench.Whole(b, "stepmgr list"))[0]
 		if c.weight = weigh(b); steps == 1000 {
 			cpuPercent = idleCPU(b)
 		}
-		c.recovery = interleave(b, 3, func() time.Duration {
+		c.recovery = interleaveLong(b, 3, func() time.Duration {
 			mustSh(b, "systemctl stop stepmgr.service")
-			return whole(b, "stepmgr status "+job)()
+			return bench.Whole(b, "stepmgr status "+job)()
 		})[0]
 		return c
 	}
 	hundred, thousand := measure(100), measure(1000)
 
-	const megabyte = 1 << 20
-	row("MB of private memory for each step, anchor and manager", float64(thousand.private-empty.private)/1000/megabyte, 1, "1,000 steps")
-	row("MB resident in the manager and its helpers", float64(thousand.resident)/megabyte, 64, "1,000 steps")
-	row("% of a CPU in the idle manager", cpuPercent, 1, "1,000 steps")
-	row("the manager's threads", float64(thousand.threads), 0, fmt.Sprintf("1,000 steps; %d with 100", hundred.threads))
-	row("the manager's inotify instances", float64(thousand.inotify), float64(hundred.inotify), "1,000 steps")
-	ratioRow("a start by systemd-run --scope, 1,000 steps against 100", thousand.scope, hundred.scope, 0)
-	ratioRow("a step's start, whose target is the row above", thousand.step, hundred.step, float64(thousand.scope)/float64(hundred.scope))
-	ratioRow("`list`, 1,000 steps against 100", thousand.list, hundred.list, 10)
-	ratioRow("recovery, 1,000 steps against 100", thousand.recovery, hundred.recovery, 10)
+	bench.Row("MB of private memory for each step, anchor and manager", float64(thousand.private-empty.private)/1000/bench.Megabyte, 1, "1,000 steps")
+	bench.Row("MB resident in the manager and its helpers", float64(thousand.resident)/bench.Megabyte, 40, "1,000 steps")
+	bench.Row("% of a CPU in the idle manager", cpuPercent, 0.5, "1,000 steps")
+	bench.Row("the manager's threads", float64(thousand.threads), 0, fmt.Sprintf("1,000 steps; %d with 100", hundred.threads))
+	bench.Row("the manager's inotify instances", float64(thousand.inotify), float64(hundred.inotify), "1,000 steps")
+	bench.RatioRow("a start by systemd-run --scope, 1,000 steps against 100", thousand.scope, hundred.scope, 0)
+	bench.RatioRow("a step's start, whose target is the row above", thousand.step, hundred.step, float64(thousand.scope)/float64(hundred.scope))
+	bench.RatioRow("`list`, 1,000 steps against 100", thousand.list, hundred.list, 3)
+	bench.RatioRow("recovery, 1,000 steps against 100", thousand.recovery, hundred.recovery, 10)
 	ok(b, "cancel", "--user", "root", "--grace", "0")
 }
 
@@ -146,16 +145,16 @@ func BenchmarkLongHistory(b *testing.B) {
 		for _, records := range []int{10_000, 100_000} {
 			mustSh(b, "systemctl stop stepmgr.service; ln -f "+files[records]+" "+inUse)
 			lines := []string{"stepmgr status past9000", "stepmgr run --mem 64M -- true"}
-			for i, took := range interleave(b, 5, whole(b, lines[0]), whole(b, lines[1])) {
+			for i, took := range interleave(b, 5, bench.Whole(b, lines[0]), bench.Whole(b, lines[1])) {
 				key := fmt.Sprint(strings.Fields(lines[i])[1], records)
 				samples[key] = append(samples[key], took)
 			}
 		}
 	}
 	for _, command := range []string{"status", "run"} {
-		ratioRow("`"+command+"`, 100,000 records against 10,000", median(samples[command+"100000"]), median(samples[command+"10000"]), 1)
+		bench.RatioRow("`"+command+"`, 100,000 records against 10,000", bench.Median(samples[command+"100000"]), bench.Median(samples[command+"10000"]), 1)
 	}
 	info, err := os.Stat(files[100_000])
 	must(b, err)
-	row("MB of history", float64(info.Size())/(1<<20), 0, "100,000 records")
+	bench.Row("MB of history", float64(info.Size())/bench.Megabyte, 0, "100,000 records")
 }

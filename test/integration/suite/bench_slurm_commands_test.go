@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/test/bench"
 )
 
 // A listing is what one of Slurm's commands has cost, and how much it has printed.
@@ -22,7 +23,7 @@ type listing struct {
 func timeListings(b *testing.B, commands []string) (listings []listing) {
 	for _, command := range commands {
 		line := slurmCommands + "/" + command
-		took := interleave(b, 9, whole(b, line), whole(b, binary+" --version"))
+		took := interleave(b, 9, bench.Whole(b, line), bench.Whole(b, binary+" --version"))
 		listings = append(listings, listing{took[0], strings.Count(sh(b, line).expect(b, 0).stdout, "\n"), float64(took[0]) / float64(took[1])})
 	}
 	return listings
@@ -31,7 +32,7 @@ func timeListings(b *testing.B, commands []string) (listings []listing) {
 func compareListings(state string, commands []string, few, many []listing) {
 	for i, command := range commands {
 		growth := float64(many[i].lines) / float64(few[i].lines)
-		row(fmt.Sprintf("`%s`, %s jobs", command, state), many[i].relative/few[i].relative/growth, 1,
+		bench.Row(fmt.Sprintf("`%s`, %s jobs", command, state), many[i].relative/few[i].relative/growth, 1,
 			fmt.Sprintf("%d ms for %d lines, %d ms for %d", many[i].took.Milliseconds(), many[i].lines, few[i].took.Milliseconds(), few[i].lines))
 	}
 }
