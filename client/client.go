@@ -14,6 +14,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -101,6 +102,7 @@ func (c *Client) exchange(ctx context.Context, patience time.Duration, request *
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	// If the manager stopped reading, its reason is still there to be read.
 	_ = send(conn.(*net.UnixConn), request)
+	prepareDecoding()
 	for responses := json.NewDecoder(conn); ; {
 		var response api.Response
 		err := responses.Decode(&response)
@@ -125,6 +127,10 @@ func (c *Client) exchange(ctx context.Context, patience time.Duration, request *
 		}
 	}
 }
+
+// prepareDecoding has package json analyse the types of a response while the manager is still
+// at work on the first request. A short-lived client would otherwise do that after the wait.
+var prepareDecoding = sync.OnceFunc(func() { _ = json.Unmarshal([]byte("{}"), new(api.Response)) })
 
 func send(conn *net.UnixConn, request *api.Request) error {
 	if request.WithRelay = request.Step != nil && request.Step.Relay != nil; request.WithRelay {

@@ -22,12 +22,14 @@ func TestResolve(t *testing.T) {
 	}
 }
 
-func TestOnlyRedundantHierarchiesAtTheirRootAreLeftOut(t *testing.T) {
+func TestARedundantHierarchyIsLeftOutOnlyIfNoProcessLeavesTheParent(t *testing.T) {
 	node := &Node{Layout: parse(t, "none /v2 cgroup2 rw 0 0\nnone /m cgroup rw,memory 0 0\nnone /f cgroup rw,freezer 0 0\n"+
 		"none /c cgroup rw,cpu,cpuacct 0 0\nnone /s cgroup rw,name=systemd 0 0\n")}
 	parent := parseLocation("4:memory:/\n3:freezer:/slurm\n2:cpu,cpuacct:/\n1:name=systemd:/\n0::/\n")
 	want := Location{"": "/", "memory": "/", "freezer": "/slurm", "cpu,cpuacct": "/"}
-	if got := node.WithoutRedundant(parent); !maps.Equal(got, want) {
+	forkedIn := maps.Clone(parent)
+	forkedIn["freezer"] = "/"
+	if got := node.WithoutRedundant(parent, forkedIn); !maps.Equal(got, want) {
 		t.Errorf("have %v, want %v", got, want)
 	}
 }

@@ -82,15 +82,16 @@ func (n *Node) Writable(at Location) (Location, error) {
 // WithoutRedundant narrows the location of a job's parent to the hierarchies that the job
 // needs. It is for a node on which v2 tracks and freezes the job, and counts its CPU time.
 //
-// A hierarchy that offers nothing else is left out only if the parent is its root. Anywhere
-// else, somebody may track, freeze or charge the parent's processes through that hierarchy.
-func (n *Node) WithoutRedundant(parent Location) Location {
+// Somebody else may track, freeze or charge the parent's processes through a hierarchy that
+// offers nothing more. So that hierarchy is left out only if the job's processes are in the
+// parent's cgroup there without being moved. forkedIn is where they begin.
+func (n *Node) WithoutRedundant(parent, forkedIn Location) Location {
 	addsSomething := func(controller string) bool {
 		return !slices.Contains([]string{"cpuacct", "freezer", "name=systemd"}, controller)
 	}
 	needed := maps.Clone(parent)
 	for _, h := range n.Layout.Hierarchies {
-		if h.Version == 1 && parent[h.Key()] == "/" && !slices.ContainsFunc(h.Controllers, addsSomething) {
+		if h.Version == 1 && parent[h.Key()] == forkedIn[h.Key()] && !slices.ContainsFunc(h.Controllers, addsSomething) {
 			delete(needed, h.Key())
 		}
 	}

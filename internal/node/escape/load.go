@@ -8,7 +8,7 @@ import (
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
-	"github.com/cilium/ebpf/rlimit"
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -38,7 +38,18 @@ func loadPinned() (o objects, err error) {
 	return o, err
 }
 
-func load(bootID string) (o objects, err error) {
+// load raises the limit on locked memory if it must: before Linux 5.11, maps and programs count
+// against it. Package rlimit would do the same, but it probes the kernel whenever stepmgr starts.
+func load(bootID string) (objects, error) {
+	o, err := loadOnce(bootID)
+	unlimited := unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY}
+	if errors.Is(err, unix.EPERM) && unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unlimited) == nil {
+		return loadOnce(bootID)
+	}
+	return o, err
+}
+
+func loadOnce(bootID string) (o objects, err error) {
 	defer func() {
 		if err != nil {
 			o.close()
@@ -48,7 +59,6 @@ func load(bootID string) (o objects, err error) {
 	if err != nil {
 		return o, fmt.Errorf("read the kernel's types (CONFIG_DEBUG_INFO_BTF): %w", err)
 	}
-	_ = rlimit.RemoveMemlock() // Before Linux 5.11 maps count as locked memory. If this fails, so does the next.
 	if o.members, err = ebpf.NewMap(&ebpf.MapSpec{Name: "stepmgr_members", Type: ebpf.Hash, KeySize: 4, ValueSize: 8, MaxEntries: maxProcesses}); err != nil {
 		return o, err
 	} else if o.moves, err = ebpf.NewMap(&ebpf.MapSpec{Name: "stepmgr_moves", Type: ebpf.RingBuf, MaxEntries: ringBytes}); err != nil {

@@ -30,6 +30,18 @@ func (f Fields) Mask(name string) uint64 {
 	return mask
 }
 
+// IOBytes returns how much a process has read and written, also through pipes and sockets.
+// It is 0 for a process that has gone, or that the caller may not inspect.
+func IOBytes(pid int) (total uint64) {
+	text, _ := Read(pid, "io")
+	fields := parseFields(text)
+	for _, name := range []string{"rchar", "wchar"} {
+		bytes, _ := strconv.ParseUint(fields[name], 10, 64)
+		total += bytes
+	}
+	return total
+}
+
 // Numbers returns the entries of a directory of /proc that are numbers: processes,
 // threads or descriptors. A directory that cannot be read has none.
 func Numbers(dir string) (numbers []int) {

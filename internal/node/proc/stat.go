@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -35,6 +36,8 @@ type Stat struct {
 	// LeaderExiting says so of the first thread.
 	LeaderExiting bool
 	Threads       int
+	// CPUTime includes that of the children that the process has reaped.
+	CPUTime time.Duration
 	// Status is a zombie's wait status. A 0 may be false: see Handle.ExitStatus.
 	Status unix.WaitStatus
 }
@@ -89,6 +92,7 @@ func ReadStat(pid int) (Stat, error) {
 
 func parseStat(pid int, text string) (Stat, error) {
 	const exitingFlag, kernelThreadFlag = 0x4, 0x00200000
+	const tick = 10 * time.Millisecond // /proc counts in hundredths of a second on every kernel.
 	// The name may hold anything, parentheses and spaces included.
 	open, shut := strings.IndexByte(text, '('), strings.LastIndexByte(text, ')')
 	fields := strings.Fields(text[shut+1:])
@@ -110,6 +114,7 @@ func parseStat(pid int, text string) (Stat, error) {
 		Exiting:       field(9)&exitingFlag != 0 && field(20) <= 1,
 		LeaderExiting: field(9)&exitingFlag != 0,
 		Threads:       int(field(20)),
+		CPUTime:       time.Duration(field(14)+field(15)+field(16)+field(17)) * tick,
 		Status:        unix.WaitStatus(field(52)),
 	}, nil
 }

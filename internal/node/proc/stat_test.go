@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -30,6 +31,7 @@ func TestParseStat(t *testing.T) {
 		{statLine("a", "Z", 0x4, 2, 0), Stat{State: "Z", Threads: 2, LeaderExiting: true}, false},
 	} {
 		c.want.ID, c.want.Comm, c.want.Parent, c.want.Session = ID{PID: 77, Start: 9000}, "a", 5, 77
+		c.want.CPUTime = (6 + 7 + 8 + 9) * 10 * time.Millisecond
 		if got, err := parseStat(77, c.line); got != c.want || got.Dead() != c.dead || err != nil {
 			t.Errorf("want %+v, have %+v, %v", c.want, got, err)
 		}
@@ -57,6 +59,14 @@ func TestReadOwnProcess(t *testing.T) {
 	}
 	if id, err := ReadIdentity(os.Getpid()); !id.OwnedBy(uint32(os.Getuid())) || id.Leader != os.Getpid() || err != nil {
 		t.Errorf("%+v, %v", id, err)
+	}
+}
+
+func TestIOBytesCountWritesThatReachNoDisk(t *testing.T) {
+	before := IOBytes(os.Getpid())
+	must(t, os.WriteFile(os.DevNull, make([]byte, 1<<20), 0))
+	if after := IOBytes(os.Getpid()); after < before+1<<20 {
+		t.Errorf("a write of 1 MiB took the count from %d to %d", before, after)
 	}
 }
 

@@ -232,7 +232,6 @@ func (m *Manager) runNewJob(ctx context.Context, main *step, site placement.Site
 	if live, err := m.claim(ctx, m.jobs, r.id, main, true); err != nil || live != nil {
 		return api.Result{}, cmp.Or(err, job.StillLive(r.id))
 	}
-	go r.run()
 	return r.ask("", start)
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/job"
 )
 
-// observeFreezer reads the freezer on the runner's goroutine, so that no reading
+// observeFreezer reads the freezer with the job locked, so that no reading
 // can overtake a later one. The file never blocks.
 func (s *step) observeFreezer() {
 	s.runner.call(func() {

@@ -129,8 +129,7 @@ func (m *Manager) recoverJob(saved []store.Step) {
 		recovered.Steps = append(recovered.Steps, found)
 	}
 	// The ledger has the job's holdings before the manager takes any request.
-	r.apply("", recovered)
-	go r.run()
+	r.call(func() { r.apply("", recovered) })
 }
 
 func (m *Manager) standIn(orphans []store.Step) store.Step {

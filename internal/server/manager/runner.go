@@ -2,6 +2,7 @@ package manager
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -9,7 +10,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/placement"
 )
 
-// A runner owns one job. Only its goroutine touches the job's state.
+// A runner applies the events of one job, one at a time.
 type runner struct {
 	m      *Manager
 	id     string
@@ -18,12 +19,20 @@ type runner struct {
 	// steps are by name, and guarded by m.mu.
 	steps map[string]*step
 
-	mailbox chan func()
-	// done is closed once nothing is left of the job.
-	done chan struct{}
-
+	// mu guards the fields below. It is taken before m.mu, and is held across no I/O that can hang.
+	mu      sync.Mutex
 	job     *job.Job
 	replies map[uint64]chan<- job.Reply
+	// work collects the slow actions until mu is released.
+	work []slowAction
+	// done says that nothing is left of the job.
+	done bool
+}
+
+// A slowAction is carried out without the job's lock. Its answer is about the step with the key.
+type slowAction struct {
+	key string
+	do  func() job.Event
 }
 
 // newRunner makes a step the main step of a new job.
@@ -32,8 +41,7 @@ func (m *Manager) newRunner(id string, main *step, site placement.Site) *runner 
 	traits := driver.Traits(site)
 	main.setSite(site)
 	main.runner = &runner{
-		m: m, id: id, main: main, driver: driver, steps: map[string]*step{},
-		mailbox: make(chan func()), done: make(chan struct{}), replies: map[uint64]chan<- job.Reply{},
+		m: m, id: id, main: main, driver: driver, steps: map[string]*step{}, replies: map[uint64]chan<- job.Reply{},
 		job: job.New(job.Traits{
 			Mode: m.Mode(), Placement: site.Placement(), ManagerUID: m.uid, Abilities: m.abilities,
 			AnswerFirst: m.permanent && traits.SlowRelease, SharedCap: traits.SharedCap, InSlurm: site.Slurm != nil,
@@ -42,24 +50,47 @@ func (m *Manager) newRunner(id string, main *step, site placement.Site) *runner 
 	return main.runner
 }
 
-func (r *runner) run() {
-	for first := true; first || !r.job.Done(); first = false {
-		(<-r.mailbox)()
-	}
-	close(r.done)
-}
-
-// call has the runner's goroutine call do. It is false if the job is done.
+// call calls do with the job locked, and starts a worker for each slow action that follows.
+// It is false if the job is done.
 func (r *runner) call(do func()) bool {
-	select {
-	case r.mailbox <- do:
-		return true
-	case <-r.done:
-		return false
+	work, live := r.locked(do)
+	r.startWorkers(work)
+	return live
+}
+
+func (r *runner) locked(do func()) (work []slowAction, live bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.done {
+		return nil, false
+	}
+	do()
+	work, r.work, r.done = r.work, nil, r.job.Done()
+	return work, true
+}
+
+func (r *runner) startWorkers(work []slowAction) {
+	for _, action := range work {
+		go r.worker(action)
 	}
 }
 
-// apply applies an event, and then the answers to the immediate effects that follow from it.
+// worker carries out a slow action and applies its answer. That answer usually leads to the
+// step's next action, which the same worker takes, because waking another thread costs more
+// than most actions do. Each further action gets a worker of its own, so none waits for another.
+func (r *runner) worker(action slowAction) {
+	for {
+		answer := action.do()
+		next, _ := r.locked(func() { r.apply(action.key, answer) })
+		if len(next) == 0 {
+			return
+		}
+		r.startWorkers(next[1:])
+		action = next[0]
+	}
+}
+
+// apply applies an event, and then the answers to the immediate effects that follow from it. It needs r.mu.
 func (r *runner) apply(key string, e job.Event) {
 	type addressed struct {
 		key   string
@@ -108,7 +139,7 @@ func (r *runner) ask(key string, e job.RequestEvent) (api.Result, error) {
 }
 
 // perform carries out an immediate action and returns its answer, if it has one.
-// It hands any other to a worker.
+// It leaves any other action for a worker.
 func (r *runner) perform(s *step, action job.Action) job.Event {
 	m := r.m
 	switch a := action.(type) {
@@ -159,10 +190,10 @@ func (r *runner) perform(s *step, action job.Action) job.Event {
 	case job.Freeze:
 		var ctx context.Context
 		ctx, s.abortFreeze = context.WithCancel(context.Background())
-		go func() { s.post(job.Froze{Err: s.freeze(ctx)}) }()
+		r.work = append(r.work, slowAction{s.key, func() job.Event { return job.Froze{Err: s.freeze(ctx)} }})
 	default:
-		start := s.start // The worker must not read what belongs to this goroutine.
-		go func() { s.post(s.work(action, start)) }()
+		start := s.start // The worker must not read what r.mu guards.
+		r.work = append(r.work, slowAction{s.key, func() job.Event { return s.work(action, start) }})
 	}
 	return nil
 }

@@ -5,8 +5,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/internal/node/evidence"
@@ -50,11 +48,7 @@ func (s *step) watchStragglers(a job.WatchStragglers) job.StragglersSeen {
 	seen := job.StragglersSeen{Count: len(pids), Sample: nameSome(pids), CPUUSec: *cmp.Or(s.usage().CPUUSec, new(uint64)), Err: err}
 	pids = pids[:min(len(pids), maxSurveyed)]
 	for _, pid := range pids {
-		// Pipes and sockets count too, so this is not the cgroup's figure for disks.
-		if process, err := procfs.NewProc(pid); err == nil {
-			io, _ := process.IO()
-			seen.IOBytes += io.RChar + io.WChar
-		}
+		seen.IOBytes += proc.IOBytes(pid) // The cgroup's own figure would leave out pipes and sockets.
 	}
 	ctx, cancel := context.WithTimeout(s.life, surveyPatience)
 	defer cancel()

@@ -31,7 +31,7 @@ func (d *Driver) Open(_ context.Context, site placement.Site, request placement.
 	if site.IsMain() {
 		payer, site.Job = site.Root, site.Root.Child(site.Slice)
 		var err error
-		if site, err = d.makeJob(site, request.Vacate); err != nil {
+		if site, err = d.makeJob(site, request); err != nil {
 			return site, d.tree.BlameMemory(site, payer, request.JobID, err)
 		}
 	}
@@ -39,7 +39,7 @@ func (d *Driver) Open(_ context.Context, site placement.Site, request placement.
 }
 
 // makeJob makes the job's slice, and returns the site without the hierarchies that it does not need.
-func (d *Driver) makeJob(site placement.Site, vacate bool) (placement.Site, error) {
+func (d *Driver) makeJob(site placement.Site, request placement.Request) (placement.Site, error) {
 	node := d.tree.Node
 	job := node.Group(site.Job)
 	if empty, err := job.Empty(); cgroup.Shortage(err) {
@@ -47,12 +47,14 @@ func (d *Driver) makeJob(site placement.Site, vacate bool) (placement.Site, erro
 	} else if !empty {
 		return site, api.Errorf(api.Exists, "the cgroup %s holds processes that are not this job's; choose another id, or end them", site.Job.Path())
 	}
-	if err := enableControllers(node.Group(site.Root), vacate); err != nil {
+	if err := enableControllers(node.Group(site.Root), request.Vacate); err != nil {
 		return site, placement.CannotPlace(err)
 	}
-	// Only a cgroup below the root shows whether the kernel can freeze on v2.
-	if v2 := job.V2(); v2 != nil && v2.Create() == nil && v2.CanFreeze() {
-		site.Root = node.WithoutRedundant(site.Root)
+	// Only a cgroup below the root shows whether the kernel can freeze on v2. Inside another job,
+	// such as one of Slurm's, every hierarchy stays, because that job may be tracked by any of them.
+	if v2 := job.V2(); v2 != nil && v2.Create() == nil && v2.CanFreeze() && placement.Enclosing(site.Root).Path == "" {
+		forkedIn, _ := migrate.Locate(request.Anchor) // If that is not known, no hierarchy is left out.
+		site.Root = node.WithoutRedundant(site.Root, forkedIn)
 		site.Job = site.Root.Child(site.Slice)
 		job = node.Group(site.Job)
 	}

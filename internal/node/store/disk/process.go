@@ -14,8 +14,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/internal/node/proc"
 )
 
 // memoryLimit is many times what the helper needs. A length in a damaged page can
@@ -181,9 +182,8 @@ func (p *process) memory() uint64 {
 }
 
 func (p *process) waitsForIO() bool {
-	threads, _ := procfs.AllThreads(p.os.Pid)
-	return slices.ContainsFunc(threads, func(thread procfs.Proc) bool {
-		stat, _ := thread.Stat()
+	return slices.ContainsFunc(proc.Threads(p.os.Pid), func(thread int) bool {
+		stat, _ := proc.ReadStat(thread)
 		return stat.State == "D"
 	})
 }
