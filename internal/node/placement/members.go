@@ -184,6 +184,17 @@ func (m *Members) Remove(ctx context.Context) (err error) {
 	return err
 }
 
+// KillInScope kills whatever is left in the scope once the payload and the anchor have gone.
+// It removes the anchor's cgroup on the way, because a cgroup without children need not be listed.
+func (m *Members) KillInScope(ctx context.Context) error {
+	anchor := m.node.Group(m.Scope.Location().Child(anchorLeaf))
+	if err := anchor.Kill(ctx); err != nil {
+		return err
+	}
+	_ = anchor.Remove(ctx) // Otherwise it goes with the scope.
+	return m.Scope.Kill(ctx)
+}
+
 // RemoveChildren removes the cgroups in an empty payload.
 func (m *Members) RemoveChildren(ctx context.Context) error {
 	for _, name := range childrenOf(m.Payload.Dirs()[0]) {

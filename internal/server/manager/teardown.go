@@ -166,7 +166,7 @@ func (s *step) release() error {
 		return err
 	} else if ours {
 		// Root may have put a process with the anchor, where nothing has seen it.
-		if err := s.members().Scope.Kill(s.life); err != nil {
+		if err := s.members().KillInScope(s.life); err != nil {
 			return err
 		}
 	}
