@@ -405,6 +405,9 @@ int slurm_spank_task_post_fork(spank_t spank, int count __attribute__((unused)),
 	uid_t uid = 0;
 	pid_t pid;
 
+	/* Slurm goes on after a failed slurm_spank_init if plugstack.conf says "optional". */
+	if (!verdict)
+		return 0;
 	/* The extern step has no task to ask about. */
 	if (spank_get_item(spank, S_TASK_PID, &pid) == ESPANK_SUCCESS) {
 		append(&pids, pid);
@@ -472,7 +475,7 @@ int slurm_spank_task_init(spank_t spank, int count __attribute__((unused)), char
 
 	/* Exit rather than return an error, which Slurm would ignore if plugstack.conf said "optional". */
 	if (!verdict || !verdict->placed) {
-		slurm_error("the task was not started, because it cannot be confined: %s", verdict ? verdict->reason : "stepmgr: out of memory");
+		slurm_error("the task was not started, because it cannot be confined: %s", verdict ? verdict->reason : "stepmgr: the plugin could not be set up; see the log of slurmd");
 		_exit(1);
 	}
 	if (task_has_oom_kill_step(spank) && !turn_on_oom_kill_step(spank)) {
@@ -500,7 +503,7 @@ int slurm_spank_task_exit(spank_t spank, int count __attribute__((unused)), char
 	uint32_t nodes = 0;
 	int status = 0;
 
-	if (!verdict->placed || spank_get_item(spank, S_TASK_EXIT_STATUS, &status) != ESPANK_SUCCESS)
+	if (!verdict || !verdict->placed || spank_get_item(spank, S_TASK_EXIT_STATUS, &status) != ESPANK_SUCCESS)
 		return 0;
 	append(&statuses, status);
 	if (++exited < task_count && (status == 0 || told))

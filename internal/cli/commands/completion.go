@@ -96,7 +96,7 @@ func flagCompletion(command, flag string) cobra.CompletionFunc {
 			return completeList(suggestLive(mayControl))
 		}
 		return completeList(suggestLiveAndRecent)
-	case "after", "after-ok", "after-fail":
+	case "after", "after-ok", "after-fail", "after-start":
 		return completeList(suggestLive(isMain))
 	case "name":
 		return completeValue(suggestNames)

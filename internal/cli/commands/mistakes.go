@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/stepmgr/stepmgr/internal/base/format/signals"
@@ -51,9 +50,8 @@ func flagHint(command *cobra.Command, name string) string {
 	if ours != "" && command.Flags().Lookup(ours) != nil {
 		return fmt.Sprintf("did you mean --%s?", ours)
 	}
-	ofSubmit := []string{"array", "after", "after-ok", "after-fail", "begin", "hold", "priority", "retry", "retry-mem"}
 	switch command := command.Name(); {
-	case command == "run" && slices.Contains(ofSubmit, cmp.Or(ours, name)):
+	case command == "run" && submitCommand().Flags().Lookup(cmp.Or(ours, name)) != nil:
 		return `that is for "stepmgr submit"`
 	case command == "submit" && (name == "detach" || name == "queue"):
 		return "a submitted job always queues, and is always detached"
