@@ -50,8 +50,9 @@ func flagHint(command *cobra.Command, name string) string {
 	if ours != "" && command.Flags().Lookup(ours) != nil {
 		return fmt.Sprintf("did you mean --%s?", ours)
 	}
+	isRunWithoutFlag := command.Name() == "run" && command.Flags().Lookup(name) == nil
 	switch command := command.Name(); {
-	case command == "run" && submitCommand().Flags().Lookup(cmp.Or(ours, name)) != nil:
+	case isRunWithoutFlag && submitCommand().Flags().Lookup(cmp.Or(ours, name)) != nil:
 		return `that is for "stepmgr submit"`
 	case command == "submit" && (name == "detach" || name == "queue"):
 		return "a submitted job always queues, and is always detached"
