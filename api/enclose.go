@@ -1,8 +1,8 @@
 package api
 
-// An Enclosure describes a step for processes that somebody else has forked,
-// such as a scheduler's node daemon. Whoever forked them should keep them from
-// executing their command until the manager has answered.
+// An Enclosure describes a step for processes that another program has forked, such as a
+// scheduler's node daemon. That program should keep them from executing their command until
+// the manager has answered.
 type Enclosure struct {
 	// Key makes the request safe to repeat; see StepSpec.
 	Key string `json:"key,omitempty"`
@@ -13,7 +13,7 @@ type Enclosure struct {
 	PIDs []int `json:"pids,omitempty"`
 	// Supervisor is the process whose death ends the step; 0 means the caller.
 	Supervisor int `json:"supervisor,omitempty"`
-	// Limits and BestEffort count only in the request that makes the step.
+	// Limits and BestEffort apply only if this request creates the step.
 	Limits     Limits `json:"limits"`
 	BestEffort bool   `json:"best_effort,omitempty"`
 }

@@ -17,9 +17,10 @@ const (
 	// Exists means that a live job or step has the id.
 	Exists       Code = "Exists"
 	AccessDenied Code = "AccessDenied"
-	// Taken means that others hold the CPUs or devices that were asked for.
+	// Taken means that other jobs or steps hold the CPUs or devices that were asked for.
 	Taken Code = "Taken"
-	// MayNotCreate means that the caller's jobs belong in the caller's own manager.
+	// MayNotCreate means that this manager creates no jobs for the caller, who should use a
+	// manager of their own.
 	MayNotCreate Code = "MayNotCreate"
 	// NoSlurmSteps means that the caller is inside a Slurm job, and no manager makes steps there.
 	NoSlurmSteps Code = "NoSlurmSteps"
@@ -29,7 +30,8 @@ const (
 	WrongState Code = "WrongState"
 	// TooMany means that a request exceeds a ceiling, or one of the manager's own bounds.
 	TooMany Code = "TooMany"
-	// NoMemory means that the job, or a cgroup above it, is too full for a step's cgroups.
+	// NoMemory means that a step's cgroups cannot be created, because the job or a cgroup
+	// above it is at its memory limit.
 	NoMemory Code = "NoMemory"
 	// StepStuck means that SIGKILL has not emptied the step by its deadline.
 	StepStuck Code = "StepStuck"

@@ -20,8 +20,8 @@ const (
 	// EventStepChanged means that a step was suspended, resumed or updated, or
 	// began to end.
 	EventStepChanged EventType = "StepChanged"
-	// EventJobQueued means that a job, or several of an array, became pending. If one
-	// ends without having started, it gets a JobFinished and no JobNew.
+	// EventJobQueued means that a job, or several jobs of an array, became pending. A job
+	// that ends without having started gets a JobFinished event, but no JobNew.
 	EventJobQueued EventType = "JobQueued"
 	// EventJobChanged means that a pending job was held, released or updated.
 	EventJobChanged EventType = "JobChanged"
@@ -31,8 +31,9 @@ const (
 type Event struct {
 	Type EventType `json:"event"`
 	Time time.Time `json:"time"`
-	// ID is the job's or the step's.
+	// ID is the id of the job or step that the event is about.
 	ID string `json:"id"`
-	// Record is the step, or the job's main step, as it was then.
+	// Record describes the step at the time of the event. For a job's event, it describes the
+	// main step.
 	Record Record `json:"record"`
 }

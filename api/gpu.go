@@ -11,8 +11,9 @@ const (
 	AMD    = "amd"
 )
 
-// WithoutStale returns what a task may inherit of an environment. A stale variable
-// stays if it is empty or -1, since it then names no GPU and hides them all.
+// WithoutStale returns a copy of an environment without the variables that r.Stale names. It
+// keeps those whose value is empty or -1, because such a value hides all GPUs and so cannot
+// name a wrong one.
 func (r Result) WithoutStale(environment []string) []string {
 	return slices.DeleteFunc(slices.Clone(environment), func(entry string) bool {
 		name, value, _ := strings.Cut(entry, "=")

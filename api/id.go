@@ -6,7 +6,7 @@ import "strings"
 
 // The reserved step names.
 const (
-	// MainStep is the job's own step, and its command if it has one.
+	// MainStep is the step that every job has. It runs the job's command, if there is one.
 	MainStep = "main"
 	// ExternStep holds the processes that were adopted into the job.
 	ExternStep = "extern"

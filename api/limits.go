@@ -2,7 +2,7 @@ package api
 
 import "math"
 
-// UnlimitedSwap lifts the limit on swap, where 0 means none at all.
+// UnlimitedSwap is the value of SwapBytes that lifts the limit. The value 0 allows no swap.
 const UnlimitedSwap uint64 = math.MaxUint64
 
 // Limits are what a job or step may use, and how it is ended.
@@ -11,18 +11,19 @@ const UnlimitedSwap uint64 = math.MaxUint64
 // CPU time, processes or wall time. In a record nil means no limit.
 type Limits struct {
 	MemoryBytes *uint64 `json:"memory_bytes"`
-	// SwapBytes is on top of MemoryBytes. It defaults to 0 once that is given.
+	// SwapBytes is in addition to MemoryBytes. If MemoryBytes is given, it defaults to 0.
 	SwapBytes *uint64 `json:"swap_bytes"`
-	// CPUs is how many CPUs to have that no other request gets.
+	// CPUs is a number of CPUs to allocate. No other request gets those CPUs.
 	CPUs *uint64 `json:"cpus"`
-	// CPUSet is a list of CPUs, such as "0-3,8". In a record it also names those of CPUs.
+	// CPUSet is a list of CPUs, such as "0-3,8". In a record, it also lists the CPUs that
+	// were allocated for the field CPUs.
 	CPUSet *string `json:"cpuset"`
-	// CPUQuotaPercent is a share of time, 100 being one CPU.
+	// CPUQuotaPercent limits CPU time. The value 100 stands for one CPU.
 	CPUQuotaPercent *uint64 `json:"cpu_quota_percent"`
 	// Pids counts processes and threads.
 	Pids *uint64 `json:"pids"`
-	// IOMax has lines of the kernel's io.max, separated by semicolons, such as
-	// "8:0 rbps=1048576 wiops=100". An empty one asks for no limit.
+	// IOMax has lines of the kernel's io.max, separated by semicolons, such as "8:0
+	// rbps=1048576 wiops=100". The empty string asks for no limit.
 	IOMax *string `json:"io_max"`
 	// Gres asks for resources of the node's pool, such as "gpu:a100:2,licence:1".
 	Gres *string `json:"gres"`
@@ -32,22 +33,23 @@ type Limits struct {
 	GraceUSec *uint64 `json:"grace_usec"`
 	// StuckAfterUSec is the time from SIGKILL to the state Stuck.
 	StuckAfterUSec *uint64 `json:"stuck_after_usec"`
-	// WaitStragglersUSec is how long processes that outlive the tasks may go on.
-	// With nil they may for as long as they work, up to 30 seconds. It is left out
-	// of JSON if nil, because a manager of the first release refuses the key.
+	// WaitStragglersUSec is how long the processes that outlive the tasks may keep running.
+	// If it is nil, they may run for as long as they are busy, up to 30 seconds. JSON omits a
+	// nil value, because a manager of the first release rejects the key.
 	WaitStragglersUSec *uint64 `json:"wait_stragglers_usec,omitempty"`
 	// OOMKillStep makes one OOM kill end the whole step.
 	OOMKillStep *bool `json:"oom_kill_step"`
-	// OnOOM is what follows the first OOM kill. In a request it overrides OOMKillStep.
+	// OnOOM says what the manager does at the first OOM kill. In a request, it overrides
+	// OOMKillStep.
 	OnOOM *OOMAction `json:"on_oom,omitempty"`
 	// Signal warns the tasks that the time limit is near.
 	Signal *Warning `json:"signal,omitempty"`
 
 	// PrivateTmp gives a job its own /tmp, /var/tmp and /dev/shm, and its own IPC objects.
 	PrivateTmp *bool `json:"private_tmp,omitempty"`
-	// PrivateTmpBytes bounds those directories together, and implies PrivateTmp.
+	// PrivateTmpBytes limits the total size of those directories, and implies PrivateTmp.
 	PrivateTmpBytes *uint64 `json:"private_tmp_bytes,omitempty"`
-	// Delegate gives each step a cgroup in which the job's owner may make others.
+	// Delegate gives each step a cgroup beneath which the job's owner may create cgroups.
 	Delegate *bool `json:"delegate,omitempty"`
 	// Contain keeps podman and tmux inside a job, and ends the processes that leave
 	// it. It implies PrivateTmp and Delegate.

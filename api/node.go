@@ -6,19 +6,19 @@ type Resource struct {
 	Name string `json:"name"`
 	// Type is empty if it has none.
 	Type string `json:"type"`
-	// Index is its place among the pool's resources of that name, from 0.
+	// Index is its position among the pool's resources of the same name, starting at 0.
 	Index int `json:"index"`
-	// Count is 1 unless it is counted, or divided into shares.
+	// Count is 1, except for a counted resource or a device that is divided into shares.
 	Count uint64 `json:"count"`
 	// Shared says that other resources may have some of its devices too.
 	Shared  bool     `json:"shared"`
 	Devices []Device `json:"devices"`
-	// Vendor and UUID are those of a GPU, as far as its driver tells them.
+	// Vendor and UUID are set for a GPU, if its driver reports them.
 	Vendor string `json:"vendor,omitempty"`
 	UUID   string `json:"uuid,omitempty"`
 }
 
-// A Device is a device node as it was when given.
+// A Device describes a device node as it was when it was allocated.
 type Device struct {
 	Path string `json:"path"`
 	// Kind is "c" for a character device and "b" for a block device.
@@ -27,7 +27,7 @@ type Device struct {
 	Minor uint32 `json:"minor"`
 }
 
-// A Node is what a manager has to give, and who holds it.
+// A Node lists the resources that a manager can allocate, and the jobs that hold them.
 type Node struct {
 	CPUs   NodeCPUs       `json:"cpus"`
 	Memory NodeMemory     `json:"memory"`
@@ -39,8 +39,8 @@ type Node struct {
 // NodeCPUs has lists of CPUs, such as "0-3,8".
 type NodeCPUs struct {
 	Online string `json:"online"`
-	// Reserved are kept for the system, and a cpuset above the jobs leaves out
-	// Forbidden. Free are the others that nobody holds.
+	// Reserved CPUs are kept for the system. Forbidden CPUs are excluded by a cpuset above
+	// the jobs. Free CPUs are the remaining ones that no job holds.
 	Reserved  string      `json:"reserved"`
 	Forbidden string      `json:"forbidden"`
 	Free      string      `json:"free"`
@@ -54,16 +54,17 @@ type CPUHolder struct {
 	ID   string `json:"id"`
 	UID  uint32 `json:"uid"`
 	CPUs string `json:"cpus"`
-	// Exclusive tells --cpus from --cpuset, whose CPUs another --cpuset may name too.
+	// Exclusive is true for --cpus. It is false for --cpuset, whose CPUs another --cpuset may
+	// name too.
 	Exclusive bool `json:"exclusive"`
 }
 
-// NodeMemory sets the jobs' limits against the node's memory. They are ceilings,
-// and may add up to more than there is.
+// NodeMemory compares the jobs' memory limits with the node's memory. A limit is only a
+// ceiling, so the limits may add up to more than the node has.
 type NodeMemory struct {
 	TotalBytes    uint64 `json:"total_bytes"`
 	ReservedBytes uint64 `json:"reserved_bytes"`
-	// FreeBytes is what is neither reserved nor within a job's limit.
+	// FreeBytes is the memory that remains after the reserve and all jobs' limits.
 	FreeBytes uint64         `json:"free_bytes"`
 	Holders   []MemoryHolder `json:"holders"`
 }

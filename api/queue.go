@@ -23,30 +23,33 @@ type Submission struct {
 	// Array lists indices, such as "0-99", "1,3,7" or "1-9:2". A suffix such as "%4"
 	// bounds how many of the array's jobs run at once.
 	Array string `json:"array,omitempty"`
-	// These name the jobs and arrays that must first end: in any way, as completed, or in another state.
+	// These fields name the jobs and arrays that must end before this one starts. After
+	// accepts any final state, AfterOK only Completed, and AfterFail any other.
 	After     []string `json:"after,omitempty"`
 	AfterOK   []string `json:"after_ok,omitempty"`
 	AfterFail []string `json:"after_fail,omitempty"`
-	// AfterStart names those that must first have started, or have ended without starting.
+	// AfterStart names the jobs and arrays that must first have started, or have ended
+	// without starting.
 	AfterStart []string `json:"after_start,omitempty"`
-	// Begin is the earliest time at which it may start.
+	// Begin is the earliest time at which the job may start.
 	Begin time.Time `json:"begin,omitzero"`
-	// Hold keeps it pending until it is released.
+	// Hold keeps the job pending until it is released.
 	Hold bool `json:"hold,omitempty"`
 	// Priority is 0 by default. A higher one goes first, and only root may give one above 0.
 	Priority int `json:"priority,omitempty"`
-	// Retry is how often it runs again after a failure. After an OOM kill at its own
-	// limit, that limit is first multiplied by RetryMemory, unless that is 0.
+	// Retry is how many times the job may run again after a failure. If it failed through an
+	// OOM kill at its own memory limit, that limit is first multiplied by RetryMemory, unless
+	// RetryMemory is 0.
 	Retry       int     `json:"retry,omitempty"`
 	RetryMemory float64 `json:"retry_memory,omitempty"`
 }
 
-// Dependencies counts the jobs and arrays that it waits for.
+// Dependencies counts the jobs and arrays that the submission waits for.
 func (s Submission) Dependencies() int {
 	return len(s.After) + len(s.AfterOK) + len(s.AfterFail) + len(s.AfterStart)
 }
 
-// An Amendment changes a pending job. What is nil stays as it is.
+// An Amendment changes a pending job. A nil field leaves its setting unchanged.
 type Amendment struct {
 	Hold     *bool      `json:"hold,omitempty"`
 	Priority *int       `json:"priority,omitempty"`
@@ -58,7 +61,7 @@ type Amendment struct {
 type Requeued struct {
 	// IDs names the jobs. Several jobs of an array are written as in "42_[3,7-9]".
 	IDs []string `json:"ids"`
-	// Count counts them.
+	// Count is the number of jobs.
 	Count int `json:"count"`
 	// Warnings name the selected jobs that were left as they are, and say why.
 	Warnings []string `json:"warnings,omitempty"`
@@ -79,7 +82,7 @@ type Array struct {
 // A PendingReason is the kind of thing that a job waits for.
 type PendingReason string
 
-// The reasons, of which a job has the first that applies.
+// The reasons why a job is pending. A job has the first reason that applies.
 const (
 	// PendingStart means that the job has its resources, and is about to run.
 	PendingStart      PendingReason = "starting"
@@ -87,15 +90,15 @@ const (
 	PendingDependency PendingReason = "dependency"
 	PendingBegin      PendingReason = "begin"
 	PendingPaused     PendingReason = "paused"
-	// PendingArrayLimit means that as many of its array's jobs run as may.
+	// PendingArrayLimit means that its array already has as many running jobs as it allows.
 	PendingArrayLimit PendingReason = "array-limit"
-	// PendingStartFailed means that a start has failed in a way that may pass.
+	// PendingStartFailed means that a start has failed with an error that may be temporary.
 	PendingStartFailed PendingReason = "start-failed"
 	// PendingUnavailable means that the node or its configuration has changed, so that the job no longer fits at all.
 	PendingUnavailable PendingReason = "unavailable"
 	// PendingCeiling means that its owner's other jobs hold as much as the configuration allows.
 	PendingCeiling PendingReason = "ceiling"
-	// PendingResources means that others hold what it needs.
+	// PendingResources means that other jobs hold the resources that the job needs.
 	PendingResources PendingReason = "resources"
 	// PendingTurn means that it fits, but might delay a job that is ahead of it.
 	PendingTurn PendingReason = "turn"
@@ -112,17 +115,19 @@ func PendingReasons() []PendingReason {
 // A Wait says what a pending job waits for.
 type Wait struct {
 	Reason PendingReason `json:"reason"`
-	// Resource is what it lacks: "cpus", "mem", "gres" or "steps".
+	// Resource is what the job lacks: "cpus", "mem", "gres" or "steps".
 	Resource string `json:"resource,omitempty"`
 	// Detail says more in words, such as how much is free.
 	Detail string `json:"detail,omitempty"`
-	// Jobs are the first few that hold what it needs, that it depends on, or that are ahead of it.
+	// Jobs lists the first few jobs that hold what this job needs, that it depends on, or
+	// that are ahead of it in the queue.
 	Jobs []JobRef `json:"jobs,omitempty"`
-	// HeldBy is the user who holds it back.
+	// HeldBy is the user who has put the job on hold.
 	HeldBy *uint32    `json:"held_by,omitempty"`
 	Begin  *time.Time `json:"begin,omitempty"`
-	// ExpectedStart is when it starts if every job runs to its time limit, and no other
-	// is submitted. It is in the record of a whole job only, and only if the limits tell.
+	// ExpectedStart is when the job will start if every job runs to its time limit and no
+	// other job is submitted. It is set only in the record of a whole job, and only if the
+	// time limits allow an estimate.
 	ExpectedStart *time.Time `json:"expected_start,omitempty"`
 }
 
@@ -148,9 +153,9 @@ type Pause struct {
 	Reason string    `json:"reason,omitempty"`
 }
 
-// ToWire returns a record as the socket carries it. Clients of the first release take
-// each state that they do not know for a final one, so a pending job travels as a
-// suspended one. Use package client rather than this.
+// ToWire returns a record in the form that is sent over the socket. Clients of the first
+// release treat every unknown state as final, so a pending job is sent as suspended. Use
+// package client rather than this method.
 func (r Record) ToWire() Record {
 	if r.State == Pending {
 		r.State = Suspended

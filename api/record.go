@@ -30,12 +30,12 @@ func States() []State {
 	return []State{Pending, Running, Suspended, Completing, Stuck, OutOfMemory, Timeout, Cancelled, Lost, StateFailed, Completed}
 }
 
-// Final reports whether a step in this state is empty and over.
+// Final reports whether a step in this state has finished and has no processes left.
 func (s State) Final() bool {
 	return s != Pending && s != Running && s != Suspended && s != Completing && s != Stuck
 }
 
-// The values of a record's Placement inside one of Slurm's jobs.
+// The values of a record's Placement inside a Slurm job.
 const (
 	PlacementSlurm = "slurm"
 	// PlacementNone means that "stepmgr run" has supervised the step itself, without a
@@ -58,29 +58,30 @@ type Record struct {
 	ID   string `json:"id"`
 	Job  string `json:"job"`
 	Step string `json:"step"`
-	// Key tells this step from all others, even once its id is used again.
+	// Key identifies this step uniquely, even after its id has been used again.
 	Key string `json:"key"`
 	// UID is the job's owner.
 	UID uint32 `json:"uid"`
 	// Name is the label that the step or its job was given. It need not be unique.
 	Name string `json:"name,omitempty"`
-	// Notes are those of its request, as KEY=VALUE. They are nil if the reader may not see them.
+	// Notes are copied from the step's request, as KEY=VALUE. They are nil if the reader may
+	// not see them.
 	Notes []string `json:"notes,omitempty"`
 	// Command is nil if the step has none, or the reader may not see it.
 	Command  []string `json:"command"`
 	Detached bool     `json:"detached"`
 	// Pids are the step's tasks, by rank.
 	Pids []int `json:"pids"`
-	// Directory is where a detached step runs. Output is the file with its first task's
-	// standard output, and ErrorOutput that with its standard error, if it is another.
-	// All three are empty if the reader may not see them.
+	// Directory is the working directory of a detached step. Output is the file that gets its
+	// first task's standard output. ErrorOutput gets the standard error, and is set only if
+	// it is a different file. All three are empty if the reader may not see them.
 	Directory   string `json:"directory,omitempty"`
 	Output      string `json:"output,omitempty"`
 	ErrorOutput string `json:"error_output,omitempty"`
 	// OutputKept says that the manager has chosen Output, bounds it, and will delete it.
 	OutputKept bool `json:"output_kept,omitempty"`
 
-	// Submitted is when a job or step entered the queue. It is nil for one that never did.
+	// Submitted is when the job or step entered the queue. It is nil if it was never queued.
 	Submitted *time.Time `json:"submitted,omitempty"`
 	Priority  int        `json:"priority,omitempty"`
 	// Pending is set in the state Pending only.
@@ -102,15 +103,16 @@ type Record struct {
 	// Error says why a detached command could not be executed, or why a queued job never started.
 	Error *string `json:"error"`
 	OOM   *OOM    `json:"oom"`
-	// StepHitJobLimit says, in a main step, that the job's limit on memory has killed in another of its steps.
+	// StepHitJobLimit is set in a main step if the job's memory limit has caused an OOM kill
+	// in another step of the job.
 	StepHitJobLimit bool `json:"step_hit_job_limit,omitempty"`
-	// Pressure is the latest time that the step thrashed at its memory limit.
+	// Pressure describes the latest period in which the step thrashed at its memory limit.
 	Pressure *Pressure `json:"pressure"`
 	// Stragglers counts the processes that outlived the tasks and were ended.
 	Stragglers int `json:"stragglers"`
 	// StragglerSample names the first few of them.
 	StragglerSample []Process `json:"straggler_sample"`
-	// StragglersWorking says that they were still at work when they were ended.
+	// StragglersWorking says that the stragglers were still busy when they were ended.
 	StragglersWorking bool `json:"stragglers_working"`
 	// FailedTasks counts the tasks that ended with a status other than 0, in a step
 	// that has several. FailedTaskSample names the first few of them.
@@ -118,22 +120,24 @@ type Record struct {
 	FailedTaskSample []FailedTask `json:"failed_task_sample"`
 	// PidsLimitHits counts the step's forks that failed at a limit on processes.
 	PidsLimitHits *uint64 `json:"pids_limit_hits"`
-	// SharedPidsLimitHits counts those that failed at its job's limit or a higher one
-	// while it ran, on a kernel that does not tell which step's they were.
+	// SharedPidsLimitHits counts the forks that failed at the limit of the job, or of a
+	// cgroup above it, while the step ran. It is used on kernels that do not report in which
+	// step such a fork failed.
 	SharedPidsLimitHits uint64 `json:"shared_pids_limit_hits"`
 	// Escaped names the first few processes that left the step. It is empty if none did,
 	// and nil if the manager cannot tell, or the reader may not see them.
 	Escaped []Escape `json:"escaped"`
-	// Escapes counts the processes that left the step, without what they forked afterwards.
+	// Escapes counts the processes that left the step. It does not count the children that
+	// they forked afterwards.
 	Escapes int `json:"escapes,omitempty"`
-	// Stuck is kept after the step has ended.
+	// Stuck is set once the step has become stuck, and stays set after the step has ended.
 	Stuck *StuckReport `json:"stuck"`
 
 	Limits Limits `json:"limits"`
-	// Gres is what the step may use of the node's pool.
+	// Gres lists the resources of the node's pool that the step may use.
 	Gres []Resource `json:"gres"`
-	// GPUEnvironment has the variables that name its GPUs, as NAME=VALUE. It is nil
-	// if the pool sets none, so that the tasks keep those of their caller.
+	// GPUEnvironment has the variables that name the step's GPUs, as NAME=VALUE. It is nil if
+	// the pool sets no such variables. The tasks then keep their caller's values.
 	GPUEnvironment []string `json:"gpu_environment,omitzero"`
 	// Unenforced names the flags whose limits are not in force.
 	Unenforced []string `json:"unenforced"`
@@ -144,11 +148,11 @@ type Record struct {
 	// Cgroup is where the tasks are, as /proc/PID/cgroup shows it.
 	Cgroup string `json:"cgroup"`
 	Usage  Usage  `json:"usage"`
-	// JobUsage is what all the job's steps have used together. It is in the record
-	// of a whole job and of its main step only, and not in those of earlier releases.
+	// JobUsage is what all the job's steps have used together. It is set only in the records
+	// of a whole job and of its main step. Records of earlier releases lack it.
 	JobUsage *Usage `json:"job_usage,omitempty"`
 
-	// Steps are in the record of a whole job only, its main step first.
+	// Steps is set only in the record of a whole job. The main step comes first.
 	Steps []Record `json:"steps,omitempty"`
 }
 
@@ -198,8 +202,8 @@ func (r Record) UsageOfJob() Usage {
 	return r.Usage
 }
 
-// StuckItself reports whether the step's own tasks survived SIGKILL, now or
-// earlier. A main step also counts as stuck while it waits for another.
+// StuckItself reports whether the step's own tasks survived SIGKILL, now or earlier. It is
+// false for a main step that is stuck only because it waits for another stuck step.
 func (r Record) StuckItself() bool { return r.Stuck != nil && r.Stuck.Step == r.Job+"."+r.Step }
 
 // An EndCause is what began a step's end.
@@ -220,7 +224,7 @@ const (
 	EndOOMKillStep EndCause = "oom-kill-step"
 	// EndPressure means that the manager killed the step for thrashing.
 	EndPressure EndCause = "pressure"
-	// EndKilled means that the tasks of an enclosed step were killed, and did not die.
+	// EndKilled means that the tasks of an enclosed step were sent SIGKILL, but did not die.
 	EndKilled EndCause = "killed"
 	// EndAnchorLost means that the scope of a step without tasks was killed.
 	EndAnchorLost EndCause = "anchor-lost"
@@ -229,7 +233,7 @@ const (
 	EndOOMTerm EndCause = "oom-term"
 	// EndDependency means that a pending job's dependency can no longer be met.
 	EndDependency EndCause = "dependency"
-	// EndSlurmStep means that the step of Slurm which the job was made for has ended.
+	// EndSlurmStep means that the Slurm step for which the job was created has ended.
 	EndSlurmStep EndCause = "slurm-step-ended"
 	// EndStartFailed means that a pending job's turn came, and it could not be started.
 	EndStartFailed EndCause = "start-failed"
@@ -239,20 +243,20 @@ const (
 type Ending struct {
 	Cause EndCause  `json:"cause"`
 	At    time.Time `json:"at"`
-	// UID is who cancelled it.
+	// UID is the user who cancelled the step.
 	UID *uint32 `json:"uid"`
 }
 
 // OOM is a step's out-of-memory verdict.
 type OOM struct {
 	Kills uint64 `json:"kills"`
-	// HitWithoutKill says that the step's own limit called the OOM killer, which then
-	// killed nothing. The calls that needed the memory have failed instead.
+	// HitWithoutKill says that the step's own limit invoked the OOM killer, but no process
+	// was killed. The system calls that needed the memory failed instead.
 	HitWithoutKill bool `json:"hit_without_kill"`
 	// Cause and LimitBytes explain the first kill.
 	Cause      *oomd.Cause `json:"cause"`
 	LimitBytes *uint64     `json:"limit_bytes"`
-	// Victims are the first few, as far as the kernel's log names them and the
+	// Victims lists the first few killed processes, if the kernel's log names them and the
 	// reader may see them.
 	Victims []Process `json:"victims"`
 	// Siblings are the job's largest other steps at the first kill.
@@ -272,11 +276,11 @@ type Pressure struct {
 	LastSeen time.Time `json:"last_seen"`
 	// StallPercent is the share of that time in which some task waited for memory.
 	StallPercent int `json:"stall_percent"`
-	// WouldKill says that a dry run has picked the step.
+	// WouldKill says that a dry run has chosen the step to be killed for thrashing.
 	WouldKill bool `json:"would_kill"`
 }
 
-// A Process is named as it was when seen.
+// A Process has the pid and the name that a process had when it was observed.
 type Process struct {
 	PID  int    `json:"pid"`
 	Comm string `json:"comm"`
@@ -286,7 +290,7 @@ type Process struct {
 type Escape struct {
 	PID  int    `json:"pid"`
 	Comm string `json:"comm"`
-	// Cgroup is where it went, as /proc/PID/cgroup showed it.
+	// Cgroup is the cgroup that the process went to, as /proc/PID/cgroup showed it.
 	Cgroup string `json:"cgroup"`
 }
 
@@ -317,7 +321,8 @@ type StuckTask struct {
 	Wchan   *string  `json:"wchan"`
 	Stack   []string `json:"stack"`
 	Syscall *string  `json:"syscall"`
-	// Path is the file that it is blocked on, on Mount, a filesystem of FSType.
+	// Path is the file that the thread is blocked on. Mount and FSType describe that file's
+	// filesystem.
 	Path   *string `json:"path"`
 	Mount  *string `json:"mount"`
 	FSType *string `json:"fstype"`

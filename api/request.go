@@ -27,49 +27,52 @@ type JobSpec struct {
 	// Label becomes the record's Name.
 	Label  string `json:"label,omitempty"`
 	Limits Limits `json:"limits"`
-	// BestEffort goes on without the limits that cannot be enforced.
+	// BestEffort lets the job start without the limits that cannot be enforced.
 	BestEffort bool `json:"best_effort,omitempty"`
 }
 
-// A StepSpec describes a command to run. It becomes a step of Job, or else of
-// the job that the caller is inside, or else the main step of a new job.
+// A StepSpec describes a command to run. If Job is set, the command becomes a step of that
+// job. Otherwise, if the caller is inside a job, it becomes a step of the caller's job.
+// Otherwise it becomes the main step of a new job.
 type StepSpec struct {
-	// Key makes the request safe to repeat: a second one with the same key gets
-	// the first one's step. It is 16 to 64 letters and digits, chosen at random.
+	// Key makes the request safe to repeat: a second request with the same key returns the
+	// step that the first one started. It is 16 to 64 letters and digits, chosen at random.
 	Key string `json:"key,omitempty"`
 	Job string `json:"job,omitempty"`
-	// NewJobID is the id for a new job; Name is the name for a step of another.
+	// NewJobID is the id to give a new job. Name is the name to give a step of an existing
+	// job.
 	NewJobID   string `json:"new_job_id,omitempty"`
 	Name       string `json:"name,omitempty"`
 	Limits     Limits `json:"limits"`
 	BestEffort bool   `json:"best_effort,omitempty"`
 	Command    []Text `json:"command"`
-	// Label becomes the record's Name. A step without one has its job's.
+	// Label becomes the record's Name. A step without a label takes its job's label.
 	Label string `json:"label,omitempty"`
 	// Notes are copied to the record, and stepmgr does not act on them. Each is KEY=VALUE.
 	Notes []string `json:"notes,omitempty"`
 	// BestEffortFor is BestEffort for some limits only. It names their flags, such as "cpus".
 	BestEffortFor []string `json:"best_effort_for,omitempty"`
-	// Queue has the request wait until the step fits, for as long as its caller stays.
+	// Queue makes the request wait until the step fits. The wait ends if the caller
+	// disconnects.
 	Queue bool `json:"queue,omitempty"`
 
-	// Held are the tasks of an attached step: children of the caller that will
-	// not execute the command until the manager has answered. The step is
-	// cancelled if the caller dies. Without any, the step is detached, and the
-	// fields below apply.
+	// Held lists the tasks of an attached step. They are children of the caller, and do not
+	// execute the command until the manager has answered. The step is cancelled if the caller
+	// dies. If Held is empty, the step is detached, and the fields below apply.
 	Held []int `json:"held,omitempty"`
 
-	// Relay makes a step attached although the manager starts its tasks, as the caller's
-	// user. It is one end of a pair of Unix sockets, on which each task asks the caller
-	// for its descriptors. It travels beside the request, and only "stepmgr run" knows
-	// what is said on it.
+	// Relay makes a step attached even though the manager starts its tasks, as the caller's
+	// user. It is one end of a Unix socket pair, over which each task asks the caller for its
+	// descriptors. It is passed with the request as ancillary data. The protocol on it is
+	// private to "stepmgr run".
 	Relay *os.File `json:"-"`
 
 	// Tasks is how many copies of the command to run; 0 means one.
 	Tasks int `json:"tasks,omitempty"`
 	// Environment is added to a login's basic variables.
 	Environment []Text `json:"environment,omitempty"`
-	// CallerEnvironment replaces those, but only if the caller is the job's owner.
+	// CallerEnvironment replaces the basic variables, but only if the caller is the job's
+	// owner.
 	CallerEnvironment []Text `json:"caller_environment,omitempty"`
 	// Directory defaults to "/".
 	Directory Text `json:"directory,omitempty"`
@@ -77,7 +80,8 @@ type StepSpec struct {
 	// opened as the job's owner, and overwritten.
 	Stdout Text `json:"stdout,omitempty"`
 	Stderr Text `json:"stderr,omitempty"`
-	// Patterns has %j and its kind replaced in both. A Submission's always are.
+	// Patterns turns on the expansion of %j and similar patterns in Stdout and Stderr. In a
+	// Submission, they are always expanded.
 	Patterns bool `json:"patterns,omitempty"`
 	// Umask defaults to the caller's. The tasks also inherit its rlimits, priorities
 	// and the like, which the manager reads from the kernel.
@@ -98,7 +102,7 @@ func Texts(strings ...string) []Text {
 
 // A Filter selects steps. Its zero value selects all.
 type Filter struct {
-	// Job is the id of a job or an array, or a step's to select only that step.
+	// Job is the id of a job or an array. A step's id selects only that step.
 	Job    string  `json:"job,omitempty"`
 	Name   string  `json:"name,omitempty"`
 	UID    *uint32 `json:"uid,omitempty"`
@@ -110,7 +114,7 @@ type Filter struct {
 	Last int `json:"last,omitempty"`
 }
 
-// Matches reports whether the filter, Last aside, selects r.
+// Matches reports whether the filter selects r. It ignores Last.
 func (f Filter) Matches(r Record) bool {
 	switch {
 	case f.Job != "" && f.Job != r.Job && f.Job != r.Job+"."+r.Step && (r.Array == nil || f.Job != r.Array.ID),
@@ -124,8 +128,8 @@ func (f Filter) Matches(r Record) bool {
 	return true
 }
 
-// A Target names a job or step by ID, or one particular step by Key. With both,
-// Key decides, and ID only says whether the whole job is meant.
+// A Target names a job or step by ID, or one particular step by Key. If both are set, Key
+// identifies the step, and ID only says whether its whole job is meant.
 type Target struct {
 	ID  string `json:"id,omitempty"`
 	Key string `json:"key,omitempty"`

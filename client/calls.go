@@ -42,7 +42,7 @@ func (c *Client) CreateJob(ctx context.Context, spec api.JobSpec) (api.Result, e
 	return c.result(ctx, api.Request{Op: api.OpCreateJob, Job: &spec})
 }
 
-// Start runs a command as a step, and returns once it is under its limits.
+// Start runs a command as a step, and returns once the step's limits are in force.
 func (c *Client) Start(ctx context.Context, spec api.StepSpec) (api.Result, error) {
 	spec.Key = cmp.Or(spec.Key, rand.Text())
 	return c.result(ctx, api.Request{Op: api.OpStart, Step: &spec})
@@ -59,14 +59,16 @@ func (c *Client) Status(ctx context.Context, target api.Target) (api.Record, err
 	return c.record(ctx, api.Request{Op: api.OpStatus, Target: target}, nil)
 }
 
-// Wait returns a target's record once it is final or stuck. onOOM, if not nil,
-// hears of OOM kills while the step still runs, perhaps more than once of each.
-// For a submitted job it returns the last attempt, and for an array the whole array.
+// Wait returns a target's record once it is final or stuck. If onOOM is not nil, it is
+// called for OOM kills while the step still runs, perhaps more than once for the same kill.
+// For a submitted job, Wait returns the record of the last attempt. For an array, it returns
+// that of the whole array.
 func (c *Client) Wait(ctx context.Context, target api.Target, onOOM func(api.Record)) (api.Record, error) {
 	return c.record(ctx, api.Request{Op: api.OpWait, Target: target}, passRecords(onOOM))
 }
 
-// passRecords gives the record of each response to hear, unless that is nil.
+// passRecords returns a callback that passes the record of each response to hear, unless
+// hear is nil.
 func passRecords(hear func(api.Record)) func(api.Response) error {
 	return func(response api.Response) error {
 		if hear != nil && response.Record != nil {
@@ -76,8 +78,8 @@ func passRecords(hear func(api.Record)) func(api.Response) error {
 	}
 }
 
-// Cancel ends a step or job and returns its record once it has gone. A nil grace
-// means the step's own. The error's code is api.StepStuck if it will not go.
+// Cancel ends a step or job, and returns its record once it has finished. A nil grace means
+// the step's own grace. If processes survive SIGKILL, the error's code is api.StepStuck.
 func (c *Client) Cancel(ctx context.Context, target api.Target, grace *time.Duration) (api.Record, error) {
 	return c.record(ctx, api.Request{Op: api.OpCancel, Target: target, GraceUSec: graceUSec(grace)}, nil)
 }
@@ -87,7 +89,8 @@ func (c *Client) BeginCancel(ctx context.Context, target api.Target, grace *time
 	return c.do(ctx, api.Request{Op: api.OpBeginCancel, Target: target, GraceUSec: graceUSec(grace)})
 }
 
-// Signal sends a signal to every process of a step or job. It is never repeated.
+// Signal sends a signal to every process of a step or job. The request is not sent again
+// after a lost connection, because the signal might arrive twice.
 func (c *Client) Signal(ctx context.Context, target api.Target, signal syscall.Signal) error {
 	_, err := c.call(ctx, api.Request{Op: api.OpSignal, Target: target, Signal: int(signal)}, nil, never)
 	return err
@@ -103,8 +106,8 @@ func (c *Client) Resume(ctx context.Context, target api.Target) error {
 	return c.do(ctx, api.Request{Op: api.OpResume, Target: target})
 }
 
-// Update changes the given limits of a live step or job: all of them, or none.
-// With bestEffort it leaves out those that cannot be enforced.
+// Update changes the given limits of a live step or job. It applies either all of them or
+// none. With bestEffort, it leaves out those that cannot be enforced.
 func (c *Client) Update(ctx context.Context, target api.Target, limits api.Limits, bestEffort bool) (api.Result, error) {
 	return c.result(ctx, api.Request{Op: api.OpUpdate, Target: target, Limits: &limits, BestEffort: bestEffort})
 }
@@ -154,10 +157,10 @@ func (c *Client) History(ctx context.Context, filter api.Filter, visit func(api.
 	return err
 }
 
-// Events visits the events of the steps that a filter selects, until ctx ends or
-// visit returns an error. subscribed, if not nil, is called once nothing will be
-// missed. If events are lost, through a restart or by reading too slowly, Events
-// returns an error rather than go on with a gap.
+// Events visits the events of the steps that a filter selects, until ctx ends or visit
+// returns an error. If subscribed is not nil, it is called once the subscription is active,
+// after which no event is missed. If events are lost, because the manager restarts or the
+// caller reads too slowly, Events returns an error.
 func (c *Client) Events(ctx context.Context, filter api.Filter, subscribed func(), visit func(api.Event) error) error {
 	untouched := true
 	_, err := c.call(ctx, api.Request{Op: api.OpEvents, Filter: filter}, func(response api.Response) error {

@@ -25,11 +25,12 @@ import (
 // SystemSocket is where the system's manager listens.
 const SystemSocket = "/run/stepmgr/stepmgr.sock"
 
-// reconnectPatience is how long a call waits for a manager that it has lost.
-const reconnectPatience = 30 * time.Second
+// reconnectTimeout is how long a call waits for the manager to come back after a lost
+// connection.
+const reconnectTimeout = 30 * time.Second
 
-// busyPatience is how long a call waits for room in a manager that has too many requests.
-const busyPatience = 30 * time.Second
+// busyTimeout is how long a call keeps retrying while the manager has too many requests.
+const busyTimeout = 30 * time.Second
 
 // errLost means that the connection ended before the answer did.
 var errLost = errors.New("the connection to the manager was lost")
@@ -38,7 +39,8 @@ var errLost = errors.New("the connection to the manager was lost")
 type Client struct {
 	// Socket is the manager's socket.
 	Socket string
-	// Patience is how long a call waits for a manager that is not there when it begins.
+	// Patience is how long a call waits for a manager if none is listening when the call
+	// begins.
 	Patience time.Duration
 	// StartManager, if set, is called when no manager listens.
 	StartManager func(context.Context) error
@@ -48,8 +50,8 @@ type Client struct {
 func System() *Client { return &Client{Socket: SystemSocket, Patience: 3 * time.Second} }
 
 // dial connects, starting the manager if it can.
-func (c *Client) dial(ctx context.Context, patience time.Duration) (net.Conn, error) {
-	deadline := time.Now().Add(patience)
+func (c *Client) dial(ctx context.Context, timeout time.Duration) (net.Conn, error) {
+	deadline := time.Now().Add(timeout)
 	for pause := time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
 		conn, err := new(net.Dialer).DialContext(ctx, "unix", c.Socket)
 		switch {
@@ -58,7 +60,7 @@ func (c *Client) dial(ctx context.Context, patience time.Duration) (net.Conn, er
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
 		case errors.Is(err, unix.EAGAIN):
-			// It is there, and only its backlog is full.
+			// The manager is running, but its listen backlog is full.
 		case time.Now().After(deadline):
 			return nil, api.Errorf(api.Unavailable, "no manager answers at %s (%v); if the service is installed, run \"systemctl start stepmgr\"", c.Socket, errors.Unwrap(err))
 		case c.StartManager != nil:
@@ -74,7 +76,8 @@ func (c *Client) dial(ctx context.Context, patience time.Duration) (net.Conn, er
 	}
 }
 
-// checkPeer keeps commands and environments from a socket that another user has planted.
+// checkPeer closes the connection unless root or the caller's own user serves the socket.
+// Otherwise another user could create the socket, and read our commands and environments.
 func checkPeer(conn *net.UnixConn) error {
 	var credentials *unix.Ucred
 	raw, err := conn.SyscallConn()
@@ -93,14 +96,15 @@ func checkPeer(conn *net.UnixConn) error {
 }
 
 // exchange sends a request once. It passes all responses but the last to progress.
-func (c *Client) exchange(ctx context.Context, patience time.Duration, request *api.Request, progress func(api.Response) error) (api.Response, error) {
-	conn, err := c.dial(ctx, patience)
+func (c *Client) exchange(ctx context.Context, timeout time.Duration, request *api.Request, progress func(api.Response) error) (api.Response, error) {
+	conn, err := c.dial(ctx, timeout)
 	if err != nil {
 		return api.Response{}, err
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	// If the manager stopped reading, its reason is still there to be read.
+	// If the manager refused the request without reading all of it, the write fails, but the
+	// manager's error can still be read below.
 	_ = send(conn.(*net.UnixConn), request)
 	prepareDecoding()
 	for responses := json.NewDecoder(conn); ; {
@@ -128,13 +132,15 @@ func (c *Client) exchange(ctx context.Context, patience time.Duration, request *
 	}
 }
 
-// prepareDecoding has package json analyse the types of a response while the manager is still
-// at work on the first request. A short-lived client would otherwise do that after the wait.
+// prepareDecoding makes package json analyse and cache the response's types while the
+// manager is still working on the first request. Otherwise a short-lived client would pay
+// for that analysis after the response has arrived.
 var prepareDecoding = sync.OnceFunc(func() { _ = json.Unmarshal([]byte("{}"), new(api.Response)) })
 
 func send(conn *net.UnixConn, request *api.Request) error {
 	if request.WithRelay = request.Step != nil && request.Step.Relay != nil; request.WithRelay {
-		// A descriptor needs a byte to travel with, and JSON may begin with a space.
+		// A descriptor can only be sent together with some data. A space will do, because JSON
+		// may begin with one.
 		if _, _, err := conn.WriteMsgUnix([]byte(" "), unix.UnixRights(int(request.Step.Relay.Fd())), nil); err != nil {
 			return err
 		}
@@ -142,16 +148,18 @@ func send(conn *net.UnixConn, request *api.Request) error {
 	return json.NewEncoder(conn).Encode(request)
 }
 
-// exchangeWhenThereIsRoom asks again for as long as the manager is busy, up to busyPatience.
-func (c *Client) exchangeWhenThereIsRoom(ctx context.Context, patience time.Duration, request *api.Request, progress func(api.Response) error, again func() bool) (api.Response, error) {
+// exchangeRetryingWhileBusy repeats the request while the manager is busy, for up to
+// busyTimeout.
+func (c *Client) exchangeRetryingWhileBusy(ctx context.Context, timeout time.Duration, request *api.Request, progress func(api.Response) error, again func() bool) (api.Response, error) {
 	var waited time.Duration
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
-		response, err := c.exchange(ctx, patience, request, progress)
-		// A run that gave up its wait would take its step with it.
-		if !response.Busy || (waited > busyPatience && request.Op != api.OpWait && (request.Step == nil || !request.Step.Queue)) || (again != nil && !again()) {
+		response, err := c.exchange(ctx, timeout, request, progress)
+		// Waits and queued starts never give up. If "stepmgr run" gave up its wait and exited,
+		// its step would be cancelled.
+		if !response.Busy || (waited > busyTimeout && request.Op != api.OpWait && (request.Step == nil || !request.Step.Queue)) || (again != nil && !again()) {
 			return response, err
 		}
-		// Clients that were refused together must not all come back together.
+		// The jitter keeps clients that were refused together from all retrying together.
 		spread := pause/2 + rand.N(pause)
 		select {
 		case <-time.After(spread):
@@ -162,15 +170,15 @@ func (c *Client) exchangeWhenThereIsRoom(ctx context.Context, patience time.Dura
 	}
 }
 
-// call makes a request that is safe to repeat. again, if set, is called before
-// each repetition, and can forbid it.
+// call sends a request, and sends it again if the connection is lost. If again is set, it is
+// called before each repetition, and can forbid it by returning false.
 func (c *Client) call(ctx context.Context, request api.Request, progress func(api.Response) error, again func() bool) (api.Response, error) {
-	// A request that kills every manager that reads it must not be sent for ever.
+	// If a request crashes every manager that reads it, it must not be sent for ever.
 	const mostQuickLosses = 20
-	patience := c.Patience
-	for losses := 0; ; patience = reconnectPatience {
+	timeout := c.Patience
+	for losses := 0; ; timeout = reconnectTimeout {
 		began := time.Now()
-		response, err := c.exchangeWhenThereIsRoom(ctx, patience, &request, progress, again)
+		response, err := c.exchangeRetryingWhileBusy(ctx, timeout, &request, progress, again)
 		if !errors.Is(err, errLost) {
 			return response, err
 		}

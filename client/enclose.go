@@ -10,17 +10,17 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 )
 
-// Enclose makes a step for processes that somebody else has forked, or adds
-// more to it, and returns once they are under its limits. If it fails, they
-// must not run. It is for the job's creator and root.
+// Enclose makes a step for processes that another program has forked, or adds them to that
+// step if it is live. It returns once they are under the step's limits. If it fails, the
+// processes must not be allowed to run. Only the job's creator and root may call it.
 func (c *Client) Enclose(ctx context.Context, spec api.Enclosure) (api.Result, error) {
 	spec.Key = cmp.Or(spec.Key, rand.Text())
 	return c.result(ctx, api.Request{Op: api.OpEnclose, Enclosure: &spec})
 }
 
-// End reports that the tasks of an enclosed step have exited, or that the work of
-// a job without a command is done. What is left in it gets the grace, or with
-// nil the step's own. Without statuses the step is lost. End returns the record
+// End reports that the tasks of an enclosed step have exited, or that a job without a
+// command has done its work. Any remaining processes get the given grace, or the step's own
+// if grace is nil. Without statuses, the step is recorded as lost. End returns the record
 // once it is final or stuck.
 func (c *Client) End(ctx context.Context, target api.Target, statuses []syscall.WaitStatus, grace *time.Duration) (api.Record, error) {
 	return c.record(ctx, api.Request{Op: api.OpEnd, Target: target, Statuses: rawStatuses(statuses), GraceUSec: graceUSec(grace)}, nil)

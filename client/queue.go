@@ -15,8 +15,9 @@ func (c *Client) Submit(ctx context.Context, submission api.Submission) (api.Res
 	return c.result(ctx, api.Request{Op: api.OpSubmit, Submission: &submission})
 }
 
-// StartQueued is Start for a step that waits until it fits. It leaves the queue if ctx
-// ends first. onPending, if not nil, hears what it waits for if it cannot start at once.
+// StartQueued is like Start, but waits in the queue until the step fits. The step leaves the
+// queue if ctx ends first. If the step cannot start at once and onPending is not nil,
+// onPending is called with a record that says what the step waits for.
 func (c *Client) StartQueued(ctx context.Context, spec api.StepSpec, onPending func(api.Record)) (api.Result, error) {
 	spec.Key, spec.Queue = cmp.Or(spec.Key, rand.Text()), true
 	response, err := c.call(ctx, api.Request{Op: api.OpStart, Step: &spec}, passRecords(onPending), nil)
@@ -26,7 +27,8 @@ func (c *Client) StartQueued(ctx context.Context, spec api.StepSpec, onPending f
 	return *response.Result, nil
 }
 
-// Amend changes a pending job, or the pending jobs of an array: in all that is asked, or in nothing.
+// Amend changes a pending job, or the pending jobs of an array. It applies either the whole
+// change or none of it.
 func (c *Client) Amend(ctx context.Context, target api.Target, change api.Amendment) (api.Result, error) {
 	return c.result(ctx, api.Request{Op: api.OpAmend, Target: target, Amendment: &change})
 }
@@ -43,10 +45,10 @@ func (c *Client) Release(ctx context.Context, target api.Target) error {
 	return err
 }
 
-// Requeue has the submitted jobs that a filter selects run again, with the given limits
-// in place of their own. A job that still runs is cancelled first. Unless the filter
-// names states or one single job, it selects only the jobs that ended without success.
-// Requeue returns the ids of the jobs, and is never repeated.
+// Requeue runs the submitted jobs that a filter selects again, with the given limits in
+// place of their own. A job that still runs is cancelled first. Unless the filter names
+// states or one single job, it selects only the jobs that ended without success. Requeue
+// returns the ids of the jobs. The request is not sent again after a lost connection.
 func (c *Client) Requeue(ctx context.Context, filter api.Filter, limits api.Limits) (api.Requeued, error) {
 	response, err := c.call(ctx, api.Request{Op: api.OpRequeue, Filter: filter, Limits: &limits}, nil, never)
 	if err != nil || response.Requeued == nil {
