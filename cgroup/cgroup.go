@@ -26,7 +26,7 @@ type Tracker interface {
 	// Freeze returns once the kernel has confirmed that every task is frozen.
 	// If ctx ends first, it thaws the group again and returns the context's error.
 	Freeze(ctx context.Context) error
-	// Thaw withdraws the group's own freeze. A frozen ancestor still holds it.
+	// Thaw undoes the group's own freeze. The group stays frozen if an ancestor is frozen.
 	Thaw() error
 	// Frozen reports whether the group is frozen, by itself or by an ancestor.
 	Frozen() bool
@@ -46,19 +46,20 @@ type Controller interface {
 	// Set writes the limit on r and reads it back. The error wraps
 	// ErrUnsupported if a limit is asked for and cannot exist here.
 	Set(r Resource, limits Limits) error
-	// Deny keeps the group from using devices in the given ways, for as long as
-	// it exists. A use that overlaps a rule is refused; any other stays as it was.
-	// The error wraps ErrUnsupported where that cannot be done.
+	// Deny forbids the group to use devices in the given ways, for as long as the group
+	// exists. An access that overlaps a rule is refused, and all other accesses are
+	// unaffected. The error wraps ErrUnsupported if devices cannot be denied here.
 	Deny(rules []DeviceRule) error
 	// Usage reads the counters that the kernel offers and leaves the rest nil.
 	Usage() Usage
-	// HeldMemory reads the anonymous and shared memory in bytes: what is left
-	// without the page cache. It is nil if the kernel does not tell.
+	// HeldMemory reads the bytes of anonymous and shared memory, which is the group's memory
+	// without the page cache. It returns nil if the kernel does not report them.
 	HeldMemory() *uint64
-	// OOM reads the out-of-memory counters. The error wraps ErrUnsupported if
-	// the kernel does not count kills. A Shortage is an error, and never a count of 0.
+	// OOM reads the out-of-memory counters. The error wraps ErrUnsupported if the kernel does
+	// not count kills. A Shortage is returned as an error, and never as a count of 0.
 	OOM() (OOMReport, error)
-	// WatchOOM signals changed, without blocking, when OOM may have news.
+	// WatchOOM sends to changed, without blocking, whenever the result of OOM may have
+	// changed.
 	WatchOOM(changed chan<- struct{}) (stop func(), err error)
 }
 

@@ -50,16 +50,16 @@ func (u Usage) Or(other Usage) Usage {
 
 // An OOMReport is a reading of the out-of-memory counters around a group.
 type OOMReport struct {
-	// Kills counts the processes that the OOM killer ended in the group and its
-	// descendants, whichever limit it acted for. It is read before Levels, so
-	// Levels already reflect every kill counted here.
+	// Kills counts the processes that the OOM killer ended in the group and its descendants,
+	// whichever limit caused the kill. It is read before Levels, so Levels already reflect
+	// every kill counted here.
 	Kills uint64
 	// Levels describes the group, then its parent, and so on upwards.
 	Levels []OOMLevel
-	// Below sums up the group's descendants. Its Limit is that of the deepest one
-	// that was hit and still exists.
+	// Below sums up the group's descendants. Its Limit is that of the deepest descendant that
+	// has hit its limit and still exists.
 	Below OOMLevel
-	// Complete is true if no limit can have been hit without showing in Levels or Below.
+	// Complete is true if Levels and Below cover every limit that can have been hit.
 	Complete bool
 	// Durable is true if the kernel keeps the levels' counts. Otherwise they
 	// start from zero with each watch.
@@ -68,17 +68,19 @@ type OOMReport struct {
 
 // An OOMLevel is one cgroup on the way from a group to the root.
 type OOMLevel struct {
-	// Hits counts the times that this very cgroup's limit called the OOM killer.
+	// Hits counts the times that this cgroup's own limit invoked the OOM killer.
 	Hits uint64
-	// Limit is its memory limit in bytes, or nil. It need not be read while there are no Hits.
+	// Limit is the cgroup's memory limit in bytes, or nil. While Hits is 0, it may be nil
+	// even if there is a limit.
 	Limit *uint64
 }
 
 // PidsHits counts the forks that failed at a limit on the number of processes.
 type PidsHits struct {
-	// Own counts those of the group and its descendants. It is nil if the kernel does not.
+	// Own counts the failed forks of the group and its descendants. It is nil if the kernel
+	// does not count them.
 	Own *uint64
-	// Above counts the hits of the ancestors' limits, by whichever of their
-	// descendants. It is 0 on a kernel that counts such a hit in Own.
+	// Above counts the hits of the ancestors' limits, whichever of their descendants forked.
+	// It is 0 on a kernel that counts such hits in Own.
 	Above uint64
 }

@@ -40,8 +40,8 @@ func (d Dir) Lineage(top Dir) []Dir {
 	return lineage
 }
 
-// Has reports whether a control file exists. If a Shortage keeps it from
-// looking, it says yes, so that using the file reports the shortage.
+// Has reports whether a control file exists. If a Shortage prevents the check, it returns
+// true, so that the caller goes on to use the file and gets the real error.
 func (d Dir) Has(name string) bool {
 	err := unix.Access(d.File(name), unix.F_OK)
 	return err == nil || Shortage(err)
@@ -66,7 +66,10 @@ func (d Dir) Read(name string) (string, error) {
 	}
 	defer unix.Close(fd)
 	var text []byte
-	var chunk [1024]byte // Small, since the stack of every step's monitor grows to hold it.
+	// The chunk is small, because the stack of every step's monitor grows to hold it. It must
+	// also stay well below a page: the kernel formats a list one page at a time, and a larger
+	// read could come back short before the end of the file.
+	var chunk [1024]byte
 	for {
 		n, err := unix.Read(fd, chunk[:])
 		switch {
@@ -74,7 +77,8 @@ func (d Dir) Read(name string) (string, error) {
 		case err != nil:
 			return "", &fs.PathError{Op: "read", Path: d.File(name), Err: err}
 		case n < len(chunk):
-			// The kernel fills the chunk if a control file has that much left, so this is the end.
+			// The kernel fills the whole chunk if the file has that much left, so a short read
+			// means the end of the file.
 			return strings.TrimSpace(string(append(text, chunk[:n]...))), nil
 		default:
 			text = append(text, chunk[:n]...)
@@ -116,8 +120,8 @@ func (d Dir) Number(name string) *uint64 {
 	return n
 }
 
-// ReadNumber is Number for callers that must not take a Shortage for a missing
-// value. It returns no other error.
+// ReadNumber is like Number, but returns an error in a Shortage, so that the caller does not
+// mistake the shortage for a missing value. It returns no other error.
 func (d Dir) ReadNumber(name string) (*uint64, error) {
 	text, err := d.Read(name)
 	if Shortage(err) {

@@ -9,8 +9,8 @@ import (
 
 func (d Disk) sysfs() string { return "/sys/dev/block/" + d.String() }
 
-// Whole returns the disk that d is a partition of, or else d itself. The kernel
-// limits and counts no partition.
+// Whole returns the disk that d is a partition of, or else d itself. The kernel applies I/O
+// limits and counters only to whole disks.
 func (d Disk) Whole() (Disk, error) { return wholeDisk(d.sysfs()) }
 
 func wholeDisk(dir string) (Disk, error) {
@@ -50,7 +50,8 @@ func (b DiskBytes) total(beneath func(Disk) []Disk) (total uint64) {
 		if len(b) == 1 {
 			return bytes // A single disk needs no look at sysfs.
 		}
-		// Sysfs does not tell how a volume spreads its bytes, so each disk may have got all.
+		// Sysfs does not say how a volume spreads its bytes, so assume that each lower disk
+		// may have got all of them.
 		for _, lower := range b.nextCounted(upper, beneath) {
 			fromAbove[lower] += bytes
 		}

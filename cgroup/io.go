@@ -86,7 +86,7 @@ func parseRate(rate IORate, text string) (uint64, error) {
 	if rate >= ReadIOPS {
 		most = math.MaxInt32
 	}
-	// The kernel keeps 1 for its own use.
+	// The kernel rejects a rate of 1.
 	n, err := strconv.ParseUint(text, 10, 64)
 	if text != "max" && (err != nil || n == 1 || n > most) {
 		return 0, fmt.Errorf("%s=%.80s is out of range; write a whole number from 2 to %d, or 0 for no limit", rate, text, most)

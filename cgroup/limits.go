@@ -29,7 +29,7 @@ type Limits struct {
 	Swap *uint64
 	// CPUs are the only CPUs that the group may run on.
 	CPUs CPUSet
-	// CPUQuota is a share of CPU time, 100 being one CPU.
+	// CPUQuota limits CPU time. The value 100 stands for one CPU.
 	CPUQuota *uint64
 	// Pids counts processes and threads.
 	Pids *uint64
@@ -82,7 +82,8 @@ func (l Limits) Differs(r Resource, other Limits) bool {
 	case Memory:
 		return differ(l.Memory, other.Memory)
 	case Swap:
-		// On v1 the limit is on the sum of the two.
+		// On v1 the limit is on the sum of memory and swap, so it changes with the memory
+		// limit.
 		return differ(l.Swap, other.Swap) || (other.Swap != nil && differ(l.Memory, other.Memory))
 	case CPUs:
 		return !slices.Equal(l.CPUs, other.CPUs)
@@ -94,8 +95,8 @@ func (l Limits) Differs(r Resource, other Limits) bool {
 	return differ(l.Pids, other.Pids)
 }
 
-// Missing is the result of setting r on a group that does not control it:
-// nil if l asks for no limit there, and otherwise an ErrUnsupported.
+// Missing returns the result of setting r on a group that has no controller for r. That is
+// nil if l has no limit on r, and an ErrUnsupported otherwise.
 func (l Limits) Missing(r Resource) error {
 	if !l.Has(r) {
 		return nil
@@ -111,8 +112,8 @@ func (l Limits) Missing(r Resource) error {
 	return fmt.Errorf("%s is %w", feature, ErrUnsupported)
 }
 
-// A Bound is one cgroup's limit on memory in bytes, on CPU time in percent, or on
-// pids. All that is beneath the cgroup shares it.
+// A Bound is one cgroup's limit on memory in bytes, on CPU time in percent, or on pids. All
+// the cgroup's descendants share that limit.
 type Bound struct {
 	Dir      Dir
 	Resource Resource

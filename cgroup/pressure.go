@@ -2,7 +2,8 @@ package cgroup
 
 import "time"
 
-// Pressure is a reading of the counters that show a group short of memory. All only rise.
+// Pressure is a reading of the counters that show whether a group is short of memory. None
+// of them ever decreases.
 type Pressure struct {
 	// Stalled is the time in which some task waited for memory.
 	Stalled time.Duration

@@ -14,10 +14,11 @@ const pinBatch = 512
 
 // SignalEach sends the signals, in order, to every id that list returns.
 //
-// An id can be reused between listing and signalling, so each process is pinned
-// with a pidfd and signalled only if it is still listed afterwards. Threads get
-// kill(2) right after that second look. So do processes on a kernel without
-// pidfds, and while descriptors are short: one free descriptor is enough.
+// An id can be reused between listing and signalling. So SignalEach opens a pidfd for each
+// process, lists the ids again, and signals only those that are still listed. Without a
+// pidfd, it calls kill(2) right after the second listing. That happens for threads, on
+// kernels without pidfds, and while descriptors are short. One free descriptor is therefore
+// enough.
 func SignalEach(list func() ([]int, error), signals ...syscall.Signal) error {
 	ids, err := list()
 	if err != nil {

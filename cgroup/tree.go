@@ -15,16 +15,17 @@ import (
 // Cgroups can nest deeper than any path that the kernel accepts.
 const longPath = unix.PathMax / 2
 
-// An entry is a cgroup during a walk: its name in an open parent, and a path to it.
+// An entry is a cgroup during a walk. It has both a name relative to an open parent
+// directory, and a path.
 type entry struct {
 	parent int
 	name   string
 	dir    Dir
 }
 
-// Walk visits d and its descendants, children before their parents, however deep
-// they nest. It stops at the first error, and visits nothing if d does not exist.
-// A deep cgroup is given by a path that is valid only during its visit.
+// Walk visits d and its descendants, children before their parents, however deep they nest.
+// It stops at the first error, and visits nothing if d does not exist. The path of a deeply
+// nested cgroup is valid only during its visit.
 func (d Dir) Walk(visit func(Dir) error) error {
 	return d.walk(func(e entry) error { return visit(e.dir) })
 }
@@ -44,7 +45,7 @@ type visitor struct {
 }
 
 func (e entry) walk(v visitor) error {
-	// A leaf is known without listing its many files.
+	// A directory with two links has no subdirectories, so its many files need not be listed.
 	var stat unix.Stat_t
 	if unix.Stat(string(e.dir), &stat) == nil && stat.Nlink == 2 {
 		return v.visit(e)
@@ -123,7 +124,8 @@ func (d Dir) IDs(name string) ([]int, error) {
 	var ids []int
 	err := d.Walk(func(dir Dir) error {
 		text, err := dir.Read(name)
-		// A threaded cgroup has no process list; its domain lists them.
+		// Reading the process list of a threaded cgroup fails with EOPNOTSUPP. Its domain
+		// cgroup lists those processes.
 		if err != nil && !Gone(err) && !errors.Is(err, unix.EOPNOTSUPP) {
 			return err
 		}
@@ -143,9 +145,9 @@ func (d Dir) IDs(name string) ([]int, error) {
 	return slices.Compact(ids), nil
 }
 
-// Total adds up a counter over d and its descendants, for a file in which each
-// cgroup counts only its own events. It is nil if none has the counter. Its only
-// error is a Shortage, or a tree that cannot be listed.
+// Total adds up a counter over d and its descendants, for a file in which each cgroup counts
+// only its own events. It returns nil if no cgroup has the counter. It fails only in a
+// Shortage, or if the tree cannot be listed.
 func (d Dir) Total(name, key string) (total *uint64, err error) {
 	err = d.Walk(func(dir Dir) error {
 		counters, err := dir.Counters(name)

@@ -126,8 +126,8 @@ func (g *Group) Remove(ctx context.Context) error {
 	return g.v1.Remove(ctx)
 }
 
-// trackers lists v2 first. On a hybrid node v1 then has work only for a process
-// that was moved out of the v2 group alone.
+// trackers lists v2 first. On a hybrid node, the v1 tracker then only finds a process that
+// has left the v2 group but is still in the v1 groups.
 func (g *Group) trackers() []cgroup.Tracker {
 	if g.v2 == nil {
 		return []cgroup.Tracker{g.v1}
@@ -198,8 +198,8 @@ func (g *Group) Thaw() error { return g.freezer().Thaw() }
 // Frozen implements cgroup.Tracker.
 func (g *Group) Frozen() bool { return g.freezer().Frozen() }
 
-// ReadFrozen is Frozen with an error if it cannot tell, where Frozen says false.
-// A group that does not exist is not frozen.
+// ReadFrozen is like Frozen, but returns an error if it cannot read the state. A group that
+// does not exist is not frozen.
 func (g *Group) ReadFrozen() (bool, error) {
 	if g.v2 != nil && g.v2.CanFreeze() {
 		return g.v2.ReadFrozen()
@@ -241,8 +241,8 @@ func (g *Group) Deny(rules []cgroup.DeviceRule) error {
 	return g.v2.Deny(rules)
 }
 
-// Confirm is Set for a group whose limits systemd was asked to write. It checks
-// them, and writes what systemd cannot express.
+// Confirm takes the place of Set for a group whose limits systemd was asked to write. It
+// checks those limits, and writes the ones that systemd cannot express.
 func (g *Group) Confirm(r cgroup.Resource, limits cgroup.Limits) error {
 	if g.onV2(r) {
 		return g.v2.Confirm(r, limits)
@@ -278,8 +278,8 @@ func (g *Group) MemoryLimit() *uint64 {
 	return g.v1.MemoryLimit()
 }
 
-// AnnouncesEveryOOM reports whether WatchOOM can be relied on. On v1 a kill by
-// the node's own OOM killer shows only in the counter.
+// AnnouncesEveryOOM reports whether WatchOOM sees every OOM kill. On v1, a kill in a
+// node-wide shortage of memory sends no notification, and only raises the counter.
 func (g *Group) AnnouncesEveryOOM() bool { return g.onV2(cgroup.Memory) }
 
 // OOM implements cgroup.Controller.

@@ -39,8 +39,8 @@ type Layout struct {
 type Hierarchy struct {
 	// Version is 1 or 2.
 	Version int `json:"version"`
-	// Controllers are sorted. A named v1 hierarchy has "name=NAME" among them.
-	// A mount table does not tell those of v2, so only Detect fills them in.
+	// Controllers are sorted. A named v1 hierarchy has "name=NAME" among them. A mount table
+	// does not list the controllers of v2, so only Detect fills those in.
 	Controllers []string `json:"controllers"`
 	// Mounts are the reachable mounts, the most useful first.
 	Mounts []Mount `json:"mounts"`
@@ -81,9 +81,9 @@ func Detect() (Layout, error) {
 	return layout, nil
 }
 
-// reconcile corrects the layout by a process's location, in which the kernel
-// names every hierarchy exactly: also one that is not mounted in this namespace,
-// and a vendor's controller that looks like any other mount option.
+// reconcile corrects the layout from a process's /proc/PID/cgroup, where the kernel lists
+// every hierarchy exactly. That reveals hierarchies that are not mounted in this namespace,
+// and vendors' controllers, which the mount table shows like any other mount option.
 func (l *Layout) reconcile(own Location) {
 	for key := range own {
 		controllers := strings.Split(key, ",")

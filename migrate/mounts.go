@@ -13,7 +13,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 )
 
-// v1Controllers tells controllers from the other mount options.
+// v1Controllers lists the mount options that are names of controllers.
 var v1Controllers = []string{
 	"blkio", "cpu", "cpuacct", "cpuset", "debug", "devices", "dmem", "freezer", "hugetlb",
 	"memory", "misc", "net_cls", "net_prio", "perf_event", "pids", "rdma", "schedtune",
@@ -34,7 +34,7 @@ func ParseMounts(table io.Reader) (Layout, error) {
 		if !ok {
 			continue
 		}
-		// A hidden mount still keeps its controllers from v2.
+		// Even a hidden mount keeps its controllers bound to v1.
 		memoryOnV1 = memoryOnV1 || slices.Contains(h.Controllers, "memory")
 		if !hidden(mounts, i) {
 			layout.add(h)
@@ -99,7 +99,8 @@ func readMounts(table io.Reader) ([]*mountinfo.Info, error) {
 
 func isCgroupFilesystem(name string) bool { return name == "cgroup" || name == "cgroup2" }
 
-// splitLines also takes a table that was saved on another operating system.
+// splitLines also accepts UTF-16 and the line endings of other operating systems, on which a
+// table may have been saved.
 func splitLines(data []byte) []string {
 	text := string(data)
 	for _, order := range []binary.ByteOrder{binary.LittleEndian, binary.BigEndian} {
@@ -118,8 +119,9 @@ func splitLines(data []byte) []string {
 	return strings.Split(text, "\n")
 }
 
-// asMountinfo rewrites the other two formats, so that one parser serves all. A
-// mount's source can be empty, which leaves its line a field short.
+// asMountinfo converts a line of /proc/mounts or of mount(8) to the format of mountinfo, so
+// that one parser serves all three. A mount's source can be empty, and its line then has one
+// field fewer.
 func asMountinfo(fields []string) string {
 	var point, fstype, options string
 	switch n, on := len(fields), slices.Index(fields, "on"); {
@@ -166,10 +168,10 @@ func hierarchyOf(info *mountinfo.Info) (Hierarchy, bool) {
 	return h, len(h.Controllers) > 0
 }
 
-// hidden reports whether another mount covers mounts[i]. Mountinfo's order says
-// little, as mounts are moved and propagated, so its tree decides: something is
-// stacked on the mount, or a sibling covers it or one of its ancestors. The other
-// formats have no tree, and there the later mount wins.
+// hidden reports whether another mount covers mounts[i]. The order of mountinfo's lines is
+// unreliable, because mounts can be moved and propagated. So hidden uses the tree of mounts:
+// a mount is hidden if another is stacked on it, or if a sibling covers it or one of its
+// ancestors. The other formats have no tree, and there the later mount wins.
 func hidden(mounts []*mountinfo.Info, i int) bool {
 	self := mounts[i]
 	if self.ID == 0 {
@@ -180,7 +182,8 @@ func hidden(mounts []*mountinfo.Info, i int) bool {
 			return true
 		}
 	}
-	// The count ends the climb if a damaged table has a loop.
+	// Climb the ancestors. The number of steps is bounded in case a damaged table has a
+	// cycle.
 	for range mounts {
 		m := mounts[i]
 		for j, other := range mounts {
@@ -195,7 +198,8 @@ func hidden(mounts []*mountinfo.Info, i int) bool {
 	return false
 }
 
-// covers is false for a mount on "/", since a process keeps the root that it had.
+// covers reports whether upper is mounted on lower's mount point or above it. A mount on "/"
+// covers nothing, because a process keeps the root directory that it had.
 func covers(upper, lower *mountinfo.Info) bool {
 	_, ok := below(lower.Mountpoint, upper.Mountpoint)
 	return ok && upper.Mountpoint != "/"

@@ -13,8 +13,8 @@ import (
 	"github.com/stepmgr/stepmgr/unified"
 )
 
-// usedOnV1 are the v1 hierarchies that a group lives in. A process keeps its
-// place in any other.
+// usedOnV1 lists the v1 controllers in whose hierarchies groups are created. In any other
+// hierarchy, a process stays where it is.
 var usedOnV1 = []string{"blkio", "cpu", "cpuacct", "cpuset", "devices", "freezer", "memory", "pids", "name=systemd"}
 
 // A Node opens groups in the hierarchies that the calling process sees.
@@ -82,9 +82,11 @@ func (n *Node) Writable(at Location) (Location, error) {
 // WithoutRedundant narrows the location of a job's parent to the hierarchies that the job
 // needs. It is for a node on which v2 tracks and freezes the job, and counts its CPU time.
 //
-// Somebody else may track, freeze or charge the parent's processes through a hierarchy that
-// offers nothing more. So that hierarchy is left out only if the job's processes are in the
-// parent's cgroup there without being moved. forkedIn is where they begin.
+// On such a node, the v1 hierarchies cpuacct, freezer and name=systemd add nothing. But
+// another program may track, freeze or charge the parent's processes through one of them,
+// and the job must not escape that. So a hierarchy is left out only if the job's processes
+// are already in the parent's cgroup there. forkedIn is the location in which those
+// processes are forked.
 func (n *Node) WithoutRedundant(parent, forkedIn Location) Location {
 	addsSomething := func(controller string) bool {
 		return !slices.Contains([]string{"cpuacct", "freezer", "name=systemd"}, controller)
@@ -98,9 +100,10 @@ func (n *Node) WithoutRedundant(parent, forkedIn Location) Location {
 	return needed
 }
 
-// SystemdControllers names the v1 controllers that a scope must have delegated
-// explicitly. systemd removes the empty directories of a controller that a unit
-// does not use, which would hit a co-mounted controller that it does use.
+// SystemdControllers names the v1 controllers that must be delegated to a scope explicitly.
+// systemd removes the empty directories of any controller that a unit does not use. If that
+// controller is co-mounted with one that the unit does use, the directories of both would
+// go.
 func (n *Node) SystemdControllers() []string {
 	var names []string
 	for _, h := range n.Layout.Hierarchies {
@@ -114,8 +117,8 @@ func (n *Node) SystemdControllers() []string {
 }
 
 // CPUOnlyHierarchies returns the keys of the v1 hierarchies of cpu and cpuacct, which
-// systemd enables together. It returns none if either shares its hierarchy with
-// another controller, because a scope cannot do without them then.
+// systemd enables together. It returns none if either shares its hierarchy with another
+// controller, because a scope then needs that hierarchy anyway.
 func (n *Node) CPUOnlyHierarchies() (keys []string) {
 	for _, h := range n.Layout.Hierarchies {
 		switch {

@@ -7,7 +7,8 @@ import (
 	"github.com/stepmgr/stepmgr/cgroup"
 )
 
-// Stalls alone do not show thrashing, and v1 lacks the other counters.
+// noPressure is the error for memory on v1. Stall times alone do not show thrashing, and v1
+// lacks the other counters.
 func noPressure() error {
 	return fmt.Errorf("memory pressure is %w without the v2 memory controller", cgroup.ErrUnsupported)
 }

@@ -28,7 +28,8 @@ type Conn struct {
 	// life ends when the Conn is closed.
 	life  context.Context
 	close context.CancelFunc
-	// dialing is held, as a lock that a context can give up on, while link is replaced.
+	// dialing is a lock that is held while link is replaced. It is a channel so that a waiter
+	// can give up when its context ends.
 	dialing chan struct{}
 	link    *link
 
@@ -102,7 +103,7 @@ func errorIs(err error, name string) bool {
 	return errors.As(err, &reply) && reply.Name == name
 }
 
-// A backoff spaces out attempts at something that sends no notification.
+// A backoff spaces out the attempts to poll for a change that sends no notification.
 type backoff struct{ last time.Duration }
 
 // wait pauses for longer each time. It is false if ctx ended.

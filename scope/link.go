@@ -19,8 +19,9 @@ const (
 	managerInterface = busName + ".Manager"
 )
 
-// A link is one life of the socket. It uses godbus directly because go-systemd's
-// client serialises all starts under one lock and never reconnects.
+// A link is one connection to systemd's socket, and a Conn replaces it when it breaks. It
+// uses godbus directly, because go-systemd's client serialises all starts under one lock and
+// never reconnects.
 type link struct {
 	owner *Conn
 	bus   *dbus.Conn
@@ -29,8 +30,8 @@ type link struct {
 	waiters map[*jobWaiter]struct{}
 }
 
-// A jobWaiter collects the results for one unit. A result can arrive before the
-// reply that names the job.
+// A jobWaiter collects the results of all jobs for one unit, because a job's result can
+// arrive before the reply that names the job.
 type jobWaiter struct {
 	unit    string
 	results map[dbus.ObjectPath]string
@@ -44,7 +45,7 @@ func dial(ctx context.Context, owner *Conn) (*link, error) {
 	}
 	l := &link{owner: owner, waiters: map[*jobWaiter]struct{}{}}
 	// On a plain net.Conn godbus negotiates no descriptor passing.
-	if l.bus, err = dbus.NewConn(newSieve(socket), dbus.WithSignalHandler(l), dbus.WithContext(owner.life)); err != nil {
+	if l.bus, err = dbus.NewConn(newSignalFilter(socket), dbus.WithSignalHandler(l), dbus.WithContext(owner.life)); err != nil {
 		socket.Close()
 		return nil, err
 	}
@@ -59,8 +60,8 @@ func dial(ctx context.Context, owner *Conn) (*link, error) {
 	return l, nil
 }
 
-// greet pings until it is answered. systemd can leave a message that arrived
-// together with the end of authentication unread until another follows.
+// greet pings systemd until it answers. If a message arrives together with the end of
+// authentication, systemd can leave it unread until another message follows.
 func (l *link) greet(ctx context.Context) error {
 	for wait := 10 * time.Millisecond; ; wait = min(2*wait, time.Second) {
 		attempt, cancel := context.WithTimeout(ctx, wait)
@@ -149,8 +150,9 @@ func (l *link) runJob(ctx context.Context, method, unit, mode string, args ...an
 	}
 }
 
-// DeliverSignal implements dbus.SignalHandler. The private socket sends every
-// signal unasked, and this runs on the goroutine that reads it: it must not block.
+// DeliverSignal implements dbus.SignalHandler. The private socket sends every signal without
+// a subscription. This method runs on the goroutine that reads the socket, so it must not
+// block.
 func (l *link) DeliverSignal(iface, member string, signal *dbus.Signal) {
 	if iface != managerInterface || len(signal.Body) < 3 {
 		return

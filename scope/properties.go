@@ -23,13 +23,14 @@ type auxiliaryUnit struct {
 
 func prop[T any](name string, value T) property { return property{name, dbus.MakeVariant(value)} }
 
-// essential are the properties that a unit cannot do without. systemd fails a
-// whole call over one property that it does not know, and backports make its
-// version no guide, so any other is left out once it has been rejected. A
-// limit is among those: the caller must confirm it with the kernel.
+// essential lists the properties that a unit cannot do without. systemd fails a whole call
+// if it does not know one property, and because of backports its version does not tell which
+// it knows. So any other property is left out once systemd has rejected it. That includes
+// the limits, which the caller must therefore read back from the kernel.
 var essential = []string{"PIDs", "Slice", "Delegate", "ExecStart", "Type"}
 
-// limitProperties expresses limits. With reset it also lifts those that are not set.
+// limitProperties converts limits to unit properties. With reset, it also lifts the limits
+// that are not set.
 func limitProperties(limits cgroup.Limits, reset bool) []property {
 	var quota *uint64
 	if limits.CPUQuota != nil {
@@ -77,7 +78,7 @@ func ioProperties(limits cgroup.IOLimits, reset bool) (properties []property) {
 	return properties
 }
 
-// cpuMask has the lowest CPUs in its first byte.
+// cpuMask converts CPUs to systemd's bit mask, which has the lowest CPUs in its first byte.
 func cpuMask(cpus cgroup.CPUSet) []byte {
 	mask := []byte{}
 	for _, cpu := range cpus {
@@ -96,8 +97,8 @@ func (c *Conn) known(properties []property) []property {
 	return slices.DeleteFunc(slices.Clone(properties), func(p property) bool { return c.rejected[p.Name] })
 }
 
-// learnRejection reports whether err rejects one of the properties sent, and the
-// call is worth repeating without it.
+// learnRejection reports whether err rejects one of the optional properties that were sent.
+// If so, it remembers that property, and the caller should repeat the call without it.
 func (c *Conn) learnRejection(err error, sent ...[]property) bool {
 	var reply dbus.Error
 	if !errors.As(err, &reply) || reply.Name != "org.freedesktop.DBus.Error.PropertyReadOnly" {

@@ -27,7 +27,8 @@ type Scope struct {
 	PID int
 	// Controllers are delegated besides those that systemd delegates anyway.
 	Controllers []string
-	// OnlyControllers withholds those that systemd delegates anyway.
+	// OnlyControllers delegates only Controllers, and not those that systemd delegates by
+	// default.
 	OnlyControllers bool
 	// Requisite names a unit that must be active, and whose stop also stops this one.
 	Requisite string
@@ -54,14 +55,15 @@ type Service struct {
 	Environment []string
 	// Before names the units that a shutdown must stop first.
 	Before []string
-	// EndsOwnHelpers leaves all but the main process to the service itself. systemd
-	// then neither waits for one that cannot die, nor minds the OOM kill of one.
+	// EndsOwnHelpers makes systemd kill only the main process, and leave the other processes
+	// to the service. systemd then does not wait for a helper that cannot die, and does not
+	// stop the service when a helper is OOM-killed.
 	EndsOwnHelpers bool
 }
 
 var collect = prop("CollectMode", "inactive-or-failed")
 
-// description keeps systemd from reading a specifier into the text.
+// description escapes "%", which systemd would otherwise read as the start of a specifier.
 func description(text string) property {
 	return prop("Description", strings.ReplaceAll(text, "%", "%%"))
 }
@@ -101,8 +103,9 @@ func (c *Conn) StartScope(ctx context.Context, scope Scope, slice *Slice) error 
 	if err != nil || slice == nil || !slice.Limits.Has(cgroup.CPUs) {
 		return err
 	}
-	// At a reload, systemd 247 adds the CPUs that a unit began with to those that
-	// it was given later. One that began with none has only the last it was given.
+	// The CPUs are set in a separate call because of systemd 247. At a reload, it adds the
+	// CPUs that a unit was created with to those that were set later. A unit that was created
+	// without any keeps only the latest set.
 	return c.SetLimits(ctx, slice.Name, slice.Limits)
 }
 
@@ -167,7 +170,7 @@ func (c *Conn) start(ctx context.Context, name string, properties []property, au
 			case state == "active" || clashes == collectAttempts:
 				return fmt.Errorf("start %s: %w", name, ErrExists)
 			case state == "failed":
-				_ = l.manager(ctx, "ResetFailedUnit", name) // The next attempt tells.
+				_ = l.manager(ctx, "ResetFailedUnit", name) // If this fails, so does the next attempt.
 			}
 			clashes++
 			pause.wait(ctx)
@@ -177,8 +180,9 @@ func (c *Conn) start(ctx context.Context, name string, properties []property, au
 	}
 }
 
-// settledState waits until a unit is no longer starting. The job's result is
-// lost with the connection that it was queued on, so there is nothing to await.
+// settledState polls until a unit is no longer starting, and returns its state. It cannot
+// wait for the start job's result, which was lost with the connection on which the job was
+// queued.
 func (c *Conn) settledState(ctx context.Context, name string) (string, error) {
 	var pause backoff
 	for {

@@ -53,8 +53,9 @@ func (c *Conn) ActiveState(ctx context.Context, name string) (string, error) {
 	return state, wrap("query", name, err)
 }
 
-// AwaitStopping reports whether a unit is being stopped. systemd announces a stop job
-// before it runs it, so while one is queued this waits for it to begin, or for ctx.
+// AwaitStopping reports whether a unit is being stopped. systemd announces a stop job before
+// it runs it. So while such a job is queued, AwaitStopping waits until the job begins or ctx
+// ends.
 func (c *Conn) AwaitStopping(ctx context.Context, name string) bool {
 	var pause backoff
 	for {
@@ -89,8 +90,8 @@ func (c *Conn) Stop(ctx context.Context, name string) error {
 	return wrap("stop", name, err)
 }
 
-// SetLimits replaces a unit's limits until it ends. The unit must exist: for a
-// slice that does not, systemd keeps the limits for the next of that name.
+// SetLimits replaces a unit's limits until the unit ends. The unit must exist. If a slice
+// does not exist, systemd keeps the limits, and applies them to the next slice of that name.
 func (c *Conn) SetLimits(ctx context.Context, name string, limits cgroup.Limits) error {
 	for {
 		sent := c.known(limitProperties(limits, true))
@@ -118,9 +119,9 @@ func (c *Conn) EnableCPUAccounting(ctx context.Context, name string) error {
 	}))
 }
 
-// Attach has systemd move a process into an existing cgroup below a delegated
-// unit, such as "/payload". A user's manager can reach the user's login
-// sessions, which the user cannot.
+// Attach has systemd move a process into an existing cgroup below a delegated unit, such as
+// "/payload". A user's systemd can move processes out of the user's login sessions, which
+// the user cannot do directly.
 func (c *Conn) Attach(ctx context.Context, name, subgroup string, pid int) error {
 	return wrap("attach a process to", name, c.call(ctx, func(l *link) error {
 		return l.manager(ctx, "AttachProcessesToUnit", name, subgroup, []uint32{uint32(pid)}).Err

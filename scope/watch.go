@@ -6,9 +6,10 @@ import (
 	"github.com/godbus/dbus/v5"
 )
 
-// A StopWatch says what to do if a unit is being stopped, or nil for a unit of no
-// interest. It is asked at once and must not block. The action is called later,
-// on another goroutine, by when the name may belong to a new unit.
+// A StopWatch returns the function to call if a unit turns out to be stopping, or nil for a
+// unit of no interest. It is called as soon as a job for the unit is seen, and must not
+// block. The returned function is called later, on another goroutine. By then, the name may
+// belong to a new unit.
 type StopWatch func(unit string) (stopped func())
 
 // WatchStops reports when somebody else asks systemd to stop a unit. It also
@@ -59,7 +60,8 @@ func (w StopWatch) reportQueued(c *Conn, l *link) {
 		Unit, Type, State string
 		Path, UnitPath    dbus.ObjectPath
 	}
-	// On failure the link is gone, and the next one asks again.
+	// This fails only if the connection is lost, and WatchStops then asks again on the next
+	// one.
 	_ = l.manager(c.life, "ListJobs").Store(&jobs)
 	for _, job := range jobs {
 		if stopped := w(job.Unit); job.Type == "stop" && stopped != nil {

@@ -8,9 +8,9 @@ import (
 
 func (g *Group) lineage() []cgroup.Dir { return g.dir.Lineage(cgroup.Dir(g.hierarchy.Mountpoint)) }
 
-// AllowedCPUs lists the CPUs that the group's processes may use. A group without
-// the cpuset controller has those of the nearest one above that has it. The list
-// is nil if none has.
+// AllowedCPUs lists the CPUs that the group's processes may use. If the group lacks the
+// cpuset controller, the list comes from the nearest ancestor that has it. The list is nil
+// if no ancestor has the controller.
 func (g *Group) AllowedCPUs() (cgroup.CPUSet, error) {
 	return cgroup.NearestCPUs(g.lineage(), effectiveCPUs)
 }

@@ -38,7 +38,8 @@ func (g *Group) Deny(rules []cgroup.DeviceRule) error {
 	return nil
 }
 
-// openForFilters returns the descriptor by which bpf(2) knows the group.
+// openForFilters opens the group's directory, because bpf(2) identifies a cgroup by a
+// descriptor.
 func (g *Group) openForFilters() (int, error) {
 	group, err := unix.Open(string(g.dir), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -55,7 +56,8 @@ func (g *Group) filterError(action string, err error) error {
 }
 
 func attach(group int, program *ebpf.Program) error {
-	// A bpf_link, which link.AttachCgroup makes, would end with this process.
+	// link.AttachCgroup would make a bpf_link, and the filter would then be detached when
+	// this process exits.
 	err := link.RawAttachProgram(link.RawAttachProgramOptions{Target: group, Program: program, Attach: ebpf.AttachCGroupDevice, Flags: unix.BPF_F_ALLOW_MULTI})
 	if err != nil {
 		return err
@@ -70,15 +72,16 @@ func attach(group int, program *ebpf.Program) error {
 func load(name string, code asm.Instructions) (*ebpf.Program, error) {
 	spec := &ebpf.ProgramSpec{Name: name, Type: ebpf.CGroupDevice, Instructions: code, License: "Apache-2.0"}
 	program, err := ebpf.NewProgram(spec)
-	// Before Linux 5.11 filters count as locked memory, all of the user's together.
+	// Before Linux 5.11, all of a user's filters together count against the limit on locked
+	// memory.
 	if errors.Is(err, unix.EPERM) && unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: math.MaxUint64, Max: math.MaxUint64}) == nil {
 		return ebpf.NewProgram(spec)
 	}
 	return program, err
 }
 
-// denyList refuses a use that overlaps any rule, as a v1 deny-list does, and
-// leaves every other to the filters above.
+// denyList builds a filter that refuses any access that overlaps a rule, as a v1 deny-list
+// does. It allows all other accesses, which the ancestors' filters may still refuse.
 func denyList(rules []cgroup.DeviceRule) asm.Instructions {
 	const kind, access, major, minor = asm.R2, asm.R3, asm.R4, asm.R5
 	// struct bpf_cgroup_dev_ctx has access<<16|kind, then major, then minor.
@@ -89,7 +92,8 @@ func denyList(rules []cgroup.DeviceRule) asm.Instructions {
 		asm.RSh.Imm(access, 16),
 		asm.LoadMem(major, asm.R1, 4, asm.Word),
 		asm.LoadMem(minor, asm.R1, 8, asm.Word),
-		// One comparison for each rule leaves the verifier a single path past it.
+		// Pack the kind, major and minor into one number. Each rule then needs a single
+		// comparison, so the verifier has only one path past it to check.
 		asm.LSh.Imm(kind, 12),
 		asm.Or.Reg(kind, major),
 		asm.LSh.Imm(kind, 20),

@@ -30,7 +30,8 @@ func (g *Group) CopyDeviceFilters(from *Group) error {
 	return nil
 }
 
-// openFilters opens the group's own device filters. Close them after an error too.
+// openFilters opens the group's own device filters. The caller must close them even after an
+// error.
 func (g *Group) openFilters() ([]filter, error) {
 	group, err := g.openForFilters()
 	if err != nil {

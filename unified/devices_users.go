@@ -14,19 +14,20 @@ import (
 	"github.com/stepmgr/stepmgr/cgroup"
 )
 
-// userFilterName is how one process finds the filters that another has attached,
-// perhaps an earlier version. So it must never change.
+// userFilterName identifies the filters that DenyUsers has attached. Another process,
+// perhaps of a later version, finds them by this name, so it must never change.
 const userFilterName = "stepmgr_users"
 
 // A UIDRange is the user ids from First to Last, both included.
 type UIDRange struct{ First, Last uint32 }
 
-// DenyUsers denies devices to those processes of the group whose real uid is in one of
-// the ranges. It replaces what an earlier call has denied, in whichever process, so a
-// call without rules lifts that. Like that of Deny, the filter outlives the caller.
+// DenyUsers denies devices to those processes of the group whose real uid is in one of the
+// ranges. It replaces the rules of any earlier call, even one made by another process. So a
+// call without rules lifts them all. As with Deny, the filter outlives the caller.
 func (g *Group) DenyUsers(users []UIDRange, rules []cgroup.DeviceRule) error {
 	return g.compareUserFilters(users, rules, func(group int, missing, outdated []filter) error {
-		// The new filters come first, so a device that stays denied is never open.
+		// Attach the new filters before detaching the old ones, so that a device that stays
+		// denied is never accessible in between.
 		for _, f := range missing {
 			if err := attach(group, f.program); err != nil {
 				return g.filterError("attach a device filter to", err)
@@ -87,7 +88,8 @@ func (g *Group) compareUserFilters(users []UIDRange, rules []cgroup.DeviceRule, 
 	return act(group, missing, outdated)
 }
 
-// attachedFilters opens the group's own device filters. Close them after an error too.
+// attachedFilters opens the group's own device filters. The caller must close them even
+// after an error.
 func attachedFilters(group int) (filters []filter, err error) {
 	found, err := link.QueryPrograms(link.QueryOptions{Target: group, Attach: ebpf.AttachCGroupDevice})
 	if err != nil {
@@ -106,7 +108,8 @@ func attachedFilters(group int) (filters []filter, err error) {
 	return filters, nil
 }
 
-// loadUserFilters loads as many filters as the rules need. Close them after an error too.
+// loadUserFilters loads as many filters as the rules need. The caller must close them even
+// after an error.
 func loadUserFilters(users []UIDRange, rules []cgroup.DeviceRule) (filters []filter, err error) {
 	for some := range slices.Chunk(rules, rulesPerFilter) {
 		program, err := load(userFilterName, append(allowOtherUsers(users), denyList(some)...))
@@ -119,7 +122,7 @@ func loadUserFilters(users []UIDRange, rules []cgroup.DeviceRule) (filters []fil
 	return filters, nil
 }
 
-// appendFilter takes over the program, and closes it if it fails.
+// appendFilter takes ownership of the program, and closes it after an error.
 func appendFilter(filters []filter, program *ebpf.Program) ([]filter, error) {
 	info, err := program.Info()
 	if err != nil {
@@ -135,8 +138,9 @@ func closeFilters(filters []filter) {
 	}
 }
 
-// allowOtherUsers begins a filter. It allows everything to a process whose real uid
-// is in none of the ranges, and leaves the others to the code that follows it.
+// allowOtherUsers returns the first part of a filter. It allows everything to a process
+// whose real uid is in none of the ranges. Other processes fall through to the instructions
+// that follow.
 func allowOtherUsers(users []UIDRange) asm.Instructions {
 	const uid, bound, context = asm.R0, asm.R2, asm.R6
 	code := asm.Instructions{

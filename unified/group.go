@@ -55,8 +55,9 @@ func (g *Group) Add(pid int) error { return g.dir.Write("cgroup.procs", strconv.
 // it once the group is empty.
 func (g *Group) Remove() error { return g.dir.Remove() }
 
-// Occupants lists the processes that keep the group from passing controllers
-// to its children: its own, unless it is the root of the hierarchy.
+// Occupants lists the processes that keep the group from passing controllers to its
+// children. Those are the processes directly in the group. The root of the hierarchy is
+// exempt from that rule, and has no occupants.
 func (g *Group) Occupants() ([]int, error) {
 	if !g.dir.Has("cgroup.events") {
 		return nil, nil
@@ -103,9 +104,10 @@ func (g *Group) EnableControllers() error {
 	if g.dir.Write("cgroup.subtree_control", strings.Join(wanted, " ")) == nil {
 		return nil
 	}
-	// One controller can fail alone, as cpu does beside realtime tasks. Set
-	// reports its absence if a limit needs it. A full memory limit is another
-	// matter: the children would be OOM-killed, and nothing would count it.
+	// A single controller can fail, as cpu does while there are realtime tasks. So enable
+	// them one by one and ignore failures; Set reports a missing controller if a limit needs
+	// it. ENOMEM is not ignored. It means that the memory limit is exhausted, so the children
+	// would be OOM-killed, and they would have no counters to show it.
 	for _, one := range wanted {
 		if err := g.dir.Write("cgroup.subtree_control", one); errors.Is(err, unix.ENOMEM) {
 			return err

@@ -95,23 +95,27 @@ func (g *Group) Check(r cgroup.Resource, limits cgroup.Limits) error {
 	}
 	file, value := setting(r, limits)
 	if r == cgroup.CPUs {
-		// The kernel accepts CPUs that an ancestor withholds, and uses others.
+		// The kernel accepts CPUs that an ancestor forbids, and silently uses other CPUs
+		// instead.
 		file = effectiveCPUs
 	}
 	return g.dir.Expect(file, value)
 }
 
-// Confirm is Set for a group whose limits systemd was asked to write. It checks that
-// the limit on r is in force, or lifted. It writes only what systemd does not.
+// Confirm takes the place of Set for a group whose limits systemd was asked to write. It
+// checks that the limit on r is in force, or has been lifted. It writes only the values that
+// systemd cannot write.
 func (g *Group) Confirm(r cgroup.Resource, limits cgroup.Limits) error {
 	switch {
 	case !g.Controls(r):
 		return limits.Missing(r)
 	case r == cgroup.CPUs && !limits.Has(r):
-		// systemd lifts this by emptying the list, and only logs the kernel's refusal.
+		// systemd lifts this limit by emptying the list. The kernel refuses that for a
+		// populated group, and systemd only logs the error.
 		return g.inheritCPUs()
 	case r == cgroup.IO && g.checkIO(limits.IO) != nil:
-		// systemd cannot name a disk that is stacked on others, and leaves its line alone.
+		// systemd cannot set a limit on a disk that is stacked on others. It also never
+		// overwrites such a disk's line in io.max, so the line can be written here.
 		return g.setIO(limits.IO)
 	case r == cgroup.IO:
 		return nil

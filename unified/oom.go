@@ -34,7 +34,8 @@ func (g *Group) OOM() (cgroup.OOMReport, error) {
 		}
 		report.Levels = append(report.Levels, level)
 	}
-	// The total was read first, so a hit that comes in between is never taken for a descendant's.
+	// The total was read before the levels, so a hit that happens in between is never blamed
+	// on a descendant.
 	if report.Below.Hits = hits - min(hits, report.Levels[0].Hits); report.Below.Hits > 0 {
 		report.Below.Limit, err = g.limitHitBelow()
 	}
@@ -54,8 +55,8 @@ func (g *Group) limitHitBelow() (limit *uint64, err error) {
 	return limit, err
 }
 
-// localEvents reads what has happened in one cgroup alone. Kernels from before
-// memory.events.local count that in memory.events.
+// localEvents reads the memory events of one cgroup, without those of its descendants. On
+// kernels that lack memory.events.local, memory.events has those local counts.
 func localEvents(dir cgroup.Dir) (cgroup.Counters, error) {
 	events, err := dir.Counters("memory.events.local")
 	if cgroup.Gone(err) {

@@ -4,8 +4,8 @@ import "github.com/stepmgr/stepmgr/cgroup"
 
 // PidsHits reads how many forks have failed at a limit on processes.
 //
-// A kernel with pids.events.local counts each in the cgroup whose limit it was,
-// and passes it up. Older ones count it only in the cgroup that forked.
+// A kernel with pids.events.local counts each failure in the cgroup whose limit was hit, and
+// in its ancestors. Older kernels count it only in the cgroup that forked.
 func (g *Group) PidsHits() (hits cgroup.PidsHits) {
 	if !g.dir.Has("pids.events.local") {
 		hits.Own, _ = g.dir.Total("pids.events", "max")

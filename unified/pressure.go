@@ -17,8 +17,9 @@ func (g *Group) HasStalled() bool {
 	return total != nil && *total > 0
 }
 
-// Pressure reads the counters of memory shortage. Limit hits are those of levels
-// cgroups, from the group upwards. The error wraps cgroup.ErrUnsupported without PSI.
+// Pressure reads the counters that show a shortage of memory. It adds up the limit hits of
+// the given number of levels, from the group upwards. The error wraps cgroup.ErrUnsupported
+// on a kernel without PSI.
 func (g *Group) Pressure(levels int) (cgroup.Pressure, error) {
 	total := g.memoryStall()
 	if total == nil {

@@ -16,8 +16,8 @@ const (
 	// A kill is repeated at doubling intervals between these two bounds.
 	firstRekill = 250 * time.Millisecond
 	lastRekill  = 30 * time.Second
-	// killFreezeWait bounds the freeze that stands in for cgroup.kill. A task in
-	// uninterruptible sleep never freezes, and must not shield the others.
+	// killFreezeWait bounds the freeze that is used on kernels without cgroup.kill. A task in
+	// uninterruptible sleep never freezes, and must not delay the killing of the others.
 	killFreezeWait = time.Second
 )
 
@@ -132,7 +132,8 @@ func (g *Group) Kill(ctx context.Context) error {
 			g.killFrozen(ctx)
 		}
 		if wait > firstRekill {
-			// Whatever cannot be signalled shows as a group that stays populated.
+			// The error can be ignored: if a thread cannot be signalled, the group stays
+			// populated and the loop goes on.
 			_ = cgroup.SignalEach(func() ([]int, error) { return g.dir.IDs("cgroup.threads") }, unix.SIGKILL)
 		}
 		round, cancel := context.WithTimeout(ctx, wait)
@@ -144,7 +145,8 @@ func (g *Group) Kill(ctx context.Context) error {
 	}
 }
 
-// killFrozen signals while nothing can fork. Its errors are left to the next round.
+// killFrozen sends SIGKILL while the group is frozen, so that no process can fork. It
+// ignores errors, because Kill tries again if the group stays populated.
 func (g *Group) killFrozen(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, killFreezeWait)
 	defer cancel()

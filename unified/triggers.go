@@ -16,12 +16,13 @@ import (
 // event, so an outer epoll would take it from the inner one.
 type triggers struct {
 	mu sync.Mutex
-	// receivers is nil while nothing runs. quit is an eventfd.
+	// receivers is nil while the goroutine is not running. quit is an eventfd that tells the
+	// goroutine to exit.
 	receivers   map[int32]chan<- struct{}
 	epoll, quit int
 }
 
-// add takes over fd, unless it fails.
+// add takes ownership of fd, unless it fails.
 func (t *triggers) add(fd int, fired chan<- struct{}) (stop func(), err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -44,7 +45,8 @@ func (t *triggers) add(fd int, fired chan<- struct{}) (stop func(), err error) {
 func (t *triggers) remove(fd int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	_ = unix.EpollCtl(t.epoll, unix.EPOLL_CTL_DEL, fd, nil) // A broken trigger is out already.
+	// dispatch has already removed a trigger that reported an error.
+	_ = unix.EpollCtl(t.epoll, unix.EPOLL_CTL_DEL, fd, nil)
 	delete(t.receivers, int32(fd))
 	t.quitIfIdle()
 }
@@ -102,7 +104,7 @@ func (t *triggers) dispatch(epoll int, event unix.EpollEvent) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if event.Events&unix.EPOLLERR != 0 {
-		// Its cgroup has gone, and it would be ready for ever.
+		// The trigger's cgroup has been removed, so epoll would report it as ready for ever.
 		_ = unix.EpollCtl(epoll, unix.EPOLL_CTL_DEL, int(event.Fd), nil)
 		return
 	}

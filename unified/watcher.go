@@ -22,8 +22,8 @@ const (
 // A Watcher delivers the events of any number of groups through one inotify
 // instance and one goroutine.
 //
-// It works on through a shortage of instances or watches: it announces a
-// possible change at short intervals, until inotify has room again.
+// It keeps working when inotify's instances or watches run out. It then announces a possible
+// change at short intervals, until it can add the watch.
 type Watcher struct {
 	triggers triggers
 
@@ -97,7 +97,8 @@ func (w *Watcher) pollUntilWatched(ctx context.Context, path string, mask uint32
 			return
 		}
 		stop, err := w.addWatch(path, mask, changed)
-		// Notifying after the watch is in place leaves no gap between the two.
+		// Notify only after the watch is in place, so that no change is missed between the
+		// last poll and the watch.
 		cgroup.Notify(changed)
 		if err == nil {
 			context.AfterFunc(ctx, stop)

@@ -2,7 +2,8 @@ package legacy
 
 import "github.com/stepmgr/stepmgr/cgroup"
 
-// lineage lists the group and those above it in a controller's hierarchy, if it has that.
+// lineage lists the group's directory and its ancestors in a controller's hierarchy. It is
+// empty if the group is not in such a hierarchy.
 func (g *Group) lineage(controller string) []cgroup.Dir {
 	m, ok := g.member(controller)
 	if !ok {

@@ -19,7 +19,7 @@ type Alarms struct {
 	open map[cgroupID]*alarm
 }
 
-// A cgroupID tells a cgroup from a later one that has the same path.
+// A cgroupID distinguishes a cgroup from a later one that has the same path.
 type cgroupID struct {
 	dir   cgroup.Dir
 	inode uint64
@@ -62,7 +62,8 @@ func registerEventfd(dir cgroup.Dir) (int, error) {
 	return eventfd, nil
 }
 
-// use returns a share of the alarm on a cgroup, and sets that alarm if nobody has yet.
+// use returns a share of the alarm on a cgroup. It registers the alarm if this is its first
+// user.
 func (s *Alarms) use(dir cgroup.Dir) (alarmUse, error) {
 	var stat unix.Stat_t
 	if err := unix.Stat(string(dir), &stat); err != nil {
@@ -111,13 +112,15 @@ func (u alarmUse) end() {
 	}
 }
 
-// alarmsUpFrom sets an alarm on each level that is ours to watch. A shortage is
-// an error, because the hits of a level without an alarm are blamed on the one below.
+// alarmsUpFrom sets an alarm on the group and on each ancestor, as far up as we have
+// permission. A shortage is returned as an error, because the hits of a level without an
+// alarm would be blamed on the level below it.
 func alarmsUpFrom(memory Member) (uses []alarmUse, err error) {
 	alarms := cmp.Or(memory.Alarms, new(Alarms))
 	for _, dir := range memory.Dir.Lineage(cgroup.Dir(memory.Mountpoint)) {
 		if string(dir) == memory.Mountpoint {
-			// Only the root of a cgroup namespace can have a limit.
+			// The real root cannot have a limit. The top of the mount can have one if it is the
+			// root of a cgroup namespace.
 			var limit *uint64
 			if limit, err = readMemoryLimit(dir); limit == nil {
 				break

@@ -14,9 +14,9 @@ func (m Member) cpusetFile(name string) string {
 	return "cpuset." + name
 }
 
-// fillCPUSet gives a new cpuset its parent's CPUs and memory nodes, without
-// which it refuses tasks. A parent that systemd made, in a hierarchy shared with
-// another controller, may need the same.
+// fillCPUSet gives a new cpuset its parent's CPUs and memory nodes, because an empty cpuset
+// refuses tasks. The parent may be empty too, if systemd made it in a hierarchy that cpuset
+// shares with another controller.
 func (m Member) fillCPUSet() error {
 	for _, name := range []string{"cpus", "mems"} {
 		if _, err := m.inherit(m.Dir, m.cpusetFile(name)); err != nil {
@@ -45,9 +45,10 @@ func (m Member) readCPUs(dir cgroup.Dir) (cgroup.CPUSet, error) {
 	return cgroup.ParseCPUSet(list)
 }
 
-// setCPUs changes the group's CPUs; none means all of its parent's. As on v2,
-// descendants without a list of their own follow. A child may never have a CPU
-// that its parent lacks, so the tree is widened downwards and narrowed upwards.
+// setCPUs changes the group's CPUs. An empty set means all the parent's CPUs. As on v2, the
+// descendants that have no narrower list follow the change. A child may never have a CPU
+// that its parent lacks. So setCPUs first adds the new CPUs from the top down, and then
+// removes the old ones from the bottom up.
 func (m Member) setCPUs(cpus cgroup.CPUSet) error {
 	allowed, err := m.readCPUs(m.Dir.Parent())
 	if err != nil {
@@ -69,7 +70,8 @@ func (m Member) setCPUs(cpus cgroup.CPUSet) error {
 	return m.Dir.Walk(m.replaceCPUs(both, cpus))
 }
 
-// replaceCPUs returns a visit that changes each cpuset which has exactly the old CPUs.
+// replaceCPUs returns a function for Walk that changes each cpuset which has exactly the old
+// CPUs.
 func (m Member) replaceCPUs(old, cpus cgroup.CPUSet) func(cgroup.Dir) error {
 	return func(dir cgroup.Dir) error {
 		own, err := m.readCPUs(dir)

@@ -8,7 +8,7 @@ import (
 	"github.com/stepmgr/stepmgr/cgroup"
 )
 
-// allowAll is all that devices.list shows of a group that has a deny-list.
+// allowAll is the whole content of devices.list in a group that has a deny-list.
 const allowAll = "a *:* rwm"
 
 // CanDeny reports whether the group is in a devices hierarchy.
@@ -41,8 +41,8 @@ func (g *Group) Deny(rules []cgroup.DeviceRule) error {
 	return nil
 }
 
-// covers reports whether an entry of devices.list lets a process open the rule's
-// device in one of its ways. Containers allow mknod of anything, which opens nothing.
+// covers reports whether an entry of devices.list allows an access that the rule denies. It
+// ignores mknod, which containers allow for every device and which does not open one.
 func covers(entry string, rule cgroup.DeviceRule) bool {
 	fields := strings.Fields(strings.Replace(entry, ":", " ", 1))
 	matches := func(field string, number uint32) bool {

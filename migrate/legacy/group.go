@@ -75,8 +75,8 @@ func (g *Group) Create() error {
 				return err
 			}
 		}
-		// Before Linux 5.11 a limit covers children only if asked to. The write
-		// fails where the value is inherited or fixed, which is as good.
+		// Before Linux 5.11, a limit covers children only if use_hierarchy is set. The write
+		// fails where the value is inherited or fixed, and that can be ignored.
 		if slices.Contains(m.Controllers, "memory") && m.Dir.Expect("memory.use_hierarchy", "1") != nil {
 			_ = m.Dir.Write("memory.use_hierarchy", "1")
 		}
@@ -94,12 +94,12 @@ func (g *Group) Add(pid int) error {
 	return nil
 }
 
-// Remove removes the group and its descendants once they are empty. An exiting
-// task is no longer listed but still blocks removal, so this is the one place
-// where only rmdir itself can tell that the wait is over.
+// Remove removes the group and its descendants once they are empty. An exiting task is no
+// longer listed, but still blocks removal. So this is the only place that retries rmdir,
+// since nothing else shows when such a task has gone.
 func (g *Group) Remove(ctx context.Context) error {
 	for _, m := range g.members {
-		// Nearly every group is empty by now, which rmdir tells sooner than a listing would.
+		// Nearly every group is empty by now, so try rmdir before spending time on a listing.
 		if m.Dir.Remove() == nil {
 			continue
 		}

@@ -70,8 +70,8 @@ func (g *Group) Set(r cgroup.Resource, limits cgroup.Limits) error {
 	}
 }
 
-// set makes a file read as value. It leaves a right value alone, since systemd
-// may have written it.
+// set writes a value to a file, and reads it back. It skips the write if the file already
+// has that value, as it does when systemd has written it.
 func set(dir cgroup.Dir, file, value string) error {
 	if dir.Expect(file, value) == nil {
 		return nil
@@ -94,7 +94,8 @@ func readLimit(dir cgroup.Dir, file string) *uint64 {
 	return finite(dir.Number(file))
 }
 
-// readMemoryLimit fails in a shortage, where readLimit says that there is no limit.
+// readMemoryLimit returns an error in a shortage, whereas readLimit would report that there
+// is no limit.
 func readMemoryLimit(dir cgroup.Dir) (*uint64, error) {
 	limit, err := dir.ReadNumber(memoryLimit)
 	return finite(limit), err
@@ -148,7 +149,8 @@ func (g *Group) setSwap(limits cgroup.Limits) error {
 	if err := setBytes(memory.Dir, totalLimit, total(limits)); err != nil {
 		return err
 	}
-	// The total alone would let the group swap within it, which v2 does not.
+	// With only the limit on the total, the group could still swap within that total. Turn
+	// swapping off, to match a swap limit of 0 on v2.
 	if limits.Swap != nil && *limits.Swap == 0 {
 		return set(memory.Dir, "memory.swappiness", "0")
 	}

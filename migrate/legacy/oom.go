@@ -45,8 +45,8 @@ func (g *Group) WatchOOM(changed chan<- struct{}) (stop func(), err error) {
 	}, nil
 }
 
-// relay passes on each notification. The kernel sends it before it kills, and
-// nothing afterwards, so relay then follows the kill counter for a while.
+// relay passes on each OOM notification. The kernel sends the notification before it kills,
+// and sends none afterwards. So relay then polls the kill counter for a while.
 func (g *Group) relay(ctx context.Context, bell *os.File, changed chan<- struct{}) {
 	const killDelay = 10 * time.Second
 	announced, _ := g.oomKills()
@@ -91,8 +91,8 @@ func (g *Group) OOM() (cgroup.OOMReport, error) {
 		if i < len(hits) {
 			report.Levels[i].Hits = hits[i]
 		}
-		// The kernel skips the notification while a relative is out of memory
-		// too, so silence clears only a limit that was never even reached.
+		// The kernel skips the notification while an ancestor or descendant is out of memory
+		// too. So the lack of a notification rules out only a limit that was never reached.
 		if reached, err := reachedLimit(dir, limit); err != nil {
 			return cgroup.OOMReport{}, err
 		} else if reached {
@@ -102,7 +102,8 @@ func (g *Group) OOM() (cgroup.OOMReport, error) {
 	if kills == 0 || !report.Complete {
 		return report, nil
 	}
-	// No notification tells of a descendant's limit, so one that was reached may be to blame.
+	// We get no notification of a descendant's limit, so any such limit that was reached may
+	// have caused the kill.
 	err = memory.Dir.Walk(func(dir cgroup.Dir) error {
 		limit, err := readMemoryLimit(dir)
 		if err != nil {
@@ -115,8 +116,9 @@ func (g *Group) OOM() (cgroup.OOMReport, error) {
 	return report, err
 }
 
-// reachedLimit goes by the peaks, because some kernels do not count failures
-// against the total of memory and swap.
+// reachedLimit reports whether a cgroup's peak usage came close to its limit. It uses the
+// peak and not the count of failures, because some kernels do not count failures against the
+// total of memory and swap.
 func reachedLimit(dir cgroup.Dir, limit *uint64) (bool, error) {
 	if limit == nil {
 		return false, nil
@@ -125,13 +127,14 @@ func reachedLimit(dir cgroup.Dir, limit *uint64) (bool, error) {
 	return peak == nil || *peak >= *limit-*limit/10, err
 }
 
-// hits turns notifications, which reach every descendant, into each level's own.
+// hits returns the number of hits of each level's own limit. A notification reaches every
+// descendant too, so each level's count is reduced by its parent's.
 func (g *Group) hits() []uint64 {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	hits := make([]uint64, len(g.alarms))
-	// The kernel notifies downwards. Reading upwards never sees a child's share
-	// of an event without its parent's.
+	// The kernel notifies parents before children. Reading from child to parent therefore
+	// never sees an event in the child without also seeing it in the parent.
 	for i, level := range g.alarms {
 		hits[i] = level.sinceStart()
 		if i > 0 {
@@ -141,7 +144,8 @@ func (g *Group) hits() []uint64 {
 	return hits
 }
 
-// oomKills sums the subtree, as each kill is counted only in the victim's cgroup.
+// oomKills adds up the kills in the whole subtree, because each kill is counted only in the
+// victim's cgroup.
 func (g *Group) oomKills() (uint64, error) {
 	unsupported := fmt.Errorf("the oom_kill counter is %w", cgroup.ErrUnsupported)
 	memory, ok := g.member("memory")

@@ -17,8 +17,8 @@ const (
 	// A kill is repeated at doubling intervals between these two bounds.
 	firstRekill = 100 * time.Millisecond
 	lastRekill  = 30 * time.Second
-	// killFreezeWait bounds the freeze before a kill. A task in uninterruptible
-	// sleep never freezes, and must not shield the others.
+	// killFreezeWait bounds the freeze before a kill. A task in uninterruptible sleep never
+	// freezes, and must not delay the killing of the others.
 	killFreezeWait = time.Second
 )
 
@@ -58,8 +58,8 @@ func (g *Group) Frozen() bool {
 	return frozen
 }
 
-// ReadFrozen is Frozen with an error if it cannot tell. A group that does not
-// exist, or has no freezer, is not frozen.
+// ReadFrozen is like Frozen, but returns an error if it cannot read the state. A group that
+// does not exist, or has no freezer, is not frozen.
 func (g *Group) ReadFrozen() (bool, error) {
 	freezer, ok := g.member("freezer")
 	if !ok {
@@ -116,13 +116,15 @@ func (g *Group) Kill(ctx context.Context) error {
 	}
 }
 
-// killFrozen signals while nothing can fork. Its errors are left to the next round.
+// killFrozen sends SIGKILL while the group is frozen, so that no process can fork. It
+// ignores errors, because Kill tries again if the group stays populated.
 func (g *Group) killFrozen(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, killFreezeWait)
 	defer cancel()
 	_ = g.Freeze(ctx)
 	_ = g.Signal(unix.SIGKILL)
-	// A frozen task dies only once thawed, also where the job froze a child group.
+	// On v1, a frozen task dies only once it is thawed. Thaw the whole subtree, since the job
+	// may have frozen a child group itself.
 	if freezer, ok := g.member("freezer"); ok {
 		_ = freezer.Dir.Walk(func(dir cgroup.Dir) error {
 			_ = dir.Write("freezer.state", "THAWED")

@@ -10,28 +10,31 @@ import (
 	"github.com/godbus/dbus/v5"
 )
 
-// A sieve drops all signals but those about jobs before godbus decodes them. The
-// private socket sends every change of every unit on the node, and decoding those
-// would cost more than all else that a start takes.
-type sieve struct {
+// A signalFilter drops all signals except those about jobs, before godbus decodes them. The
+// private socket sends every change of every unit on the node, and decoding those would cost
+// more than all the rest of a start.
+type signalFilter struct {
 	net.Conn
 	in *bufio.Reader
-	// framed is set once authentication, which is in lines of text, is over.
+	// framed is set once the authentication is over. Before that, the stream consists of text
+	// lines and not of messages.
 	framed atomic.Bool
 	// left is how much of the current message is still to be passed on.
 	left int
 }
 
-func newSieve(conn net.Conn) *sieve { return &sieve{Conn: conn, in: bufio.NewReaderSize(conn, 64<<10)} }
+func newSignalFilter(conn net.Conn) *signalFilter {
+	return &signalFilter{Conn: conn, in: bufio.NewReaderSize(conn, 64<<10)}
+}
 
-func (s *sieve) Write(data []byte) (int, error) {
+func (s *signalFilter) Write(data []byte) (int, error) {
 	if bytes.HasPrefix(data, []byte("BEGIN")) {
 		s.framed.Store(true)
 	}
 	return s.Conn.Write(data)
 }
 
-func (s *sieve) Read(buffer []byte) (int, error) {
+func (s *signalFilter) Read(buffer []byte) (int, error) {
 	if !s.framed.Load() {
 		return s.in.Read(buffer)
 	}
@@ -51,8 +54,8 @@ func (s *sieve) Read(buffer []byte) (int, error) {
 	return n, err
 }
 
-// peek looks at the header of the next message.
-func (s *sieve) peek() (size int, wanted bool, err error) {
+// peek returns the size of the next message and whether to pass it on, without consuming it.
+func (s *signalFilter) peek() (size int, wanted bool, err error) {
 	const fixedHeader = 16
 	header, err := s.in.Peek(fixedHeader)
 	if err != nil {
