@@ -3,7 +3,7 @@ package access
 
 import "github.com/stepmgr/stepmgr/api"
 
-// A Caller is who asks, as the kernel or the bus reports it.
+// A Caller is the sender of a request, as the kernel or the bus reports it.
 type Caller struct {
 	UID uint32
 	// PID is needed only to start a job or step.
@@ -26,8 +26,8 @@ func (c Caller) MayUse(record api.Record) error {
 	return api.Errorf(api.AccessDenied, "job %s belongs to user %d; ask its owner or root", record.Job, record.UID)
 }
 
-// MayControl refuses an action on a job or step to anyone but root and its
-// controller, which is the user who set its limits.
+// MayControl refuses an action on a job or step to anyone but root and its controller. The
+// controller is the user who set its limits.
 func (c Caller) MayControl(id string, controller uint32, action string) error {
 	if c.ActsAs(controller) {
 		return nil
@@ -44,7 +44,8 @@ func (c Caller) MayResume(id string, suspender *uint32) error {
 	return api.Errorf(api.AccessDenied, "%s was suspended by somebody else; ask root to resume it", id)
 }
 
-// Redact takes from a record what only the owner and root may read.
+// Redact removes the fields that only the owner and root may read, unless the caller is one
+// of them.
 func (c Caller) Redact(record api.Record) api.Record {
 	if c.ActsAs(record.UID) {
 		return record

@@ -13,14 +13,15 @@ type waiter struct {
 	head    *step
 }
 
-// A change is a request that acts on the cgroups of running steps. A job has one
-// at a time. A change to the whole job also excludes starts. No change holds up a kill.
+// A change is a request that acts on the cgroups of running steps. A job has at most one
+// change under way. While a change to the whole job is under way, no step can start. A kill
+// never waits for a change.
 type change struct {
 	Request
-	// head is what the request named, and steps are those that it acts on.
+	// head is the step that the request named, and steps are all the steps that it acts on.
 	head  *step
 	steps []*step
-	// err is the answer, once what has been done is taken back.
+	// err is the error to reply with, once the partial change has been undone.
 	err error
 
 	// freezing counts the unanswered Freeze effects. thawing are the steps that a
@@ -34,7 +35,8 @@ type change struct {
 	reserving bool
 }
 
-// Root's suspension goes first, or the owner could put it off with slow changes.
+// Root's suspension goes to the front, because the owner could otherwise delay it with slow
+// changes.
 func (e Suspend) apply(j *Job, s *step) {
 	place := len(j.waiting)
 	if e.Caller.Root() {
@@ -49,7 +51,8 @@ func (e MoveIn) apply(j *Job, s *step) { j.waiting = append(j.waiting, waiter{e,
 
 // serveWaiting begins or refuses the waiting requests that it can, in order.
 func (j *Job) serveWaiting() {
-	// A change to the whole job that waits keeps later starts from overtaking it for ever.
+	// While a change to the whole job waits, later starts wait too. Otherwise they could
+	// overtake it for ever.
 	changeWaits, jobChangeWaits := false, false
 	j.waiting = slices.DeleteFunc(j.waiting, func(w waiter) (served bool) {
 		if start, isStart := w.request.(Start); isStart {
@@ -77,7 +80,7 @@ func (j *Job) tryChange(w waiter) (served bool) {
 		if slices.ContainsFunc(j.steps, unsettled) || j.resize.asked != j.resize.done {
 			return false
 		}
-		// A step in its grace can still work, so the job's suspension must reach it too.
+		// A step still runs during its grace, so the job's suspension must include it.
 		c.steps = slices.DeleteFunc(slices.Clone(j.steps), func(s *step) bool { return !s.phase.mayWork() })
 	}
 	if j.change != nil {
@@ -107,7 +110,7 @@ func (j *Job) tryChange(w waiter) (served bool) {
 	return true
 }
 
-// finishChange answers the change under way, and lets its steps go on.
+// finishChange replies to the change that is under way, and lets its steps proceed.
 func (j *Job) finishChange(reply Reply) {
 	c := j.change
 	j.change = nil
@@ -129,11 +132,12 @@ func (j *Job) suspend(c *change) {
 		if s.SuspendedBy == nil {
 			c.thawing = append(c.thawing, s)
 		}
-		// Root takes a suspension over, and nobody takes one from root.
+		// If root suspends a step that is already suspended, root becomes its suspender.
+		// Nobody else replaces an existing suspender.
 		if s.SuspendedBy, s.thawFor = cmp.Or(suspender, &c.Caller.UID), nil; c.Caller.Root() {
 			s.SuspendedBy = &c.Caller.UID
 		}
-		// A Freeze that fails thaws, so one that has worked is not repeated.
+		// A failed Freeze thaws the step, so do not repeat one that has succeeded.
 		if j.save(s); !confirmed {
 			c.freezing++
 			j.do(s, Freeze{})
@@ -147,7 +151,7 @@ func (j *Job) suspend(c *change) {
 func (e Froze) apply(j *Job, s *step) {
 	c := j.change
 	s.freezeFailed = e.Err != nil
-	// A freeze gives way to the step's end.
+	// If the step's end has aborted the freeze, the failure does not fail the suspension.
 	if j.suspender(s) != nil {
 		c.err = cmp.Or(c.err, e.Err)
 	}
@@ -207,7 +211,8 @@ func (j *Job) moveIn(c *change, e MoveIn) {
 	if err != nil {
 		j.finishChange(Reply{Err: err})
 	} else {
-		// A scheduler has bound the tasks that it encloses on purpose, as for "srun --cpu-bind".
+		// Enclosed tasks keep their CPU affinity, because their scheduler has set it on
+		// purpose, as for "srun --cpu-bind".
 		j.move(s, e.Processes, j.hasOwnCPUs(s) && !e.Enclose)
 	}
 }

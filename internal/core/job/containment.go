@@ -10,7 +10,8 @@ import (
 )
 
 const (
-	// maxEscapes bounds how many a record names, and maxCgroupBytes where each went.
+	// maxEscapes bounds the number of escaped processes that a record names. maxCgroupBytes
+	// bounds the name and the cgroup path of each.
 	maxEscapes     = 16
 	maxCgroupBytes = 256
 	// relayThreads is how many threads a relayed task may have before it executes its command.
@@ -23,8 +24,9 @@ type Abilities struct {
 	Mounts, Delegation, SeesEscapes bool
 }
 
-// OwnCgroupRoot reports whether a step's tasks see its payload as the root of all cgroups.
-// That keeps container runtimes inside, and it keeps root from the step's limits.
+// OwnCgroupRoot reports whether a step's tasks see its payload as the root of the cgroup
+// tree. That keeps container runtimes inside the step, and keeps tasks that run as root from
+// changing the step's limits.
 func (a Abilities) OwnCgroupRoot(inForce api.Limits, taskUID uint32) bool {
 	return a.Mounts && a.Delegation && limits.On(inForce.Delegate) && (limits.On(inForce.Contain) || taskUID == 0)
 }
@@ -34,7 +36,7 @@ func (a Abilities) OwnMounts(inForce api.Limits, taskUID uint32) bool {
 	return (a.Mounts && limits.On(inForce.PrivateTmp)) || a.OwnCgroupRoot(inForce, taskUID)
 }
 
-// ErrNeedsRelay refuses held tasks to a step that has OwnMounts.
+// ErrNeedsRelay is the error for a request with held tasks, if the step has OwnMounts.
 var ErrNeedsRelay = api.Errorf(api.NeedsRelay, "the step has mounts of its own, which processes that were forked outside cannot enter; start it detached, or with \"stepmgr run\"")
 
 // TaskUID returns the user that a step's tasks run as.
@@ -48,8 +50,9 @@ func (s StepState) TaskUID() uint32 {
 // ForkedByAnchor reports whether the anchor is the tasks' parent.
 func (s StepState) ForkedByAnchor() bool { return s.Record.Detached || s.Relayed }
 
-// settleContainment refuses, or lists as unenforced, the parts of --contain that a new
-// step cannot have. It comes first in a start, because those parts decide who forks the tasks.
+// settleContainment handles the parts of --contain that a new step cannot have: it refuses
+// the start, or lists them as unenforced. It is the first thing in a start, because those
+// parts decide who forks the tasks.
 func (j *Job) settleContainment(s *step) error {
 	start, can, wanted := s.start, j.traits.Abilities, j.inForce(s)
 	var refusal error
@@ -62,7 +65,8 @@ func (j *Job) settleContainment(s *step) error {
 	}
 	own, contain := limits.Effective(s.Own, s.Own), limits.On(wanted.Contain)
 	if cause, remedy := j.whyNoPrivateTmp(s); cause != "" && limits.On(wanted.PrivateTmp) {
-		// What leaves a step of adopted processes can still be ended.
+		// A step of adopted processes keeps --contain without the private directories, because
+		// the processes that leave it can still be ended.
 		if contain && (start.Tasks > 0 || !limits.On(j.main.Record.Limits.PrivateTmp)) {
 			drop(limits.ContainFlag, limits.On(own.Contain), cause, remedy)
 		}
@@ -113,7 +117,8 @@ func (j *Job) checkStartInNamespaces(s *step, own api.Limits) error {
 }
 
 // takesRunningProcesses returns an error for a step with private directories. A process that
-// already runs cannot be given them, and the step's record would say that it has them.
+// is already running cannot be given those directories, and the step's record would wrongly
+// say that it has them.
 func (s *step) takesRunningProcesses() error {
 	if !limits.On(s.Record.Limits.PrivateTmp) {
 		return nil
@@ -127,7 +132,8 @@ func (e Escaped) apply(j *Job, s *step) {
 	if s.phase >= Finished || slices.ContainsFunc(r.Escaped, func(known api.Escape) bool { return known.PID == e.PID }) {
 		return
 	}
-	// Once the list is full, a step that escapes without end costs no more saves.
+	// Once the list is full, further escapes are only counted. So a step with endless escapes
+	// causes no more saves.
 	if r.Escapes++; len(r.Escaped) == maxEscapes {
 		j.publish(s)
 		return
@@ -138,7 +144,7 @@ func (e Escaped) apply(j *Job, s *step) {
 	}
 }
 
-// doubtEscapes takes back the claim that no process has left a step.
+// doubtEscapes changes a record from "no process has escaped" to "unknown".
 func (j *Job) doubtEscapes(s *step) {
 	if s.Record.Escaped != nil && len(s.Record.Escaped) == 0 {
 		s.Record.Escaped = nil

@@ -8,7 +8,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/resources"
 )
 
-// An Effect is an action for the step with a key. A Reply has no key.
+// An Effect is an action, together with the key of the step that it applies to. A Reply has
+// no key.
 type Effect struct {
 	Step   string
 	Action Action
@@ -17,31 +18,33 @@ type Effect struct {
 // An Action is one of the types below.
 type Action interface{ isAction() }
 
-// The shell carries these out at once and in order. It applies their answers
+// The shell carries out these actions immediately and in order. It applies their answers
 // before any other event.
 type (
-	// Save replaces the step's saved state. Only with Confirm is it answered, by Saved.
+	// Save replaces the step's saved state. If Confirm is set, the shell answers with Saved.
 	Save struct {
 		State   SavedStep
 		Confirm bool
 	}
-	// Archive puts a finished step in the history. Its saved state goes once it is Released.
+	// Archive puts a finished step in the history. If Released is set, the step's saved state
+	// is then deleted.
 	Archive struct {
 		State    SavedStep
 		Released bool
 	}
 	// Forget drops the saved state of a step that never ran.
 	Forget struct{}
-	// Reserve asks the ledger, and is answered by Granted.
+	// Reserve asks the ledger for resources, and is answered by Granted.
 	Reserve struct{ Claim resources.Claim }
 	// Publish replaces what queries see of the step, and what the ledger says that it holds.
 	Publish struct {
 		View    View
 		Holding resources.Holding
-		// Reserving says that a claim is being decided, so the ledger knows better.
+		// Reserving says that the ledger is deciding a claim of the step. The ledger's entry
+		// is then newer than Holding, and must be kept.
 		Reserving bool
 	}
-	// Announce tells the subscribers.
+	// Announce sends an event to the subscribers.
 	Announce struct{ Event api.Event }
 	// Reply answers a request.
 	Reply struct {
@@ -51,27 +54,30 @@ type (
 	}
 	// SetTimer replaces the step's one timer. 0 stops it.
 	SetTimer struct{ At time.Duration }
-	// Log reports trouble that the job gets over by itself.
+	// Log reports a problem from which the job recovers by itself.
 	Log struct {
 		Message string
 		Err     error
 	}
-	// Supervise begins the observations of a step.
+	// Supervise starts to watch a step's processes and cgroups.
 	Supervise struct{}
-	// AbortFreeze has a Freeze that is under way give up and answer.
+	// AbortFreeze makes a Freeze that is under way give up and send its answer.
 	AbortFreeze struct{}
 	// RecheckOOM asks for an OOMRead of every step of the job, or of the node.
 	RecheckOOM struct{ WholeNode bool }
-	// LiftOOMImmunity lets the OOM killer choose the processes of the step, or of the whole job.
+	// LiftOOMImmunity makes the processes of the step, or of the whole job, eligible for the
+	// OOM killer.
 	LiftOOMImmunity struct{ WholeJob bool }
 	// SignalTasks sends a signal to the step's tasks, and not to what they have forked.
 	SignalTasks struct{ Signal int }
-	// RelievePressure asks for one thrashing step of the node to be Condemned.
+	// RelievePressure asks the shell to choose one thrashing step of the node, and to send it
+	// Condemned.
 	RelievePressure struct{}
 )
 
-// These may take any time, so the shell gives each to a worker. Each is followed
-// by the event that answers it, exactly once.
+// These actions may take any length of time, so the shell gives each to a worker. Each
+// action is declared together with the event that answers it. That event is sent exactly
+// once.
 type (
 	// Spawn starts the anchor, and checks the held tasks of an attached step.
 	Spawn struct{}
@@ -89,7 +95,8 @@ type (
 	// ResizeJob sets the job's limit on pids.
 	ResizeJob  struct{ Limits cgroup.Limits }
 	JobResized struct{ Err error }
-	// OpenScope tells the anchor to stay, and makes the step's cgroups around it.
+	// OpenScope tells the anchor to stay alive, creates the step's cgroups, and puts the
+	// anchor in them.
 	OpenScope struct {
 		JobLimits   cgroup.Limits
 		StopTimeout time.Duration
@@ -99,18 +106,20 @@ type (
 		Unit   *string
 		Err    error
 	}
-	// SetLimits sets a new step's limits, and a new job's. It stops at the first that fails.
-	// If none does, it subscribes to the payload's events.
+	// SetLimits sets the limits of a new step, and of its job if that is new too. It stops at
+	// the first limit that fails. If all succeed, it subscribes to the payload's events.
 	SetLimits struct {
 		Step         cgroup.Limits
 		Job          *cgroup.Limits
 		KillTogether bool
-		// CapMemory asks for MemoryCap on all jobs together, where nil lifts it.
+		// CapMemory asks to set MemoryCap as the limit on all jobs together. A nil MemoryCap
+		// lifts that limit.
 		CapMemory bool
 		MemoryCap *uint64
 		Deny      []cgroup.DeviceRule
 	}
-	// LimitsSet has a LimitError if one limit is to blame, and the OOM counters if there are any.
+	// LimitsSet answers SetLimits. Err is a LimitError if one particular limit failed.
+	// Baseline has the OOM counters, if the kernel offers them.
 	LimitsSet struct {
 		Baseline *cgroup.OOMReport
 		// PidsHitsAbove is the baseline for the limits on processes.
@@ -127,46 +136,50 @@ type (
 		Warnings []string
 		Err      error
 	}
-	// Move moves processes into the payload, and fails if that passes a limit on pids.
+	// Move moves processes into the payload, and fails if that would exceed a limit on pids.
 	Move struct {
 		Processes []ProcessID
-		// JobPids is the job's limit as its user knows it, and SlicePids that with the anchors.
+		// JobPids is the job's limit as the user gave it. SlicePids is that limit plus the
+		// anchors.
 		StepPids, JobPids, SlicePids *uint64
-		// ClearAffinity lets them use all the step's CPUs, whatever masks they have.
+		// ClearAffinity resets the processes' CPU affinity, so that they can use all the
+		// step's CPUs.
 		ClearAffinity bool
 	}
 	Moved struct{ Err error }
 	// ReleaseTasks lets detached tasks run. It can be repeated.
 	ReleaseTasks struct{}
-	// TasksReleased says why the command could not be executed, if that is known soon.
+	// TasksReleased says why the command could not be executed, if that becomes known within
+	// a short wait.
 	TasksReleased struct{ Problem string }
 	// Undo ends a failed start's processes by pid, and removes what it has made.
 	Undo   struct{}
 	Undone struct{ Err error }
 
-	// Freeze freezes the payload, or leaves it thawed and fails.
+	// Freeze freezes the payload. If it fails, it leaves the payload thawed.
 	Freeze struct{}
 	Froze  struct{ Err error }
-	// Thaw thaws steps in order, with Units also after "systemctl freeze".
+	// Thaw thaws steps in order. With Units, it also undoes a "systemctl freeze".
 	Thaw struct {
 		Steps []string
 		Units bool
 	}
-	// Thawed counts the steps whose own freeze was withdrawn.
+	// Thawed counts the steps whose own freeze was undone.
 	Thawed struct {
 		Count int
 		Err   error
 	}
-	// ChangeLimits takes the kernel from one set of limits to another. It stops at
-	// the first that fails, unless it is Restoring.
+	// ChangeLimits changes the kernel's limits from one set to another. It stops at the first
+	// limit that fails, unless it is Restoring the old set.
 	ChangeLimits struct {
 		Job       *LimitChange
 		Steps     []LimitChange
 		Restoring bool
-		// SwapImplied says that no limit on swap was asked for, so a kernel may lack one.
+		// SwapImplied says that no limit on swap was asked for, so a kernel without swap
+		// accounting is no error.
 		SwapImplied bool
 	}
-	// LimitsChanged has a LimitError if one limit is to blame.
+	// LimitsChanged has a LimitError if one particular limit failed.
 	LimitsChanged struct {
 		Err           error
 		SwapUncounted bool
@@ -176,9 +189,11 @@ type (
 	// CheckStopping asks whether systemd is stopping the step's scope.
 	CheckStopping struct{}
 	StopChecked   struct{ Stopping bool }
-	// WatchStragglers waits for a while, or until the step is empty, and then looks at what is left.
+	// WatchStragglers waits for the given time or until the step is empty, and then samples
+	// the remaining processes.
 	WatchStragglers struct{ For time.Duration }
-	// StragglersSeen has totals so far. Runnable says that a thread runs, or waits for a CPU or a disk.
+	// StragglersSeen has the stragglers' totals so far. Runnable says that a thread is
+	// running, or is waiting for a CPU or a disk.
 	StragglersSeen struct {
 		Count            int
 		Sample           []api.Process
@@ -186,10 +201,12 @@ type (
 		Runnable         bool
 		Err              error
 	}
-	// Warn thaws, and then sends SIGTERM to each process that has not had one.
+	// Warn thaws the step if asked to, and then sends SIGTERM to each process that has not
+	// had one.
 	Warn struct {
 		Thaw, ThawUnit, Signal bool
-		// UnlessStopping leaves the signal to a systemd that is stopping the scope.
+		// UnlessStopping skips the signal if systemd is stopping the scope, because systemd
+		// then sends its own.
 		UnlessStopping bool
 	}
 	Warned struct{ Err error }
@@ -199,16 +216,17 @@ type (
 	// Kill sends SIGKILL until no process is left.
 	Kill   struct{}
 	Killed struct{ Err error }
-	// GatherEvidence finds out what the survivors of SIGKILL wait for.
+	// GatherEvidence finds out what the threads that survived SIGKILL are blocked on.
 	GatherEvidence struct{}
 	// EvidenceGathered also has the --stuck-after that the configuration gives by default.
 	EvidenceGathered struct {
 		Tasks          []api.StuckTask
 		SiteStuckAfter time.Duration
 	}
-	// ReadCounters ends the observations of the payload, and takes the last reading.
+	// ReadCounters stops watching the payload, and reads its counters for the last time.
 	ReadCounters struct{}
-	// CountersRead has no OOM if the counters are gone, and an Err only if it is worth trying again.
+	// CountersRead has a nil OOM if the counters no longer exist. Err is set only if another
+	// attempt may succeed.
 	CountersRead struct {
 		OOM         *OOMRead
 		Usage       cgroup.Usage
@@ -222,7 +240,8 @@ type (
 	// Remove removes the payload, with one rmdir for each directory.
 	Remove  struct{}
 	Removed struct{ Err error }
-	// AskAnchor waits for what waitid has told the anchor of a detached step.
+	// AskAnchor waits for the anchor of a detached step to report the tasks' statuses from
+	// waitid.
 	AskAnchor struct{}
 	// AnchorAnswered has no Statuses if the anchor cannot tell.
 	AnchorAnswered struct{ Statuses []uint32 }

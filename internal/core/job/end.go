@@ -15,7 +15,7 @@ type reason struct {
 	cause api.EndCause
 	// by is who asked for it, if anyone did.
 	by *uint32
-	// grace replaces the step's own, and within bounds it.
+	// grace replaces the step's own grace, and within is an upper bound on the grace.
 	grace, within *time.Duration
 }
 
@@ -54,7 +54,7 @@ func (e Finish) apply(j *Job, s *step) {
 
 func (e SupervisorSilent) apply(j *Job, s *step) {
 	if s.Record.Step == api.ExternStep {
-		e.Exit.Statuses = []uint32{0} // It has no command, and how its placeholder died means nothing.
+		e.Exit.Statuses = []uint32{0} // The extern step has no command, so the exit status of its placeholder means nothing.
 	}
 	j.noteExit(s, e.Exit)
 	j.end(s, reason{cause: api.EndExit})
@@ -71,7 +71,8 @@ func (e EndedOutside) apply(j *Job, s *step) {
 
 func (e TasksExited) apply(j *Job, s *step) {
 	j.noteExit(s, e)
-	// systemd's SIGTERM can reach the tasks before its word reaches us.
+	// If systemd stops the scope, its SIGTERM can end the tasks before we hear of the stop.
+	// So ask systemd before recording the cause.
 	if s.phase == Running {
 		j.do(s, CheckStopping{})
 	}
@@ -90,15 +91,16 @@ func (j *Job) noteExit(s *step, exit TasksExited) {
 	if len(s.Statuses) == 0 && s.phase < Finished {
 		s.Statuses = exit.Statuses
 		if s.phase > Running && len(s.Tasks) == 0 {
-			j.save(s) // Nobody will tell us again.
+			j.save(s) // The step has no tasks of ours, so the next manager could not get the statuses again.
 		}
 	}
 }
 
-// end begins a step's end. The first reason stands, and a later one can only
-// bring SIGKILL nearer.
+// end begins a step's end. The first reason is the one that is recorded. A later reason can
+// only make the SIGKILL come sooner.
 func (j *Job) end(s *step, why reason) {
-	// A step that is being saved as running can no longer be refused.
+	// While a step is being saved as running, its start can no longer be undone. The end has
+	// to come after that save.
 	if s.phase >= Finished || s.phase == Committing {
 		return
 	}
@@ -107,19 +109,21 @@ func (j *Job) end(s *step, why reason) {
 		j.noteCause(s, why)
 	}
 	if j.touch(s); s.phase.Starting() {
-		return // Its start will notice, and undo itself.
+		return // proceed sees the Ending, and undoes the start.
 	}
 	grace := *cmp.Or(why.grace, new(quantity.Duration(s.Record.Limits.GraceUSec)))
 	grace = min(grace, *cmp.Or(why.within, &grace))
 	if why.cause == api.EndSystemdStop {
-		// After its timeout systemd would kill the anchor, and the counters with it.
+		// Stay within the scope's stop timeout. After that, systemd would kill the anchor, and
+		// the counters would be lost with the scope.
 		grace = min(grace, *cmp.Or(s.StopGrace, &grace))
 	}
-	// Tasks that exit during a long grace do not cut short what others were promised.
+	// If the tasks exit during a long grace, the step's other processes still get the rest of
+	// it.
 	if !first && why.cause == api.EndExit {
 		return
 	}
-	if !j.thawForNotice(s, j.actor(why)) {
+	if !j.thawForSIGTERM(s, j.actor(why)) {
 		grace = 0
 	}
 	if !first && j.now.Mono+grace >= s.KillAt {
@@ -131,8 +135,9 @@ func (j *Job) end(s *step, why reason) {
 		j.enter(s, s.firstPhaseOfEnd())
 		j.announce(s, api.EventStepChanged)
 	}
-	// A freeze that hangs would hold up the SIGTERM. Giving it up lifts no suspension of
-	// root's: such a step has no grace unless root ends it, and is killed as it is.
+	// Abort a freeze that is under way, because one that hangs would delay the SIGTERM. This
+	// cannot undo a suspension by root: unless root ends such a step, it gets no grace and is
+	// killed without being thawed.
 	if s.changing && j.change.freezing > 0 {
 		j.do(s, AbortFreeze{})
 	}
@@ -141,8 +146,8 @@ func (j *Job) end(s *step, why reason) {
 	}
 }
 
-// firstPhaseOfEnd skips the SIGTERM and the grace for a step that has nobody left to
-// receive them, as most steps have. The kill still confirms that the step is empty.
+// firstPhaseOfEnd skips the SIGTERM and the grace if the step is known to be empty, as most
+// steps are. The phase Killing still confirms that it is empty.
 func (s *step) firstPhaseOfEnd() Phase {
 	if s.exit != nil && s.exit.Empty && !s.refilled && !s.changing && s.thawFor == nil {
 		return Killing
@@ -165,8 +170,8 @@ func (j *Job) noteCause(s *step, why reason) {
 	}
 }
 
-// mayHaveCausedExit is for a cause that the job hears of after the tasks have exited. It reports
-// whether that cause may have come first, and have made them exit.
+// mayHaveCausedExit reports whether a cause that was reported after the tasks' exit may
+// really have come first, and have made them exit.
 func (s *step) mayHaveCausedExit(cause api.EndCause) bool {
 	const sigkill = 9
 	switch cause {
@@ -207,7 +212,7 @@ func (j *Job) actor(why reason) access.Caller {
 	return access.Caller{UID: *cmp.Or(why.by, &j.main.Record.UID)}
 }
 
-// suspender returns who keeps a step frozen, or nil.
+// suspender returns the user who keeps a step frozen, or nil.
 func (j *Job) suspender(s *step) *uint32 {
 	switch {
 	case s.thawFor != nil || !s.phase.mayWork():
@@ -218,9 +223,10 @@ func (j *Job) suspender(s *step) *uint32 {
 	return s.SuspendedBy
 }
 
-// thawForNotice has a suspended step thawed, so that it can act on its SIGTERM.
-// It is false if the actor may not resume the step, which must then be killed as it is.
-func (j *Job) thawForNotice(s *step, actor access.Caller) bool {
+// thawForSIGTERM arranges for a suspended step to be thawed, so that it can act on its
+// SIGTERM. It returns false if the actor may not resume the step, which must then be killed
+// while frozen.
+func (j *Job) thawForSIGTERM(s *step, actor access.Caller) bool {
 	suspender := j.suspender(s)
 	if suspender == nil {
 		return true
@@ -256,7 +262,8 @@ func (e Warned) apply(j *Job, s *step) {
 		if s.Warned = true; !wasEmpty || s.thawFor != nil {
 			j.save(s)
 		}
-		// If the phase is due again, a thaw was granted while this Warn was under way.
+		// If the phase is due again, a thaw was granted while this Warn was under way, and
+		// another Warn must carry it out.
 		if !s.due {
 			if s.thawFor != nil {
 				s.thawFor, s.SuspendedBy = nil, nil
@@ -306,7 +313,7 @@ func (e CountersRead) apply(j *Job, s *step) {
 		j.retryWithBackoff(s, Counting, "read the step's counters", e.Err)
 		return
 	}
-	// What cannot be read becomes null, and never "no OOM".
+	// If the counters cannot be read, the verdict is null, and never "no OOM".
 	if e.OOM != nil {
 		e.OOM.apply(j, s)
 		s.noteHitWithoutKill(e.OOM.Report)
@@ -328,7 +335,7 @@ func (e CountersRead) apply(j *Job, s *step) {
 
 func (e Removed) apply(j *Job, s *step) {
 	if e.Err != nil {
-		// A process was put there since the kill. rmdir is not tried again until it is gone.
+		// A process has entered the payload since the kill. Kill it before trying rmdir again.
 		j.retryWithBackoff(s, Killing, "empty the step", e.Err)
 	} else {
 		j.collect(s)

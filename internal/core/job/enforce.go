@@ -20,14 +20,15 @@ const (
 // missingDevices is listed as unenforced while a file of the pool cannot be denied.
 const missingDevices = "missing-devices"
 
-// A LimitError is a limit that the kernel would not take.
+// A LimitError is the failure to set one limit in the kernel.
 type LimitError struct {
 	// Limit is a cgroup.Resource, or one of the names above.
 	Limit string
 	Err   error
 	// Remedy says what would make the limit enforceable.
 	Remedy string
-	// Moot says that its lack changes nothing, as for swap on a node without any.
+	// Moot says that going without the limit changes nothing, as for swap on a node that has
+	// none.
 	Moot bool
 }
 
@@ -40,12 +41,13 @@ type enforcement struct {
 	bestEffortFor []string
 	// updating says that a limit which cannot be set keeps its old value.
 	updating bool
-	// dropped are the Limit of each LimitError, and unenforced the flags to record.
+	// dropped has the Limit of each LimitError. unenforced has the flags to list in the
+	// record.
 	dropped, unenforced, warnings []string
 }
 
-// refuseOrMarkUnenforced refuses a request over a limit that could not be set,
-// unless the caller allowed for that or never asked for the limit.
+// refuseOrMarkUnenforced handles a limit that could not be set. It refuses the request,
+// unless the caller gave --best-effort or never asked for the limit.
 func (e *enforcement) refuseOrMarkUnenforced(flag string, asked bool, failed LimitError) error {
 	problem := fmt.Sprintf("--%s cannot be enforced here: %v", flag, failed.Err)
 	switch {
@@ -64,7 +66,8 @@ func (e *enforcement) refuseOrMarkUnenforced(flag string, asked bool, failed Lim
 	return nil
 }
 
-// refuseDemanded refuses a start over a limit that --best-effort may not drop.
+// refuseDemanded returns the error for a limit that the configuration requires, and that
+// --best-effort therefore may not drop.
 func refuseDemanded(flag, setting string, failed LimitError) error {
 	return api.Errorf(api.Unenforceable, "--%s cannot be enforced here: %v; %s. Because of %s in the configuration, not even --best-effort runs without it",
 		flag, failed.Err, failed.Remedy, setting)
@@ -99,7 +102,8 @@ func (j *Job) setLimits(s *step) {
 
 func (e LimitsSet) apply(j *Job, s *step) {
 	start := s.start
-	// A shortage will pass, whereas a dropped limit is gone for good.
+	// A shortage is temporary, so it fails the start rather than drop a limit for the step's
+	// whole life.
 	if failed, oneLimit := errors.AsType[LimitError](e.Err); oneLimit && !cgroup.Shortage(e.Err) && !slices.Contains(start.dropped, failed.Limit) {
 		start.dropped = append(start.dropped, failed.Limit)
 		j.continueStart(s, j.dropLimit(s, failed), Limiting)
@@ -134,7 +138,8 @@ func (j *Job) dropLimit(s *step, failed LimitError) error {
 		start.warnings = append(start.warnings, fmt.Sprintf("reserved.memory cannot be enforced here: %v", failed.Err))
 		return nil
 	case GresFlag:
-		// Tasks that the anchor forks have their environment by now, numbered as if they were confined.
+		// Tasks that the anchor forks already have their environment, in which the GPUs are
+		// numbered as if the other devices were denied.
 		unconfined := s.gpuEnvironment(false)
 		if s.ForkedByAnchor() && !slices.Equal(s.Record.GPUEnvironment, unconfined) {
 			return api.Errorf(api.Unenforceable, "--gres cannot be enforced here: %v; to run without that, use \"stepmgr job create --best-effort\" and add the step to it", failed.Err)
@@ -150,18 +155,19 @@ func (j *Job) dropLimit(s *step, failed LimitError) error {
 	asked := limits.Kernel(own)
 	asked.CPUs, _ = limits.Held(own)
 	if r == cgroup.Swap && !asked.Has(r) && slices.Contains(start.dropped, string(cgroup.Memory)) {
-		return nil // It was implied by a limit that is gone itself.
+		return nil // The swap limit was only implied by the memory limit, which has been dropped.
 	}
 	flag, setting := limits.Flag(j.inForce(s), r), start.Limits.JobMustHave(r)
 	if r == cgroup.CPUs && !lacking && len(start.Limits.Node.ReservedCPUs) > 0 {
-		setting = "reserved.cpus" // Without a cpuset, the job would run on those too.
+		setting = "reserved.cpus" // Without a cpuset, the job would also run on the reserved CPUs.
 	}
-	// The job's limits bind its other steps, whatever those drop.
+	// Only the main step needs this check, because the job's limits apply to its other steps
+	// whatever those drop.
 	if s == j.main && setting != "" {
 		return refuseDemanded(flag, setting, failed)
 	}
-	// Only a limit that this kernel lacks is dropped unasked. Any other failure
-	// would leave a step without a limit that its job has.
+	// A limit that the step did not ask for is dropped only if this kernel lacks it. After
+	// any other failure, the step would run without a limit that its job has.
 	optional := lacking && (r == cgroup.Swap || (r == cgroup.CPUs && s == j.main) || slices.Contains(j.main.Record.Unenforced, failed.Limit))
 	return start.refuseOrMarkUnenforced(flag, asked.Has(r) || !optional, failed)
 }

@@ -30,13 +30,13 @@ type ProcessID struct {
 	Start uint64 `json:"start"`
 }
 
-// A Request heads each event that gets exactly one Reply. The shell has checked
-// that the caller may use the job.
+// A Request is embedded in each event that gets exactly one Reply. The shell has already
+// checked that the caller may use the job.
 type Request struct {
 	// ID is not 0.
 	ID     uint64
 	Caller access.Caller
-	// Deadline is when a request that has had to wait is refused.
+	// Deadline is when the request is refused, if it is still waiting for its turn.
 	Deadline time.Duration
 }
 
@@ -58,16 +58,16 @@ type Origin struct {
 	Array            *api.Array
 	// Attempt is 0 for a job that was not submitted, and so has only one.
 	Attempt int
-	// PassedOnTime is for its resources.Booking.
+	// PassedOnTime is copied to the step's resources.Booking.
 	PassedOnTime bool
 }
 
 // The requests.
 type (
-	// Start adds a step. A job's first makes the job, and its main step.
+	// Start adds a step. The first Start of a job creates the job and its main step.
 	Start struct {
 		Request
-		// JobID and Owner count in a job's first Start only.
+		// JobID and Owner are used only in a job's first Start.
 		JobID string
 		Owner uint32
 		// Name is empty for a numbered step.
@@ -87,7 +87,7 @@ type (
 		Parent string
 		Origin
 	}
-	// Cancel ends a step or job. A nil Grace means its own.
+	// Cancel ends a step or job. A nil Grace means the step's own grace.
 	Cancel struct {
 		Request
 		Grace *time.Duration
@@ -98,7 +98,7 @@ type (
 		Exit  TasksExited
 		Grace *time.Duration
 	}
-	// ReportExit brings what waitid has told the parent of attached tasks.
+	// ReportExit carries the statuses that the parent of attached tasks got from waitid.
 	ReportExit struct {
 		Request
 		Statuses []uint32
@@ -136,30 +136,35 @@ type (
 		// of 0 stragglers can also mean that they could not be listed.
 		Empty bool
 	}
-	// SupervisorSilent says that enclosed tasks exited long ago, and nobody has reported it.
+	// SupervisorSilent says that enclosed tasks exited long ago, and that their supervisor
+	// has not reported it.
 	SupervisorSilent struct{ Exit TasksExited }
-	// EndedOutside says that something other than the manager has ended the step:
-	// its client or its anchor has died, systemd stops it, it was killed in vain, or
-	// the step of Slurm that its job was made for has ended.
+	// EndedOutside says that something other than the manager has ended the step. Its client
+	// or its anchor has died, systemd is stopping it, its enclosed tasks were killed but did
+	// not die, or the Slurm step that its job was made for has ended.
 	EndedOutside struct{ Cause api.EndCause }
-	// FreezerRead must be read right before it is applied, so that it is never stale.
-	// One comes before each answer to Freeze, Thaw and a Warn that thaws.
+	// FreezerRead has the state of the freezer. The shell must read that state right before
+	// it applies the event, so that it is never stale. It sends one before each answer to a
+	// Freeze, a Thaw, or a Warn that thaws.
 	FreezerRead struct{ Frozen bool }
-	// OOMRead has the OOM counters and, if they show new kills, what else is known of those.
+	// OOMRead has the OOM counters. If they show new kills, it also has the victims and the
+	// job's largest other steps.
 	OOMRead struct {
 		Report   cgroup.OOMReport
 		Victims  []api.Process
 		Siblings []api.Sibling
 	}
-	// Sampled has the memory without page cache of a step, and for a main step of the job.
+	// Sampled has a step's memory use without the page cache. For a main step, it also has
+	// the job's.
 	Sampled struct{ HeldBytes, JobHeldBytes *uint64 }
-	// PressureRead has the counters of a step that stalls. With Act, thrashing has consequences.
+	// PressureRead has the counters of a step that stalls on memory. If Act is set, thrashing
+	// leads to RelievePressure, and is not only reported.
 	PressureRead struct {
 		Pressure  cgroup.Pressure
 		Threshold oomd.Threshold
 		Act       bool
 	}
-	// Condemned says that the step was picked among those that thrash.
+	// Condemned says that the step was chosen among the thrashing steps to be killed.
 	Condemned struct {
 		DryRun    bool
 		Processes int

@@ -9,14 +9,16 @@ import (
 )
 
 const (
-	// The tasks' parent may be stopped. A step waits shortReport for it if the
-	// verdict is clear without, and otherwise up to longReport.
+	// The tasks' parent may be stopped, and so may not report their statuses. A step waits
+	// for shortReport if its verdict is clear without the report, and otherwise for up to
+	// longReport.
 	shortReport = time.Second
 	longReport  = time.Minute
-	// releasePatience is how long a systemd that does not answer can hide a final record.
-	releasePatience = 2 * time.Second
+	// releaseTimeout is how long a final record stays unpublished while systemd does not
+	// answer.
+	releaseTimeout = 2 * time.Second
 	// RemovalPatience is how long a job's end waits for the removal of its private
-	// directories, which then goes on by itself.
+	// directories. After that, the removal continues in the background.
 	RemovalPatience = 5 * time.Second
 )
 
@@ -37,7 +39,7 @@ func (e AnchorAnswered) apply(_ *Job, s *step) {
 	}
 }
 
-// The client is believed about the statuses, and about nothing else.
+// The client is trusted to report the statuses, but nothing else.
 func (e ReportExit) apply(j *Job, s *step) {
 	var err error
 	switch {
@@ -72,8 +74,9 @@ func (j *Job) conclude(s *step) {
 	*r = j.view(s).At(j.now.Mono)
 	r.ExitCode, r.Signal = Outcome(s.Statuses)
 	r.FailedTasks, r.FailedTaskSample = FailedTasks(r.Pids, s.Statuses)
-	// Tasks can end an instant before their parent: by one signal to their process
-	// group, or unreleased, as it closes their gate on its way out.
+	// Record "client-gone" if the tasks died with their parent. They can end an instant
+	// before it: one signal may reach their whole process group, or the dying parent may
+	// close the gate of tasks that it has not released.
 	withClient := s.ClientDied && !s.StatusesReported && (r.Signal != nil || (r.ExitCode != nil && *r.ExitCode == api.ExitFailure))
 	if r.Ending.Cause == api.EndExit && s.Client != nil && !s.Relayed && (withClient || (s.parentGone && len(s.Statuses) == 0)) {
 		r.Ending = &api.Ending{Cause: api.EndClientGone, At: r.Ending.At}
@@ -81,10 +84,11 @@ func (j *Job) conclude(s *step) {
 	r.State, r.Ended = Verdict(*r), new(j.now.Wall)
 	j.save(s)
 	j.enter(s, Finished)
-	// Releasing the units takes systemd longer than the rest of a short step, so a
-	// "stepmgr run" need not wait for that. What was cut short is gone when reported.
-	// A job's private directories go with its units, and are waited for.
-	if s.giveUpAt = j.now.Mono + releasePatience; s == j.main && limits.On(r.Limits.PrivateTmp) {
+	// systemd takes longer to release the units than a short step takes for everything else.
+	// So if the command has ended by itself, let "stepmgr run" return before the release. A
+	// step that was ended in any other way is reported only once its units are gone. A job
+	// with private directories also waits for the release, which removes them.
+	if s.giveUpAt = j.now.Mono + releaseTimeout; s == j.main && limits.On(r.Limits.PrivateTmp) {
 		s.giveUpAt += RemovalPatience
 	} else if j.traits.AnswerFirst && s.Client != nil && r.Ending.Cause == api.EndExit && r.Stuck == nil {
 		j.announceFinished(s)
@@ -106,8 +110,8 @@ func Outcome(statuses []uint32) (exitCode, signal *int) {
 	return exitCode, signal
 }
 
-// FailedTasks counts the tasks that have failed, and names the first few. It says
-// nothing of a single task, or if a supervisor has told only the highest status.
+// FailedTasks counts the tasks that have failed, and names the first few. It returns nothing
+// for a step with a single task, or if a supervisor has reported only the highest status.
 func FailedTasks(pids []int, statuses []uint32) (count int, sample []api.FailedTask) {
 	const named = 8
 	if len(pids) < 2 || len(statuses) != len(pids) {
@@ -125,7 +129,8 @@ func FailedTasks(pids []int, statuses []uint32) (count int, sample []api.FailedT
 	return count, sample
 }
 
-// Verdict returns the first final state that applies. What cannot be known is never a success.
+// Verdict returns the first final state that applies. An unknown outcome never counts as a
+// success.
 func Verdict(record api.Record) api.State {
 	switch cause := record.Ending.Cause; {
 	case record.OOM != nil && record.OOM.Kills > 0:
@@ -134,7 +139,8 @@ func Verdict(record api.Record) api.State {
 		return api.Timeout
 	case cause == api.EndJobEnded && record.Step == api.ExternStep,
 		cause == api.EndSlurmStep && (record.Step == api.ExternStep || record.Step == api.MainStep):
-		// It has no command to cut short, and it is meant to last until its job or Slurm's step ends.
+		// Such a step has no command to interrupt, and is meant to last until its job or
+		// Slurm's step ends.
 		return api.Completed
 	case cause == api.EndAnchorLost || cause == api.EndReboot:
 		return api.Lost
@@ -168,7 +174,9 @@ func (e Released) apply(j *Job, s *step) {
 	}
 	j.announceFinished(s)
 	if _, numbered := j.number(s); numbered && !j.main.Announced {
-		j.save(j.main) // Until now, the step's own state was proof that its number is used.
+		// Save the job's next step number. Until now, the step's own saved state showed that
+		// its number is used.
+		j.save(j.main)
 	}
 	j.remove(s)
 }

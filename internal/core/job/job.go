@@ -30,8 +30,8 @@ import (
 	"github.com/stepmgr/stepmgr/oomd"
 )
 
-// An Instant is a reading of both clocks. Only Mono decides anything: all
-// managers of one boot share it, and nobody can set it. Wall goes into records.
+// An Instant is a reading of both clocks. All decisions use Mono, because all managers of
+// one boot share that clock and nobody can set it. Wall only goes into records.
 type Instant struct {
 	Mono time.Duration
 	Wall time.Time
@@ -48,25 +48,26 @@ type Traits struct {
 	ManagerUID uint32
 	// AnswerFirst lets "stepmgr run" return while its empty units are being released.
 	AnswerFirst bool
-	// SharedCap says that a cgroup above all jobs keeps the reserved memory from them.
+	// SharedCap says that one cgroup above all jobs has a limit that keeps them out of the
+	// reserved memory.
 	SharedCap bool
 	// InSlurm says that the job has its resources from a step of Slurm, and not from the node.
 	InSlurm   bool
 	Abilities Abilities
 }
 
-// A Job is a set of limits and the steps under them. It begins and ends with its
-// main step, which has the job's record and limits. Its clock is its own, and
-// the limits hold until its last step is empty.
+// A Job is a set of limits and the steps under them. It begins and ends with its main step,
+// which has the job's record and limits. The job has a clock of its own, and its limits
+// apply until its last step is empty.
 type Job struct {
 	traits Traits
 	// clock runs while any step has processes that are not frozen.
 	clock Clock
-	// usage is needed only once the job hadSteps besides main.
+	// usage is needed only once the job has had steps besides main, which hadSteps records.
 	usage    api.Usage
 	hadSteps bool
-	// nextNumber names the next unnamed step. In a scheduled job, a scheduler
-	// gives out the bare numbers.
+	// nextNumber is the number for the next unnamed step. scheduled says that an outside
+	// scheduler numbers the job's steps, so that ours need a prefix.
 	nextNumber int
 	scheduled  bool
 
@@ -87,7 +88,7 @@ type Job struct {
 	now     Instant
 	touched []*step
 	effects []Effect
-	// unsettled says that something has changed since settle last looked.
+	// unsettled says that something has changed since the last round of settle began.
 	unsettled bool
 }
 
@@ -95,20 +96,23 @@ type Job struct {
 type step struct {
 	StepState
 	phase Phase
-	// due says that the phase's action has yet to be asked for, at retryAt or later.
+	// due says that the phase's action has not been requested yet. It must not be requested
+	// before retryAt.
 	due      bool
 	retryAt  time.Duration
 	failures int
-	// giveUpAt bounds a wait for something that may never come.
+	// giveUpAt is when the step stops waiting for the tasks' statuses, or for the release of
+	// its units.
 	giveUpAt time.Duration
 
 	// start is the request, until it has been answered.
 	start        *starting
 	warnings     []string
 	commandBytes int
-	// frozen is what the kernel says.
+	// frozen is the state of the freezer, as last read from the kernel.
 	frozen bool
-	// freezeFailed says that the manager's last freeze did not work, so that only systemd can have frozen the step.
+	// freezeFailed says that the manager's last freeze failed. If the step is frozen
+	// nevertheless, systemd has frozen it.
 	freezeFailed bool
 	// changing says that the change under way acts on this step.
 	changing bool
@@ -120,26 +124,31 @@ type step struct {
 	exit *TasksExited
 	// parentGone says that the tasks' parent will report no statuses.
 	parentGone bool
-	// thawFor is who has ended a suspended step and may have it thawed for its SIGTERM.
+	// thawFor is the user who has ended the step while it was suspended, and on whose behalf
+	// it is to be thawed for its SIGTERM.
 	thawFor *access.Caller
 	// These say that a Warn, or the stuck hook, is under way.
 	warning, stuckHookRunning bool
 	// refilled says that a process may have arrived after the kill.
 	refilled   bool
 	stragglers stragglerWait
-	// oomHits is the last sum of the OOM hits around the step. None has led to a kill since unansweredAt.
+	// oomHits is the last sum of the OOM hits in the step and its job. unansweredAt is the
+	// time of the first hit that has not led to a kill.
 	oomHits      uint64
 	unansweredAt time.Duration
-	// jobHitsAtStart is set while no other step has had processes beside this one. Each
-	// later hit of the job's limit on memory is then its own.
+	// jobHitsAtStart is the number of hits of the job's memory limit when the step started.
+	// It is set only as long as no other step has had processes at the same time, so that
+	// each later hit must be this step's.
 	jobHitsAtStart *uint64
-	// killedAt is the first SIGKILL. If that has not emptied the step by stuckAt, it may be stuck.
+	// killedAt is the time of the first SIGKILL. If the step is not empty by stuckAt, it may
+	// be stuck.
 	killedAt, stuckAt time.Duration
 	stuckChecked      bool
 
-	// timer is when the shell will send TimerFired, and wakeAt when it should. 0 is never.
+	// timer is when the shell's timer is set to send TimerFired, and wakeAt is when it should
+	// be. The value 0 means never.
 	timer, wakeAt time.Duration
-	// These say what the current call of Apply still owes the step.
+	// These say what the current call of Apply still has to do for the step.
 	isTouched, needsSave, needsPublish bool
 }
 
@@ -156,7 +165,8 @@ func (j *Job) Done() bool { return len(j.steps) == 0 }
 // job has the key of its main step.
 func (j *Job) Apply(now Instant, key string, e Event) []Effect {
 	j.now = now
-	// The job's file is saved first, since recovery passes a job's end on to its steps.
+	// Touch the main step first, so that it is saved first. If the manager dies between two
+	// saves, recovery passes the job's end on to its other steps.
 	j.touch(j.main)
 	if s := j.byKey[key]; s != nil || key == "" {
 		e.apply(j, s)
@@ -168,14 +178,14 @@ func (j *Job) Apply(now Instant, key string, e Event) []Effect {
 	return j.flush()
 }
 
-// touch has settle look at a step.
+// touch adds a step to those that settle examines.
 func (j *Job) touch(s *step) {
 	if s != nil && !s.isTouched {
 		s.isTouched, j.touched = true, append(j.touched, s)
 	}
 }
 
-// publish has a step's view replaced, and save has the step saved too.
+// publish marks a step's view to be replaced. save also marks the step to be saved.
 func (j *Job) publish(s *step) { s.needsPublish, j.unsettled = true, true; j.touch(s) }
 func (j *Job) save(s *step)    { s.needsSave = true; j.publish(s) }
 
@@ -183,7 +193,8 @@ func (j *Job) do(s *step, action Action) {
 	j.effects = append(j.effects, Effect{s.Record.Key, action})
 }
 
-// answer replies to a request, unless it is one of the job's own, which have no ID.
+// answer replies to a request. The requests that the job makes itself have no ID, and get no
+// reply.
 func (j *Job) answer(r Request, reply Reply) {
 	if reply.To = r.ID; r.ID != 0 {
 		j.effects = append(j.effects, Effect{Action: reply})
@@ -200,13 +211,13 @@ func (j *Job) announce(s *step, kind api.EventType) {
 	j.do(s, Announce{event})
 }
 
-// settle does all that has become possible. One step's progress can free another
-// or a waiting request, so it goes on until nothing moves.
+// settle does everything that has become possible. One step's progress can unblock another
+// step or a waiting request, so it repeats until nothing changes.
 func (j *Job) settle() {
 	for j.unsettled = j.main != nil; j.unsettled; {
 		j.unsettled = false
 		for _, s := range j.touched {
-			s.wakeAt = 0 // Only the deadlines that the last round waits for still hold.
+			s.wakeAt = 0 // Each round computes the deadlines anew, so only those of the last round get a timer.
 		}
 		j.serveWaiting()
 		// A step that proceeds may touch others.
@@ -219,8 +230,8 @@ func (j *Job) settle() {
 	}
 }
 
-// flush puts saves before views, and views before all else. So a decision is
-// saved before anyone sees it or acts on it.
+// flush returns the effects: first the saves, then the views, and then all others. So a
+// decision is saved before anyone sees it or acts on it.
 func (j *Job) flush() []Effect {
 	var saves, views []Effect
 	for _, s := range j.touched {
@@ -267,7 +278,8 @@ func (j *Job) remove(s *step) {
 // name is a step's id, or for the main step the job's.
 func (s *step) name() string { return strings.TrimSuffix(s.Record.ID, "."+api.MainStep) }
 
-// inForce returns the lesser of a step's limits and its job's, less those that could not be set.
+// inForce returns the lower of a step's limits and its job's, without those that could not
+// be set.
 func (j *Job) inForce(s *step) api.Limits {
 	effective := limits.Effective(s.Own, j.main.Own)
 	for _, flag := range s.Record.Unenforced {
@@ -276,8 +288,8 @@ func (j *Job) inForce(s *step) api.Limits {
 	return effective
 }
 
-// withAnchors returns limits for the job's slice. That holds the anchors too,
-// which must not count against the user's pids.
+// withAnchors returns the limits for the job's slice. It raises the limit on pids by the
+// number of anchors, which are in the slice but must not count against the user.
 func (j *Job) withAnchors(job api.Limits) cgroup.Limits {
 	kernel := limits.Kernel(job)
 	if kernel.Pids != nil {

@@ -24,7 +24,8 @@ func (e FreezerRead) apply(j *Job, s *step) {
 }
 
 func (e OOMRead) apply(j *Job, s *step) {
-	// The limits of the payload, the scope and the slice belong to these.
+	// owners has the cause to record for a hit of the payload's, the scope's and the slice's
+	// limit, in that order.
 	owners := []oomd.Cause{oomd.JobLimit, oomd.StepLimit, oomd.JobLimit}
 	if s != j.main && limits.OwnsMemoryLimit(s.Own, j.main.Own) {
 		owners[0] = oomd.StepLimit
@@ -51,23 +52,24 @@ func (e OOMRead) apply(j *Job, s *step) {
 		j.main.Record.StepHitJobLimit = true
 		j.save(j.main)
 	}
-	// The other steps under the same limit must note its hit now, or they would
-	// blame it for a kill of their own much later.
+	// The other steps under the same limit must see this hit now. Otherwise they would find
+	// it at an unrelated kill much later, and blame that kill on this limit.
 	if cause := s.Judge.Verdict.Cause; cause == oomd.JobLimit || cause == oomd.ParentLimit {
 		j.do(s, RecheckOOM{WholeNode: cause == oomd.ParentLimit})
 	}
 }
 
-// The kernel answers a hit with a kill within killPatience, if it has a victim.
-// A hit that comes more than hitGap after the first starts a new count.
+// If the kernel finds a victim, the kill follows a hit within oomKillDelay. A hit that comes
+// more than hitGap after the first one starts a new count.
 const (
-	killPatience = time.Second
+	oomKillDelay = time.Second
 	hitGap       = 10 * time.Second
 )
 
-// noticeImmunity acts on a limit that calls the OOM killer again and again in vain.
-// All processes under it are then immune, and would spin there for ever. Immunity
-// that the kernel can honour, by choosing another victim, is left alone.
+// noticeImmunity acts when a limit keeps invoking the OOM killer without any kill. That
+// means that all processes under the limit are immune, and would spin there for ever, so
+// their immunity is lifted. A process stays immune as long as the kernel can choose another
+// victim.
 func (j *Job) noticeImmunity(s *step, below cgroup.OOMLevel, upToJob []cgroup.OOMLevel) {
 	hits := below.Hits
 	for _, level := range upToJob {
@@ -78,15 +80,16 @@ func (j *Job) noticeImmunity(s *step, below cgroup.OOMLevel, upToJob []cgroup.OO
 	case !rose || !s.phase.mayWork():
 	case s.unansweredAt <= j.lastOOMKill || waited > hitGap:
 		s.unansweredAt = j.now.Mono
-	case waited >= killPatience:
+	case waited >= oomKillDelay:
 		s.unansweredAt = 0
 		j.do(s, LiftOOMImmunity{WholeJob: s == j.main && len(upToJob) > 0 && upToJob[len(upToJob)-1].Hits > 0})
 	}
 	s.oomHits = hits
 }
 
-// noteHitWithoutKill takes the last report. Within a system call, a process that
-// cannot be killed gets an error or a short read, and may exit before it is noticed.
+// noteHitWithoutKill checks the last OOM report for a hit that killed nothing. If an immune
+// process hits the limit inside a system call, it gets an error or a short read. It may then
+// exit before noticeImmunity sees anything.
 func (s *step) noteHitWithoutKill(last cgroup.OOMReport) {
 	if oom := s.Record.OOM; oom == nil || oom.Kills > 0 || len(last.Levels) == 0 {
 		return
@@ -106,9 +109,10 @@ func jobHits(report cgroup.OOMReport) uint64 {
 	return report.Levels[slice].Hits
 }
 
-// noteCompany is called as processes enter a step. The kernel does not say which of
-// several steps has hit their job's limit, and a guess could blame a healthy one.
-func (j *Job) noteCompany(s *step) {
+// noteConcurrentSteps is called when processes enter a step. If another step has processes
+// too, it stops blaming hits of the job's limit on either. The kernel does not say which
+// step caused such a hit, and a guess could blame a healthy step.
+func (j *Job) noteConcurrentSteps(s *step) {
 	for _, other := range j.steps {
 		if idleMain := other == j.main && len(other.Tasks) == 0 && !other.refilled; other != s && !idleMain && !other.Counted {
 			s.jobHitsAtStart, other.jobHitsAtStart = nil, nil
@@ -116,7 +120,8 @@ func (j *Job) noteCompany(s *step) {
 	}
 }
 
-// showOOM copies the judge's verdict to the record. Views share the old value, so it makes a new one.
+// showOOM copies the judge's verdict to the record. It allocates a new value, because
+// published views share the old one.
 func (s *step) showOOM() {
 	verdict, earlier := s.Judge.Verdict, cmp.Or(s.Record.OOM, &api.OOM{})
 	s.Record.OOM = &api.OOM{Kills: verdict.Kills, LimitBytes: verdict.Limit, Victims: earlier.Victims, Siblings: earlier.Siblings}
@@ -125,7 +130,7 @@ func (s *step) showOOM() {
 	}
 }
 
-// The kernel keeps no peak of memory without page cache, so the samples make one.
+// The kernel keeps no peak of memory without the page cache, so take the highest sample.
 func (e Sampled) apply(j *Job, s *step) {
 	if s.Counted {
 		return
@@ -142,7 +147,8 @@ func (e Sampled) apply(j *Job, s *step) {
 	if s == j.main {
 		peak = *ofJob
 	}
-	// Saving every rise would be wasteful, and this way a restart forgets little.
+	// Saving every rise would be wasteful. Saving each rise of a sixteenth means that a
+	// restart loses little.
 	if peak != nil && *peak > s.savedPeak+s.savedPeak/16 {
 		s.savedPeak = *peak
 		j.save(s)

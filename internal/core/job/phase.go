@@ -40,7 +40,8 @@ const (
 	Done
 )
 
-// Starting reports whether the command has not been let run, and may never be.
+// Starting reports whether the command has not yet been allowed to run. The start may still
+// fail.
 func (p Phase) Starting() bool { return p < Running }
 
 // mayWork reports whether the step's processes have been released, and not yet killed.
@@ -57,18 +58,18 @@ func (j *Job) enter(s *step, phase Phase) {
 	j.publish(s)
 }
 
-// retryWithBackoff goes back to a phase whose action failed for an outside
-// reason, such as a shortage of descriptors or a systemd that is away.
+// retryWithBackoff goes back to a phase whose action failed for an outside reason, such as a
+// shortage of descriptors or a systemd that does not answer.
 func (j *Job) retryWithBackoff(s *step, phase Phase, what string, err error) {
 	j.enter(s, phase)
 	s.retryAt = j.now.Mono + min(firstRetry<<min(s.failures, 8), lastRetry)
-	// The log hears of the 1st, 2nd, 4th and 8th failure, and so on.
+	// Log only the 1st, 2nd, 4th and 8th failure, and so on.
 	if s.failures++; s.failures&(s.failures-1) == 0 {
 		j.do(s, Log{"cannot " + what + " yet", err})
 	}
 }
 
-// actions has what each phase does on entry, as soon as it need not wait.
+// actions has the action of each phase. It is taken once, as soon as mustWait allows.
 var actions = [Done + 1]func(*Job, *step){
 	Reserving:  (*Job).reserve,
 	Spawning:   askFor(Spawn{}),
@@ -105,17 +106,19 @@ func (j *Job) proceed(s *step) {
 	}
 }
 
-// mustWait has all the reasons for which a phase's action is put off. Killing has
-// none: a kill never waits for another effect.
+// mustWait reports whether a phase's action has to be put off. Killing never is, because a
+// kill must not wait for another effect.
 func (j *Job) mustWait(s *step) bool {
 	switch s.phase {
 	case Opening:
 		return s.Record.Ending == nil && s != j.main && j.resize.done < s.start.resize
 	case Warning:
-		// A freeze or a move must not land after the thaw and the SIGTERM.
+		// A freeze or a move that is under way must finish first. Otherwise it could take
+		// effect after the thaw and the SIGTERM.
 		return s.warning || j.suspender(s) != nil || (s.changing && j.change.update == nil)
 	case Counting:
-		// Nothing may act on the payload once it is gone, since its name can be reused.
+		// Wait for everything that acts on the payload. Once the payload is removed, a new
+		// step can reuse its name.
 		return s.warning || s.changing || s.start != nil
 	case Collecting:
 		return len(s.Tasks) > 0 && !s.StatusesReported && !s.parentGone && !j.reached(s, s.giveUpAt)
@@ -124,13 +127,15 @@ func (j *Job) mustWait(s *step) bool {
 	case Finished:
 		return s.stuckHookRunning
 	case Releasing:
-		// No limit may be set on a slice that has gone: the next job of that id would get it.
+		// A resize must finish first. If it reached systemd after the slice has gone, the next
+		// job with that id would get the limit.
 		return s == j.main && (len(j.steps) > 1 || j.resize.asked != j.resize.done)
 	}
 	return false
 }
 
-// runClocks counts the time in which a step, and any step of the job, can work.
+// runClocks starts or stops the clocks. A step's clock runs while its processes can run, and
+// the job's clock runs while any step's does.
 func (j *Job) runClocks(s *step) {
 	works := func(s *step) bool { return s.stage() != StageStarting && !s.Counted && !s.frozen }
 	if s.Clock.set(works(s), j.now.Mono) {
@@ -141,8 +146,8 @@ func (j *Job) runClocks(s *step) {
 	}
 }
 
-// reached reports whether a moment has come. If not, it has the step's timer set
-// for it. Every deadline is tested here, so none can lack a timer.
+// reached reports whether a moment has come. If not, it arranges for the step's timer to
+// fire then. Every deadline is tested through this function, so none can lack a timer.
 func (j *Job) reached(s *step, at time.Duration) bool {
 	if at > j.now.Mono {
 		s.wakeAt = min(at, cmp.Or(s.wakeAt, at))
@@ -150,8 +155,9 @@ func (j *Job) reached(s *step, at time.Duration) bool {
 	return at <= j.now.Mono
 }
 
-// timeLeft returns what is left of a step's time limit, or for the main step of the job's,
-// and whether that is running down. It means nothing for a step without a limit.
+// timeLeft returns what is left of a step's time limit, and whether its clock is running.
+// For the main step, it uses the job's limit and clock. The result means nothing for a step
+// without a limit.
 func (j *Job) timeLeft(s *step) (left time.Duration, runs bool) {
 	clock, now := s.Clock, j.now.Mono
 	if s == j.main {
@@ -178,12 +184,13 @@ func (j *Job) warnOfTimeLimit(s *step) {
 	}
 	due, before := false, quantity.Duration(&warning.BeforeUSec)
 	for _, limited := range []*step{s, j.main} {
-		// A limit that is shorter than the warning would have the signal hit a program that has just begun.
+		// Ignore a limit that is shorter than the warning time, because the signal would hit a
+		// program that has just started.
 		if left, _ := j.timeLeft(limited); quantity.Duration(limited.Own.TimeUSec) > before {
 			due = j.reached(s, j.now.Mono+left-before) || due
 		}
 	}
-	// After an update has raised the limit, the signal is owed again.
+	// If an update raises the limit, Signalled is cleared, so that the signal is sent again.
 	if due != s.Signalled {
 		s.Signalled = due
 		if j.save(s); due {
@@ -192,16 +199,17 @@ func (j *Job) warnOfTimeLimit(s *step) {
 	}
 }
 
-// checkDeadlines acts on what the time alone has changed. It goes by the state
-// and not by which timer fired, so a timer that is early, late or lost with a
-// manager does no harm.
+// checkDeadlines acts on the deadlines that have passed. It works from the step's state, and
+// not from which timer fired. So a timer that is early, late, or lost in a restart does no
+// harm.
 func (j *Job) checkDeadlines(s *step) {
 	if s.phase >= Running && s.phase < Finished && j.outOfTime(s) {
 		j.end(s, reason{cause: api.EndTimeLimit})
 	}
 	j.warnOfTimeLimit(s)
 	j.followStragglers(s)
-	// Neither an undoing nor the release of detached tasks may keep a start's caller for ever.
+	// Answer a start by its deadline, even if its undoing or the release of its detached
+	// tasks hangs.
 	if s.start != nil && s.phase >= Undoing && j.reached(s, s.start.Deadline) {
 		j.answerStart(s)
 	}

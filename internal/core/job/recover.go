@@ -7,14 +7,14 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 )
 
-// standInGrace is what the steps of a job get whose own state is lost.
+// standInGrace is the grace for the steps of a job whose main step's saved state is lost.
 const standInGrace = 2 * time.Second
 
-// Found is a saved step, and what has become of it while no manager looked.
+// Found is a saved step, and what has happened to it while no manager was running.
 type Found struct {
 	Saved  SavedStep
 	Frozen bool
-	// Unwatched says that a process may have left it unseen.
+	// Unwatched says that a process may have left the step without being noticed.
 	Unwatched bool
 	// Exit is set if it has tasks, and all have exited.
 	Exit *TasksExited
@@ -29,7 +29,7 @@ func (e Recovered) apply(j *Job, _ *step) {
 			j.enter(s, Undoing)
 			continue
 		case StageFinished:
-			s.giveUpAt, s.needsSave = j.now.Mono+releasePatience, s.Announced
+			s.giveUpAt, s.needsSave = j.now.Mono+releaseTimeout, s.Announced
 			j.enter(s, Finished)
 		default:
 			j.recoverLive(s, found)
@@ -45,7 +45,7 @@ func (e Recovered) apply(j *Job, _ *step) {
 func (j *Job) recoverLive(s *step, found Found) {
 	s.frozen = found.Saved.Record.State == api.Suspended
 	if j.main.Record.Ending == nil && s.Record.Ending == nil {
-		s.Record.Limits = j.inForce(s) // An update of the job is saved before its steps' records are.
+		s.Record.Limits = j.inForce(s) // The job's updated limits may have been saved without this step's record.
 	}
 	if found.Unwatched && !s.Counted {
 		j.doubtEscapes(s)
@@ -63,14 +63,14 @@ func (j *Job) recoverLive(s *step, found Found) {
 		j.enter(s, Warning)
 	}
 	FreezerRead{found.Frozen}.apply(j, s)
-	// The exit comes before the deadlines are checked: tasks that have exited did
-	// not run into a time limit that has passed since.
+	// Apply the exit before the deadlines are checked. Tasks that have exited must not be
+	// reported as timed out because their limit has passed since.
 	if found.Exit != nil {
 		found.Exit.apply(j, s)
 	}
 	switch halfFrozen := s.SuspendedBy != nil && !s.frozen; {
 	case s.phase == Warning && j.now.Mono < s.KillAt:
-		j.thawForNotice(s, j.actor(reason{cause: s.Record.Ending.Cause, by: s.Record.Ending.UID}))
+		j.thawForSIGTERM(s, j.actor(reason{cause: s.Record.Ending.Cause, by: s.Record.Ending.UID}))
 	case s.phase == Running && halfFrozen:
 		// A suspension that was never confirmed is rolled back, and its caller asks again.
 		j.waiting = append(j.waiting, waiter{rollBack{Request{Deadline: math.MaxInt64}}, s})
@@ -85,8 +85,9 @@ func (j *Job) recoverLive(s *step, found Found) {
 // rollBack is the job's own request to thaw one step.
 type rollBack struct{ Request }
 
-// StandIn makes up a main step for steps whose job's own state is lost. The job's
-// limits and clock are unknown, so it ends, and is cleaned up in the usual way.
+// StandIn makes up a main step for steps whose real main step has lost its saved state. The
+// job's limits and clock are then unknown, so the job is ended and cleaned up in the usual
+// way.
 func StandIn(now Instant, orphans []SavedStep) SavedStep {
 	some := orphans[0].Record
 	main := StepState{

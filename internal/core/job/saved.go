@@ -9,7 +9,7 @@ import (
 	"github.com/stepmgr/stepmgr/oomd"
 )
 
-// A Stage is as much of a step's phase as the next manager needs to know.
+// A Stage is the summary of a step's phase that is saved for the next manager.
 type Stage string
 
 // The stages, in order.
@@ -21,20 +21,21 @@ const (
 	StageFinished Stage = "finished"
 )
 
-// A SavedStep is all that the next manager needs to carry on with a step. That of
-// a main step has the job's own state too. Its JSON is format version 1, so a new
-// field must have a zero value that is right for the state of earlier releases.
+// A SavedStep is all that the next manager needs to carry on with a step. For a main step,
+// it also has the job's state. Its JSON is format version 1, so the zero value of any new
+// field must be right for state that an earlier release has saved.
 type SavedStep struct {
 	Phase Stage `json:"phase"`
 	StepState
-	// These are in a main step only. Without Job, the job's clock is that step's.
+	// These are set only in a main step. If Job is nil, the main step's clock serves as the
+	// job's.
 	Job       *SavedJob `json:"job,omitempty"`
 	NextStep  int       `json:"next_step,omitempty"`
 	Scheduled bool      `json:"scheduled,omitempty"`
 }
 
-// A StepState is the part of a step that outlives its manager. Copies share its
-// slices and pointers, so those are replaced and never written through.
+// A StepState is the part of a step that survives a restart of the manager. Copies share its
+// slices and pointers, so always replace those, and never modify what they point to.
 type StepState struct {
 	// Record collects what the record will say. Its state is derived from the phase.
 	Record api.Record `json:"record"`
@@ -43,11 +44,12 @@ type StepState struct {
 	Began time.Duration `json:"began,omitempty"`
 	// JobKey is the key of the job's main step.
 	JobKey string `json:"job_key"`
-	// Requester started the step. Controller may raise its limits and stop its clock.
+	// Requester is the user who started the step. Controller is the user who may raise its
+	// limits and stop its clock.
 	Requester  uint32 `json:"requester"`
 	Controller uint32 `json:"controller"`
-	// Own are the limits that were asked for the step, or in a main step for the job.
-	// Attempted are those of an update that the kernel may have in part.
+	// Own has the limits that were asked for the step, or in a main step for the job.
+	// Attempted has those of an unfinished update, some of which the kernel may already have.
 	Own       api.Limits  `json:"own_limits"`
 	Attempted *api.Limits `json:"attempted_limits,omitempty"`
 	// Booking is what the queue counts the step as. It is nil in the state of earlier releases.
@@ -61,9 +63,11 @@ type StepState struct {
 	Enclosed   []ProcessID `json:"enclosed,omitempty"`
 	// Relayed says that the Client only relays to the tasks, whose parent is the anchor.
 	Relayed bool `json:"relayed,omitempty"`
-	// Spread says that the step has had cgroups beside its payload, so that its scope stands for it.
+	// Spread says that cgroups have appeared beside the step's payload. Its whole scope is
+	// then counted and killed.
 	Spread bool `json:"spread,omitempty"`
-	// Statuses come from the zombies, until the tasks' parent has reported them.
+	// Statuses are read from the zombies at first. They are replaced when the tasks' parent
+	// reports them.
 	Statuses         []uint32 `json:"statuses,omitempty"`
 	StatusesReported bool     `json:"statuses_reported,omitempty"`
 
@@ -85,12 +89,13 @@ type StepState struct {
 	// Warned says that SIGTERM was sent, and Counted that the last counters were read.
 	Warned  bool `json:"warned,omitempty"`
 	Counted bool `json:"counted,omitempty"`
-	// ClientDied says that the client was on its way out when the step was counted.
+	// ClientDied says that the client was exiting when the step's counters were read.
 	ClientDied bool `json:"client_died,omitempty"`
-	// Announced says that the final state is visible, and so must stay.
+	// Announced says that the final state is visible, and so must not change.
 	Announced bool `json:"announced,omitempty"`
-	// These keep the stuck hook from running twice, and the recovered hook from being
-	// lost: a node that stays drained is worse than one that is resumed twice.
+	// StuckHookBegun keeps the stuck hook from running twice. RecoveredHookDone makes sure
+	// that the recovered hook runs at least once, because a node that stays drained is worse
+	// than one that is resumed twice.
 	StuckHookBegun    bool `json:"stuck_hook_begun,omitempty"`
 	RecoveredHookDone bool `json:"recovered_hook_done,omitempty"`
 }
@@ -114,7 +119,8 @@ func (s *step) stage() Stage {
 	return StageFinished
 }
 
-// storage returns what a change owes the step's saved state.
+// storage returns the effects that bring a changed step's saved state and history up to
+// date.
 func (j *Job) storage(s *step) (effects []Effect) {
 	key, done := s.Record.Key, s.phase == Done
 	if s.needsSave && (!done || s.Announced) {
@@ -137,7 +143,7 @@ func (j *Job) saved(s *step) SavedStep {
 	return saved
 }
 
-// load is the reverse of saved, but for the phase.
+// load is the reverse of saved, except that it does not set the phase.
 func (j *Job) load(saved SavedStep) *step {
 	s := j.add(saved.StepState)
 	if s == j.main {

@@ -18,15 +18,15 @@ import (
 const (
 	// stopSlack is what systemd's stop timeout allows beyond a step's own deadlines.
 	stopSlack = 15 * time.Second
-	// undoPatience is how long the caller of a failed start waits for all to be undone.
-	undoPatience = 2 * time.Second
+	// undoTimeout is how long the caller of a failed start waits for the start to be undone.
+	undoTimeout = 2 * time.Second
 )
 
 // starting is what a step needs only until its Start is answered.
 type starting struct {
 	Start
 	enforcement
-	// resize is the one that makes room for the anchor.
+	// resize is the number of the resize that makes room for the step's anchor.
 	resize int
 	err    error
 }
@@ -39,7 +39,8 @@ func (e Start) apply(j *Job, _ *step) {
 	}
 }
 
-// tryStart admits or refuses a step, unless a predecessor of its name is still coming or going.
+// tryStart admits or refuses a step. It returns false if the request must wait, because
+// another step of the same name is still starting or being released.
 func (j *Job) tryStart(e Start) (served bool) {
 	own, job := limits.Merge(api.Limits{}, e.Limits.Limits), j.main.Own
 	err := cmp.Or(j.takesProcesses(j.main), e.Limits.Within(job), limits.Consistent(limits.Effective(own, job), e.Tasks))
@@ -62,12 +63,13 @@ func (j *Job) tryStart(e Start) (served bool) {
 	return true
 }
 
-// StillLive refuses a new job or step the id of a live one.
+// StillLive returns the error for a new job or step whose id belongs to a live one.
 func StillLive(id string) error {
 	return api.Errorf(api.Exists, "%s is still live; choose another name, or run \"stepmgr cancel %s\" first", id, id)
 }
 
-// takesProcesses refuses a step, or a job, that is suspended or ending.
+// takesProcesses returns an error if a step or job is suspended or ending, and so cannot
+// take new processes.
 func (j *Job) takesProcesses(s *step) error {
 	switch name := s.name(); {
 	case s.phase != Running:
@@ -118,8 +120,8 @@ func (j *Job) admit(e Start, name string) {
 	j.enter(s, Reserving)
 }
 
-// merge applies a request to own limits. Where no cgroup above all jobs keeps the
-// reserved memory from them, each job is capped by itself.
+// merge applies a request to a step's own limits. If no cgroup above all jobs protects the
+// reserved memory, a job without a memory limit gets that cap as its own limit.
 func (j *Job) merge(s *step, own api.Limits, request resources.Request) api.Limits {
 	if own = limits.Merge(own, request.Limits); s == j.main && !j.traits.SharedCap {
 		own.MemoryBytes = cmp.Or(own.MemoryBytes, request.Node.MemoryCap())
@@ -141,7 +143,7 @@ func (e Granted) apply(j *Job, s *step) {
 		return
 	}
 	if e.Err != nil {
-		// A refusal uses up no number.
+		// Give the step's number back, so that a refused start leaves no gap.
 		if number, numbered := j.number(s); numbered && s.start.Name == "" && number == j.nextNumber-1 {
 			j.nextNumber--
 		}
@@ -201,9 +203,9 @@ func (e Saved) apply(j *Job, s *step) {
 	j.endOtherSteps(nil) // The job may have run out of time during the save.
 }
 
-// resize keeps the job's limit on pids in line with its number of anchors. Each
-// change of that number raises wanted. asked and done are the values that the
-// last ResizeJob and JobResized were for.
+// resize keeps the job's limit on pids in line with its number of anchors. wanted is
+// incremented whenever the number of anchors changes. asked is the value of wanted at the
+// last ResizeJob, and done is its value for the last ResizeJob that was answered.
 type resize struct{ wanted, asked, done int }
 
 func (j *Job) resizeJob() {
@@ -246,8 +248,8 @@ func (e ScopeOpened) apply(j *Job, s *step) {
 	j.continueStart(s, e.Err, Limiting)
 }
 
-// Limiting is in enforce.go, and ends here. The baseline keeps earlier hits of the
-// job's limit from being held against this step.
+// limited ends the phase Limiting, the rest of which is in enforce.go. The baseline keeps
+// earlier hits of the job's limit from being blamed on this step.
 func (j *Job) limited(s *step, e LimitsSet) {
 	if s.PidsHitsAbove = e.PidsHitsAbove; e.Baseline != nil {
 		s.Judge.Begin(*e.Baseline)
@@ -270,7 +272,7 @@ func (e TasksForked) apply(j *Job, s *step) {
 }
 
 func (j *Job) move(s *step, processes []ProcessID, clearAffinity bool) {
-	j.noteCompany(s)
+	j.noteConcurrentSteps(s)
 	job := j.main.Record.Limits
 	j.do(s, Move{Processes: processes, StepPids: s.Record.Limits.Pids, JobPids: job.Pids, SlicePids: j.withAnchors(job).Pids, ClearAffinity: clearAffinity})
 }
@@ -313,7 +315,7 @@ func (e TasksReleased) apply(j *Job, s *step) {
 // failStart undoes a start. The command has not run, and never will.
 func (j *Job) failStart(s *step, err error) {
 	if api.CodeOf(err) == api.NoSuchProcess {
-		// New tasks may fare better.
+		// The code Interrupted tells the client to try again with new tasks.
 		err = api.Errorf(api.Interrupted, "a task ended before it was placed: %v", err)
 	} else if _, known := errors.AsType[*api.Error](err); !known {
 		err = fmt.Errorf("cannot start %s: %w", s.Record.ID, err)
@@ -322,7 +324,7 @@ func (j *Job) failStart(s *step, err error) {
 		j.do(s, Log{"not started", err})
 	}
 	if s.start.err = err; s.Anchor != (ProcessID{}) {
-		s.start.Deadline = j.now.Mono + undoPatience
+		s.start.Deadline = j.now.Mono + undoTimeout
 		j.enter(s, Undoing)
 	} else {
 		j.remove(s)

@@ -9,15 +9,16 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
-// stragglerWait follows the processes that outlive a step's tasks. One may be a compressor
-// that has yet to write its output, and another a daemon that would never end.
-// Without --wait-stragglers, the step waits only for as long as they work.
+// stragglerWait is the state of the wait for the processes that outlive a step's tasks. Such
+// a process may be a compressor that has yet to write its output, or a daemon that would
+// never end. Without --wait-stragglers, the step waits only for as long as they work.
 type stragglerWait struct {
 	begun, looking bool
 	StragglerActivity
 }
 
-// awaitStragglers follows the exit of a running step's tasks.
+// awaitStragglers is called when a running step's tasks have exited. It ends the step, or
+// begins to wait for the stragglers.
 func (j *Job) awaitStragglers(s *step) {
 	asked := s.Record.Limits.WaitStragglersUSec
 	switch {
@@ -33,8 +34,8 @@ func (j *Job) awaitStragglers(s *step) {
 	}
 }
 
-// cutsStragglersShort reports whether an end takes work from the stragglers, so that
-// the step is no success. Any end does if the user has asked to wait for them.
+// cutsStragglersShort reports whether an end interrupts the stragglers' work, so that the
+// step does not count as a success. If the user has asked to wait for them, every end does.
 func (s *step) cutsStragglersShort(cause api.EndCause) bool {
 	asked := quantity.Duration(s.Record.Limits.WaitStragglersUSec) > 0
 	return s.ExitedAt != nil && s.exit.Stragglers > 0 && (asked || (cause == api.EndCancel && s.stragglers.Working))
@@ -46,8 +47,8 @@ func Interrupted(statuses []uint32) bool {
 	return slices.Contains(statuses, bySIGINT) || slices.Contains(statuses, afterSIGINT)
 }
 
-// followStragglers ends the wait when its time is up, and until then keeps a look
-// under way. Both stand still while the step is suspended.
+// followStragglers ends the wait when its time is up, and until then keeps asking for
+// samples. Both the wait and the sampling pause while the step is suspended.
 func (j *Job) followStragglers(s *step) {
 	w, asked := &s.stragglers, s.Record.Limits.WaitStragglersUSec
 	if s.phase != Running || !w.begun {

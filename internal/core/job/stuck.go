@@ -17,17 +17,18 @@ func StuckAfter(limits api.Limits) time.Duration {
 	return max(LeastStuckAfter, quantity.Duration(limits.StuckAfterUSec))
 }
 
-// awaitsStuck reports whether a step will be looked at if its payload is still there at stuckAt.
+// awaitsStuck reports whether a step has yet to be checked for being stuck, which happens if
+// its payload still exists at stuckAt.
 func (s *step) awaitsStuck() bool {
 	return s.phase >= Killing && s.phase <= Removing && s.stuckAt != 0 && !s.stuckChecked
 }
 
-// A stuck step stays in its phase, and finishes as soon as the kernel lets go.
+// A stuck step stays in its phase, and finishes as soon as its processes die.
 //
-// Any user can give a short --stuck-after. So until the site's own time has passed,
-// a step is stuck only if a thread is blocked in the kernel, and not if it is merely
-// slow to free its memory. The site's hook, which may drain the node, waits for the
-// site's time unless the job belongs to whoever runs the manager.
+// Any user can give a short --stuck-after. So until the site's configured time has passed, a
+// step is stuck only if a thread is blocked in the kernel, and not if it is merely slow to
+// free its memory. The site's hook may drain the node, so it also waits for the site's time,
+// unless the job belongs to root or to the manager's user.
 func (e EvidenceGathered) apply(j *Job, s *step) {
 	if s.phase > Removing {
 		return
@@ -47,7 +48,7 @@ func (e EvidenceGathered) apply(j *Job, s *step) {
 	}
 }
 
-// shareStuck makes a job stuck that has only a stuck step left to wait for.
+// shareStuck marks a job as stuck if its main step is waiting for a stuck step.
 func (j *Job) shareStuck() {
 	if j.main.Record.Stuck != nil {
 		return
@@ -67,7 +68,8 @@ func (j *Job) runStuckHook(s *step) {
 	}
 }
 
-// OwesRecoveredHook reports whether the site has heard that the step is stuck, and has yet to hear that it no longer is.
+// OwesRecoveredHook reports whether the stuck hook has been started for the step, and the
+// recovered hook has yet to run.
 func (s StepState) OwesRecoveredHook() bool { return s.StuckHookBegun && !s.RecoveredHookDone }
 
 func (j *Job) runRecoveredHook(s *step) {

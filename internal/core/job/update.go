@@ -13,15 +13,16 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
-// updating is an update under way. It leaves either the new limits or the old
-// ones. The old ones stay saved until the kernel has taken all the new.
+// updating is an update under way. It ends with either all the new limits or all the old
+// ones. The old limits stay saved until the kernel has accepted all the new ones.
 type updating struct {
 	Update
 	enforcement
 	restoring bool
 }
 
-// restore is the job's own request to take back an update that a manager died in.
+// restore is a request that the job makes itself, to undo an update during which a manager
+// died.
 type restore struct{ Request }
 
 func (j *Job) updatesJob() bool {
@@ -62,7 +63,8 @@ func (j *Job) updateGranted(e Granted) {
 
 func (j *Job) checkUpdate(c *change, next api.Limits) error {
 	before, after := j.underUpdate(c.head, c.head.Own), j.underUpdate(c.head, next)
-	// A step's own limit counts even while the job's is lower, since that may be raised.
+	// Also check the step's own limit. It matters even while the job's limit is lower,
+	// because the job's may be raised later.
 	if flag := cmp.Or(limits.Raised(before, after), limits.Raised(c.head.Own, next)); flag != "" {
 		if err := c.Caller.MayControl(c.head.Record.ID, c.head.Controller, "raise --"+flag); err != nil {
 			return err
@@ -79,7 +81,8 @@ func (j *Job) checkUpdate(c *change, next api.Limits) error {
 	return limits.Consistent(after, 0)
 }
 
-// underUpdate returns a step's effective limits if the head of the change had these of its own.
+// underUpdate returns the effective limits that a step would have if the change's head had
+// ofHead as its own limits.
 func (j *Job) underUpdate(s *step, ofHead api.Limits) api.Limits {
 	switch head := j.change.head; {
 	case head != j.main:
@@ -94,7 +97,8 @@ func (j *Job) underUpdate(s *step, ofHead api.Limits) api.Limits {
 	return limits.Effective(own, ofHead)
 }
 
-// swapLosesItsBase reports whether a step has a --swap, and no --mem for that to be on top of.
+// swapLosesItsBase reports whether a step has a --swap, although neither it nor its job has
+// the --mem that swap is added to.
 func swapLosesItsBase(own, ofJob api.Limits) bool {
 	return own.SwapBytes != nil && own.MemoryBytes == nil && ofJob.MemoryBytes == nil
 }
@@ -201,7 +205,7 @@ func (j *Job) finishUpdate() {
 	if c.update.Limits.Asked.MemoryBytes != nil && head.Limits.MemoryBytes != nil {
 		j.do(c.head, LiftOOMImmunity{WholeJob: c.head == j.main})
 	}
-	// A limit that has been lifted is no longer missed.
+	// A limit that has been lifted no longer counts as unenforced.
 	head.Unenforced = slices.DeleteFunc(slices.Clone(head.Unenforced), func(flag string) bool {
 		return limits.Lifts(c.update.Limits.Limits, limits.ResourceOf(flag))
 	})

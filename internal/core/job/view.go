@@ -18,10 +18,12 @@ import (
 
 // A View is a step as queries see it. Nothing that it points to is ever changed.
 type View struct {
-	// Its record lacks what changes by itself, which At and WithUsage add.
+	// The record lacks the clocks and counters, which change all the time. At and WithUsage
+	// add them.
 	StepState
 	Phase Phase
-	// Started says that the command was let run, and Answered that its caller was told.
+	// Started says that the command was allowed to run. Answered says that the start's caller
+	// has had its reply.
 	Started, Answered bool
 	// Warnings are those of its start.
 	Warnings []string
@@ -79,8 +81,9 @@ func (v View) At(now time.Duration) api.Record {
 	return r
 }
 
-// WithUsage returns the view with fresh counters, as far as they still change.
-// anchors counts those of the job's steps, which are in its slice but are not its work.
+// WithUsage returns the view with fresh counters, unless they are already final. anchors is
+// the number of the job's anchors. They are in its slice, but are subtracted from its count
+// of pids.
 func (v View) WithUsage(readStep, readJob func() cgroup.Usage, anchors int) View {
 	if !v.Counted {
 		v.Record.Usage = withCounters(v.Record.Usage, readStep())
@@ -130,7 +133,7 @@ func Result(record api.Record, warnings ...string) api.Result {
 	if array := record.Array; array != nil && array.Index != nil {
 		result.Environment = append(result.Environment, "STEPMGR_ARRAY_ID="+array.ID, "STEPMGR_ARRAY_INDEX="+strconv.Itoa(*array.Index))
 	} else if record.Submitted != nil {
-		// It may have been submitted by a job of an array.
+		// A job of an array may have submitted this one, and passed on its own variables.
 		result.Stale = append(slices.Clone(result.Stale), "STEPMGR_ARRAY_ID", "STEPMGR_ARRAY_INDEX")
 	}
 	return result
@@ -148,7 +151,8 @@ func (j *Job) holding(s *step) resources.Holding {
 	}
 }
 
-// endsBy returns when a step will be sent SIGKILL at the latest, or 0 if nothing tells.
+// endsBy returns the latest time at which a step will be sent SIGKILL, or 0 if that is
+// unknown.
 func (j *Job) endsBy(s *step) time.Duration {
 	left, runs := j.timeLeft(s)
 	switch {
@@ -168,7 +172,7 @@ func (j *Job) stateBytes(s *step) int {
 		tasks = s.start.Tasks
 	}
 	if s.Supervisor != nil {
-		tasks = api.MaxTasks // It can get that many without asking the ledger again.
+		tasks = api.MaxTasks // An enclosed step can grow to that many tasks without asking the ledger again.
 	}
 	size := fixed + s.commandBytes + sizeInJSON(s.Record.Directory+s.Record.Output+s.Record.ErrorOutput+s.Record.Name) + perTask*tasks + perDevice*len(s.Record.Gres)
 	for _, note := range s.Record.Notes {
@@ -187,7 +191,7 @@ const (
 	maxPathBytes            = 4 << 10
 )
 
-// RecordedCommand cuts a command to a number of bytes, as JSON will spell it.
+// RecordedCommand truncates a command so that it takes about room bytes in JSON.
 func RecordedCommand(command []api.Text, room int) (recorded []string) {
 	for _, arg := range command {
 		text := cutText(string(arg[:min(len(arg), room+utf8.UTFMax)]), room)
@@ -201,7 +205,8 @@ func RecordedCommand(command []api.Text, room int) (recorded []string) {
 	return recorded
 }
 
-// cutText returns valid text that takes at most room bytes in JSON, and "…" if there was more.
+// cutText returns valid UTF-8 that takes at most room bytes in JSON. If it had to truncate
+// the text, it appends "…".
 func cutText(text string, room int) string {
 	text = strings.ToValidUTF8(text, "\uFFFD")
 	for at, r := range text {

@@ -10,7 +10,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
-// request completes a job's limits by the present configuration.
+// request fills in a job's limits from the current configuration.
 func (q *Queue) request(s *Submission, asked Limits) (resources.Request, error) {
 	if s.isStep() {
 		return s.Attached.Request, nil

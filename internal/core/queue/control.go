@@ -10,7 +10,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
-// maxParts bounds how far new limits may split an array. It leaves room for a part for each exit status.
+// maxParts bounds the number of parts into which new limits may split an array. It is high
+// enough for each exit status to have a part of its own.
 const maxParts = 500
 
 func (j Jobs) mayUse(c access.Caller) error { return c.MayUse(api.Record{Job: j.ID, UID: j.Owner}) }
@@ -32,7 +33,8 @@ func (q *Queue) Cancel(now job.Instant, c access.Caller, jobs Jobs) (started []s
 	return started, nil
 }
 
-// follow notes what is to follow the end of started jobs, and returns their keys.
+// follow records what is to happen when the started jobs of a part end, and returns their
+// keys.
 func (q *Queue) follow(s *Submission, p *Part, then Sequel, by uint32) (keys []string) {
 	terms := p.Terms
 	terms.Then, terms.By = then, by
@@ -44,7 +46,8 @@ func (q *Queue) follow(s *Submission, p *Part, then Sequel, by uint32) (keys []s
 	return keys
 }
 
-// Leave takes out an attached request, whether it has started or its caller has gone.
+// Leave removes an attached request from the queue, either because it has started or because
+// its caller has gone.
 func (q *Queue) Leave(now job.Instant, s *Submission) {
 	for _, start := range s.Starts() {
 		q.withdrawPromise(start)
@@ -55,7 +58,8 @@ func (q *Queue) Leave(now job.Instant, s *Submission) {
 	q.Remove(s)
 }
 
-// CheckPriority refuses a priority that a caller may not give. most is the bound for all but root.
+// CheckPriority refuses a priority that a caller may not give. most is the highest priority
+// for any caller but root.
 func CheckPriority(c access.Caller, priority, most int) error {
 	if priority < -api.MaxPriority || priority > api.MaxPriority {
 		return api.Errorf(api.InvalidArgument, "--priority %d is out of range; give one from %d to %d", priority, -api.MaxPriority, api.MaxPriority)
@@ -65,7 +69,8 @@ func CheckPriority(c access.Caller, priority, most int) error {
 	return nil
 }
 
-// Amend changes those of the jobs that are pending: in all that is asked, or in nothing.
+// Amend changes those of the jobs that are pending. It applies either the whole change or
+// none of it.
 func (q *Queue) Amend(now job.Instant, c access.Caller, jobs Jobs, change api.Amendment) error {
 	s := jobs.Submission
 	parts := slices.DeleteFunc(jobs.within(jobs.Indices), func(p *Part) bool { return p.Stage != Pending })
@@ -122,7 +127,8 @@ func (q *Queue) amendTerms(c access.Caller, s *Submission, terms *Terms, change 
 	return err
 }
 
-// overlay returns limits with others in their place, unless the job could then never start.
+// overlay returns the limits before, with the asked ones in their place. It fails if the job
+// could then never start.
 func (q *Queue) overlay(s *Submission, before Limits, asked api.Limits) (Limits, error) {
 	if asked == (api.Limits{}) {
 		return before, nil

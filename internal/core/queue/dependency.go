@@ -10,7 +10,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/job"
 )
 
-// A Condition is how another job must end, or that it must start. Each is named as its flag is.
+// A Condition says how another job must end, or that it must start. Its value is the name of
+// its flag.
 type Condition string
 
 // The conditions.
@@ -25,24 +26,27 @@ const (
 type Dependency struct {
 	Condition Condition `json:"condition"`
 	api.JobRef
-	// Key is set for a job that was not submitted. The shell reports its end with OutsideEnded.
+	// Key is set if the other job did not come through the queue. The shell reports such a
+	// job's end with OutsideEnded.
 	Key string `json:"key,omitempty"`
-	// State is how it has ended, or empty. It outlasts the other job's time in the queue.
-	// For AfterStart it is api.Running from the other job's start on.
+	// State is the other job's final state, or empty until it ends. It is kept here because
+	// the other job may leave the queue. For AfterStart, it is api.Running once the other job
+	// has started.
 	State api.State `json:"state,omitempty"`
 }
 
-// Broken reports whether it can no longer be met.
+// Broken reports whether the dependency can no longer be met.
 func (d Dependency) Broken() bool {
 	return d.State != "" && d.Condition != AfterAny && d.Condition != AfterStart && (d.State == api.Completed) != (d.Condition == AfterOK)
 }
 
-// Problem says why it is broken.
+// Problem says why the dependency is broken.
 func (d Dependency) Problem() string {
 	return fmt.Sprintf("it was submitted with --%s %s, and %[2]s has ended as %s", d.Condition, d.ID, d.State)
 }
 
-// source is the key of the job, or the id of the submission, whose changes matter.
+// source identifies what the dependency has to watch: the key of a job outside the queue, or
+// the id of a submission.
 func (d Dependency) source() string {
 	if array, _, ok := indices.SplitJobID(d.ID); ok && d.Key == "" {
 		return array
@@ -58,7 +62,8 @@ func (s *Submission) sources() (sources []string) {
 	return slices.Compact(sources)
 }
 
-// Outside lists the keys of the jobs that were not submitted, and whose end it still waits for.
+// Outside lists the keys of the jobs outside the queue whose end the submission still waits
+// for.
 func (s *Submission) Outside() (keys []string) {
 	for _, d := range s.After {
 		if d.Key != "" && d.State == "" {
@@ -80,7 +85,8 @@ func (s *Submission) broken() *Dependency {
 	return nil
 }
 
-// readDependencies looks at the submitted jobs among them. One that was requeued is awaited again.
+// readDependencies updates the state of a submission's dependencies on other submitted jobs.
+// If such a job was requeued, the submission waits for it again.
 func (q *Queue) readDependencies(s *Submission) {
 	for i, d := range s.After {
 		state := cmp.Or(d.State, api.Lost) // The other job has left the queue, or its file was damaged.
@@ -98,7 +104,8 @@ func (q *Queue) readDependencies(s *Submission) {
 	}
 }
 
-// hasStarted reports whether a job has left the queue, or for everyJob whether all have.
+// hasStarted reports whether the job with an index is no longer pending. For everyJob, it
+// reports whether none is pending.
 func (s *Submission) hasStarted(index int) bool {
 	return !slices.ContainsFunc(s.Parts, func(p *Part) bool {
 		return p.Stage == Pending && (index == everyJob || p.Indices.Has(index))
@@ -125,7 +132,7 @@ func (q *Queue) tellDependents(now job.Instant, source string) {
 	}
 }
 
-// OutsideEnded reports how a job has ended that was not submitted.
+// OutsideEnded reports the end of a job that did not come through the queue.
 func (q *Queue) OutsideEnded(now job.Instant, key string, state api.State) {
 	for _, s := range q.dependents[key] {
 		for i := range s.After {

@@ -45,7 +45,8 @@ func (q *Queue) Find(target api.Target) (jobs Jobs, found bool) {
 // Jobs returns all the jobs of a submission.
 func (s *Submission) Jobs() Jobs { return Jobs{Submission: s, Indices: s.all(), Many: s.IsArray} }
 
-// locate returns everyJob for a whole submission.
+// locate finds the submission that a target names, and the job's index. The index is
+// everyJob for a whole submission.
 func (q *Queue) locate(target api.Target) (s *Submission, index int) {
 	if target.Key != "" {
 		key, rest, made := strings.Cut(target.Key, keySeparator)
@@ -79,7 +80,7 @@ func (j Jobs) AnyPending() bool {
 	return slices.ContainsFunc(j.within(j.Indices), func(p *Part) bool { return p.Stage == Pending })
 }
 
-// Terms returns those of the first of the jobs.
+// Terms returns the terms of the first of the jobs.
 func (j Jobs) Terms() Terms { return j.partOf(j.Indices.First()).Terms }
 
 // StepKey returns the key of the main step of the first job's latest attempt.

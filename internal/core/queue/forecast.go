@@ -8,18 +8,20 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/job"
 )
 
-// forecastWork bounds the pass.work of one forecast, since anyone may ask for it and every job waits meanwhile.
+// forecastWork bounds the pass.work of one forecast, because anyone may ask for a forecast,
+// and all jobs wait while it is computed.
 const forecastWork = 1_500_000
 
-// Forecast returns when the first of some pending jobs starts, if every job runs to its time
-// limit and no other is submitted. It is nil if the limits do not tell, or if that is far off.
+// Forecast returns when the first of some pending jobs will start, if every job runs to its
+// time limit and no other job is submitted. It returns nil if the time limits allow no
+// estimate, or if computing it would take too long.
 func (q *Queue) Forecast(now job.Instant, jobs Jobs) *time.Time {
 	p := q.newPass(now, q.ledger.Clone())
 	if !slices.ContainsFunc(jobs.within(jobs.Indices), func(part *Part) bool { return part.Stage == Pending && !part.Held }) || jobs.awaitsOthers() {
 		return nil
 	}
 	for p.work < forecastWork {
-		p.look()
+		p.countLedgerScan()
 		p.run()
 		for _, start := range p.starts {
 			if start.Submission == jobs.Submission && jobs.Indices.Has(start.Index) {
@@ -27,7 +29,7 @@ func (q *Queue) Forecast(now job.Instant, jobs Jobs) *time.Time {
 			}
 		}
 		if len(p.starts) > 0 {
-			continue // The shell, too, looks again after each start.
+			continue // The shell also makes another pass after each start.
 		}
 		var next time.Duration
 		if ends := p.ledger.Ends(); len(ends) > 0 {

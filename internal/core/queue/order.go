@@ -13,13 +13,16 @@ import (
 )
 
 const (
-	// Depth is how many different requests of one line may wait before the rest of it is not looked at.
+	// Depth is how many different requests in one line may be waiting before a pass skips the
+	// rest of that line.
 	Depth = 20
 	// mostUnavailable bounds in the same way the requests that no longer fit at all.
 	mostUnavailable = 200
-	// recheckEvery is for what nothing announces: a wall clock that is set, or a driver that is loaded.
+	// recheckEvery is the interval for changes that send no notification, such as a wall
+	// clock that is set or a driver that is loaded.
 	recheckEvery = 30 * time.Second
-	// workPerHolding weighs a look at the ledger against a step along a line.
+	// workPerHolding is the cost of examining one holding of the ledger, in the units of
+	// pass.work.
 	workPerHolding = 50
 	// namedJobs bounds how many other jobs a pending record names.
 	namedJobs = 8
@@ -27,8 +30,9 @@ const (
 
 // A Turn says when a user was last served. Whoever was served longest ago comes next.
 //
-// First changes only when the job at the head of the queue starts, and it alone decides
-// which job that is. So a large job stays at the head while its owner's small ones pass it.
+// First changes only when the job at the head of the queue starts, and only First decides
+// which job is at the head. So a large job stays at the head while its owner's small jobs
+// pass it. Any changes at every start.
 type Turn struct {
 	First uint64 `json:"first,omitempty"`
 	Any   uint64 `json:"any,omitempty"`
@@ -42,7 +46,8 @@ type Start struct {
 	Key, JobID string
 }
 
-// A shape is all that the fit of a job depends on. If one job has to wait, so have the later ones of its shape.
+// A shape has everything that decides whether a job fits. If one job has to wait, so do all
+// later jobs of the same shape.
 type shape struct {
 	line
 	limits Limits
@@ -56,25 +61,26 @@ func (s *Submission) shapeOf(terms Terms) shape {
 	return shape{line: s.line(), limits: terms.Limits}
 }
 
-// A pass goes through the queue once, and enters what can start in its ledger. It changes
-// nothing else, so that a forecast can make passes on a copy of the ledger.
+// A pass goes through the queue once, and enters the jobs that can start in its ledger. It
+// changes nothing else, so that a forecast can make passes on a copy of the ledger.
 type pass struct {
 	q      *Queue
 	now    job.Instant
 	ledger *resources.Ledger
 	clock  uint64
 	turns  map[uint32]Turn
-	// left has what remains of the parts that have had starts, and running is the change in each submission's started jobs.
+	// left has the remaining indices of each part from which the pass has started jobs.
+	// running has the change in each submission's number of started jobs.
 	left    map[*Part]indices.Set
 	running map[*Submission]int
 
 	starts []Start
 	waits  map[shape]*api.Wait
-	// waiters are those that compete for the node, in order.
+	// waiters are the waiting jobs that compete for the node, in the queue's order.
 	waiters []*waiter
-	// work estimates the time spent, in steps along a line.
+	// work estimates the time spent. Its unit is the cost of moving past one part in a line.
 	work int
-	// again is how soon the time alone may change something, or 0.
+	// again is how soon the passing of time alone may allow a start, or 0.
 	again time.Duration
 }
 
@@ -86,7 +92,8 @@ func (q *Queue) newPass(now job.Instant, ledger *resources.Ledger) *pass {
 	return p
 }
 
-// Schedule starts all that may start. It must be called again after the time that it returns, unless that is 0.
+// Schedule starts all the jobs that may start. It must be called again after the time that
+// it returns, unless that is 0.
 func (q *Queue) Schedule(now job.Instant) (starts []Start, again time.Duration) {
 	q.expire(now.Wall)
 	p := q.newPass(now, q.ledger)
@@ -131,7 +138,8 @@ type cursor struct {
 	// The next job is in rest[0].Parts[part].
 	rest []*Submission
 	part int
-	// waiting has the requests of the line's waiters, and waitedAt is the turn of the last.
+	// waiting has the shapes of the line's waiters. waitedAt is the turn at which the last of
+	// them began to wait.
 	waiting     []shape
 	unavailable int
 	waitedAt    uint64
@@ -153,7 +161,8 @@ func (p *pass) serve(cursors []*cursor) (ahead []*waiter) {
 			x, y := a.rest[0], b.rest[0]
 			return cmp.Or(cmp.Compare(y.Priority, x.Priority), cmp.Compare(turn(a), turn(b)), cmp.Compare(x.Serial, y.Serial))
 		})
-		// A job that passes one of its own line is not at the head, even if that one waits only at its ceiling.
+		// A job that passes another of its own line is not at the head, even if the other job
+		// waits only because of its owner's ceiling.
 		s, part := c.rest[0], c.rest[0].Parts[c.part]
 		if w := p.try(s, part, ahead, atHead && len(c.waiting) == 0); w != nil {
 			if ahead, c.waiting = append(ahead, w), append(c.waiting, s.shapeOf(part.Terms)); !w.ceiling {
@@ -170,7 +179,8 @@ func (p *pass) serve(cursors []*cursor) (ahead []*waiter) {
 func (p *pass) advance(c *cursor) bool {
 	for ; len(c.rest) > 0 && len(c.waiting) < Depth && c.unavailable < mostUnavailable; c.rest, c.part = c.rest[1:], 0 {
 		for s := c.rest[0]; c.part < len(s.Parts); c.part++ {
-			// Most of a long line ends at one of the first tests, so the cheap ones come first.
+			// Most jobs of a long line fail one of the first tests, so the cheap tests come
+			// first.
 			part := s.Parts[c.part]
 			if p.work++; part.Stage != Pending || (s.Attached == nil && c.waits(part.Limits)) || p.barrier(s, part.Terms) != "" {
 				continue
@@ -191,8 +201,8 @@ func (c *cursor) waits(limits Limits) bool {
 	return false
 }
 
-// look counts one look at the whole ledger.
-func (p *pass) look() { p.work += workPerHolding * (p.ledger.Len() + 4) }
+// countLedgerScan adds the cost of one scan of the whole ledger to the pass's work.
+func (p *pass) countLedgerScan() { p.work += workPerHolding * (p.ledger.Len() + 4) }
 
 func (p *pass) remaining(part *Part) indices.Set {
 	if left, started := p.left[part]; started {
@@ -224,10 +234,11 @@ func (p *pass) barrier(s *Submission, terms Terms) api.PendingReason {
 	return ""
 }
 
-// try starts the next job of a part, or else notes why it waits. It returns the job if those behind it must mind it.
+// try starts the next job of a part, or else notes why the job waits. It returns a waiter if
+// the jobs behind this one must not delay it.
 func (p *pass) try(s *Submission, part *Part, ahead []*waiter, atHead bool) *waiter {
 	index, shape := p.remaining(part).First(), s.shapeOf(part.Terms)
-	p.look()
+	p.countLedgerScan()
 	claim, err := p.q.claim(p.now.Mono, s, index, part.Terms)
 	var holding *resources.Holding
 	var lack *resources.Lack

@@ -12,21 +12,23 @@ import (
 	"github.com/stepmgr/stepmgr/oomd"
 )
 
-// A start that fails in a way that may pass is tried again after a pause that doubles between these bounds.
+// A start that fails with a temporary error is tried again after a pause that doubles
+// between these bounds.
 const (
 	firstPause = time.Second
 	lastPause  = time.Minute
 	mostPauses = 10
 )
 
-// A setback is a run of failed starts.
+// A setback is a series of failed starts.
 type setback struct {
 	failures int
 	until    time.Duration
 	problem  string
 }
 
-// A verdict is how jobs end that the manager has no record of.
+// A verdict is the outcome of jobs for which the manager has no record, such as those that
+// never started.
 type verdict struct {
 	state   api.State
 	cause   api.EndCause
@@ -47,7 +49,8 @@ func (s *Submission) Starts() (starts []Start) {
 	return starts
 }
 
-// Current returns the terms that a started job has by now.
+// Current returns the terms that a started job has now. They may have changed since its
+// start.
 func (s Start) Current() Terms { return s.Submission.partOf(s.Index).Terms }
 
 func (s Start) part() *Part { return &Part{indices.Of(s.Index), s.Current()} }
@@ -59,7 +62,7 @@ func (q *Queue) withdrawPromise(start Start) {
 	}
 }
 
-// NotStarted puts back a job whose command has surely not run.
+// NotStarted makes a job pending again. Its command must be known not to have run.
 func (q *Queue) NotStarted(now job.Instant, start Start) {
 	q.withdrawPromise(start)
 	s, p := start.Submission, start.part()
@@ -72,8 +75,9 @@ func (q *Queue) NotStarted(now job.Instant, start Start) {
 	q.checkDependencies(now, s)
 }
 
-// StartFailed is NotStarted for a start that has failed. If the failure will not pass, it ends
-// the job, and with it all that wait with the same limits, since they would fail alike.
+// StartFailed is NotStarted for a start that has failed. If the failure is permanent, it
+// ends the job. It then also ends the submission's pending jobs that have the same limits,
+// since they would fail in the same way.
 func (q *Queue) StartFailed(now job.Instant, start Start, err error) {
 	s, limits := start.Submission, start.Current().Limits
 	q.NotStarted(now, start)
@@ -84,7 +88,7 @@ func (q *Queue) StartFailed(now job.Instant, start Start, err error) {
 	if back := s.setback; now.Mono >= back.until {
 		back.failures, back.until, back.problem = back.failures+1, now.Mono+min(firstPause<<back.failures, lastPause), err.Error()
 	}
-	if s.setback.failures <= mostPauses && s.Attached == nil && mayPass(err) {
+	if s.setback.failures <= mostPauses && s.Attached == nil && isTemporary(err) {
 		return
 	}
 	s.setback = nil
@@ -95,12 +99,13 @@ func (q *Queue) StartFailed(now job.Instant, start Start, err error) {
 	}
 }
 
-func mayPass(err error) bool {
+func isTemporary(err error) bool {
 	code := api.CodeOf(err)
 	return code != api.InvalidArgument && code != api.Unenforceable && code != api.AccessDenied
 }
 
-// Running reports that a job's command has been let run. It returns false if Schedule need not follow.
+// Running reports that a job's command has been allowed to run. It returns false if there is
+// no need to call Schedule afterwards.
 func (q *Queue) Running(start Start) (mayStart bool) {
 	s := start.Submission
 	s.setback = nil
@@ -134,12 +139,14 @@ func (q *Queue) Ended(now job.Instant, start Start, record api.Record) {
 	q.requeue(now, s, p.Indices, next)
 }
 
-// cancelled is true also if an OOM kill has decided the state.
+// cancelled reports whether a job was cancelled, even if an OOM kill has given it another
+// final state.
 func cancelled(record api.Record) bool {
 	return record.Ending != nil && record.Ending.Cause == api.EndCancel
 }
 
-// limitsForRetry gives more memory only to a job that its own limit has killed.
+// limitsForRetry returns the limits for the next attempt. It raises the memory limit only if
+// the job's own limit has killed it.
 func (q *Queue) limitsForRetry(s *Submission, before Limits, record api.Record) Limits {
 	oom := record.OOM
 	overran := record.StepHitJobLimit || (oom != nil && oom.Cause != nil && slices.Contains([]oomd.Cause{oomd.JobLimit, oomd.StepLimit, oomd.Pressure}, *oom.Cause))
@@ -192,7 +199,8 @@ func (q *Queue) finalRecord(now job.Instant, s *Submission, p *Part, v verdict) 
 }
 
 func (q *Queue) end(now job.Instant, s *Submission, p *Part, record api.Record) {
-	// Root's hold outlasts a cancel, or its owner could requeue the job to be rid of it.
+	// Keep root's hold after a cancel. Otherwise the owner could get rid of it by cancelling
+	// and requeueing the job.
 	s.put(p.Indices, Terms{Stage: Ended, Attempt: p.Attempt, Limits: p.Limits, Held: p.Held && p.By != s.Owner, State: record.State, Status: record.ExitStatus()})
 	s.LastEnd = now.Wall
 	q.touch(s)

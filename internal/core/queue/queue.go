@@ -32,17 +32,19 @@ import (
 type Rules struct {
 	// These say how long a submission is kept after its end, so that it can be requeued.
 	KeepFailed, KeepCompleted time.Duration
-	// MaxUnfinished and MaxBytes bound the submissions of each user but root.
+	// MaxUnfinished and MaxBytes bound the submissions of each user except root.
 	MaxUnfinished int
 	MaxBytes      uint64
 }
 
 // A Queue is not safe for concurrent use.
 type Queue struct {
-	// Node and Policies are what requests are decided against. The shell keeps them fresh.
+	// Node and Policies are the facts against which requests are decided. The shell keeps
+	// them up to date.
 	Node     resources.Node
 	Policies map[uint32]resources.Policy
-	// Run names the life of the runtime directory, in which every start leaves a trace.
+	// Run identifies the current runtime directory, in which every start leaves a trace. It
+	// changes when that directory is lost, as in a reboot.
 	Run    string
 	Paused *api.Pause
 	// Trouble says why nothing can be saved at present. No submitted job starts meanwhile.
@@ -55,12 +57,13 @@ type Queue struct {
 	byKey, byID map[string]*Submission
 	// lines have the unfinished submissions, by priority and then by age.
 	lines map[line][]*Submission
-	// dependents are found by Dependency.source.
+	// dependents lists, for each Dependency.source, the submissions that depend on it.
 	dependents map[string][]*Submission
 	shares     map[uint32]*share
-	// clock gives out serials and turns.
+	// clock is the counter from which serial numbers and turns are taken.
 	clock uint64
-	// nextExpiry is no later than the first moment at which a finished submission is due to go.
+	// nextExpiry is no later than the first moment at which a finished submission is due to
+	// be removed.
 	nextExpiry *time.Time
 
 	// last is the latest pass, which knows what each job waits for.
@@ -68,7 +71,8 @@ type Queue struct {
 	changes Changes
 }
 
-// A line is the work of one owner that competes for the node, or for one job.
+// A line identifies one owner's submissions that compete for the same resources: those of
+// the node, or those of one job.
 type line struct {
 	jobKey string
 	owner  uint32
@@ -81,9 +85,10 @@ type share struct {
 	turn       Turn
 }
 
-// Changes are what the shell has to do about the calls so far.
+// Changes are what the shell has to save and announce as a result of the calls so far.
 type Changes struct {
-	// Changed are to be saved, unless they are attached, and Removed to be deleted.
+	// The shell must save the Changed submissions, except attached ones, and delete the
+	// Removed ones.
 	Changed, Removed []*Submission
 	// Records go to the history, which must have them before Changed are saved.
 	Records []api.Record
@@ -99,7 +104,8 @@ func New(ledger *resources.Ledger) *Queue {
 	}
 }
 
-// SetRules applies to the submissions that are there too.
+// SetRules replaces the rules. They also apply to the submissions that are already in the
+// queue.
 func (q *Queue) SetRules(rules Rules) { q.rules, q.nextExpiry = rules, new(time.Time) }
 
 // TakeChanges returns the changes since its last call.
@@ -146,7 +152,8 @@ func (q *Queue) Owners() (owners []uint32) {
 // Idle reports whether every submission has finished.
 func (q *Queue) Idle() bool { return len(q.lines) == 0 }
 
-// HasSubmitted reports whether an unfinished submission is left whose caller has gone.
+// HasSubmitted reports whether any unfinished submission is not attached to a waiting
+// caller.
 func (q *Queue) HasSubmitted() bool {
 	for _, submissions := range q.lines {
 		if slices.ContainsFunc(submissions, func(s *Submission) bool { return s.Attached == nil }) {
@@ -173,7 +180,8 @@ func (q *Queue) Reserve(s *Submission) error {
 	return nil
 }
 
-// checkRoom refuses one more unfinished submission to a user who has as many as may be.
+// checkRoom refuses another submission if its owner already has the most unfinished
+// submissions that are allowed.
 func (q *Queue) checkRoom(s *Submission) error {
 	if have := q.shareOf(s.Owner).unfinished; s.Owner != 0 && have >= q.rules.MaxUnfinished {
 		return api.Errorf(api.TooMany, "user %d already has %d unfinished submissions, which is all that per_user.pending allows; use --array, which counts as one, or wait for some to end", s.Owner, have)
@@ -181,7 +189,8 @@ func (q *Queue) checkRoom(s *Submission) error {
 	return nil
 }
 
-// evictFinished frees that many of a user's bytes, oldest first, or else none.
+// evictFinished removes a user's finished submissions, oldest first, until it has freed the
+// given bytes. If it cannot free that many, it removes none and returns false.
 func (q *Queue) evictFinished(owner uint32, bytes uint64) bool {
 	var finished []*Submission
 	for _, s := range q.byID {
@@ -219,16 +228,17 @@ func (q *Queue) setUnfinished(s *Submission, unfinished bool) {
 	s.counted = unfinished
 }
 
-// Accept lets a reserved submission wait for its turn. It returns false if Schedule need
-// not follow, as when the same request already waits ahead of it. So a long line costs a new job nothing.
+// Accept lets a reserved submission wait for its turn. It returns false if there is no need
+// to call Schedule, as when an identical request already waits ahead of it. So a long line
+// does not make a new submission slower.
 func (q *Queue) Accept(now job.Instant, s *Submission) (mayStart bool) {
 	terms := s.Parts[0].Terms
 	q.index(s)
 	line := q.lines[s.line()]
-	behindItsLike := line[len(line)-1] == s && q.last.waits[s.shapeOf(terms)] != nil
+	behindSameShape := line[len(line)-1] == s && q.last.waits[s.shapeOf(terms)] != nil
 	q.announce(now, api.EventJobQueued, s, s.Parts[0])
 	q.checkDependencies(now, s)
-	return len(s.After) > 0 || !s.Begin.IsZero() || (!terms.Held && !behindItsLike)
+	return len(s.After) > 0 || !s.Begin.IsZero() || (!terms.Held && !behindSameShape)
 }
 
 func (q *Queue) index(s *Submission) {

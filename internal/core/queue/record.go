@@ -36,7 +36,7 @@ func (s *Submission) array(set indices.Set) *api.Array {
 	return array
 }
 
-// record returns what is known of the jobs of a part, but for their state.
+// record returns what is known of the jobs of a part, except for their state.
 func (q *Queue) record(s *Submission, p *Part) api.Record {
 	asked := p.Limits.Get()
 	if request, err := q.request(s, p.Limits); err == nil {
@@ -49,7 +49,7 @@ func (q *Queue) record(s *Submission, p *Part) api.Record {
 		Submitted: new(s.Submitted), Priority: s.Priority, Array: s.array(p.Indices), Attempt: s.shownAttempt(p.Terms),
 		Limits: limits.Effective(own, own), Pids: []int{}, Gres: []api.Resource{}, Unenforced: []string{},
 	}
-	r.Limits.CPUs = own.CPUs // Which they will be is not known yet.
+	r.Limits.CPUs = own.CPUs // Keep the count, since the CPUs have not been chosen yet.
 	if s.isStep() {
 		r.Job, r.Step, _ = strings.Cut(s.ID, ".")
 	} else if p.Indices.Len() == 1 {
@@ -65,7 +65,8 @@ func (q *Queue) pendingRecord(now job.Instant, s *Submission, p *Part) api.Recor
 	return r
 }
 
-// reason is cheap enough to be asked of every pending job.
+// reason returns why a job is pending. It is cheap enough to be called for every pending
+// job.
 func (q *Queue) reason(now job.Instant, s *Submission, terms Terms) api.PendingReason {
 	if terms.Stage == Started {
 		return api.PendingStart
@@ -137,8 +138,8 @@ func (q *Queue) arrayRecord(now job.Instant, s *Submission) api.Record {
 	return r
 }
 
-// Record describes a whole array, or jobs as far as the queue knows them. It calls a job
-// that has started pending, and knows no more of one that has ended than its outcome.
+// Record describes a whole array, or jobs as far as the queue knows them. A job that has
+// started is shown as pending. For a job that has ended, the record has only the outcome.
 func (q *Queue) Record(now job.Instant, jobs Jobs) api.Record {
 	s, p := jobs.Submission, &Part{jobs.Indices, jobs.Terms()}
 	if jobs.Many && !jobs.pendingOnly {
@@ -162,7 +163,8 @@ func (q *Queue) Unfinished(filter api.Filter) (keys []string) {
 			all = append(all, submissions...)
 		}
 	}
-	// One job is found by its id, so that asking for it costs no more in a long queue.
+	// A single job is looked up by its id, so that asking for it costs no more in a long
+	// queue.
 	if s, _ := q.locate(api.Target{ID: filter.Job}); s != nil && !s.isStep() && !s.finished() && (filter.UID == nil || *filter.UID == s.Owner) {
 		all = append(all, s)
 	}
@@ -173,8 +175,8 @@ func (q *Queue) Unfinished(filter api.Filter) (keys []string) {
 	return keys
 }
 
-// PendingRecords describes the jobs of a submission that wait, and those that have
-// started as far as live says that they do not run yet.
+// PendingRecords describes a submission's pending jobs. It includes the started jobs that,
+// according to live, are not running yet.
 func (q *Queue) PendingRecords(now job.Instant, s *Submission, live func(Start) bool) (records []api.Record) {
 	for _, start := range s.Starts() {
 		if !live(start) {
@@ -199,7 +201,7 @@ func (q *Queue) Pending() (count int) {
 	return count
 }
 
-// PendingByReason counts them by what they wait for.
+// PendingByReason counts the pending jobs by what they wait for.
 func (q *Queue) PendingByReason(now job.Instant) map[api.PendingReason]int {
 	counts := map[api.PendingReason]int{}
 	for _, submissions := range q.lines {

@@ -9,7 +9,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/job"
 )
 
-// Requeue has the submitted jobs that a filter selects run again, as client.Requeue describes.
+// Requeue runs the submitted jobs that a filter selects again, as client.Requeue describes.
 // It returns the keys of those that had started, which the shell must cancel.
 func (q *Queue) Requeue(now job.Instant, c access.Caller, filter api.Filter, asked api.Limits) (done api.Requeued, started []string, err error) {
 	done.IDs = []string{}
@@ -41,7 +41,8 @@ func (q *Queue) Requeue(now job.Instant, c access.Caller, filter api.Filter, ask
 	return done, started, err
 }
 
-// requeueCandidates lists them oldest first, so that a job is pending again before those that depend on it.
+// requeueCandidates lists the jobs that the caller may requeue. The oldest come first, so
+// that a job is pending again before those that depend on it.
 func (q *Queue) requeueCandidates(c access.Caller, filter api.Filter) (candidates []Jobs, err error) {
 	if filter.Job != "" {
 		jobs, found := q.Find(api.Target{ID: filter.Job})

@@ -14,30 +14,31 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/resources"
 )
 
-// A Submission is one job, or an array. Its JSON is what the spool keeps, so a new
-// field must have a zero value that is right for the files of earlier releases.
+// A Submission is one job, or an array. The spool stores it as JSON, so the zero value of
+// any new field must be right for the files of earlier releases.
 type Submission struct {
 	ID string `json:"id"`
-	// Key is that of the request. The key of each attempt is made from it.
+	// Key is the request's key. The key of each attempt is derived from it.
 	Key string `json:"key"`
-	// Serial tells its age.
+	// Serial orders the submissions by age.
 	Serial uint64 `json:"serial"`
 	Owner  uint32 `json:"owner"`
-	// These are for its records. The shell stores the whole command apart.
+	// These fields are only for the records. The shell stores the whole command separately.
 	Name      string    `json:"name,omitempty"`
 	Notes     []string  `json:"notes,omitempty"`
 	Command   []string  `json:"command"`
 	Directory string    `json:"directory,omitempty"`
 	Submitted time.Time `json:"submitted"`
 	Tasks     int       `json:"tasks,omitempty"`
-	// Bytes is what it counts as against Rules.MaxBytes.
+	// Bytes is the size that counts against Rules.MaxBytes.
 	Bytes uint64 `json:"bytes"`
 
-	// Without IsArray its one job has the index 0. AtOnce is 0 for no bound.
+	// Without IsArray, the only job has the index 0. AtOnce bounds how many jobs run at once,
+	// and 0 means no bound.
 	IsArray bool `json:"is_array,omitempty"`
 	AtOnce  int  `json:"at_once,omitempty"`
 
-	// MostPriority is the highest that its owner may choose.
+	// MostPriority is the highest priority that the owner may choose.
 	Priority     int          `json:"priority,omitempty"`
 	MostPriority int          `json:"most_priority,omitempty"`
 	Begin        time.Time    `json:"begin,omitzero"`
@@ -45,9 +46,9 @@ type Submission struct {
 	Retry        int          `json:"retry,omitempty"`
 	RetryMemory  float64      `json:"retry_memory,omitempty"`
 
-	// Parts share out its jobs. Those that have the same terms are in one part.
+	// Parts partition the jobs. All jobs that have the same terms are in one part.
 	Parts []*Part `json:"parts"`
-	// Turn is its owner's, as of its latest start.
+	// Turn is the owner's turn as of the submission's latest start.
 	Turn       Turn      `json:"turn,omitzero"`
 	FirstStart time.Time `json:"first_start,omitzero"`
 	LastEnd    time.Time `json:"last_end,omitzero"`
@@ -57,13 +58,14 @@ type Submission struct {
 	// Attached is set for a request that waits with its caller, and is never saved.
 	Attached *Attached `json:"-"`
 
-	// counted says that it is among its owner's unfinished ones.
+	// counted says that the submission is included in its owner's count of unfinished
+	// submissions.
 	counted bool
 	// setback is set while its starts fail.
 	setback *setback
 }
 
-// Attached describes a start that waits for as long as its caller does.
+// Attached describes a start that stays in the queue only for as long as its caller waits.
 type Attached struct {
 	Detached bool
 	// The rest is for a step of a live job. Parent is as in resources.Booking.
@@ -89,10 +91,10 @@ const (
 	Ended   Stage = "ended"
 )
 
-// A Sequel is what was asked for a job that had already started.
+// A Sequel says what is to happen to a started job once its current attempt has ended.
 type Sequel string
 
-// The sequels. Each has the present attempt cancelled.
+// The sequels. Both cancel the current attempt.
 const (
 	ThenCancel  Sequel = "cancel"
 	ThenRequeue Sequel = "requeue"
@@ -102,28 +104,30 @@ const (
 type Terms struct {
 	Stage   Stage `json:"stage"`
 	Attempt int   `json:"attempt"`
-	// Retries counts those that it has used since it was submitted or requeued.
+	// Retries counts the retries that the job has used since it was submitted or requeued.
 	Retries int    `json:"retries,omitempty"`
 	Limits  Limits `json:"limits"`
-	// By is who has asked for Held or Then.
+	// By is the user who has asked for Held or Then.
 	Held bool   `json:"held,omitempty"`
 	Then Sequel `json:"then,omitempty"`
 	By   uint32 `json:"by,omitempty"`
 	// Run is the Queue.Run in which it was started.
 	Run string `json:"run,omitempty"`
-	// OnTime says that only its time limit has let it pass a job that waited.
+	// OnTime says that the job has passed a waiting job only because its time limit is short
+	// enough.
 	OnTime bool `json:"on_time,omitempty"`
 	// State and Status say how it has ended.
 	State  api.State `json:"state,omitempty"`
 	Status int       `json:"status,omitempty"`
 }
 
-// Limits are a request's limits, in a form that can be compared and that equal requests share.
+// Limits are a request's limits as interned JSON, so that they can be compared with ==, and
+// equal requests share the memory.
 type Limits struct{ text unique.Handle[string] }
 
 // LimitsOf is the reverse of Get.
 func LimitsOf(asked api.Limits) Limits {
-	text, _ := json.Marshal(asked) // They have only numbers and text.
+	text, _ := json.Marshal(asked) // Limits have only numbers and text, so this cannot fail.
 	return Limits{unique.Make(string(text))}
 }
 
@@ -188,7 +192,7 @@ func (s *Submission) partOf(index int) *Part {
 	return nil
 }
 
-// within returns new parts that have only the jobs of a set.
+// within returns copies of the parts, restricted to the jobs of a set.
 func (s *Submission) within(set indices.Set) (parts []*Part) {
 	for _, p := range s.Parts {
 		if common := p.Indices.Intersect(set); !common.Empty() {
@@ -198,7 +202,8 @@ func (s *Submission) within(set indices.Set) (parts []*Part) {
 	return parts
 }
 
-// put gives jobs new terms. It leaves the old parts as they are, for those who still read them.
+// put gives jobs new terms. It does not modify the old parts, because callers may still be
+// iterating over them.
 func (s *Submission) put(set indices.Set, terms Terms) *Part {
 	merged := &Part{set, terms}
 	parts := []*Part{merged}
@@ -219,8 +224,8 @@ func (s *Submission) put(set indices.Set, terms Terms) *Part {
 // everyJob stands for all the jobs of a submission, in place of an index.
 const everyJob = -1
 
-// finalState returns how a job has ended, or "". For everyJob it returns the state of
-// highest precedence, once all have ended.
+// finalState returns the final state of a job, or "" if it has not ended. For everyJob it
+// returns the state of highest precedence, once all jobs have ended.
 func (s *Submission) finalState(index int) api.State {
 	if index != everyJob {
 		return cmp.Or(s.partOf(index), new(Part)).State
@@ -238,7 +243,8 @@ func (s *Submission) jobID(index int) string {
 	return s.ID
 }
 
-// keySeparator follows the request's key in the keys that are made from it. No request's key has one.
+// keySeparator follows the request's key in the keys that are derived from it. A request's
+// key never contains it.
 const keySeparator = "-"
 
 func (s *Submission) attemptKey(index, attempt int) string {
@@ -255,8 +261,8 @@ func (s *Submission) arrayKey() string {
 	return s.Key + keySeparator + "all" + keySeparator + strconv.Itoa(s.Round)
 }
 
-// stepKey is the key that a job will have once it runs. An attached one keeps its
-// request's, so that its caller can ask again for the same step.
+// stepKey is the key that a job will have once it runs. An attached job keeps its request's
+// key, so that a repeated request finds the same step.
 func (s *Submission) stepKey(index, attempt int) string {
 	if s.Attached != nil {
 		return s.Key
@@ -264,7 +270,8 @@ func (s *Submission) stepKey(index, attempt int) string {
 	return s.attemptKey(index, attempt)
 }
 
-// RequestKey returns the key of the request that a key was made from, and whether it is such a key.
+// RequestKey returns the key of the request from which a key was derived. made is false if
+// the key is not a derived one.
 func RequestKey(key string) (request string, made bool) {
 	request, _, made = strings.Cut(key, keySeparator)
 	return request, made

@@ -5,8 +5,9 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/resources"
 )
 
-// CheckUnqueued refuses a user's new job or update that does not go through the queue, if
-// it takes what a pending job waits for. Otherwise a stream of those could starve that job.
+// CheckUnqueued refuses a user's new job or update that bypasses the queue, if it would take
+// what a pending job waits for. Otherwise a stream of such requests could starve the pending
+// job.
 func (q *Queue) CheckUnqueued(claim resources.Claim) error {
 	if len(q.last.waiters) == 0 || claim.Request.ByRoot || claim.Key != claim.JobKey || q.ledger.Promised(claim.Key) {
 		return nil
