@@ -27,13 +27,14 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
 )
 
-// startAttempts bounds the new sets of tasks after interrupted starts.
+// startAttempts bounds how often new tasks are forked after a start was interrupted.
 const startAttempts = 50
 
 // reportPause separates the attempts to report the tasks' exit.
 const reportPause = 100 * time.Millisecond
 
-// settleTime is how long after the tasks' exit a Ctrl-C can no longer be what ended them.
+// settleTime is how long after the tasks' exit a Ctrl-C may still be the one that ended
+// them. A later Ctrl-C cancels the stragglers.
 const settleTime = 300 * time.Millisecond
 
 // A Run is one attached step.
@@ -47,11 +48,12 @@ type Run struct {
 	Start func(context.Context, api.StepSpec) (*client.Client, api.Result, error)
 	// Started is called before the command runs.
 	Started func(api.Result)
-	// Say reports news about the step. OOM hears of kills while the step runs.
+	// Say prints a message about the step. OOM is called for OOM kills while the step runs.
 	Say func(message string)
 	OOM func(api.Record)
-	// PipeClosed hears when the caller has closed its end of a pipe to the tasks. The
-	// witnesses have a copy of each descriptor, and are then replaced so that the pipe ends.
+	// PipeClosed signals that the caller has closed its end of a pipe to the tasks. The
+	// witnesses hold a copy of each descriptor, so they are then replaced to let the tasks
+	// see the end of the pipe.
 	PipeClosed <-chan struct{}
 	// Fallback, if set, runs the step when Start refuses it with api.NoSlurmSteps.
 	Fallback Supervisor
@@ -64,7 +66,8 @@ type Run struct {
 	accepted bool
 }
 
-// A taskSet is the tasks, as this process can reach them.
+// A taskSet gives access to the tasks, whether they are this process's children or are
+// relayed.
 type taskSet interface {
 	// awaitExit returns their wait statuses. It fails if only the manager can know them.
 	awaitExit() ([]syscall.WaitStatus, error)
@@ -73,8 +76,8 @@ type taskSet interface {
 	reapAll()
 }
 
-// OnFirstOOM returns a function that passes on the first record with an OOM kill, whether
-// that comes while the step runs or at its end.
+// OnFirstOOM returns a function that calls tell only for the first record with an OOM kill.
+// That record may come while the step runs, or at its end.
 func OnFirstOOM(tell func(api.Record)) func(api.Record) {
 	var once sync.Once
 	return func(record api.Record) {
@@ -89,7 +92,8 @@ type Aborted struct{ Signal syscall.Signal }
 
 func (a Aborted) Error() string { return "not started: " + a.Signal.String() }
 
-// DieOfInterrupt ends the process by SIGINT if Ctrl-C ended the wait, for the same reason as that of a Run.
+// DieOfInterrupt ends the process by SIGINT if Ctrl-C ended the wait. Run.DieOfInterrupt
+// explains why.
 func (a Aborted) DieOfInterrupt() {
 	if a.Signal == syscall.SIGINT && inForeground() {
 		signal.Reset(syscall.SIGINT)
@@ -100,7 +104,8 @@ func (a Aborted) DieOfInterrupt() {
 // Do runs the step and returns its record once it is final or stuck.
 func (r *Run) Do(ctx context.Context) (api.Record, error) {
 	r.relay = newRelay()
-	// News for a closed pipe must not kill us, and with us the step.
+	// Writing a message to a closed pipe must not kill this process, because that would
+	// cancel the step.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
 	spec := hold.Spec{Tasks: r.Tasks, Argv: r.Argv, Env: r.Env}
@@ -152,8 +157,9 @@ func (r *Run) release(ctx context.Context, spec hold.Spec, result api.Result, fo
 	return record, err
 }
 
-// start holds tasks until a manager has placed them. Tasks that were never
-// released have run nothing, so replacing them cannot run the command twice.
+// start forks held tasks, and has a manager place them. After an interrupted start, it forks
+// new ones. Tasks that were never released have run nothing, so this cannot run the command
+// twice.
 func (r *Run) start(ctx context.Context, spec hold.Spec) (manager *client.Client, result api.Result, err error) {
 	request := r.Spec
 	request.Key, request.Command = rand.Text(), api.Texts(r.Argv...)
@@ -186,7 +192,7 @@ func (r *Run) startOnce(ctx context.Context, request api.StepSpec) (*client.Clie
 		result  api.Result
 		err     error
 	}
-	// Closing the connection is what takes a step that still waits out of the queue.
+	// Cancelling closes the connection, which takes a step that still waits out of the queue.
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	answered := make(chan answer, 1)
@@ -204,14 +210,16 @@ func (r *Run) startOnce(ctx context.Context, request api.StepSpec) (*client.Clie
 				return nil, api.Result{}, Aborted{sig}
 			}
 			if r.children != nil {
-				r.children.signal(sig, false) // While they are held, it merges with one to the group.
+				// Held tasks block signals, so this merges with a copy that was sent to the
+				// whole group.
+				r.children.signal(sig, false)
 			}
 		}
 	}
 }
 
-// reportExit tells the manager what waitid said, which only the tasks' parent can
-// know for sure. It tries until a manager has answered or ctx ends.
+// reportExit sends the manager the statuses from waitid, which only the tasks' parent can
+// know for certain. It keeps trying until a manager has answered or ctx ends.
 func reportExit(ctx context.Context, manager *client.Client, key string, statuses []syscall.WaitStatus) {
 	for {
 		err := manager.ReportExit(ctx, key, statuses)
@@ -226,8 +234,9 @@ func reportExit(ctx context.Context, manager *client.Client, key string, statuse
 	}
 }
 
-// follow waits for the verdict. It outlasts a manager's absence for as long as the tasks run.
-// served signals once relayed tasks have their descriptors, of which the witnesses then hold copies.
+// follow waits for the verdict, and forwards signals meanwhile. If the manager goes away, it
+// keeps waiting for as long as the tasks run. served signals that relayed tasks have
+// received their descriptors. The witnesses hold copies of those, and are then replaced.
 func (r *Run) follow(ctx context.Context, manager *client.Client, started api.Record, served <-chan struct{}) (api.Record, error) {
 	target := api.Target{ID: started.ID, Key: started.Key}
 	ctx, cancel := context.WithCancel(ctx)
@@ -284,7 +293,8 @@ func (r *Run) follow(ctx context.Context, manager *client.Client, started api.Re
 	}
 }
 
-// forward passes on a signal that has come in, and any others that wait. It calls cancel for those that end the step.
+// forward passes on a signal that has arrived, and any others that are waiting. For a signal
+// that ends the step, it calls cancel instead.
 func (r *Run) forward(first os.Signal, onlyStragglers func() bool, cancel func(groupHasIt bool)) {
 	r.relay.collect(first.(syscall.Signal), func(sig syscall.Signal, groupHasIt bool) {
 		r.interrupted = r.interrupted || sig == syscall.SIGINT
@@ -296,7 +306,8 @@ func (r *Run) forward(first os.Signal, onlyStragglers func() bool, cancel func(g
 	})
 }
 
-// cancel answers a SIGTERM. The manager sends its own to the processes that lack one.
+// cancel handles a SIGTERM by cancelling the step. The manager then sends SIGTERM to the
+// processes that have not had one.
 func (r *Run) cancel(ctx context.Context, manager *client.Client, target api.Target, groupHasIt bool) {
 	// Inside a job, the SIGTERM may come from the job's own end. A second cancel
 	// would cut short a longer --grace.
@@ -316,14 +327,14 @@ func wasKilled(record api.Record) bool {
 	return !byItself || record.ExitStatus() > 128 || record.Stragglers > 0
 }
 
-// DieOfInterrupt ends the process by SIGINT if Ctrl-C ended the command. A shell
-// stops a loop only for a child that died so, and reports 130 either way.
+// DieOfInterrupt ends the process by SIGINT if Ctrl-C ended the command. A shell breaks out
+// of a loop only if its child was killed by SIGINT, and not if the child exited with 130.
 func (r *Run) DieOfInterrupt(record api.Record) {
 	byInterrupt := record.State == api.StateFailed && record.Signal != nil && *record.Signal == int(syscall.SIGINT)
 	if !byInterrupt {
 		return
 	}
-	// The verdict can overtake our own copy of the signal.
+	// The verdict can arrive before our own copy of the signal has been handled.
 	if (r.relay.takeWaiting().Has(syscall.SIGINT) || r.interrupted) && inForeground() {
 		signal.Reset(syscall.SIGINT)
 		raise(syscall.SIGINT)

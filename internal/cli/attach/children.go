@@ -26,7 +26,8 @@ func waitid(pid, options int) (hold.ChildInfo, error) {
 type children struct {
 	// pids are in order of rank.
 	pids []int
-	// reapOnZero says that a task's status of 0 may be false until it is reaped.
+	// reapOnZero says that on this kernel a status of 0 may be wrong until the task is
+	// reaped.
 	reapOnZero bool
 
 	// mu keeps a signal from going to a pid that has just been freed.
@@ -76,25 +77,27 @@ func (c *children) reap(pid int) (hold.ChildInfo, error) {
 
 func (c *children) reapAll() {
 	for _, pid := range c.pids {
-		_, _ = c.reap(pid) // Otherwise init does, once we exit.
+		_, _ = c.reap(pid) // If this fails, init reaps the task once we exit.
 	}
 }
 
-// signal is safe from pid reuse, as it goes only to children that are unreaped. If our
-// process group has had the signal, it goes only to those that have left the group.
+// signal signals only children that have not been reaped, so their pids cannot have been
+// reused. If our process group has already had the signal, it goes only to the children that
+// have left the group.
 func (c *children) signal(sig syscall.Signal, groupHasIt bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, pid := range c.pids {
 		if group, _ := unix.Getpgid(pid); !c.reaped[pid] && (!groupHasIt || group != unix.Getpgrp()) {
-			_ = syscall.Kill(pid, sig) // A task that has changed its user is beyond us, as for a shell.
+			_ = syscall.Kill(pid, sig) // This fails for a task that has changed its user, as it would in a shell.
 		}
 	}
 }
 
-// raise signals this very thread, so that the signal has acted when it returns.
+// raise sends a signal to the calling thread, so that the signal has taken effect when raise
+// returns.
 func raise(sig syscall.Signal) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), sig) // It cannot fail on oneself.
+	_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), sig) // Signalling oneself cannot fail.
 }

@@ -11,27 +11,30 @@ import (
 	"golang.org/x/term"
 )
 
-// foregroundCheck spaces out the looks at whether this process has the terminal again. A
-// shell that brings a running job to the foreground sends it no signal.
+// foregroundCheck is the interval at which this process checks whether it is in the
+// foreground again. It has to poll, because a shell sends no signal when it brings a running
+// job to the foreground.
 const foregroundCheck = 200 * time.Millisecond
 
 // A pseudoTerminal stands in for the user's terminal, which tasks in another session cannot
-// control. As with ssh, the user's is raw meanwhile. The methods do nothing for nil.
+// control. As with ssh, the user's terminal is in raw mode meanwhile. The methods do nothing
+// on a nil receiver.
 type pseudoTerminal struct {
 	master, slave *os.File
-	// user is the user's terminal, opened anew so that it need not block.
+	// user is the user's terminal. It is opened separately, so that it can be non-blocking.
 	user   *os.File
 	device uint64
 	copied chan struct{}
 
 	mu sync.Mutex
-	// cooked is what the user's terminal was like, while it is raw.
+	// cooked has the saved modes of the user's terminal while that is in raw mode.
 	cooked *term.State
 	over   bool
 }
 
-// openPseudoTerminal returns nil unless standard input and output are both our terminal. In a
-// pipeline other programs need that too, so the tasks then get the descriptors as they are.
+// openPseudoTerminal returns nil unless both standard input and output are our terminal. In
+// a pipeline, other programs need the terminal too, so the tasks then get our descriptors
+// unchanged.
 func openPseudoTerminal() (*pseudoTerminal, error) {
 	var input unix.Stat_t
 	modes, errModes := unix.IoctlGetTermios(unix.Stdin, unix.TCGETS)
@@ -63,7 +66,8 @@ func (t *pseudoTerminal) open(modes *unix.Termios) (err error) {
 			return
 		}
 		t.slave, err = os.NewFile(slave, "terminal"), nil
-		// In the background, the modes are those of the shell's prompt.
+		// In the background, the terminal has the modes of the shell's prompt, which must not
+		// be copied.
 		if inForeground() {
 			err = unix.IoctlSetTermios(master, unix.TCSETS, modes)
 		}
@@ -71,7 +75,8 @@ func (t *pseudoTerminal) open(modes *unix.Termios) (err error) {
 	return err
 }
 
-// withMaster does without File.Fd, which would make reads block.
+// withMaster calls use with the master's descriptor. It avoids File.Fd, which would make
+// reads block.
 func (t *pseudoTerminal) withMaster(use func(fd int)) {
 	if raw, err := t.master.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { use(int(fd)) }) // It fails only once the file is closed.
@@ -91,7 +96,8 @@ func (t *pseudoTerminal) replacementFor(fd int) int {
 	return fd
 }
 
-// connect begins to copy in both directions. typed hears of each key that sends a signal.
+// connect begins to copy in both directions. It calls typed for each key that sends a
+// signal.
 func (t *pseudoTerminal) connect(typed func(sig syscall.Signal, foreground int)) {
 	if t == nil {
 		return
@@ -102,7 +108,7 @@ func (t *pseudoTerminal) connect(typed func(sig syscall.Signal, foreground int))
 		defer close(t.copied)
 		buffer := make([]byte, 32<<10)
 		for n, err := t.master.Read(buffer); err == nil; n, err = t.master.Read(buffer) {
-			_, _ = t.user.Write(buffer[:n]) // After a hangup the tasks must not block, and SIGHUP tells them.
+			_, _ = t.user.Write(buffer[:n]) // After a hangup, drop the output so that the tasks do not block. They get SIGHUP.
 		}
 	}()
 	go t.copyInput(typed)
@@ -171,7 +177,8 @@ func (t *pseudoTerminal) signalsOf(keys []byte) (signals []syscall.Signal, foreg
 	return signals, foreground
 }
 
-// refresh passes on the window's size, and makes the user's terminal raw if it is ours. It reports whether it is.
+// refresh passes on the window's size. If this process is in the foreground, it also puts
+// the user's terminal in raw mode and returns true.
 func (t *pseudoTerminal) refresh() (ours bool) {
 	if t == nil {
 		return false
@@ -190,7 +197,8 @@ func (t *pseudoTerminal) refresh() (ours bool) {
 	return ours
 }
 
-// whileReleased puts the user's terminal back as it was, and keeps it so during a call.
+// whileReleased restores the modes of the user's terminal, and keeps it out of raw mode
+// during a call.
 func (t *pseudoTerminal) whileReleased(call func()) {
 	if t != nil {
 		t.mu.Lock()
@@ -203,12 +211,13 @@ func (t *pseudoTerminal) whileReleased(call func()) {
 	call()
 }
 
-// disconnect shows what the tasks have written, and gives the user's terminal back.
+// disconnect copies the tasks' remaining output, and restores the user's terminal.
 func (t *pseudoTerminal) disconnect() {
 	if t == nil {
 		return
 	}
-	// A process that has left the step may keep the terminal open, so there may be no end to wait for.
+	// Do not wait for the end of the file, because a process that has left the step may keep
+	// the terminal open.
 	_ = t.master.SetReadDeadline(time.Now())
 	<-t.copied
 	const mostBuffered = 128 << 10

@@ -84,8 +84,9 @@ func errInterrupted(last error) error {
 type relayed struct {
 	tasks    []*proc.Handle
 	terminal *pseudoTerminal
-	// fromKeys has the signals that the first task has had from its terminal, and that
-	// this process has sent to its own group.
+	// fromKeys has the signals that the first task has already had from its terminal, and
+	// that this process has also sent to its own group. They must not be forwarded to that
+	// task again.
 	fromKeys atomic.Uint64
 }
 
@@ -110,24 +111,27 @@ func (r *relayed) awaitExit() ([]syscall.WaitStatus, error) {
 
 func (r *relayed) reapAll() {}
 
-// signal gives a signal to our group to the tasks' groups, which is where it would have gone.
+// signal forwards a signal. One that was sent to our whole group goes to each task's whole
+// group, as it would if the tasks were our children.
 func (r *relayed) signal(sig syscall.Signal, toGroup bool) {
 	firstHasIt := r.fromKeys.And(^(1<<sig))&(1<<sig) != 0
 	for rank, task := range r.tasks {
 		switch _, gone := task.Stat(); {
 		case gone != nil, rank == 0 && firstHasIt:
-		// A task has no group of its own for a moment after its release.
+		// For a moment after its release, a task has no process group of its own yet.
 		case !toGroup || syscall.Kill(-task.PID(), sig) != nil:
-			_ = task.Signal(sig) // A task that has changed its user is beyond us, as for a shell.
+			_ = task.Signal(sig) // This fails for a task that has changed its user, as it would in a shell.
 		}
 	}
 }
 
-// typed hears of a key that has made the tasks' terminal signal its foreground group. Without
-// a terminal in between, that would have been our own group too, with a script or make in it.
+// typed is called for a key that has made the tasks' terminal signal its foreground group.
+// It sends the signal to our own group too. That group may include a script or make, which
+// would have got the signal if there were no pseudo-terminal.
 func (r *relayed) typed(sig syscall.Signal, foreground int) {
 	status, _ := proc.ReadFields(foreground)
-	// An interactive shell ignores SIGTSTP, and would have taken the terminal for itself.
+	// An interactive shell ignores SIGTSTP. It would have taken the terminal for its own
+	// group, so ours would not have got the signal.
 	if foreground != r.tasks[0].PID() || status.Mask("SigIgn")&(1<<(syscall.SIGTSTP-1)) != 0 {
 		return
 	}
@@ -137,7 +141,8 @@ func (r *relayed) typed(sig syscall.Signal, foreground int) {
 	_ = syscall.Kill(0, sig) // We are in the group ourselves.
 }
 
-// followJobControl has the tasks stop and go on with this process, and hear of a new window size.
+// followJobControl stops and continues the tasks together with this process, and passes on
+// changes of the window's size.
 func (r *relayed) followJobControl() (stop func()) {
 	incoming := make(chan os.Signal, 4)
 	signal.Notify(incoming, syscall.SIGTSTP, syscall.SIGCONT, syscall.SIGWINCH)
@@ -163,8 +168,8 @@ func (r *relayed) followJobControl() (stop func()) {
 	}
 }
 
-// stopSelf does what SIGTSTP does by default, which package signal cannot bring back.
-// Unlike SIGSTOP, that does nothing where no shell could continue the process.
+// stopSelf takes the default action of SIGTSTP, which package signal cannot restore. Unlike
+// SIGSTOP, SIGTSTP does nothing if there is no shell that could continue the process.
 func stopSelf() {
 	const signalSetSize = 8
 	var byDefault, handler [4]uint64

@@ -9,23 +9,25 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/spawn/witness"
 )
 
-// groupPatience is how long a signal to run alone waits for the same one to its
-// group. timeout(1), for one, sends both, and means one.
-const groupPatience = 50 * time.Millisecond
+// groupSignalDelay is how long a signal that was sent only to run is held back, in case the
+// same signal to its process group follows. timeout(1), for example, sends both, and the
+// tasks should get only one.
+const groupSignalDelay = 50 * time.Millisecond
 
 // A relay receives run's signals, and finds out which its process group has had too.
 type relay struct {
 	incoming  chan os.Signal
 	witnesses witness.Pair
-	// toGroup are the signals that earlier witnesses have seen sent to the group,
-	// and that have yet to come in.
+	// toGroup has the signals that earlier witnesses saw sent to the group, and that this
+	// process has yet to receive.
 	toGroup witness.Set
 }
 
 func newRelay() *relay {
 	r := &relay{incoming: make(chan os.Signal, 16)}
 	for _, sig := range witness.Watched {
-		// An ignored SIGHUP or SIGINT stays ignored for the tasks. Go's runtime forgets that of the others.
+		// If SIGHUP or SIGINT is ignored, it stays ignored for the tasks. For the other
+		// signals, Go's runtime does not remember that.
 		if !signal.Ignored(sig) {
 			signal.Notify(r.incoming, sig)
 		}
@@ -33,7 +35,7 @@ func newRelay() *relay {
 	return r
 }
 
-// watch starts the witnesses. Without room for them, a task may get a signal twice.
+// watch starts the witnesses. If they cannot be forked, a task may get a signal twice.
 func (r *relay) watch() { r.witnesses, _ = witness.Start() }
 
 func (r *relay) stop() { r.witnesses.Stop() }
@@ -46,26 +48,28 @@ func (r *relay) takeWaiting() (waiting witness.Set) {
 	return waiting
 }
 
-// collect calls deliver for a signal that has come in, and for any others that wait.
-// As in the kernel, a signal merges with one of its kind that still waits.
+// collect calls deliver for a signal that has arrived, and for any others that are waiting.
+// As in the kernel, two waiting signals of the same kind merge into one.
 func (r *relay) collect(first syscall.Signal, deliver func(sig syscall.Signal, groupHasIt bool)) {
 	if toGroup, _ := r.witnesses.Seen(); !(toGroup | r.toGroup).Has(first) {
-		time.Sleep(groupPatience)
+		time.Sleep(groupSignalDelay)
 	}
 	received := witness.Only(first) | r.takeWaiting()
 	blind := r.witnesses == witness.Pair{}
 	r.replaceWitnesses(received)
 	for _, sig := range witness.Watched {
 		if received.Has(sig) {
-			// If nobody can tell, these two most likely come from the terminal.
+			// Without witnesses, assume that SIGINT and SIGQUIT came from the terminal, and so
+			// went to the whole group.
 			deliver(sig, r.toGroup.Has(sig) || (blind && (sig == syscall.SIGINT || sig == syscall.SIGQUIT)))
 		}
 	}
 	r.toGroup &^= received
 }
 
-// replaceWitnesses is the only way to have them forget a signal. SIGTERM ends the
-// step, and is never forgotten, since the manager looks for it before it sends its own.
+// replaceWitnesses starts new witnesses, because a witness cannot forget a signal. SIGTERM
+// ends the step and must stay visible, because the manager checks the witnesses for it
+// before it sends its own.
 func (r *relay) replaceWitnesses(received witness.Set) {
 	old := r.witnesses
 	if received != witness.Only(syscall.SIGTERM) {

@@ -33,7 +33,7 @@ func (r *Run) doSupervised(ctx context.Context, spec hold.Spec) (api.Record, err
 	r.children = step.tasks
 	return r.release(ctx, spec, result, func() (api.Record, error) {
 		record := r.Fallback.Follow(step)
-		// The tasks' death can overtake our own copy of a Ctrl-C.
+		// The tasks can die of a Ctrl-C before our own copy of the signal has been handled.
 		r.interrupted = r.interrupted || step.GroupHad(syscall.SIGINT)
 		return record, nil
 	})
@@ -50,15 +50,16 @@ type Supervised struct {
 // Signals has the signals that this process receives. Each must be given to Forward.
 func (s *Supervised) Signals() <-chan os.Signal { return s.run.relay.incoming }
 
-// Forward passes a signal on to the tasks that lack it, or reports that it cancels the step.
+// Forward passes a signal on to the tasks that have not had it. If the signal should cancel
+// the step instead, it returns true.
 func (s *Supervised) Forward(sig os.Signal) (cancels bool) {
 	onlyStragglers := func() bool { return len(s.tasks.reaped) == len(s.tasks.pids) && time.Since(s.lastExit) >= settleTime }
 	s.run.forward(sig, onlyStragglers, func(bool) { cancels = true })
 	return cancels
 }
 
-// GroupHad reports whether a signal that Forward has yet to see was sent to this
-// process's whole group. A SIGTERM is remembered after that too.
+// GroupHad reports whether a signal that Forward has not yet handled was sent to this
+// process's whole group. For SIGTERM, it stays true after Forward too.
 func (s *Supervised) GroupHad(sig syscall.Signal) bool {
 	toGroup, _ := s.run.relay.witnesses.Seen()
 	return (toGroup | s.run.relay.toGroup).Has(sig)

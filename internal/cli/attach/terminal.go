@@ -31,9 +31,9 @@ func inForeground() (is bool) {
 	return is
 }
 
-// stopAlongWith covers a task that took the terminal for a process group of its
-// own and then stopped, as a shell does on "suspend". The user's shell watches
-// only us, and would otherwise never take the terminal back.
+// stopAlongWith stops this process if a task took the terminal for a process group of its
+// own and then stopped, as a shell does on "suspend". The user's shell watches only this
+// process, and would otherwise never take the terminal back.
 func stopAlongWith(pid int) {
 	group, err := unix.Getpgid(pid)
 	if err != nil || group == unix.Getpgrp() {
@@ -52,17 +52,18 @@ func stopAlongWith(pid int) {
 	})
 }
 
-// A savedTerminal is the terminal as a step found it. A shell restores the terminal
-// after a command that a signal has ended, but sees only that run has exited.
+// A savedTerminal is the state of the terminal before a step ran. A shell restores the
+// terminal after a command that was killed by a signal. But it sees only that run has exited
+// normally, so run has to do that itself.
 type savedTerminal struct {
 	wasOurs bool
-	// modes is nil if they are not ours to put back.
+	// modes is nil if they must not be restored.
 	modes *unix.Termios
 }
 
 func saveTerminal() (saved savedTerminal) {
-	// This is how a script starts a command with "&". That stays in the foreground
-	// process group, yet the terminal belongs to what the script runs next.
+	// A script has started us with "&". We are then in the foreground process group, but the
+	// terminal belongs to whatever the script runs next.
 	if signal.Ignored(unix.SIGINT) && !term.IsTerminal(unix.Stdin) {
 		return saved
 	}
@@ -71,7 +72,8 @@ func saveTerminal() (saved savedTerminal) {
 		if saved.wasOurs = foreground == unix.Getpgrp(); err != nil {
 			return
 		}
-		// In a pipeline, a pager or a password prompt may have set these for a while.
+		// In a pipeline, a pager or a password prompt may have changed these modes
+		// temporarily, so unusual ones are not saved.
 		const ordinary = unix.ICANON | unix.ECHO
 		if modes.Lflag&ordinary == ordinary || !inPipeline() {
 			saved.modes = modes
@@ -87,8 +89,9 @@ func inPipeline() bool {
 	})
 }
 
-// restore takes the terminal back from a process group that died with the step. After
-// a kill it also restores the modes. Otherwise the command, such as stty, meant them.
+// restore takes the terminal back from a process group that died with the step. If the step
+// was killed, it also restores the modes. Otherwise the command, such as stty, has changed
+// them on purpose.
 func (saved savedTerminal) restore(killed bool) {
 	if !saved.wasOurs {
 		return
@@ -99,7 +102,7 @@ func (saved savedTerminal) restore(killed bool) {
 			if isLive(foreground) {
 				return // The user has put us in the background.
 			}
-			signal.Ignore(unix.SIGTTOU) // It would stop us for asking.
+			signal.Ignore(unix.SIGTTOU) // Otherwise the ioctl would stop us, since we are in the background.
 			if unix.IoctlSetPointerInt(tty, unix.TIOCSPGRP, own) != nil {
 				return
 			}
@@ -126,7 +129,7 @@ func isLive(group int) bool {
 	return slices.ContainsFunc(members, canRun)
 }
 
-// otherMembers lists a process group, but for ourselves.
+// otherMembers lists the members of a process group, except this process.
 func otherMembers(group int) []int {
 	return slices.DeleteFunc(proc.Numbers("/proc"), func(pid int) bool {
 		own, _ := unix.Getpgid(pid)

@@ -12,8 +12,8 @@ import (
 // noteAfter delays the note. Most reports are answered at once, and then none is written.
 const noteAfter = 200 * time.Millisecond
 
-// unreported holds the tasks' statuses until a manager has them. If that takes a
-// while it leaves them in a note, since this process may be gone by then.
+// unreported holds the tasks' statuses until a manager has them. If that takes a while, it
+// writes them to a note, because this process may be gone when a manager returns.
 type unreported struct {
 	note exitnote.Note
 
@@ -27,7 +27,7 @@ func (u *unreported) hold(statuses []syscall.WaitStatus) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.statuses = statuses
-	time.AfterFunc(noteAfter, func() { _ = u.leaveNote() }) // giveUp tries again, and tells.
+	time.AfterFunc(noteAfter, func() { _ = u.leaveNote() }) // If this fails, giveUp tries again and reports the error.
 }
 
 func (u *unreported) leaveNote() error {
@@ -41,7 +41,7 @@ func (u *unreported) leaveNote() error {
 	return err
 }
 
-// discard is for when a manager has the statuses, or no longer needs them.
+// discard removes the note, once a manager has the statuses or no longer needs them.
 func (u *unreported) discard() {
 	u.mu.Lock()
 	defer u.mu.Unlock()

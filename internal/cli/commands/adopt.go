@@ -62,7 +62,8 @@ func runningJobs(ctx context.Context, user string, uid uint32) ([]located, error
 		}
 		var jobs []located
 		for _, record := range records {
-			// A job inside Slurm's is there only because its user has called stepmgr, and may end with any srun.
+			// Skip jobs inside a Slurm job. They exist only because their user has called
+			// stepmgr, and may end with any srun.
 			if record.Step == api.MainStep && record.Placement != api.PlacementSlurm {
 				jobs = append(jobs, located{record, manager})
 			}
@@ -89,7 +90,8 @@ func adoptIntoNewest(ctx context.Context, user string, pid int) error {
 	return adoptIntoFirst(ctx, jobs, pid)
 }
 
-// adoptIntoFirst passes over the jobs that have begun to end since they were listed.
+// adoptIntoFirst adopts a process into the first of the jobs that has not begun to end since
+// it was listed.
 func adoptIntoFirst(ctx context.Context, jobs []located, pid int) (err error) {
 	for _, job := range jobs {
 		// The key keeps the process out of another user's job that has since taken the id.

@@ -56,7 +56,8 @@ cancel says so and exits with 0.`,
 	return command
 }
 
-// A canceller ends pending jobs before running ones, so that none starts in the room that another has left.
+// A canceller ends pending jobs before running ones, so that no pending job starts with the
+// resources that a cancelled one has freed.
 type canceller struct {
 	problemReporter
 	grace *time.Duration
@@ -65,7 +66,7 @@ type canceller struct {
 type cancellation struct {
 	manager *client.Client
 	target  api.Target
-	// mayHaveStarted is for an array's pending jobs, of which none may be left by now.
+	// mayHaveStarted is set for an array's pending jobs, which may all have started by now.
 	mayHaveStarted bool
 }
 
@@ -78,7 +79,7 @@ func (c *canceller) cancelIDs(ctx context.Context, ids []string) {
 		}
 		var record api.Record
 		if len(ids) > 1 {
-			record, _ = lookUp(ctx, manager, id) // The cancel meets the same error.
+			record, _ = lookUp(ctx, manager, id) // If this fails, the cancel reports the same error.
 		}
 		if one := (cancellation{manager: manager, target: api.Target{ID: id}}); isPending(record) {
 			pending = append(pending, one)
@@ -109,7 +110,7 @@ func (c *canceller) cancelSelected(ctx context.Context, selectors selectionFlags
 	return err
 }
 
-// cancellations are for those of the records that are pending, or for the others.
+// cancellations returns the cancellations for either the pending records or all the others.
 func cancellations(found []located, pending bool) (chosen []cancellation) {
 	for _, l := range onceEach(slices.Clone(found)) {
 		if isPending(l.Record) == pending {

@@ -22,7 +22,8 @@ func suggest(values ...string) suggester {
 	return func(context.Context) []cobra.Completion { return values }
 }
 
-// inTime also abandons a suggester that hangs in the kernel, as on a dead NFS home.
+// inTime runs a suggester under a timeout. It also abandons one that hangs in the kernel, as
+// on a dead NFS home.
 func inTime(ctx context.Context, s suggester) []cobra.Completion {
 	ctx, cancel := context.WithTimeout(ctx, completionTimeout)
 	defer cancel()
@@ -127,8 +128,8 @@ func flagCompletion(command, flag string) cobra.CompletionFunc {
 	return nil
 }
 
-// addCompletions serves the flags of a command and of those below it. A shell
-// offers file names only where a completion asks for them.
+// addCompletions registers the completions for the flags of a command and of its
+// subcommands. A shell offers file names only where a completion asks for them.
 func addCompletions(command *cobra.Command) {
 	command.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	if command.Name() == "import" {
@@ -136,7 +137,8 @@ func addCompletions(command *cobra.Command) {
 	}
 	command.Flags().VisitAll(func(flag *pflag.Flag) {
 		if complete := flagCompletion(command.Name(), flag.Name); complete != nil {
-			_ = command.RegisterFlagCompletionFunc(flag.Name, complete) // It fails only for a flag that is unknown or has one.
+			// This fails only if the flag is unknown or already has a completion.
+			_ = command.RegisterFlagCompletionFunc(flag.Name, complete)
 		}
 	})
 	for _, below := range command.Commands() {

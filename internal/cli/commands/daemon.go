@@ -49,7 +49,8 @@ on demand. It takes over from such a manager. Stopping it touches no job.`,
 			return err
 		},
 	}
-	// A service with a bad command line must answer the clients that it was started for.
+	// If socket activation has started the service with a bad command line, it must still
+	// answer the waiting clients with that error.
 	badUsage := func(err error) error {
 		if err == nil || os.Getenv("LISTEN_PID") != strconv.Itoa(os.Getpid()) {
 			return err
@@ -71,7 +72,8 @@ on demand. It takes over from such a manager. Stopping it touches no job.`,
 	return command
 }
 
-// checkSettings prints the warnings that a manager would log. An empty file means the usual one.
+// checkSettings prints the warnings that a manager would log. If file is "", it checks the
+// default file.
 func checkSettings(file string) error {
 	settings, err := config.Load(cmp.Or(file, paths.Own().Config), file != "")
 	settings.WarnOfCards(hardware.Pool(settings.Gres))

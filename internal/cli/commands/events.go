@@ -56,8 +56,8 @@ error and goes on.`,
 	return command
 }
 
-// eventSources includes the caller's own manager even if it has to be started,
-// since it may yet get jobs.
+// eventSources lists the managers to follow. It includes the caller's own manager even if
+// that has to be started, since it may get jobs later.
 func eventSources() []*client.Client {
 	if enclosing := reach.Node.Enclosing(); enclosing != nil {
 		return []*client.Client{enclosing}

@@ -86,7 +86,8 @@ func (l *limitFlags) registerLimits(flags *pflag.FlagSet) {
 	watchFlags(flags, ioMaxWarner(), "io-max")
 }
 
-// hideDefaults is for a command in which a flag that is left out changes nothing.
+// hideDefaults removes the defaults from the flags' help, for a command in which an omitted
+// flag changes nothing.
 func hideDefaults(flags *pflag.FlagSet) {
 	flags.VisitAll(func(flag *pflag.Flag) { flag.Usage, _, _ = strings.Cut(flag.Usage, " (default ") })
 }
@@ -106,7 +107,8 @@ func parseSwap(text string) (uint64, error) {
 	return quantity.ParseSize(text)
 }
 
-// parseCPUCount points to the flag that takes the value, if --cpus does not.
+// parseCPUCount parses --cpus. If the value belongs to another flag, the error names that
+// flag.
 func parseCPUCount(text string) (uint64, error) {
 	count, err := quantity.ParseCount(text)
 	if err == nil {
@@ -153,8 +155,8 @@ func parsePercent(text string) (uint64, error) {
 	return n, nil
 }
 
-// nameFlag is a string flag that refuses the empty text, which is mostly a
-// script's unset variable and must not be taken for "not given".
+// nameFlag is a string flag with a check. The checks refuse an empty value, which usually
+// comes from an unset variable in a script and must not count as "not given".
 func nameFlag(flags *pflag.FlagSet, target *string, name string, check func(string) error, usage string) {
 	flags.Func(name, usage, func(text string) error {
 		*target = text

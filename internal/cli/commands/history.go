@@ -100,8 +100,9 @@ func parsePeriod(text string) (quantity.Period, error) { return quantity.ParsePe
 
 func formatMoment(t time.Time) string { return t.Local().Format(time.DateTime + " MST") }
 
-// periodWarning also covers a TZ that Go cannot read, such as the rule "CET-1CEST".
-// Go then uses UTC, while date(1) may follow the rule.
+// periodWarning returns the warning for a time that is probably not what the user means.
+// That includes a TZ that Go cannot read, such as the rule "CET-1CEST". Go then uses UTC,
+// while date(1) may follow the rule.
 func periodWarning(text string) string {
 	_, notDuration := quantity.ParseDuration(text)
 	zone := strings.TrimPrefix(os.Getenv("TZ"), ":")
@@ -111,7 +112,7 @@ func periodWarning(text string) string {
 	return quantity.AgeWarning(text)
 }
 
-// setRange has a filter run from the start of one period to the end of the other.
+// setRange makes a filter cover the time from the start of since to the end of until.
 func setRange(filter *api.Filter, since, until *quantity.Period) error {
 	if since != nil {
 		filter.Since = since.First
@@ -125,8 +126,9 @@ func setRange(filter *api.Filter, since, until *quantity.Period) error {
 	return nil
 }
 
-// warnOfLastDay is for a range from one day to the next, or to the same day of a later week
-// or month. It is probably one of a series, which would count the steps of that day twice.
+// warnOfLastDay warns that --until includes its whole day. It does so for a range from one
+// day to the next, or to the same day of a later week or month. Such a range is probably one
+// of a series, which would count the steps of that day twice.
 func warnOfLastDay(since, until *quantity.Period, records []api.Record) {
 	if since == nil || until == nil || until.First.Equal(until.Last) {
 		return

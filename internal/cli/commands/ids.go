@@ -11,7 +11,8 @@ import (
 // mostExpanded bounds the jobs that one argument may stand for, since each takes a request.
 const mostExpanded = 10_000
 
-// expandIDs checks ids, and turns "42_[3,7-9]", as list and requeue print it, into those of its jobs.
+// expandIDs checks ids. It expands a form such as "42_[3,7-9]", which list and requeue
+// print, into the ids of those jobs.
 func expandIDs(args []string) (ids []string, err error) {
 	for _, arg := range args {
 		array, list, isList := strings.Cut(arg, "_[")
@@ -37,7 +38,8 @@ func expandIDs(args []string) (ids []string, err error) {
 	return ids, nil
 }
 
-// parseJobID is for what only a whole job or array can do. "JOB.main" is how the tables name a job.
+// parseJobID parses an id that must name a whole job or array. It accepts "JOB.main",
+// because the tables name a job that way.
 func parseJobID(id string) (string, error) {
 	job, step, err := api.SplitID(id)
 	if err == nil && step != "" && step != api.MainStep {

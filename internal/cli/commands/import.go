@@ -57,7 +57,8 @@ pool with another order than Slurm's, they get the wrong GPUs.`,
 	return command
 }
 
-// importReport ends with what needs attention, since the end stays on the screen.
+// importReport formats the report. It ends with what needs attention, since the end stays on
+// the screen.
 func importReport(imported slurmconf.Result) string {
 	var text strings.Builder
 	write := func(line string) { fmt.Fprintln(&text, safetext.Line(line)) }
@@ -93,7 +94,8 @@ func importReport(imported slurmconf.Result) string {
 	return text.String()
 }
 
-// findingsByNote lets the keys that share a reason have it printed once.
+// findingsByNote groups the findings with a verdict by their note, so that each note is
+// printed once.
 func findingsByNote(all []slurmconf.Finding, verdict slurmconf.Verdict) (notes []string, findings map[string][]slurmconf.Finding) {
 	findings = map[string][]slurmconf.Finding{}
 	for _, f := range all {

@@ -12,8 +12,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 )
 
-// parseIOMax turns DISK:RATE=N,... into a line of io.max. The path is resolved
-// here, with the caller's rights, since the manager looks at no caller's path.
+// parseIOMax turns DISK:RATE=N,... into a line of io.max. The path is resolved here, with
+// the caller's rights, because the manager never accesses a caller's path.
 func parseIOMax(text string) (string, error) {
 	if liftsIOMax(text) {
 		return "", nil
@@ -45,8 +45,8 @@ func parseIOMax(text string) (string, error) {
 
 func liftsIOMax(text string) bool { return text == "0" || text == "none" || quantity.IsUnlimited(text) }
 
-// ioMaxWarner returns the function that judges each --io-max of one command line.
-// The values add up, so the warning about one outlasts the next.
+// ioMaxWarner returns a function that checks each --io-max of one command line. The values
+// add up, so a warning about one value is kept when the next is parsed.
 func ioMaxWarner() func(text string) string {
 	var lifts, limits bool
 	var warning string
@@ -62,8 +62,8 @@ func ioMaxWarner() func(text string) string {
 	}
 }
 
-// diskOf finds the whole disk of a block device, or of the filesystem that holds
-// a file. The kernel limits no partition.
+// diskOf finds the whole disk of a block device, or of the filesystem that holds a file. The
+// kernel cannot limit a partition.
 func diskOf(path string) (cgroup.Disk, error) {
 	var stat unix.Stat_t
 	if err := unix.Stat(path, &stat); err != nil {

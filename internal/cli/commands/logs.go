@@ -76,7 +76,8 @@ func wholeNumberFrom(least int) func(string) (int, error) {
 	}
 }
 
-// checkHasOutput refuses what will never have output that the caller may read.
+// checkHasOutput returns an error if a job or step will never have output that the caller
+// may read.
 func checkHasOutput(record api.Record, id string) error {
 	switch {
 	case !mayControl(record):

@@ -12,8 +12,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/output"
 )
 
-// rereadEvery is for the writes that inotify does not report, as on a network filesystem,
-// and for a file that is not there yet.
+// rereadEvery is the polling interval. Polling catches the writes that inotify does not
+// report, as on a network filesystem, and a file that does not exist yet.
 const rereadEvery = time.Second
 
 // A follower prints one attempt of a job after the other.
@@ -28,7 +28,8 @@ func followOutput(ctx context.Context, manager *client.Client, record api.Record
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	f := follower{manager, printer, record}
-	// A key would name one attempt only. Any other job's id may be used again.
+	// Follow a submitted job by its id, because a key names only one attempt. Follow any
+	// other job by its key, because its id may be used again.
 	target := api.Target{ID: printer.id}
 	changed, written := make(chan struct{}, 1), make(chan struct{}, 1)
 	if record.Submitted == nil {
@@ -56,7 +57,7 @@ func followOutput(ctx context.Context, manager *client.Client, record api.Record
 		if f.hasRun() {
 			reread = time.After(rereadEvery)
 			for _, path := range []string{f.record.Output, f.record.ErrorOutput} {
-				writes.Watch(path, written) // The timer stands in for a watch that fails.
+				writes.Watch(path, written) // If the watch fails, the timer still causes a reread.
 			}
 			if err := printer.print(f.record, false); err != nil {
 				return err
@@ -90,7 +91,7 @@ func (f *follower) hasRun() bool { return f.record.State != api.Pending && !f.re
 func (f *follower) advance(ctx context.Context, latest api.Record) error {
 	for attempt := max(f.record.Attempt, 1); attempt < latest.Attempt; attempt++ {
 		if attempt != f.record.Attempt || f.record.State == api.Pending {
-			// It has come and gone between two looks.
+			// This attempt started and ended between two checks.
 			missed, err := findAttempt(ctx, f.manager, latest, attempt)
 			if err != nil {
 				return err

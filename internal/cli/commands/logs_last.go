@@ -13,8 +13,9 @@ import (
 
 const (
 	lastLinesCount, lastLinesBytes = 10, 4 << 10
-	// lastLinesPatience keeps a hung disk, which may be why the job failed, from holding up the answer.
-	lastLinesPatience = 2 * time.Second
+	// lastLinesTimeout keeps a hung disk, which may be why the job failed, from holding up
+	// the answer.
+	lastLinesTimeout = 2 * time.Second
 )
 
 // lastLines returns the end of what a step wrote before it ended without success. It prefers
@@ -34,7 +35,7 @@ func lastLines(record api.Record) []string {
 			lines = append(lines, line[strings.LastIndexByte(line, '\r')+1:])
 		}
 		return lines
-	case <-time.After(lastLinesPatience):
+	case <-time.After(lastLinesTimeout):
 		return nil
 	}
 }
@@ -55,7 +56,8 @@ func readEnd(path string, owner uint32) string {
 	return text.String()
 }
 
-// quoteLastLines returns the paragraph that shows them, or "" if there are none.
+// quoteLastLines returns the paragraph that shows a step's last lines, or "" if there are
+// none.
 func quoteLastLines(id string, lines []string) string {
 	if len(lines) == 0 {
 		return ""

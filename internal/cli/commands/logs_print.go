@@ -18,7 +18,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/output"
 )
 
-// openingTime is how long after its start a task may still be about to empty the files of -o and -e.
+// openingTime is how long a task may take after its start to truncate the files of -o and
+// -e.
 const openingTime = 2 * time.Second
 
 // An outputPrinter prints a job's files, and remembers how far it has got.
@@ -44,8 +45,8 @@ func (p *outputPrinter) close() {
 	}
 }
 
-// print prints what is new in the files of a record. Unless that is for the last time,
-// it passes over a file that the task has yet to open.
+// print prints what is new in the files of a record. Unless last is set, it skips a file
+// that the task has not opened yet.
 func (p *outputPrinter) print(record api.Record, last bool) error {
 	switch {
 	case record.NeverRan():
@@ -58,7 +59,8 @@ func (p *outputPrinter) print(record api.Record, last bool) error {
 		if len(p.streams) == i {
 			p.streams = append(p.streams, &outputStream{path: paths[i], to: to, tail: p.tail})
 		} else if earlier := p.streams[i]; earlier.path != paths[i] {
-			// A later attempt has a kept file of its own, but appends to that of -o.
+			// A later attempt has its own file of kept output, whereas it appends to the same
+			// file of -o.
 			if earlier.reader != nil {
 				earlier.reader.Close()
 			}
@@ -98,7 +100,8 @@ func (s *outputStream) print(record api.Record, mayBeStale bool) error {
 	})
 }
 
-// open leaves the stream closed if the file still has what an earlier job wrote.
+// open opens the stream's file. It leaves the stream closed if the file still has the output
+// of an earlier job.
 func (s *outputStream) open(record api.Record, mayBeStale bool) error {
 	reader, err := output.Open(s.path, record.UID)
 	if err != nil {

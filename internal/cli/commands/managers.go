@@ -9,8 +9,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/cli/reach"
 )
 
-// managerOf finds the manager that has a job. The caller's own job comes before
-// another user's, then a live job before a finished one, and then the later one.
+// managerOf finds the manager that has a job. If several have one with that id, it prefers
+// the caller's own job, then a live job, and then the one that started later.
 func managerOf(ctx context.Context, id string) (*client.Client, error) {
 	job, _, err := api.SplitID(id)
 	if err != nil {

@@ -41,7 +41,8 @@ func explainFlagError(command *cobra.Command, err error) error {
 	return usageError(command, problem)
 }
 
-// flagHint knows the flags that belong to a sister command, and Slurm's names for ours.
+// flagHint returns a hint for an unknown flag that belongs to a related command, or that is
+// Slurm's name for one of our flags.
 func flagHint(command *cobra.Command, name string) string {
 	ours := map[string]string{
 		"job-name": "name", "J": "name", "label": "name", "dependency": "after-ok", "afterok": "after-ok", "afterany": "after",
@@ -68,7 +69,7 @@ func flagHint(command *cobra.Command, name string) string {
 	return ""
 }
 
-// commandHint knows what other queues call our commands.
+// commandHint returns our name for a command that other queueing systems call differently.
 func commandHint(group *cobra.Command, name string) string {
 	if group.Name() == "queue" {
 		return map[string]string{"list": "list", "add": "submit", "submit": "submit", "hold": "hold", "release": "release", "stop": "queue pause", "start": "queue resume"}[name]
@@ -106,8 +107,8 @@ func (w *watchedValue) Set(text string) error {
 	return w.Value.Set(text)
 }
 
-// watchFlags has the command warn of a value that is accepted, but is probably
-// a mistake. warningFor returns "" for a sound one.
+// watchFlags makes the command warn of a value that is accepted, but is probably a mistake.
+// warningFor returns "" for a value that looks right.
 func watchFlags(flags *pflag.FlagSet, warningFor func(text string) string, names ...string) {
 	for _, name := range names {
 		flag := flags.Lookup(name)

@@ -16,8 +16,8 @@ import (
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
-// loginPatience bounds how long a manager that hangs can hold up a login.
-const loginPatience = 30 * time.Second
+// loginTimeout bounds how long a manager that hangs can hold up a login.
+const loginTimeout = 30 * time.Second
 
 func pamCommand() *cobra.Command {
 	var insideJob bool
@@ -35,7 +35,7 @@ uses that to keep sudo and su from leaving the job.`,
 			if insideJob {
 				return requireJob()
 			}
-			ctx, cancel := context.WithTimeout(command.Context(), loginPatience)
+			ctx, cancel := context.WithTimeout(command.Context(), loginTimeout)
 			defer cancel()
 			user, phase, err := takePAMEnvironment()
 			if err != nil || phase == "close_session" {
@@ -55,8 +55,9 @@ uses that to keep sudo and su from leaving the job.`,
 	return command
 }
 
-// requireJob judges by the cgroup alone. Every login runs it, so it must not wait
-// for a manager, and the environment can be of the user's choosing.
+// requireJob fails unless this process is inside a job. It looks only at the cgroup. Every
+// login runs it, so it must not wait for a manager, and the user may have chosen the
+// environment.
 func requireJob() error {
 	if own, err := migrate.Locate(os.Getpid()); err != nil || (placement.Enclosing(own).Slice == "" && !placement.InStepsNamespace()) {
 		return exitStatus(1)
@@ -64,9 +65,10 @@ func requireJob() error {
 	return nil
 }
 
-// takePAMEnvironment reads what pam_exec says, and then drops the environment.
-// Through pam_env the rest of it can be the user's own, with a PATH and a
-// PAM_USER of their choosing: pam_exec appends its own, and os.Getenv finds the first.
+// takePAMEnvironment reads pam_exec's variables, and then clears the environment. Through
+// pam_env, users can set variables of their own, including PATH and PAM_USER. pam_exec
+// appends its values after those, and os.Getenv would find the first, so this takes the
+// last.
 func takePAMEnvironment() (user, phase string, err error) {
 	environment, err := proc.Read(os.Getpid(), "environ")
 	if err != nil {

@@ -66,7 +66,8 @@ Root pauses the system's queue. Anybody else can pause only a queue of their own
 	return command
 }
 
-// queueToPause is the system's for a user who has no queue of their own, and is then told that only root may pause it.
+// queueToPause returns the caller's own manager. For a user who has no queue of their own,
+// it returns the system's, which then says that only root may pause it.
 func queueToPause() *client.Client {
 	if system := reach.Node.System(); system != nil && !reach.Node.OwnMayHave(reach.LiveSteps) {
 		return system

@@ -10,11 +10,12 @@ import (
 	"github.com/stepmgr/stepmgr/internal/explain"
 )
 
-// A reportFile is opened before the command runs, so that a bad path costs no
-// run, and is changed only once there is a record. A nil one does nothing.
+// A reportFile is the file of --report. It is opened before the command runs, so that a bad
+// path does not waste a run. It is changed only once there is a record. The methods do
+// nothing on a nil receiver.
 type reportFile struct {
 	file *os.File
-	// unused says that the file is of our making and still empty.
+	// unused says that we have created the file, and that it is still empty.
 	unused bool
 }
 
@@ -56,7 +57,8 @@ func (r *reportFile) write(record api.Record) error {
 	return nil
 }
 
-// isOutput recognises --report /dev/stdout, where the command's output must stay.
+// isOutput reports whether a file is our standard output or error, as with --report
+// /dev/stdout. Such a file must not be truncated.
 func isOutput(file fs.FileInfo) bool {
 	for _, output := range []*os.File{os.Stdout, os.Stderr} {
 		if info, err := output.Stat(); err == nil && os.SameFile(info, file) {

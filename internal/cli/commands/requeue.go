@@ -112,9 +112,9 @@ func managersFor(ctx context.Context, filter api.Filter) ([]*client.Client, erro
 	return []*client.Client{manager}, nil
 }
 
-// filters splits a selection into filters that together select the same, for a
-// request that the manager carries out by itself. No two select the same value,
-// since a job that has just been requeued may already run again.
+// filters splits a selection into filters that together select the same jobs, for a request
+// that the manager carries out by itself. Duplicate values are dropped, because a job that
+// has just been requeued may already be running, and would be requeued again.
 func (s selection) filters() []api.Filter {
 	all := []api.Filter{s.filter}
 	all = forEachValue(all, s.ids, func(f *api.Filter, id string) { f.Job = id })

@@ -17,7 +17,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/base/version"
 )
 
-// An exitStatus ends a command that has already said all there is to say.
+// An exitStatus is an error that only sets the exit status, for a command that has already
+// printed its messages.
 type exitStatus int
 
 func (e exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
@@ -44,7 +45,8 @@ func Main(args []string) int {
 	return 0
 }
 
-// treeFor spares run, which every step waits for, the building of all other commands.
+// treeFor returns the tree of commands for a command line. For run it builds only that
+// command, because every step waits for this.
 func treeFor(args []string) *cobra.Command {
 	if len(args) == 0 || args[0] != "run" {
 		return Root()
@@ -92,8 +94,8 @@ func Root() *cobra.Command {
 	return withVersion(asGroup(root))
 }
 
-// refuseUnknownTopics mends cobra's own commands, which answer an unknown command
-// or shell with their help, and exit with 0.
+// refuseUnknownTopics fixes cobra's commands help and completion, which answer an unknown
+// command or shell with their help, and exit with 0.
 func refuseUnknownTopics(root *cobra.Command) {
 	root.InitDefaultHelpCmd()
 	root.InitDefaultCompletionCmd()
@@ -112,7 +114,7 @@ func refuseUnknownTopics(root *cobra.Command) {
 	}
 }
 
-// withVersion does without cobra's Version, whose template would link in
+// withVersion adds --version. It avoids cobra's Version, whose template would link in
 // text/template and keep the linker from dropping any method.
 func withVersion(root *cobra.Command) *cobra.Command {
 	asked, otherwise := root.Flags().BoolP("version", "v", false, "print the version"), root.RunE
@@ -165,7 +167,7 @@ func arguments(names ...string) cobra.PositionalArgs {
 	}
 }
 
-// say writes one line of news to standard error.
+// say writes a one-line message to standard error.
 func say(message string) {
 	fmt.Fprintln(os.Stderr, "stepmgr:", safetext.Line(strings.ReplaceAll(message, "\n", "; ")))
 }

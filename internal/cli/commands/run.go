@@ -185,8 +185,9 @@ func (o *runOptions) tellStart(result api.Result) {
 	}
 }
 
-// tellDroppedVariables is for a user who has chosen cards by a variable, and not with
-// --gres. Inside a step, ours or Slurm's, the variable is that step's, and nobody chose it.
+// tellDroppedVariables warns a user who has chosen GPUs with a variable instead of --gres.
+// It is silent inside a step of ours or of Slurm's, where the variable comes from that step
+// and not from the user.
 func tellDroppedVariables(result api.Result) {
 	if len(result.Record.GPUEnvironment) > 0 || os.Getenv("STEPMGR_STEP_ID") != "" || result.Record.Placement == api.PlacementSlurm {
 		return
@@ -205,7 +206,8 @@ func tellWarnings(result api.Result) {
 	}
 }
 
-// tellIfOnTerminal keeps quiet in a log, where make and its kind would repeat it for every command.
+// tellIfOnTerminal says why a step is pending, but only on a terminal. In a log, make and
+// similar tools would repeat that for every command.
 func tellIfOnTerminal(pending api.Record) {
 	if isTerminal(os.Stderr) {
 		tellPending(pending)

@@ -33,8 +33,8 @@ func parsePriority(text string) (int, error) {
 	return priority, nil
 }
 
-// parseBegin reads what --since does, but looks ahead: a duration counts from now on,
-// and a time of day is the next one.
+// parseBegin accepts the same forms as --since, but reads them as future times. A duration
+// counts from now, and a time of day means its next occurrence.
 func parseBegin(text string, now time.Time) (time.Time, error) {
 	trimmed := strings.TrimSpace(text)
 	lower := strings.ToLower(trimmed)
@@ -56,7 +56,7 @@ func parseBegin(text string, now time.Time) (time.Time, error) {
 		period, err = quantity.ParsePeriod(tomorrow+" "+trimmed, now)
 	}
 	if err != nil && !strings.ContainsAny(trimmed, ":-/@") {
-		// The remedy in that error is for a time in the past.
+		// Replace ParsePeriod's error, whose advice is about times in the past.
 		err = fmt.Errorf(`%.80q is not a time; write a duration from now (+2h), a time of day (22:00), tomorrow, or a date ("2026-01-05 10:00")`, text)
 	}
 	return period.First, err

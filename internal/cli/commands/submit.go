@@ -136,8 +136,8 @@ func (o *submitOptions) submit(ctx context.Context, argv []string) error {
 	return nil
 }
 
-// warnOfMissingProgram tells of a typing mistake now, and not when the job's turn has come.
-// It keeps quiet if the job waits for something that may yet build the program.
+// warnOfMissingProgram reports a mistyped program now, and not only when the job's turn has
+// come. It is silent if the job waits for something that may still build the program.
 func warnOfMissingProgram(s api.Submission, program string) {
 	if s.Dependencies() > 0 || s.Begin.After(time.Now()) {
 		return

@@ -193,8 +193,8 @@ func suggestUsers(ctx context.Context) (names []cobra.Completion) {
 	return slices.Compact(names)
 }
 
-// suggestResources offers NAME and NAME:TYPE. A manager that is started on demand
-// is mostly not running, and then its configuration tells.
+// suggestResources offers NAME and NAME:TYPE. A manager that is started on demand is usually
+// not running, so this falls back to its configuration.
 func suggestResources(ctx context.Context) []cobra.Completion {
 	kinds := askAll(func(manager *client.Client) (kinds []string) {
 		node, _ := manager.Node(ctx)

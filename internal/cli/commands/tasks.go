@@ -15,7 +15,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
-// taskFlags are what run and submit both say about a command's tasks.
+// taskFlags are the flags about a command's tasks that run and submit share.
 type taskFlags struct {
 	tasks          int
 	stdout, stderr string

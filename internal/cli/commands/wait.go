@@ -18,7 +18,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/explain"
 )
 
-// waitsAtOnce bounds the connections of one wait. The other jobs are asked about as these end.
+// waitsAtOnce bounds the connections of one wait command. Further jobs are waited for as
+// connections become free.
 const waitsAtOnce = 200
 
 func waitCommand() *cobra.Command {
@@ -73,7 +74,8 @@ type awaited struct {
 	target api.Target
 }
 
-// awaitedAs pins an id to its present holder. A queued job's key is that of one attempt, so its id stands alone.
+// awaitedAs ties an id to the job or step that has it now, by its key. A queued job is
+// awaited by its id alone, because its key names only one attempt.
 func awaitedAs(id string, l located) awaited {
 	if l.Submitted != nil && id == l.Job {
 		return awaited{l, api.Target{ID: id}}
@@ -100,7 +102,7 @@ func locateAll(ctx context.Context, ids []string, problems *problemReporter) (al
 	return all
 }
 
-// A waiter waits for several things at once, and tells of each end.
+// A waiter waits for several jobs, steps or arrays at once, and reports each end.
 type waiter struct {
 	chosen   []awaited
 	progress *display.Progress
@@ -108,7 +110,7 @@ type waiter struct {
 	// mu guards the results, and keeps the lines about one job together.
 	mu      sync.Mutex
 	highest int
-	// unfinished has the indices of those that the timeout has overtaken.
+	// unfinished has the indices in chosen of those that had not ended by the timeout.
 	unfinished []int
 }
 
@@ -178,7 +180,8 @@ func (w *waiter) await(ctx context.Context, i int) {
 	}
 }
 
-// tellEnd also names a job that has simply failed if it is one of several, since the exit status cannot.
+// tellEnd reports an end. When several jobs are awaited, it also names one that has simply
+// failed, since the exit status cannot show which.
 func (w *waiter) tellEnd(record api.Record, tellOOM func(api.Record)) {
 	tellEnd(record, tellOOM)
 	if len(w.chosen) > 1 && record.State == api.StateFailed && len(explain.News(record)) == 0 {

@@ -40,7 +40,8 @@ func selectForWait(ctx context.Context, selectors selectionFlags, since *quantit
 	return chosen, err
 }
 
-// earliestEnd leaves out the jobs that had the same name long ago.
+// earliestEnd returns how far back to look for finished jobs. It leaves out the jobs that
+// had the same name long ago.
 func earliestEnd(selected selection, live []located, since *quantity.Period) time.Time {
 	if since != nil {
 		return since.First
@@ -100,7 +101,8 @@ func surroundsCaller(l located) bool {
 	return isOwn(l.Record) && (ownArray || l.ID == os.Getenv("STEPMGR_STEP_ID") || l.ID == stepID(os.Getenv("STEPMGR_JOB_ID")))
 }
 
-// gather lets an array stand for its jobs, and a job for its steps.
+// gather replaces the jobs of a selected array with the array, and the steps of a selected
+// job with the job.
 func (s selection) gather(ctx context.Context, found []located) (chosen []awaited, err error) {
 	whole := map[place]bool{}
 	for _, l := range found {

@@ -17,8 +17,9 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/evidence"
 )
 
-// surveyPatience bounds the look at each live step's tasks, and thrice that the look at all.
-const surveyPatience = 2 * time.Second
+// surveyTimeout bounds the inspection of each live step's tasks. All steps together get
+// three times as long.
+const surveyTimeout = 2 * time.Second
 
 // A whyAnswer is what "why --json" prints.
 type whyAnswer struct {
@@ -28,7 +29,7 @@ type whyAnswer struct {
 	// Activity is what live steps are doing, by id.
 	Activity map[string]explain.Activity `json:"activity"`
 	Record   api.Record                  `json:"record"`
-	// LastLines end the output of a step that has failed.
+	// LastLines are the last lines of output of a step that has failed.
 	LastLines []string `json:"last_lines,omitempty"`
 }
 
@@ -78,7 +79,8 @@ func askWhy(ctx context.Context, manager *client.Client, target api.Target) (why
 	if record.Step == api.MainStep {
 		around.JobTimeUSec = record.Limits.TimeUSec
 	} else if record.State == api.Timeout {
-		main, _ := manager.Status(ctx, api.Target{ID: record.Job + "." + api.MainStep}) // The limit then goes unnamed.
+		// If this fails, the answer does not name the limit.
+		main, _ := manager.Status(ctx, api.Target{ID: record.Job + "." + api.MainStep})
 		around.JobTimeUSec = main.Limits.TimeUSec
 	}
 	if record.WholeArray() {
@@ -138,18 +140,18 @@ func stepsIn(record api.Record) []api.Record {
 	return record.Steps
 }
 
-// survey looks at live tasks with the caller's own rights, so that asking costs
-// the manager nothing and reveals nothing that the caller could not read.
+// survey inspects live tasks with the caller's own rights, so that asking costs the manager
+// nothing and reveals nothing that the caller could not read.
 func survey(ctx context.Context, record api.Record) map[string]explain.Activity {
 	if uid := uint32(os.Geteuid()); uid != 0 && uid != record.UID {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, 3*surveyPatience)
+	ctx, cancel := context.WithTimeout(ctx, 3*surveyTimeout)
 	defer cancel()
 	seen := map[string]explain.Activity{}
 	for _, step := range stepsIn(record) {
 		if (step.State == api.Running || step.State == api.Completing) && step.Cgroup != "" && ctx.Err() == nil {
-			one, cancel := context.WithTimeout(ctx, surveyPatience)
+			one, cancel := context.WithTimeout(ctx, surveyTimeout)
 			seen[step.Key] = evidence.Survey(one, evidence.Members(step.Cgroup))
 			cancel()
 		}

@@ -15,7 +15,8 @@ func DescribeCaller(spec *api.StepSpec) error {
 	if err != nil {
 		return fmt.Errorf("the current directory has gone (%w); change to one that exists", err)
 	}
-	// The manager reads this process's limits from the kernel. An older one needs to be told the umask.
+	// The manager reads this process's rlimits from the kernel, so restore the one that Go
+	// has raised. The umask is sent for the sake of older managers.
 	hold.RestoreFileLimit()
 	umask := syscall.Umask(0)
 	syscall.Umask(umask)

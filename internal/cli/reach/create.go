@@ -13,19 +13,22 @@ import (
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
-// Create sends a request for a new job, or for a step of the job around us. A
-// user's job goes to the system's manager if that takes it, and else to their own.
-// Inside a Slurm job, their own is asked only if it could work there.
+// Create sends a request for a new job, or for a step of the job that this process is in. A
+// user's job goes to the system's manager if that accepts it, and otherwise to the user's
+// own manager. Inside a Slurm job, the user's own manager is asked only if it could work
+// there.
 func Create(request func(*client.Client) (api.Result, error)) (*client.Client, api.Result, error) {
 	return create(request, "do this outside the Slurm job")
 }
 
-// CreateForRun is Create for an attached "stepmgr run", which alone can do without a manager.
+// CreateForRun is Create for an attached "stepmgr run", the only command that can work
+// without a manager.
 func CreateForRun(request func(*client.Client) (api.Result, error)) (*client.Client, api.Result, error) {
 	return create(request, "pass --best-effort to run the command without a cgroup of its own")
 }
 
-// create names otherRemedy beside the service, if a Slurm job leaves no manager to ask.
+// create implements both. If there is no manager to ask inside a Slurm job, its error
+// suggests otherRemedy as an alternative to installing the service.
 func create(request func(*client.Client) (api.Result, error), otherRemedy string) (*client.Client, api.Result, error) {
 	manager := Node.Enclosing()
 	if manager == nil {
@@ -57,8 +60,9 @@ func (thisNode) InSlurmJob() (inside, ownWorks bool) {
 	return true, ownPlacesBeneath(at)
 }
 
-// ownPlacesBeneath reports whether the user's own manager would put a job beneath a cgroup, and may.
-// Old releases of Slurm give the job's cgroups to its user on cgroup v1.
+// ownPlacesBeneath reports whether the user's own manager would put a job beneath a cgroup,
+// and has permission to. That happens with old releases of Slurm, which give the job's
+// cgroups to its user on cgroup v1.
 func ownPlacesBeneath(at migrate.Location) bool {
 	layout, err := migrate.Detect()
 	if err != nil {
@@ -69,7 +73,8 @@ func ownPlacesBeneath(at migrate.Location) bool {
 	if err != nil {
 		return false
 	}
-	// On cgroup v2 they give away only the task's directory, and a move also needs this file.
+	// On cgroup v2, they give the user only the task's directory. Moving a process also needs
+	// write access to its cgroup.procs.
 	if v2 := node.Group(writable).V2(); v2 != nil && unix.Access(v2.Dir().File("cgroup.procs"), unix.W_OK) != nil {
 		return false
 	}

@@ -20,14 +20,16 @@ import (
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
-// startPatience covers a manager that another client is starting, or that is just exiting.
-const startPatience = 45 * time.Second
+// startTimeout allows for a manager that another client is starting, or that is just
+// exiting.
+const startTimeout = 45 * time.Second
 
 // A Directory knows where the managers are.
 type Directory interface {
 	// Own returns the caller's own manager, which for root is the system's.
 	Own() *client.Client
-	// OwnMayHave spares starting a manager that would have nothing to tell.
+	// OwnMayHave reports whether the caller's own manager may have what is needed. If not,
+	// there is no reason to start that manager.
 	OwnMayHave(Need) bool
 	// System returns the system's manager to an ordinary user, who cannot start
 	// it. It is nil if there is none.
@@ -51,7 +53,7 @@ func (thisNode) Own() *client.Client {
 	}
 	return &client.Client{
 		Socket:       p.Socket(),
-		Patience:     startPatience,
+		Patience:     startTimeout,
 		StartManager: func(ctx context.Context) error { return ondemand.Start(ctx, p) },
 	}
 }
@@ -65,7 +67,7 @@ func (thisNode) System() *client.Client {
 
 func (thisNode) Enclosing() *client.Client {
 	if os.Geteuid() == 0 {
-		return nil // Root has only the one.
+		return nil // Root's jobs are all in the system's manager.
 	}
 	at, _ := migrate.Locate(os.Getpid())
 	job := placement.Enclosing(at)
@@ -86,13 +88,15 @@ func (n thisNode) OwnMayHave(wanted Need) bool {
 	} else if wanted == LiveSteps {
 		return false
 	}
-	// A manager will say that its disk hangs, but a live job elsewhere must not wait for that.
+	// If the disk does not answer, a manager would report that. But a question about a live
+	// job in another manager must not wait for such a report.
 	has, known := store.HasHistory(p)
 	return has || (!known && (wanted == PastSteps || n.System() == nil))
 }
 
-// queuePatience is short, because a disk that hangs must not hold up a list of other jobs.
-const queuePatience = 500 * time.Millisecond
+// queueCheckTimeout is short, because a disk that hangs must not hold up a list of other
+// jobs.
+const queueCheckTimeout = 500 * time.Millisecond
 
 // hasQueue reports whether a manager has left a queue on disk, as after a reboot.
 func hasQueue(p paths.Paths) bool {
@@ -108,7 +112,7 @@ func hasQueue(p paths.Paths) bool {
 	select {
 	case has := <-found:
 		return has
-	case <-time.After(queuePatience):
+	case <-time.After(queueCheckTimeout):
 		return false
 	}
 }
@@ -124,8 +128,8 @@ const (
 	OneJob
 )
 
-// Managers lists the managers that may have something to tell, in the order in
-// which an id is sought.
+// Managers lists the managers that may have what is needed, in the order in which to search
+// them for an id.
 func Managers(wanted Need) []*client.Client {
 	if enclosing := Node.Enclosing(); enclosing != nil {
 		return []*client.Client{enclosing}
@@ -133,7 +137,7 @@ func Managers(wanted Need) []*client.Client {
 	return AllManagers(wanted)
 }
 
-// AllManagers is like Managers, but inside a job it does not keep to that job's manager.
+// AllManagers is like Managers, but inside a job it is not limited to that job's manager.
 func AllManagers(wanted Need) (found []*client.Client) {
 	if Node.OwnMayHave(wanted) {
 		found = append(found, Node.Own())
@@ -152,8 +156,9 @@ func NodeManager() *client.Client {
 	return Node.Own()
 }
 
-// listens tells a manager from the socket that a dead one left. Asking first
-// matters: once a request is sent, it may not be sent elsewhere.
+// listens reports whether a manager is behind a socket, which a dead manager may have left.
+// This must be checked first, because a request that has been sent must not be sent to
+// another manager.
 func listens(manager *client.Client) bool {
 	conn, err := net.Dial("unix", manager.Socket)
 	if err != nil {

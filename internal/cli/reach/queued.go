@@ -9,9 +9,10 @@ import (
 	"github.com/stepmgr/stepmgr/client"
 )
 
-// A QueuedStart is the wait of a step for its turn, while its caller stays.
+// A QueuedStart starts a step that waits in the queue for as long as its caller keeps
+// waiting.
 type QueuedStart struct {
-	// Pending hears once what the step waits for, if it cannot start at once.
+	// Pending is called once with what the step waits for, if it cannot start at once.
 	Pending func(api.Record)
 	// Say reports that the manager is away.
 	Say func(message string)
@@ -20,8 +21,9 @@ type QueuedStart struct {
 	accepted bool
 }
 
-// Start outlasts a manager's absence once the step has been accepted, since the wait may
-// have taken hours. The key makes a repeated request find a step that has started meanwhile.
+// Start waits for the step to start. Once the step has been accepted, Start keeps retrying
+// while the manager is away, since the wait may already have taken hours. The key makes a
+// repeated request find a step that has started meanwhile.
 func (q *QueuedStart) Start(ctx context.Context, manager *client.Client, spec api.StepSpec) (api.Result, error) {
 	spec.Key = cmp.Or(spec.Key, rand.Text())
 	for told := false; ; told = true {
