@@ -1,8 +1,8 @@
-// Package escape hears of each process of a step that changes its cgroup.
+// Package escape reports each process of a step that changes its cgroup.
 //
-// Cgroups send no such event. So three small eBPF programs keep a table of the step
-// that each process descends from, and report each move of a process in that table.
-// The table also finds what a process has forked since it left, wherever that is.
+// Cgroups send no such event. So three small eBPF programs keep a table of the step that
+// each process descends from, and report each move of a process in that table. The table
+// also lists the processes that an escaped process has forked, wherever they are.
 package escape
 
 import (
@@ -22,8 +22,8 @@ import (
 // A StepID stands for a step in the kernel's table.
 type StepID uint64
 
-// NewID returns an id that is not 0. It is random, because steps are killed by it, and
-// a user who could choose it could have another's step killed.
+// NewID returns an id that is not 0. It is random, because processes are killed by their
+// step's id. A user who could choose the id could get another user's step killed.
 func NewID() StepID { return StepID(rand.Uint64() | 1<<63) }
 
 // A Move says that a process of a step has arrived in a cgroup. That may be one of the step's own.
@@ -31,9 +31,10 @@ type Move struct {
 	Step StepID
 	PID  int
 	Comm string
-	// Hierarchy is the number that /proc/PID/cgroup gives it, which is 0 for cgroup v2.
+	// Hierarchy is the hierarchy's number in /proc/PID/cgroup, which is 0 for cgroup v2.
 	Hierarchy int
-	// Path is empty if the process was born there, since the kernel then tells no path.
+	// Path is empty if the process was cloned into the cgroup, because the kernel then
+	// reports no path.
 	Path string
 }
 
@@ -41,10 +42,12 @@ type Move struct {
 type Watch struct {
 	objects
 	reader *ringbuf.Reader
-	// Continued says that the programs have been at work since an earlier manager.
+	// Continued says that an earlier manager loaded the programs, and that they have run ever
+	// since.
 	Continued bool
 
-	// flushing has a value from the request for a flush until its end, which flushed signals.
+	// flushing is a lock that is held from the request for a flush until Run signals its end
+	// on flushed.
 	flushing, flushed chan struct{}
 }
 
@@ -66,12 +69,13 @@ func Open(bootID string) (*Watch, error) {
 		w.close()
 		return nil, err
 	}
-	// A manager that a step has started again is no part of that step.
+	// If a step has started this manager, the manager is still no part of that step.
 	_ = w.members.Delete(uint32(os.Getpid()))
 	return w, nil
 }
 
-// inFirstNamespaces goes by the inode numbers that the kernel reserves for them.
+// inFirstNamespaces reports whether this process is in the initial PID and cgroup
+// namespaces. The kernel gives those fixed inode numbers.
 func inFirstNamespaces() bool {
 	const firstPIDs, firstCgroups = 0xEFFFFFFC, 0xEFFFFFFB
 	var pids, cgroups unix.Stat_t
@@ -124,14 +128,15 @@ func (w *Watch) Flush(ctx context.Context) error {
 	}
 }
 
-// LostSince reports whether a process or a move has found no room, in the table or in the
-// ring, since a time on the monotonic clock.
+// LostSince reports whether a process or a move has been dropped since a time on the
+// monotonic clock, because the table or the ring buffer was full.
 func (w *Watch) LostSince(since time.Duration) bool {
 	var last uint64
 	return w.members.Lookup(uint32(lostKey), &last) != nil || time.Duration(last) > since
 }
 
-// Follow enters a live process as one of a step's, and so all that it forks from now on.
+// Follow enters a live process in the table as part of a step. Everything that it forks from
+// now on is entered too.
 func (w *Watch) Follow(pid int, step StepID) error { return w.members.Put(uint32(pid), step) }
 
 // Forget takes back Follow.

@@ -12,10 +12,11 @@ import (
 )
 
 const (
-	// pinDir keeps the programs at work while no manager runs. The names in it stand for
-	// the layout of the maps, so a release that changes that needs new names.
+	// pinDir keeps the programs running while no manager runs. A release that changes the
+	// layout of the maps must use new file names in it.
 	pinDir = "/sys/fs/bpf/stepmgr"
-	// maxProcesses bounds the processes of all steps together that can be followed.
+	// maxProcesses bounds the number of processes that can be followed, in all steps
+	// together.
 	maxProcesses = 1 << 16
 	ringBytes    = 1 << 20
 )
@@ -28,7 +29,7 @@ type objects struct {
 
 // loadPinned returns what an earlier manager has left. The programs stay attached by their pins.
 func loadPinned() (o objects, err error) {
-	// This is pinned last, so a manager that died halfway leaves nothing that looks whole.
+	// "moves" is pinned last, so it exists only if the earlier manager pinned everything.
 	if o.moves, err = ebpf.LoadPinnedMap(filepath.Join(pinDir, "moves"), nil); err == nil {
 		o.members, err = ebpf.LoadPinnedMap(filepath.Join(pinDir, "members"), nil)
 	}
@@ -38,8 +39,9 @@ func loadPinned() (o objects, err error) {
 	return o, err
 }
 
-// load raises the limit on locked memory if it must: before Linux 5.11, maps and programs count
-// against it. Package rlimit would do the same, but it probes the kernel whenever stepmgr starts.
+// load loads the programs, and raises the limit on locked memory if necessary. Before Linux
+// 5.11, maps and programs count against that limit. Package rlimit would do the same, but it
+// probes the kernel whenever stepmgr starts.
 func load(bootID string) (objects, error) {
 	o, err := loadOnce(bootID)
 	unlimited := unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY}
@@ -102,7 +104,8 @@ func (o objects) pin() error {
 	return o.moves.Pin(filepath.Join(pinDir, "moves"))
 }
 
-// Unpin lets the programs end with the manager that has them open, or at once if there is none.
+// Unpin removes the pins. The programs then end with the manager that has them open, or at
+// once if there is none.
 func Unpin() error { return os.RemoveAll(pinDir) }
 
 func (o objects) close() {

@@ -14,9 +14,9 @@ import (
 // offsets say where this kernel keeps the fields that the programs read.
 type offsets struct{ TGID, Comm, Signal, Live, Root, HierarchyID int32 }
 
-// knownOffsets is readOffsets, once for each boot. Reading the kernel's types takes a third
-// as long as all the rest of a manager's start, which a command would wait for each time
-// that it starts one on demand.
+// knownOffsets is readOffsets with a cache that lasts for one boot. Reading the kernel's
+// types takes a third as long as all the rest of a manager's start. A command would wait for
+// that each time that it starts a manager on demand.
 func knownOffsets(bootID string) (offsets, error) {
 	var noted struct {
 		BootID  string
@@ -58,7 +58,8 @@ func readOffsets() (at offsets, err error) {
 	return at, nil
 }
 
-// offsetOf also looks into the unnamed structure in which some kernels shuffle their fields. It is -1 for none.
+// offsetOf returns the offset of a field, or -1 if there is none. It also searches anonymous
+// structures, which some kernels use to randomise the order of fields.
 func offsetOf(kind *btf.Struct, name string) int32 {
 	for _, member := range kind.Members {
 		if member.Name == name {

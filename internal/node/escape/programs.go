@@ -34,7 +34,8 @@ const (
 	pathSize    = scratchAt - pathAt
 )
 
-// lostKey is no pid. Its entry in the table has the last time at which something found no room.
+// lostKey is a key that no pid can have. Its entry in the table holds the last time at which
+// the table or the ring buffer was full.
 const lostKey = math.MaxInt32
 
 // A builder writes the programs. Each keeps its tracepoint's arguments in R6, and a task in R7.
@@ -47,7 +48,7 @@ const arguments, task = asm.R6, asm.R7
 
 type code = asm.Instructions
 
-// program joins parts. They may jump to "done".
+// program joins parts into a whole program. A part may jump to the label "done" to end it.
 func program(parts ...code) code {
 	return slices.Concat(code{asm.Mov.Reg(arguments, asm.R1)}, slices.Concat(parts...), code{asm.Mov.Imm(asm.R0, 0).WithSymbol("done"), asm.Return()})
 }
@@ -97,7 +98,7 @@ func (b builder) enter() code {
 	return slices.Concat(stackAddress(asm.R3, stepAt), code{asm.Mov.Imm(asm.R4, int32(ebpf.UpdateAny))}, b.useMembers(asm.FnMapUpdateElem))
 }
 
-// noteLoss has the label "lost".
+// noteLoss stores the current time under lostKey. It begins with the label "lost".
 func (b builder) noteLoss() code {
 	return append(code{
 		asm.FnKtimeGetNs.Call().WithSymbol("lost"), asm.StoreMem(asm.RFP, stepAt, asm.R0, asm.DWord), asm.StoreImm(asm.RFP, pidAt, lostKey, asm.Word),
@@ -115,11 +116,13 @@ func (b builder) onFork() code {
 		b.enter(), code{asm.JNE.Imm(asm.R0, 0, "lost")},
 		code{asm.RSh.Imm(flags, intoCgroupBit), asm.And.Imm(flags, 1), asm.JEq.Imm(flags, 0, "done"), asm.StoreImm(asm.RFP, hierarchyAt, 0, asm.Word)},
 		b.report(pathAt), b.noteLoss(), code{asm.Ja.Label("done")},
-		// --contain kills by this table, so a pid that is used again must never keep an old entry.
+		// The parent is in no step, so delete any old entry for the child's pid. --contain
+		// kills by this table, and must never hit a process that has reused a pid.
 		code{asm.Mov.Imm(asm.R0, 0).WithSymbol("outsider")}, read(pidAt, 4, task, b.at.TGID), b.useMembers(asm.FnMapDeleteElem))
 }
 
-// onExit is for sched_process_exit(task). A process is forgotten with its last thread.
+// onExit is for sched_process_exit(task). It deletes a process from the table when its last
+// thread exits.
 func (b builder) onExit() code {
 	return program(
 		currentPID(), b.findStep("done"),

@@ -15,7 +15,7 @@ import (
 // maskCPUs is the most CPUs that Linux can be built for.
 const maskCPUs = 8192
 
-// threadsOf is empty for a process that has gone.
+// threadsOf lists a process's threads. It returns none for a process that has gone.
 func threadsOf(pid int) (threads []int, err error) {
 	entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
 	if cgroup.Shortage(err) {
@@ -35,8 +35,9 @@ func threadsOf(pid int) (threads []int, err error) {
 func ClearAffinity(list func() ([]int, error)) error {
 	every, cleared := unix.NewCPUSet(maskCPUs), map[int]bool{}
 	every.Fill()
-	// Each round catches the threads that inherited a mask during the last. A step
-	// that forks all the time has new ones in every round, but of cleared parents.
+	// Each round catches the threads that inherited a mask during the previous one. The
+	// rounds are limited, because a step that keeps forking has new threads in every round,
+	// although their parents are already cleared.
 	for round, before := 0, -1; round < 3 && len(cleared) > before; round++ {
 		before = len(cleared)
 		pids, err := list()
@@ -53,8 +54,8 @@ func ClearAffinity(list func() ([]int, error)) error {
 					continue
 				}
 				cleared[thread] = true
-				// EINVAL is for a worker of the kernel's, whose CPU nobody may change, and
-				// EPERM for a setuid program under a manager without root.
+				// EINVAL comes from a kernel worker, whose CPUs nobody may change. EPERM comes
+				// from a setuid program, if the manager is not root.
 				err := unix.SchedSetaffinityDynamic(thread, every)
 				if err != nil && !errors.Is(err, unix.ESRCH) && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.EPERM) {
 					return fmt.Errorf("clear the affinity mask of process %d: %w", pid, err)
@@ -80,9 +81,9 @@ func ReadAffinities(pid int) Affinities {
 	return masks
 }
 
-// Restore puts back the masks that a move between cpusets has replaced, as it does
-// before Linux 6.2. allowedBefore lists the CPUs of the cpuset that the process has
-// left. A mask that had all of those was nobody's choice, and is not put back.
+// Restore puts back the masks that a move between cpusets has replaced, as such a move does
+// before Linux 6.2. allowedBefore lists the CPUs of the cpuset that the process has left. A
+// mask that covered all of those was not set on purpose, and is not put back.
 func (a Affinities) Restore(pid int, allowedBefore func() (cgroup.CPUSet, error)) {
 	for thread, now := range ReadAffinities(pid) {
 		old, known := a[thread]

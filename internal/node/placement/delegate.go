@@ -16,23 +16,24 @@ const (
 	MaxDelegatedCgroups = 1024
 )
 
-// ShareTasksWithRoot makes root the owner of a delegated site's TasksLeaf, and lets a group make
-// cgroups in it. podman under sudo leaves a cgroup that is not root's.
+// ShareTasksWithRoot makes root the owner of a delegated site's TasksLeaf, and lets a group
+// make cgroups in it. Under sudo, podman would move out of a cgroup that root does not own.
 func (p *Placer) ShareTasksWithRoot(site Site, gid uint32) error {
 	dir := string(p.Node.Group(site.Tasks()).Dirs()[0])
 	return errors.Join(os.Chown(dir, 0, int(gid)), os.Chmod(dir, 0o775))
 }
 
-// LimitDelegated lets no more than so many cgroups be in a delegated payload. Its owner can
-// make them from outside the step too, and could otherwise keep it from being removed.
+// LimitDelegated limits the number of cgroups in a delegated payload. The payload's owner
+// can make cgroups there from outside the step too, and could otherwise keep the payload
+// from being removed.
 func (p *Placer) LimitDelegated(site Site, cgroups int) {
 	if site.Delegated {
 		_ = p.Node.Group(site.Payload()).Dirs()[0].Write("cgroup.max.descendants", strconv.Itoa(cgroups)) // It may have gone.
 	}
 }
 
-// InStepsNamespace reports whether this process is in the cgroup namespace of a step. The
-// paths of cgroups there name no job, so Enclosing finds none.
+// InStepsNamespace reports whether this process is in the cgroup namespace of a step. In
+// such a namespace, cgroup paths do not name the job, so Enclosing cannot find it.
 func InStepsNamespace() bool {
 	layout, _ := migrate.Detect() // Without cgroups there is no step.
 	v2, _ := layout.V2()

@@ -7,9 +7,9 @@ import (
 	"github.com/stepmgr/stepmgr/cgroup"
 )
 
-// A Driver makes, limits and removes the sites of jobs in one way.
+// A Driver implements one placement: it makes, limits and removes the sites of jobs.
 type Driver interface {
-	// Traits says what callers have to know about this way.
+	// Traits returns what callers have to know about this driver.
 	Traits(site Site) Traits
 
 	// AllowedCPUs lists the CPUs that the cgroups above a job allow. The site need
@@ -24,10 +24,11 @@ type Driver interface {
 
 	// SetStepLimit writes the step's limit on r, and reads it back.
 	SetStepLimit(ctx context.Context, site Site, r cgroup.Resource, limits cgroup.Limits) error
-	// LimitScope puts the step's own limits on its scope too, for what is beside the payload.
+	// LimitScope copies the step's own limits to its scope, so that they also cover the
+	// cgroups beside the payload.
 	LimitScope(ctx context.Context, site Site, limits cgroup.Limits) error
-	// RequestJobLimits tells the owner of the job's slice, if that is somebody
-	// else, about the job's new limits. Follow it with EnforceJobLimit.
+	// RequestJobLimits passes the job's new limits to systemd, if systemd owns the job's
+	// slice. Follow it with EnforceJobLimit.
 	RequestJobLimits(ctx context.Context, site Site, limits cgroup.Limits) error
 	// EnforceJobLimit makes sure that the kernel has the job's limit on r, or none if limits has none.
 	EnforceJobLimit(site Site, r cgroup.Resource, limits cgroup.Limits) error
@@ -41,8 +42,8 @@ type Driver interface {
 	// Release removes a site whose processes, the anchor included, have all exited.
 	// It can be repeated.
 	Release(ctx context.Context, site Site) error
-	// Abandon removes what a failed start may have made of a site. If other
-	// processes are there, the name was somebody else's, and nothing is touched.
+	// Abandon removes whatever a failed start may have made of a site. If the site holds
+	// other processes, its name belongs to somebody else, and Abandon touches nothing.
 	Abandon(ctx context.Context, site Site) error
 
 	// Stopping reports whether systemd is stopping the step's scope.

@@ -15,11 +15,11 @@ import (
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
-// Members are all the processes beneath a step's scope but its anchor.
+// Members are all the processes beneath a step's scope, except its anchor.
 //
-// Nearly always they are those of the payload, and the methods are then the payload's.
-// But a program that may write the scope can make cgroups beside the payload, as runc
-// does. The step has then spread, and from then on the methods cover the whole scope.
+// Nearly always they are all in the payload, and the methods then act only on the payload.
+// But a program that may write the scope can make cgroups beside the payload, as runc does.
+// The step has then "spread", and from then on the methods cover the whole scope.
 type Members struct {
 	Payload, Scope *migrate.Group
 
@@ -28,7 +28,7 @@ type Members struct {
 	spread atomic.Bool
 }
 
-// Members returns those of a site. anchor returns the pid of its anchor.
+// Members returns the members of a site. anchor returns the pid of the site's anchor.
 func (p *Placer) Members(site Site, anchor func() int) *Members {
 	return &Members{Payload: p.Node.Group(site.Payload()), Scope: p.Node.Group(site.Whole()), node: p.Node, anchor: anchor}
 }
@@ -36,12 +36,13 @@ func (p *Placer) Members(site Site, anchor func() int) *Members {
 // MarkSpread notes that the step has spread, as saved state or a process's move has shown.
 func (m *Members) MarkSpread() { m.spread.Store(true) }
 
-// Spread reports whether the step has ever been seen to have spread. It looks once more.
+// Spread reports whether the step has spread, now or at any earlier check.
 func (m *Members) Spread() bool { return m.spread.Load() || len(m.siblings()) > 0 }
 
 // siblings returns the cgroups beside the payload.
 func (m *Members) siblings() (siblings []*migrate.Group) {
-	// A directory has two links, and one for each child.
+	// A directory has two links, plus one for each child. The usual children are the payload
+	// and the anchor's cgroup.
 	const usualLinks = 4
 	var names []string
 	for _, dir := range m.Scope.Dirs() {
@@ -59,7 +60,8 @@ func (m *Members) siblings() (siblings []*migrate.Group) {
 	return siblings
 }
 
-// childrenOf has none for a cgroup that cannot be read. Whatever is done with it next fails too.
+// childrenOf lists a cgroup's children. It returns none if the cgroup cannot be read, since
+// the caller's next operation on it then fails too.
 func childrenOf(dir cgroup.Dir) (names []string) {
 	entries, _ := os.ReadDir(string(dir))
 	for _, entry := range entries {
@@ -83,7 +85,7 @@ func AllButAnchors(slice *migrate.Group) (found []migrate.Location) {
 	return found
 }
 
-// Counted returns the group whose counters stand for the step.
+// Counted returns the group from which the step's counters are read.
 func (m *Members) Counted() *migrate.Group {
 	if m.Spread() {
 		return m.Scope
@@ -101,8 +103,9 @@ func (m *Members) Procs() ([]int, error) {
 	return pids, err
 }
 
-// KnownEmpty is the quick test for the usual case: the payload is empty, and the step has
-// not spread. It looks in that order, so that a process cannot slip from one to the other.
+// KnownEmpty is a quick test for the usual case: the payload is empty, and the step has not
+// spread. It checks in that order, so that it cannot miss a process that moves from the
+// payload to a new cgroup beside it.
 func (m *Members) KnownEmpty() bool {
 	empty, _ := m.Payload.Empty() // It is false after an error.
 	return empty && !m.Spread()
@@ -118,7 +121,8 @@ func (m *Members) Kill(ctx context.Context) error {
 	if m.KnownEmpty() {
 		return nil
 	}
-	// The sweep keeps one cgroup that cannot be emptied from shielding the others.
+	// Signal all members first, so that a cgroup that cannot be emptied does not delay the
+	// killing in the others.
 	sweep := func() { _ = cgroup.SignalEach(m.Procs, unix.SIGKILL) }
 	if m.Spread() {
 		sweep()
@@ -126,8 +130,10 @@ func (m *Members) Kill(ctx context.Context) error {
 	return m.untilEmpty(ctx, (*migrate.Group).Kill, sweep)
 }
 
-// untilEmpty empties each cgroup. A process that is left after that has just moved, or is in
-// the scope itself or with the anchor. It calls signalLeftovers for those, and waits for one of them.
+// untilEmpty calls empty for the payload and each cgroup beside it, until no member is left.
+// A process that remains after one round has just moved, or is directly in the scope or in
+// the anchor's cgroup. untilEmpty then calls signalLeftovers, and waits for one such process
+// to exit before the next round.
 func (m *Members) untilEmpty(ctx context.Context, empty func(*migrate.Group, context.Context) error, signalLeftovers func()) error {
 	for {
 		if err := empty(m.Payload, ctx); err != nil || !m.Spread() {
@@ -185,13 +191,14 @@ func (m *Members) Remove(ctx context.Context) (err error) {
 }
 
 // KillInScope kills whatever is left in the scope once the payload and the anchor have gone.
-// It removes the anchor's cgroup on the way, because a cgroup without children need not be listed.
+// It removes the anchor's cgroup first, because a scope without children can be checked
+// without listing its directory.
 func (m *Members) KillInScope(ctx context.Context) error {
 	anchor := m.node.Group(m.Scope.Location().Child(anchorLeaf))
 	if err := anchor.Kill(ctx); err != nil {
 		return err
 	}
-	_ = anchor.Remove(ctx) // Otherwise it goes with the scope.
+	_ = anchor.Remove(ctx) // If this fails, the cgroup is removed with the scope.
 	return m.Scope.Kill(ctx)
 }
 
@@ -220,13 +227,14 @@ func (m *Members) Usage() cgroup.Usage {
 // HeldMemory reads the memory without page cache.
 func (m *Members) HeldMemory() *uint64 { return m.Counted().HeldMemory() }
 
-// OOM is the payload's report. A kill beside the payload counts as one in it, and a
-// limit there as one below it.
+// OOM returns the payload's report. If the step has spread, a kill beside the payload counts
+// as a kill in it, and a limit beside the payload counts as a limit below it.
 func (m *Members) OOM() (cgroup.OOMReport, error) {
 	if !m.Spread() {
 		return m.Payload.OOM()
 	}
-	// The scope is read first, so that a hit of the payload's limit is never taken for another's.
+	// Read the scope first, so that a hit of the payload's limit in between is never blamed
+	// on another cgroup.
 	whole, errWhole := m.Scope.OOM()
 	ofAnchor, _ := m.node.Group(m.Scope.Location().Child(anchorLeaf)).OOM() // If it has gone, so has the scope.
 	report, err := m.Payload.OOM()

@@ -80,13 +80,14 @@ func (p *Placer) FindAnchor(site Site) *proc.Handle {
 	return proc.Open(proc.ID{})
 }
 
-// CPUUsage reads the counters of a step, or of a main step's whole job, that are in
-// Site.CPU. Those that are not known to be complete are nil.
+// CPUUsage reads a step's CPU counters from the v1 hierarchies of Site.CPU. With wholeJob,
+// it reads those of the job. A counter is nil unless it is known to be complete.
 func (p *Placer) CPUUsage(site Site, wholeJob bool) cgroup.Usage {
 	if site.CPU == nil {
 		return cgroup.Usage{}
 	}
-	// systemd may remove an empty payload there, so its time is read from the scope.
+	// systemd may remove an empty payload in these hierarchies, so the CPU time is read from
+	// the scope.
 	counted, throttled := site.CPU.Child(site.Scope), site.InCPU().Payload()
 	if wholeJob {
 		counted, throttled = site.CPU, site.CPU

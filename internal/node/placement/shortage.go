@@ -12,18 +12,19 @@ import (
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
-// ErrNotMade marks cgroups that systemd did not make. It never says why.
+// ErrNotMade marks a failure of systemd to make cgroups. systemd never reports the cause to
+// its caller.
 var ErrNotMade = errors.New("systemd's journal has the details")
 
-// A shortage is a cgroup that holds nearly all that its memory limit allows.
-// The kernel charges each new cgroup to its parent, so none may fit below it.
+// A shortage describes a cgroup that is nearly at its memory limit. The kernel charges each
+// new cgroup to its parent, so there may be no room for another cgroup below it.
 type shortage struct {
 	path        string
 	held, limit uint64
 }
 
-// nearlyFull allows for what the kernel itself takes of a limit: page tables and
-// indexes in proportion, and for each cgroup a share of every CPU.
+// nearlyFull allows for the kernel's own use of a memory limit. Page tables and indexes take
+// a fraction of the limit, and each cgroup takes some memory for every CPU.
 func nearlyFull(held, limit uint64) bool {
 	const cgroups = 2 << 20
 	return held > limit/2 && held+limit/64+cgroups > limit
@@ -43,8 +44,8 @@ func (t Tree) findShortage(at migrate.Location) (shortage, bool) {
 	return shortage{}, false
 }
 
-// RefuseIfFull returns a refusal if payer, the cgroup that is charged for a new
-// site, or one above it has no memory left for the site's cgroups.
+// RefuseIfFull returns an error if there is no memory left for a new site's cgroups. It
+// checks payer, the cgroup that is charged for them, and its ancestors.
 func (t Tree) RefuseIfFull(site Site, payer migrate.Location, job string) error {
 	if s, found := t.findShortage(payer); found {
 		return s.refusal(site, job)

@@ -5,10 +5,10 @@
 //	    anchor/
 //	    payload/             its tasks and limits
 //
-// Each job has a Driver. That of package systemd makes the slice and the scopes
-// as transient units. That of package direct makes them as plain directories
-// beneath the cgroup of the job's creator, and that of package slurm beneath the
-// cgroup of the Slurm job that the creator is in.
+// Each job has a Driver. Package systemd's driver makes the slice and the scopes as
+// transient units. Package direct's makes them as plain directories beneath the cgroup of
+// the job's creator. Package slurm's makes them beneath the cgroup of the Slurm job that the
+// creator is in.
 package placement
 
 import (
@@ -27,40 +27,44 @@ const (
 	prefix = "stepmgr"
 	// TopSlice holds all jobs under systemd.
 	TopSlice = prefix + ".slice"
-	// VacatedLeaf takes the processes of a cgroup that has to hold jobs instead.
+	// VacatedLeaf is the child into which a cgroup's own processes are moved, so that the
+	// cgroup can pass controllers on to jobs.
 	VacatedLeaf = prefix + "-init"
 	// PayloadLeaf is the child of a step's scope that holds its tasks.
 	PayloadLeaf = "payload"
 
 	// TasksLeaf is the child of a delegated payload in which the tasks start. In a cgroup
-	// namespace, its name is all that tells a process that it is inside a step.
+	// namespace, this name is the only sign to a process that it is inside a step.
 	TasksLeaf = prefix + "-tasks"
 
 	anchorLeaf = "anchor"
 )
 
-// A Site is where one step is, or is about to be. It is part of the saved state.
+// A Site describes where one step's cgroups are, or are about to be. It is part of the saved
+// state.
 type Site struct {
 	Systemd bool   `json:"systemd"`
 	Slice   string `json:"slice"`
 	Scope   string `json:"scope"`
-	// Root is where we make the slice's directory ourselves: everywhere under
-	// direct placement, and otherwise in the hierarchies that systemd ignores.
+	// Root is the cgroup in which stepmgr makes the slice's directory itself. Under direct
+	// placement it covers all the job's hierarchies, and otherwise only those that systemd
+	// ignores.
 	Root migrate.Location `json:"root"`
 	// Job is the slice in every hierarchy. It is nil until the job has been opened.
 	Job migrate.Location `json:"job"`
-	// CPU is the slice in the v1 hierarchies of cpu and cpuacct, if those are not
-	// delegated to the job. Job then lacks them, and the cgroups there may not exist.
+	// CPU is the slice in the v1 hierarchies of cpu and cpuacct, if those are not delegated
+	// to the job. Job then lacks those hierarchies, and the cgroups in them may not exist.
 	CPU migrate.Location `json:"cpu,omitempty"`
 	// Delegated says that the job's owner may make cgroups in the payload.
 	Delegated bool `json:"delegated,omitempty"`
 	// PrivateDirs hold the job's private directories on the node's disks. Only a main step has them.
 	PrivateDirs []string `json:"private_dirs,omitempty"`
-	// Slurm is set for a job inside one of Slurm's. Root is then the cgroup of that job.
+	// Slurm is set for a job inside a Slurm job. Root is then the Slurm job's cgroup.
 	Slurm *SlurmStep `json:"slurm,omitempty"`
 }
 
-// A SlurmStep is the step of Slurm that a job has its limits from, and ends with.
+// A SlurmStep is the Slurm step from which a job gets its limits, and with which the job
+// ends.
 type SlurmStep struct {
 	// Job is Slurm's number for its job.
 	Job string `json:"job"`
@@ -71,14 +75,16 @@ type SlurmStep struct {
 	MayBeEmpty bool `json:"may_be_empty,omitempty"`
 }
 
-// InCPU returns the site in the hierarchies of CPU.
+// InCPU returns the site as it is in the hierarchies of the field CPU.
 func (s Site) InCPU() Site {
 	s.Job = s.CPU
 	return s
 }
 
-// CountsCPU reports whether the step's cgroup in CPU has counted all of its CPU time.
-// systemd moves the processes out whenever it rearranges that hierarchy, and the anchor with them.
+// CountsCPU reports whether the step's cgroup in the hierarchies of the field CPU has
+// counted all its CPU time. systemd moves the processes out whenever it rearranges those
+// hierarchies. It moves the anchor too, so the count is complete if the anchor is still
+// there.
 func (s Site) CountsCPU(node *migrate.Node) bool {
 	anchors, _ := node.Group(s.InCPU().Anchor()).Procs()
 	return len(anchors) > 0
@@ -193,7 +199,8 @@ func Outside(at migrate.Location) migrate.Location {
 	return outside
 }
 
-// CannotPlace blames the node's setup for err, unless it is a passing shortage.
+// CannotPlace reports err as a problem of the node's setup, unless it is a temporary
+// shortage.
 func CannotPlace(err error) error {
 	if cgroup.Shortage(err) {
 		return err

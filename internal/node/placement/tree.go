@@ -38,7 +38,7 @@ func (t Tree) MakeStep(site Site, anchorPID int) error {
 func (t Tree) Add(site Site, pid int) error {
 	tasks := t.Node.Group(site.Tasks())
 	if site.Delegated {
-		_ = tasks.Create() // The owner may have removed it. The move tells whether it is there.
+		_ = tasks.Create() // The owner may have removed the cgroup. If it cannot be created again, the move fails.
 	}
 	return tasks.Add(pid)
 }
@@ -54,8 +54,8 @@ func (t Tree) LimitScope(site Site, limits cgroup.Limits) (err error) {
 	return err
 }
 
-// own returns the directories of a site that stepmgr makes itself. A main step
-// takes the job's slice along.
+// own returns the directories of a site that stepmgr makes itself. For a main step, they
+// include the job's slice.
 func (t Tree) own(site Site) *migrate.Group {
 	if site.IsMain() {
 		return t.Node.Group(site.Root.Child(site.Slice))
@@ -81,8 +81,8 @@ func (t Tree) Remove(ctx context.Context, site Site) error {
 	return group.Remove(ctx)
 }
 
-// Remedy is Driver.Remedy. If the driver knows why a controller is missing, it
-// passes its own remedy, and otherwise "".
+// Remedy implements Driver.Remedy for all drivers. forController is the driver's own remedy
+// for a missing controller, or "" if it has none.
 func (t Tree) Remedy(site Site, r cgroup.Resource, err error, forController string) string {
 	switch {
 	case !errors.Is(err, cgroup.ErrUnsupported):

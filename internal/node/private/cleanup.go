@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Cleanup has podman remove the containers of a contained step that is empty. Their
-// files are in the user's store, and their network rules in the node's firewall, and
-// the database that knows of them is about to go.
+// A Cleanup has podman remove the containers of a contained step that is empty. Otherwise
+// their files would stay in the user's store and their network rules in the node's firewall,
+// because podman's database of them is about to be deleted.
 type Cleanup struct {
 	// Anchor is the pid of the process that holds the step's namespaces.
 	Anchor int
@@ -31,11 +31,12 @@ func UsedPodman(anchor int) bool {
 	return hasState(root+userDir) || hasState(root+rootDir)
 }
 
-// hasState follows no link, since the user may have put one there.
+// hasState reports whether podman has state in a directory. It follows no symbolic link,
+// since the user may have put one there.
 func hasState(dir string) bool { return unix.Lstat(dir+"/libpod", new(unix.Stat_t)) == nil }
 
-// Run runs podman in the cgroup that place moves a process to. The caller must kill
-// what is in that cgroup afterwards, since ctx does not end it.
+// Run runs podman in a cgroup, which place must move the given process to. The caller must
+// kill everything in that cgroup afterwards, because ctx does not end those processes.
 func (c Cleanup) Run(ctx context.Context, place func(pid int) error) error {
 	h, err := startHelperIn(place)
 	if err != nil {
@@ -45,7 +46,8 @@ func (c Cleanup) Run(ctx context.Context, place func(pid int) error) error {
 }
 
 func (c *Cleanup) removeContainers() (err error) {
-	// The user's podman runs the user's settings, and must not have the manager's protection.
+	// podman runs with the user's settings, so it must not inherit the manager's protection
+	// from the OOM killer.
 	if err := errors.Join(os.WriteFile("/proc/self/oom_score_adj", []byte("0"), 0), os.Setenv("PATH", c.Path), join(c.Anchor, kinds[:]...)); err != nil {
 		return err
 	}
@@ -67,7 +69,7 @@ func (c *Cleanup) removeAs(user *syscall.Credential, env []string) error {
 		command := exec.Command("podman", args...)
 		command.Env, command.SysProcAttr = append(env, "PATH="+c.Path), &syscall.SysProcAttr{Credential: user}
 		var complaint firstBytes
-		command.Stderr, command.WaitDelay = &complaint, pipePatience
+		command.Stderr, command.WaitDelay = &complaint, pipeCloseDelay
 		if err := command.Run(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
 			return fmt.Errorf("podman %s: %w: %s", args[0], err, strings.TrimSpace(string(complaint)))
 		}
@@ -77,13 +79,15 @@ func (c *Cleanup) removeAs(user *syscall.Credential, env []string) error {
 	if remove() == nil {
 		return nil
 	}
-	// podman has found the containers' monitors killed. It can go on once it has noted that.
+	// podman fails if the containers' monitors have been killed. "system migrate" makes it
+	// notice that.
 	_ = podman("system", "migrate")
 	return remove()
 }
 
-// pipePatience keeps a process that podman leaves behind from holding up the next command.
-const pipePatience = 100 * time.Millisecond
+// pipeCloseDelay bounds the wait for a process that podman leaves behind with the pipe still
+// open.
+const pipeCloseDelay = 100 * time.Millisecond
 
 // firstBytes keeps the beginning of what is written to it.
 type firstBytes []byte

@@ -16,13 +16,14 @@ import (
 // runtime directory. So the step has a runtime directory of its own, without a systemd.
 //
 // podman keeps its locks in /dev/shm, and joins the namespaces of any container that it
-// knows of. So a podman inside must share no container with one outside, and it gets a
-// database of its own. Images and the contents of volumes stay shared.
+// knows of. So a podman inside the step must not share containers with one outside, and gets
+// a database of its own. Images and the contents of volumes stay shared.
 const (
 	// userDir is the tasks' XDG_RUNTIME_DIR. rootDir is for podman as root, also under sudo.
 	userDir = stepDir + "/user"
 	rootDir = stepDir + "/root"
-	// settingsDir is laid over podman's own, since sudo drops the environment.
+	// settingsDir is mounted over podman's own settings. A variable would not do, because
+	// sudo drops the environment.
 	settingsDir    = stepDir + "/containers"
 	podmanSettings = "/etc/containers"
 	rootSettings   = "/containers.conf.d/zz-stepmgr.conf"
@@ -53,7 +54,7 @@ func Environment(cgroups bool) []string {
 	if cgroups {
 		return ownPaths()
 	}
-	// In no other way does "podman build" do without a cgroup of its own.
+	// This is the only way to make "podman build" work without a cgroup of its own.
 	return append(ownPaths(), "BUILDAH_ISOLATION=chroot")
 }
 
@@ -84,7 +85,8 @@ func (c *Contain) mount() error {
 		os.Mkdir(rootDir, 0o700), os.MkdirAll(settingsDir+"/containers.conf.d", 0o755),
 		os.WriteFile(settingsDir+rootSettings, c.settings(rootDir), 0o644), os.WriteFile(userSettings, c.settings(ownDir), 0o644),
 		os.MkdirAll(userDir+"/containers", 0o700),
-		// A "podman login" from outside holds inside too. One inside replaces the link.
+		// The link makes a "podman login" from outside valid inside too. A login inside
+		// replaces the link.
 		os.Symlink(loginsOf(uid), userDir+"/containers/auth.json"),
 		os.Chown(userDir+"/containers", uid, -1), os.Chown(userDir, uid, -1))
 	if err != nil {

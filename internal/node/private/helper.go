@@ -1,9 +1,9 @@
 // Package private gives a job its own temporary directories and IPC objects, and a
 // contained step its own view of cgroups and of podman. It also removes what they leave.
 //
-// The mounts exist only in the namespaces that a step's anchor and tasks are in. So the
-// node's mount table never has them, and they go with the last of those processes,
-// whatever has become of the manager.
+// The mounts exist only in the namespaces that a step's anchor and tasks are in. So they
+// never appear in the node's mount table, and they go away with the last of those processes,
+// even if the manager has died.
 package private
 
 import (
@@ -35,9 +35,11 @@ type request struct {
 	Cleanup *Cleanup
 }
 
-// During init a goroutine stays on the first thread, whose namespaces /proc/PID/ns shows.
+// The helper runs in init, because the goroutine then stays on the first thread, whose
+// namespaces /proc/PID/ns shows.
 func init() {
-	// PAM runs "stepmgr pam" as root, with an environment that a user may have chosen.
+	// Check the arguments too, because PAM runs "stepmgr pam" as root with an environment
+	// that a user may have chosen.
 	if len(os.Args) != 1 || os.Getenv(helperVariable) == "" {
 		return
 	}
@@ -58,7 +60,7 @@ func init() {
 	os.Exit(0)
 }
 
-// A helper is one that has been started, and waits for its request.
+// A helper is a helper process that has been started, and waits for its request.
 type helper struct {
 	process  *exec.Cmd
 	requests io.WriteCloser
@@ -75,16 +77,18 @@ func startHelper() (h helper, err error) {
 		err = h.process.Start()
 	}
 	if err == nil {
-		// By now it has its threads and its memory, which a job that it is moved to may have no room for.
-		_, _ = h.answers.Read(make([]byte, 1)) // If it has died, run tells.
+		// Wait until the helper has created its threads and allocated its memory. The job that
+		// it is moved to may have no room for those.
+		_, _ = h.answers.Read(make([]byte, 1)) // If the helper has died, run reports that.
 	}
 	return h, err
 }
 
 func (h helper) pid() int { return h.process.Process.Pid }
 
-// run sends a request, calls then if that has succeeded, and waits until the helper has
-// exited. If ctx ends first, all that goes on in the background.
+// run sends a request, calls the function then if the request has succeeded, and waits until
+// the helper has exited. If ctx ends first, run returns and the work continues in the
+// background.
 func (h helper) run(ctx context.Context, asked request, then func() error) error {
 	ended := make(chan error, 1)
 	go func() {
@@ -114,7 +118,8 @@ func (h helper) dismiss() {
 	_ = h.process.Wait() // Its answer says more than its status.
 }
 
-// startHelperIn starts a helper and has place move it to a cgroup, unless that is nil.
+// startHelperIn starts a helper. Unless place is nil, it then calls place to move the helper
+// to a cgroup.
 func startHelperIn(place func(pid int) error) (helper, error) {
 	h, err := startHelper()
 	if err == nil && place != nil {

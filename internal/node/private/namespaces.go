@@ -18,8 +18,8 @@ func Possible() bool {
 
 // A Spec describes the namespaces of one step.
 type Spec struct {
-	// Tmp is set for a job's main step. Its other steps have Join instead, which is the
-	// pid of that step's anchor. A step may also have neither.
+	// Tmp is set for a job's main step. The job's other steps have Join instead, which is the
+	// pid of the main step's anchor. A step may also have neither.
 	Tmp  *Tmp
 	Join int
 	// CgroupMount is where cgroup v2 is mounted, if the step is to see only its payload there.
@@ -28,17 +28,19 @@ type Spec struct {
 	Contain *Contain
 }
 
-// kinds are in the order of entry. The mounts come last, since they decide what a path means.
+// kinds lists the namespaces in the order in which they are entered. The mount namespace
+// comes last, because entering it changes what the other paths mean.
 var kinds = [...]string{"ipc", "cgroup", "mnt"}
 
-// Namespaces keeps those of a step from ending until its anchor has entered them.
+// Namespaces keeps a step's namespaces alive until its anchor has entered them.
 type Namespaces struct {
 	mu sync.Mutex
-	// files has one for each of kinds. Their numbers are known before the namespaces are made.
+	// files has one file for each of kinds. They are opened as placeholders, so that their
+	// descriptor numbers are known before the namespaces exist.
 	files []*os.File
 }
 
-// Reserve returns Namespaces that Make has yet to make.
+// Reserve returns Namespaces with only the placeholders. Make creates the namespaces.
 func Reserve() (*Namespaces, error) {
 	n := &Namespaces{}
 	for range kinds {
@@ -60,8 +62,9 @@ func (n *Namespaces) Paths() (paths []string) {
 	return paths
 }
 
-// Make makes the namespaces. With a CgroupMount, place must move a process into the
-// payload, since a cgroup namespace begins where its maker is. It is nil otherwise.
+// Make makes the namespaces. If the spec has a CgroupMount, place must move a process into
+// the payload, because the root of a cgroup namespace is the cgroup of the process that
+// creates it. Otherwise place is nil.
 func (n *Namespaces) Make(ctx context.Context, spec Spec, place func(pid int) error) error {
 	h, err := startHelperIn(place)
 	if err != nil {
@@ -120,7 +123,7 @@ func join(pid int, kinds ...string) error {
 	return nil
 }
 
-// enter makes the namespaces around the calling thread.
+// enter creates the namespaces, and moves the calling thread into them.
 func (s *Spec) enter() error {
 	unix.Umask(0)
 	if s.Join != 0 {
@@ -156,11 +159,12 @@ func mount(source, target, kind string, flags uintptr, options string) error {
 	return nil
 }
 
-// inert are the flags of a mount that holds no devices and no setuid programs.
+// inert are the mount flags that disable devices and setuid programs.
 const inert = unix.MS_NOSUID | unix.MS_NODEV
 
-// mountOwnCgroups makes the caller's cgroup the root of all that it can see. With the
-// mount option nsdelegate, which systemd sets, not even root can then write that cgroup's limits.
+// mountOwnCgroups makes the caller's cgroup the root of the cgroup tree that it sees. With
+// the mount option nsdelegate, which systemd sets, not even root can then write that
+// cgroup's limits.
 func mountOwnCgroups(point string) error {
 	if err := unix.Unshare(unix.CLONE_NEWCGROUP); err != nil {
 		return os.NewSyscallError("unshare", err)

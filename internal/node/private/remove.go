@@ -40,7 +40,8 @@ func ListDirs() (dirs []string) {
 	return dirs
 }
 
-// isOurs tells a job's directory from whatever a user has given such a name.
+// isOurs reports whether stepmgr has made a directory. Any user can create a file with a
+// matching name.
 func isOurs(info fs.FileInfo) bool {
 	return info.Mode().Type() == fs.ModeDir && info.Mode().Perm() == 0o700 && int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid()
 }
@@ -60,12 +61,14 @@ const openDirectory = os.O_RDONLY | unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_
 
 // A remover empties a tree that a user has filled, and whose processes may still change it.
 //
-// It never descends. It renames each directory that it meets into the top one, where no
-// user can reach, and opens it only there. So it follows no link, and no depth is too
-// much for it. It also enters no mount, since the kernel will not rename a mount point.
+// It never descends into the tree. It renames each subdirectory that it finds into the top
+// directory, which only root can enter, and opens it only there. So it follows no symbolic
+// link, and handles any depth. It also enters no mount, because the kernel refuses to rename
+// a mount point.
 type remover struct {
 	top int
-	// The directories in the top are named by prefix and a number, up to lifted.
+	// The directories that were moved to the top are named by prefix and a number. lifted
+	// counts them.
 	prefix string
 	lifted int
 }
@@ -114,10 +117,11 @@ func (r *remover) empty(name string) (taken int, err error) {
 	}
 	dir := os.NewFile(uintptr(fd), name)
 	defer dir.Close()
-	// A process outside the job may have it open, and could fill it as fast as it is emptied.
+	// Take the directory away from its owner. A process outside the job may have it open, and
+	// could fill it as fast as it is emptied.
 	_, _ = dir.Chown(os.Geteuid(), -1), dir.Chmod(0o700)
 	for {
-		names, _ := dir.Readdirnames(batch) // What it misses keeps the directory from being removed.
+		names, _ := dir.Readdirnames(batch) // If an error hides an entry, the removal of the directory fails later.
 		if len(names) == 0 {
 			return taken, err
 		}
@@ -126,7 +130,8 @@ func (r *remover) empty(name string) (taken int, err error) {
 	}
 }
 
-// takeAway removes entries of a directory, or lifts them into the top. It goes on after an error.
+// takeAway unlinks the named files of a directory, and moves its named subdirectories to the
+// top. It goes on after an error.
 func (r *remover) takeAway(dir int, names []string) (taken int, first error) {
 	for _, name := range names {
 		err := unix.Unlinkat(dir, name, 0)

@@ -15,7 +15,7 @@ import (
 
 const (
 	sharedMemory = "/dev/shm"
-	// dirPrefix begins the name of a job's directory in each of onDisk.
+	// dirPrefix begins the name of a job's directory inside each directory of onDisk.
 	dirPrefix = "stepmgr-private-"
 	// mountSource is what a mount table shows for the file systems that are made here.
 	mountSource = "stepmgr"
@@ -24,9 +24,10 @@ const (
 )
 
 var (
-	// onDisk stay on the node's disks, in a subdirectory for each job, unless the job gives a size.
+	// onDisk lists the directories that stay on the node's disks, in a subdirectory for each
+	// job. If the job gives a size, they are in memory instead.
 	onDisk = []string{"/tmp", "/var/tmp"}
-	// allDirs are the directories of which a job has its own.
+	// allDirs lists all the directories of which a job gets a private version.
 	allDirs = append([]string{sharedMemory}, onDisk...)
 )
 
@@ -54,8 +55,8 @@ func Inside() bool {
 	return slices.ContainsFunc(mounts, func(m *mountinfo.Info) bool { return m.Source == mountSource })
 }
 
-// NewDirs chooses the directories on the node for a job without a size. No name
-// can be guessed from another, so nobody can take one first.
+// NewDirs chooses the directories on the node for a job that gives no size. Each name is
+// random by itself, so nobody can guess one from another and create it first.
 func NewDirs() (dirs []string) {
 	for _, parent := range onDisk {
 		dirs = append(dirs, filepath.Join(parent, dirPrefix+rand.Text()))
@@ -120,7 +121,8 @@ func mountStepDir(options string) error {
 	return mount(mountSource, stepDir, "tmpfs", inert, options)
 }
 
-// makeAndBind makes each source, and mounts it on its target. It keeps a site's noexec.
+// makeAndBind creates each source, and bind-mounts it on its target. If the node has the
+// target mounted noexec, so does the job.
 func makeAndBind(sources map[string]string) error {
 	// All are opened first, since one mount can hide another's source.
 	opened := map[string]*os.File{}
@@ -163,7 +165,7 @@ func ownIPC() error {
 		return os.NewSyscallError("unshare", err)
 	}
 	for path, value := range limits {
-		_ = os.WriteFile(path, value, 0) // In a container they are read-only, and the defaults must do.
+		_ = os.WriteFile(path, value, 0) // In a container the files are read-only, and the job keeps the defaults.
 	}
 	if _, err := os.Stat("/dev/mqueue"); err != nil {
 		return nil

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Handle refers to one process, also after it is gone. It holds a pidfd where
-// the kernel has them, and otherwise compares start times.
+// A Handle refers to one process, even after it is gone. It holds a pidfd where the kernel
+// supports them, and otherwise compares start times.
 type Handle struct {
 	id    ID
 	pidfd *os.File
@@ -42,7 +42,7 @@ func Open(id ID) *Handle {
 	return h
 }
 
-// ID returns the process's lasting name.
+// ID returns the process's pid and start time.
 func (h *Handle) ID() ID { return h.id }
 
 // PID returns its pid.
@@ -82,8 +82,8 @@ func readable(fd int) (bool, error) {
 	}
 }
 
-// Exited reports whether the process is a zombie or gone. It is false while a
-// shortage hides the answer.
+// Exited reports whether the process is a zombie or gone. It returns false if a shortage
+// prevents the check.
 func (h *Handle) Exited() (exited bool) {
 	var err error
 	if h.withPidfd(func(fd int) { exited, err = readable(fd) }) && err == nil {
@@ -92,7 +92,8 @@ func (h *Handle) Exited() (exited bool) {
 	if stat, err := h.Stat(); err == nil || errors.Is(err, ErrGone) {
 		return err != nil || stat.Dead()
 	}
-	// /proc does not tell. If whoever has the pid now has exited, so has this process.
+	// /proc cannot be read. If the process that has the pid now has exited, then so has this
+	// one.
 	fd, err := unix.PidfdOpen(h.id.PID, 0)
 	if err != nil {
 		return errors.Is(err, unix.ESRCH)
@@ -108,12 +109,12 @@ func (h *Handle) Dying() bool {
 	return errors.Is(err, ErrGone) || (err == nil && stat.LeaderExiting)
 }
 
-// AfterExit calls then, on another goroutine, once the process has exited, unless
-// ctx has ended by then. It reaps nothing and takes no thread.
+// AfterExit calls the function then on another goroutine once the process has exited, unless
+// ctx has ended first. It reaps nothing, and does not occupy a thread while it waits.
 func (h *Handle) AfterExit(ctx context.Context, then func()) {
 	go func() {
 		if !h.awaitPidfd() {
-			// Without a pidfd, the kernel tells only a parent.
+			// Without a pidfd, the kernel notifies only the parent, so poll.
 			pollUntil(ctx, h.Exited)
 		}
 		if ctx.Err() == nil {
@@ -137,7 +138,8 @@ func (h *Handle) Wait(ctx context.Context) error {
 	}
 }
 
-// awaitPidfd is true once the process has exited, and false once no pidfd can tell.
+// awaitPidfd waits until the process has exited, and returns true. It returns false if there
+// is no pidfd, or if waiting on it fails.
 func (h *Handle) awaitPidfd() (exited bool) {
 	if h.pidfd == nil {
 		return false
@@ -150,7 +152,8 @@ func (h *Handle) awaitPidfd() (exited bool) {
 	}) == nil && exited
 }
 
-// Signal sends sig. A process that is gone is no error. Without a pidfd, a shortage is one.
+// Signal sends sig. It is no error if the process is gone. Without a pidfd, Signal can fail
+// in a shortage.
 func (h *Handle) Signal(sig unix.Signal) error {
 	var err error
 	if !h.withPidfd(func(fd int) { err = unix.PidfdSendSignal(fd, sig, nil, 0) }) {
@@ -164,8 +167,8 @@ func (h *Handle) Signal(sig unix.Signal) error {
 	return fmt.Errorf("signal process %d: %w", h.id.PID, err)
 }
 
-// Reap collects the process if it is our own child and has exited. During a
-// shortage it returns at once, and does so later.
+// Reap collects the process if it is our own child and has exited. During a shortage it
+// returns at once, and retries in the background.
 func (h *Handle) Reap() {
 	reap := func() error {
 		stat, err := h.Stat()

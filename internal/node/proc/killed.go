@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// DefiesKill reports whether a thread sleeps uninterruptibly with SIGKILL pending,
-// which is how the kernel delivers every fatal signal.
+// DefiesKill reports whether a thread of a process sleeps uninterruptibly with SIGKILL
+// pending. That covers every fatal signal, because the kernel turns each into SIGKILL.
 func DefiesKill(pid int) bool {
 	// Most processes are alive and well, and need not be read thread by thread.
 	if leader, _ := ReadFields(pid); !killPending(leader) && !strings.HasPrefix(leader["State"], "Z") {

@@ -33,12 +33,12 @@ type Stat struct {
 	KernelThread bool
 	// Exiting says that every thread is on its way out, or gone.
 	Exiting bool
-	// LeaderExiting says so of the first thread.
+	// LeaderExiting says that the first thread is exiting.
 	LeaderExiting bool
 	Threads       int
 	// CPUTime includes that of the children that the process has reaped.
 	CPUTime time.Duration
-	// Status is a zombie's wait status. A 0 may be false: see Handle.ExitStatus.
+	// Status is a zombie's wait status. A 0 may be wrong: see Handle.ExitStatus.
 	Status unix.WaitStatus
 }
 
@@ -57,7 +57,8 @@ func Read(pid int, name string) (string, error) {
 	return string(text), nil
 }
 
-// readFile takes a third of the system calls of os.ReadFile, and a start reads a dozen files.
+// readFile makes a third as many system calls as os.ReadFile, which matters because a start
+// reads a dozen files.
 func readFile(path string) ([]byte, error) {
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -78,7 +79,8 @@ func readFile(path string) ([]byte, error) {
 // ReadStat reads /proc/PID/stat. Only ErrGone means that there is no such process.
 func ReadStat(pid int) (Stat, error) {
 	text, err := Read(pid, "stat")
-	// /proc also denies having a process when it has no memory for the inode, or hides it.
+	// /proc also reports ENOENT if it has no memory for the inode, or if it hides the
+	// process.
 	if errors.Is(err, ErrGone) && pid > 0 && unix.Kill(pid, 0) == nil {
 		if text, err = Read(pid, "stat"); errors.Is(err, ErrGone) && unix.Kill(pid, 0) == nil {
 			err = fmt.Errorf("/proc does not show process %d: %w", pid, unix.EAGAIN)
@@ -99,7 +101,7 @@ func parseStat(pid int, text string) (Stat, error) {
 	if open < 0 || shut < open || len(fields) < 50 {
 		return Stat{}, fmt.Errorf("cannot parse /proc/%d/stat", pid)
 	}
-	// field takes the numbers of proc(5).
+	// field returns a field by its number in proc(5).
 	field := func(number int) uint64 {
 		value, _ := strconv.ParseUint(fields[number-3], 10, 64)
 		return value

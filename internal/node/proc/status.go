@@ -9,9 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ExitStatus reads from /proc the wait status of a process that its parent has not
-// yet reaped. It is for when the parent cannot be asked, because /proc also shows
-// 0 for some processes that failed. A 0 is known only if waitid must give it too.
+// ExitStatus reads from /proc the wait status of a process that its parent has not yet
+// reaped. Use it only when the parent cannot be asked, because /proc also shows 0 for some
+// processes that failed. So a 0 counts as known only where waitid is sure to give 0 too.
 // Nothing is known during a shortage of descriptors.
 func (h *Handle) ExitStatus() (status unix.WaitStatus, known bool) {
 	stat, err := h.Stat()
@@ -29,8 +29,9 @@ func (h *Handle) ExitStatus() (status unix.WaitStatus, known bool) {
 	return 0, err == nil
 }
 
-// mayInspectZombie asks the kernel whether we may see a zombie's status. The same
-// check guards the link to its executable, and only there does a refusal show.
+// mayInspectZombie asks the kernel whether we may see a zombie's status. Without that
+// permission, /proc silently shows 0. The same permission guards the link to the executable,
+// and there a refusal is an error that we can see.
 func mayInspectZombie(pid int) bool {
 	link := "/proc/" + strconv.Itoa(pid) + "/exe"
 	_, err := unix.Readlink(link, make([]byte, 1))
@@ -38,12 +39,14 @@ func mayInspectZombie(pid int) bool {
 	return errors.Is(err, unix.ENOENT) && unix.Lstat(link, new(unix.Stat_t)) == nil
 }
 
-// ZombiesShowTrueStatus reports whether /proc, and waitid with WNOWAIT, give the
-// status of a whole process. Before Linux 5.17 both give the main thread's, which
-// is 0 after pthread_exit whatever the others do, and only reaping tells the truth.
+// ZombiesShowTrueStatus reports whether /proc, and waitid with WNOWAIT, give the status of a
+// whole process. Before Linux 5.17, both give the status of the main thread, which is 0
+// after pthread_exit whatever the other threads do. Only reaping the process then gives the
+// true status.
 func ZombiesShowTrueStatus() bool { return showsGroupStatus() }
 
-// No file reveals the change, and a kernel with a backport only makes us cautious.
+// showsGroupStatus goes by the kernel's version, because the change cannot be probed. On an
+// older kernel with a backport, we are merely more cautious than necessary.
 var showsGroupStatus = sync.OnceValue(func() bool {
 	var name unix.Utsname
 	return unix.Uname(&name) == nil && releaseAtLeast(unix.ByteSliceToString(name.Release[:]), 5, 17)

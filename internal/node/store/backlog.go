@@ -9,8 +9,9 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/store/history"
 )
 
-// backlogPerUser bounds what one user's finished steps take in memory, and again
-// in the runtime directory, before that user's new steps are refused.
+// backlogPerUser bounds the size of one user's finished steps that wait for the disk. They
+// take that much in memory, and as much again in the runtime directory. Beyond the bound,
+// the user's new steps are refused.
 const backlogPerUser = 16 << 20
 
 // A waitingRecord is a finished step that may not be in the history yet. It never changes.
@@ -22,7 +23,8 @@ type waitingRecord struct {
 	key, jobKey, job, step, order string
 	// name is the label, and array the id of the job's array.
 	name, array string
-	// wholeArray says that it sums up an array. It is found by its id and its key, and never listed.
+	// wholeArray says that the record sums up an array. Such a record is found by its id and
+	// its key, but is never listed.
 	wholeArray bool
 	owner      uint32
 	state      api.State
@@ -74,8 +76,8 @@ func (b *backlog) dropOldest(count int) {
 	b.records = append([]*waitingRecord(nil), b.records[count:]...)
 }
 
-// waiting returns the backlog. Taken before the history is read, it leaves no gap,
-// though a step can be in both. It must not be kept while a visitor runs.
+// waiting returns the backlog. A reader that calls it before reading the history misses no
+// step, but may find a step in both. The result must not be kept while a visitor runs.
 func (s *Store) waiting() []*waitingRecord {
 	s.mu.Lock()
 	defer s.mu.Unlock()

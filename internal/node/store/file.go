@@ -10,7 +10,7 @@ import (
 
 const temporarySuffix = ".new"
 
-// replaceFile gives a file in the runtime directory new content, all or nothing.
+// replaceFile atomically replaces the content of a file in the runtime directory.
 func replaceFile(path string, data []byte) error {
 	temporary := path + temporarySuffix
 	err := writeFile(temporary, data)
@@ -24,7 +24,8 @@ func replaceFile(path string, data []byte) error {
 	return nil
 }
 
-// writeFile takes half the system calls of os.WriteFile, and a step saves several times.
+// writeFile makes half as many system calls as os.WriteFile, which matters because a step
+// saves several times.
 func writeFile(path string, data []byte) error {
 	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC|unix.O_CLOEXEC, 0o600)
 	if err != nil {

@@ -16,9 +16,9 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/store/disk"
 )
 
-// Load returns the steps that an earlier manager left, oldest first. A file that
-// is damaged or lost is made up for by its copy in the history. If the history
-// does not answer soon, Load goes without it; see LateCopies.
+// Load returns the steps that an earlier manager left, oldest first. If a step's file is
+// damaged or lost, Load uses its copy in the history. If the history does not answer soon,
+// Load goes on without it; see LateCopies.
 func (s *Store) Load() ([]Step, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), s.timeouts.start)
 	defer cancel()
@@ -43,11 +43,12 @@ func (s *Store) Load() ([]Step, error) {
 	return s.oldestFirst(steps), nil
 }
 
-// readCopies returns an empty map with an error.
-func (s *Store) readCopies(ctx context.Context, patience time.Duration) (map[string]Step, error) {
+// readCopies reads the history's copies of live steps. After an error, the map is empty and
+// not nil.
+func (s *Store) readCopies(ctx context.Context, timeout time.Duration) (map[string]Step, error) {
 	steps := map[string]Step{}
 	for from := []byte(nil); ; {
-		page, err := s.disk.Copies(ctx, patience, from)
+		page, err := s.disk.Copies(ctx, timeout, from)
 		if err != nil {
 			return map[string]Step{}, err
 		}
@@ -72,7 +73,7 @@ func (s *Store) readLiveFiles(steps map[string]Step) error {
 		path := filepath.Join(s.liveDir, file.Name())
 		key, isStep := strings.CutSuffix(file.Name(), ".json")
 		if strings.HasSuffix(path, temporarySuffix) {
-			_ = os.Remove(path) // A save that was cut short; the next one replaces it anyway.
+			_ = os.Remove(path) // This is left from a save that was cut short.
 		}
 		if !isStep {
 			continue
@@ -108,8 +109,9 @@ func (s *Store) setAside(path string, problem error, hasCopy bool) {
 	}
 }
 
-// oldestFirst puts this boot's steps last, and those of one boot in the order that
-// they began. The wall clock decides only among the steps of the first release.
+// oldestFirst puts this boot's steps last, and sorts the steps of one boot in the order that
+// they began. It uses the wall clock only for the steps of the first release, which lack a
+// monotonic time.
 func (s *Store) oldestFirst(steps map[string]Step) []Step {
 	thisBoot := s.now().BootID
 	rank := func(step Step) int {
@@ -140,21 +142,22 @@ func (l *lateCopies) finish(steps []Step) {
 	l.owed, l.finished = false, true
 }
 
-// LateCopies matters if Load had to go without the history. Once that answers, the
-// channel yields its copies of the live steps that this manager does not know.
+// LateCopies is for the case that Load had to go on without the history. Once the history
+// answers, the channel yields its copies of the live steps that this manager does not know.
 // The channel is closed when there is nothing more to come.
 func (s *Store) LateCopies() <-chan []Step { return s.late.steps }
 
-// deliverLateCopies runs before the first write. Until then, every step that this
-// manager has loaded, saved or archived is still in memory or has its file.
-func (s *Store) deliverLateCopies(ctx context.Context, patience time.Duration) error {
+// deliverLateCopies must run before the first write to the history. Until then, every step
+// that this manager has loaded, saved or archived is still in memory or has its file, and so
+// can be recognised.
+func (s *Store) deliverLateCopies(ctx context.Context, timeout time.Duration) error {
 	s.mu.Lock()
 	owed := s.late.owed
 	s.mu.Unlock()
 	if !owed {
 		return nil
 	}
-	steps, err := s.readCopies(ctx, patience)
+	steps, err := s.readCopies(ctx, timeout)
 	if err != nil {
 		return err
 	}

@@ -13,12 +13,13 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/store/disk"
 )
 
-// numbers hands out the job numbers that are reserved on disk. Those that are left
-// are noted in the runtime directory, so that the next manager needs no disk for them.
+// numbers hands out job numbers from a block that is reserved on disk. It notes the
+// remaining numbers in the runtime directory, so that the next manager can use them without
+// waiting for the disk.
 type numbers struct {
-	path     string
-	disk     *disk.Disk
-	patience time.Duration
+	path    string
+	disk    *disk.Disk
+	timeout time.Duration
 
 	mu        sync.Mutex
 	left      disk.Numbers
@@ -32,8 +33,8 @@ type reservation struct {
 	err   error
 }
 
-func openNumbers(path string, d *disk.Disk, patience time.Duration) *numbers {
-	n := &numbers{path: path, disk: d, patience: patience}
+func openNumbers(path string, d *disk.Disk, timeout time.Duration) *numbers {
+	n := &numbers{path: path, disk: d, timeout: timeout}
 	var left disk.Numbers
 	if data, err := os.ReadFile(path); err == nil && json.Unmarshal(data, &left) == nil && left.Next > 0 && left.Next <= left.End {
 		n.left = left
@@ -50,7 +51,7 @@ func (s *Store) NextJobNumber(ctx context.Context) (uint64, error) {
 			select {
 			case <-next.done:
 				err = next.err
-			case <-time.After(s.numbers.patience - time.Since(next.began)):
+			case <-time.After(s.numbers.timeout - time.Since(next.began)):
 				err = s.disk.NoAnswer()
 			case <-ctx.Done():
 				err = s.disk.NoAnswer()
@@ -104,13 +105,13 @@ func (n *numbers) reserve(r *reservation, held disk.Numbers) {
 }
 
 // giveBack frees the numbers that are left, so that a reboot skips none.
-func (n *numbers) giveBack(ctx context.Context, patience time.Duration) error {
+func (n *numbers) giveBack(ctx context.Context, timeout time.Duration) error {
 	n.mu.Lock()
 	if r := n.reserving; r != nil {
 		n.mu.Unlock()
 		select {
 		case <-r.done:
-		case <-time.After(patience - time.Since(r.began)):
+		case <-time.After(timeout - time.Since(r.began)):
 			return n.disk.NoAnswer()
 		}
 		n.mu.Lock()
@@ -122,5 +123,5 @@ func (n *numbers) giveBack(ctx context.Context, patience time.Duration) error {
 	if err != nil || unused.Next == unused.End {
 		return err
 	}
-	return n.disk.GiveBack(ctx, patience, unused)
+	return n.disk.GiveBack(ctx, timeout, unused)
 }

@@ -14,23 +14,25 @@ import (
 )
 
 const (
-	// firstExpiryAfter is when a manager that has had no detached step looks for old output.
-	// Most on-demand managers have exited by then, and never pay for the helper.
+	// firstExpiryAfter is how long a manager that has had no detached step waits before it
+	// looks for old output. Most on-demand managers have exited by then, and so never start
+	// the helper.
 	firstExpiryAfter = time.Minute
 	// outputRestartPause keeps a helper that is killed again and again from being restarted in a tight loop.
 	outputRestartPause = 200 * time.Millisecond
-	// outputRetryPause spaces out attempts to reach a helper that cannot live.
+	// outputRetryPause spaces out the attempts to reach a helper that keeps failing.
 	outputRetryPause = 10 * time.Second
 )
 
-// Outputs has the files of kept output made and bounded. It knows which are live, and tells
-// each new helper. Trouble with their disk is not the Store's. It is safe for concurrent use.
+// Outputs has the output helper create and bound the files of kept output. It knows which
+// files are live, and tells each new helper. Trouble with the output disk does not affect
+// the Store. It is safe for concurrent use.
 type Outputs struct {
-	dir      string
-	disk     disk.Output
-	log      *slog.Logger
-	patience time.Duration
-	changed  chan struct{}
+	dir     string
+	disk    disk.Output
+	log     *slog.Logger
+	timeout time.Duration
+	changed chan struct{}
 
 	mu         sync.Mutex
 	bounds     output.Bounds
@@ -47,7 +49,7 @@ type Outputs struct {
 func (s *Store) NewOutputs() *Outputs {
 	return &Outputs{
 		dir: s.paths.Output, disk: disk.NewOutput(s.paths, s.timeouts.replace, s.log), log: s.log,
-		patience: s.timeouts.write, changed: make(chan struct{}, 1), live: map[uint64]output.File{},
+		timeout: s.timeouts.write, changed: make(chan struct{}, 1), live: map[uint64]output.File{},
 	}
 }
 
@@ -63,14 +65,15 @@ func (o *Outputs) SetBounds(bounds output.Bounds) {
 // Create makes a step's file, and returns its path. Unless it fails, End must follow.
 func (o *Outputs) Create(ctx context.Context, uid uint32, key string) (output.File, string, error) {
 	file, bounds := o.add(uid, key)
-	// A disk that is only busy must not cost a job its output, nor one that hangs its start.
-	patience := o.patience
+	// Wait long enough that a busy disk does not cost the job its output, but not so long
+	// that a hung disk makes its start fail.
+	timeout := o.timeout
 	if deadline, has := ctx.Deadline(); has {
-		patience = min(patience, time.Until(deadline)/3)
+		timeout = min(timeout, time.Until(deadline)/3)
 	}
-	begun, err := o.disk.Change(ctx, patience, disk.OutputChange{Bounds: bounds, Create: &file})
+	begun, err := o.disk.Change(ctx, timeout, disk.OutputChange{Bounds: bounds, Create: &file})
 	if err != nil {
-		o.End(file, false) // A disk that hangs may still make it.
+		o.End(file, false) // A disk that hangs may still create the file later.
 	} else if !begun {
 		cgroup.Notify(o.changed)
 	}
@@ -102,7 +105,7 @@ func (o *Outputs) End(file output.File, ran bool) {
 	cgroup.Notify(o.changed)
 }
 
-// Run keeps a helper at work and informed, until ctx ends.
+// Run keeps a helper running and up to date, until ctx ends.
 func (o *Outputs) Run(ctx context.Context) {
 	defer o.disk.Close()
 	var lost <-chan struct{}
@@ -125,7 +128,8 @@ func (o *Outputs) Run(ctx context.Context) {
 	}
 }
 
-// inform tells the helper of the ends so far, and a new helper of the live files first.
+// inform tells the helper which files' steps have ended. A new helper is first told which
+// files are live.
 func (o *Outputs) inform(ctx context.Context) error {
 	// Each request must fit in one message, however long the disk has hung.
 	const mostEnds = 10_000
@@ -147,7 +151,7 @@ func (o *Outputs) inform(ctx context.Context) error {
 	}
 }
 
-// forgetEnded drops the first ends, and returns how many are left.
+// forgetEnded drops the first count entries of ended, and returns how many are left.
 func (o *Outputs) forgetEnded(count int) int {
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -98,9 +98,9 @@ func (s *Store) Step(ctx context.Context, jobKey, name string) (*Past, error) {
 	return past, err
 }
 
-// Steps visits each of a job's finished steps once, in the order that they began,
-// until visit returns an error. If the history cannot be read, it still visits the
-// steps that wait for it, and then returns that error.
+// Steps visits each of a job's finished steps once, in the order that they began, until
+// visit returns an error. If the history cannot be read, Steps still visits the steps in the
+// backlog, and then returns that error.
 func (s *Store) Steps(ctx context.Context, jobKey string, visit func(Past) error) error {
 	var errHistory error
 	for after := ""; ; {

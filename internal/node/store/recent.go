@@ -15,9 +15,10 @@ import (
 // request only within seconds of losing its manager.
 const recentKeyCount = 1 << 15
 
-// recentKeys remembers the keys of the latest records that went to the history, so
-// that a repeated request is known even when the history does not answer. Its file
-// in the runtime directory has the count of keys so far, and then a ring of their hashes.
+// recentKeys remembers the keys of the latest records that went to the history, so that a
+// repeated request is recognised even when the history does not answer. Its file in the
+// runtime directory has the number of keys so far, followed by a ring buffer of their
+// hashes.
 type recentKeys struct {
 	file *os.File
 
@@ -40,7 +41,7 @@ func openRecentKeys(path string) (*recentKeys, error) {
 		file.Close()
 		return nil, err
 	}
-	// With its space taken now, the file can be written even if the directory fills up.
+	// Allocate the space now, so that the file can be written even if the directory fills up.
 	_ = unix.Fallocate(int(file.Fd()), 0, 0, int64(len(r.data)))
 	return r, nil
 }

@@ -93,8 +93,9 @@ func RemoveSubmission(id string) []SpoolChange {
 
 func (s *Store) spoolDir() string { return filepath.Join(s.paths.State, disk.SpoolDir) }
 
-// WriteSpool makes changes in order, and returns once they would survive a loss of power.
-// If it fails, some of them may have been made, or may yet be, but never after a later call's.
+// WriteSpool makes changes in order, and returns once they would survive a loss of power. If
+// it fails, some of the changes may have been made, or may still be made. But they never
+// take effect after those of a later call.
 func (s *Store) WriteSpool(ctx context.Context, changes []SpoolChange) error {
 	for len(changes) > 0 {
 		count, size := 0, 0
@@ -168,7 +169,8 @@ func (s *Store) addToSpool(spool *Spool, file disk.File) (err error) {
 	case errors.Is(err, errNewer):
 		return fmt.Errorf("%s %w", path, err)
 	case !isState:
-		spool.Paused = cmp.Or(spool.Paused, &api.Pause{Since: s.now().Wall}) // That the file is there is what counts.
+		// Even a damaged file means that the queue is paused.
+		spool.Paused = cmp.Or(spool.Paused, &api.Pause{Since: s.now().Wall})
 	case err != nil:
 		s.log.Error(fmt.Sprintf("%s %v; it is kept as %s, and job %s must be submitted again", path, err, file.Name+damagedSuffix, id))
 		spool.Cleanup = slices.Concat(spool.Cleanup, []SpoolChange{{Name: file.Name + damagedSuffix, Data: file.Data}}, RemoveSubmission(id))
@@ -178,8 +180,9 @@ func (s *Store) addToSpool(spool *Spool, file disk.File) (err error) {
 	return nil
 }
 
-// RunID names the life of the runtime directory. While it stays the same, each step that was
-// ever let run has a trace that ByKey or WasDamaged finds, or else is live.
+// RunID identifies the current runtime directory, and changes when that directory is lost.
+// As long as it stays the same, each step that was ever allowed to run is either live, or
+// has left a trace that ByKey or WasDamaged finds.
 func (s *Store) RunID() (string, error) {
 	path := filepath.Join(s.paths.Runtime, "run-id")
 	id, err := os.ReadFile(path)
@@ -187,7 +190,7 @@ func (s *Store) RunID() (string, error) {
 		id = []byte(rand.Text())
 		err = replaceFile(path, id)
 	}
-	// The runtime directory is not a tmpfs everywhere.
+	// Include the boot id, because a runtime directory that is not a tmpfs survives a reboot.
 	return s.BootID() + "/" + string(id), err
 }
 

@@ -16,10 +16,11 @@ const formatVersion = 1
 // errNewer marks data that a later release wrote, and that must be left alone.
 var errNewer = errors.New("was written by a newer stepmgr; install that release again")
 
-// A Step is what a job saves of a step, and what the manager knows about it besides.
+// A Step is a step's saved state: the part that the job saves, and the part that only the
+// manager knows.
 type Step struct {
 	Version int `json:"version"`
-	// Revision rises with each save, and tells the newer of two copies.
+	// Revision rises with each save, and shows which of two copies is newer.
 	Revision uint64         `json:"revision"`
 	BootID   string         `json:"boot_id"`
 	Site     placement.Site `json:"site"`

@@ -1,10 +1,10 @@
 // Package store keeps a manager's live state, history and job numbers.
 //
-// Each live step is one file in the runtime directory, replaced atomically and
-// never synced, so that saving cannot wait for a disk. A background writer has
-// package disk copy live steps and finished records to the history. A step's file
-// goes only once its record is safely there, so a disk that is hung, full or slow
-// loses nothing and delays no supervision.
+// Each live step is one file in the runtime directory, replaced atomically and never synced,
+// so that saving never waits for a disk. A background writer has package disk copy live
+// steps and finished records to the history. A step's file is deleted only once its record
+// is safely there. So a disk that is hung, full or slow loses nothing and does not delay
+// supervision.
 package store
 
 import (
@@ -40,13 +40,15 @@ type (
 
 // timeouts say how long each kind of work waits for the disk.
 type timeouts struct {
-	// start is for what a manager or a step can start without.
+	// start is for reads that a manager or a step can start without.
 	start time.Duration
 	// query is for reading what a user has asked for, and for one write while closing.
 	query time.Duration
-	// write is for job numbers, and for calling a write that is under way trouble.
+	// write is for reserving job numbers. A write that takes longer is also reported by
+	// Trouble.
 	write time.Duration
-	// replace is how long a helper may be silent without waiting for the disk.
+	// replace is how long a helper may be silent, while it is not waiting for the disk,
+	// before it is replaced.
 	replace time.Duration
 }
 
@@ -69,8 +71,8 @@ type Store struct {
 
 	mu        sync.Mutex
 	retention Retention
-	// copies has the live steps whose copy in the history is out of date, and
-	// copied those that may have a copy there.
+	// copies has the live steps whose copy in the history is out of date. copied has those
+	// that may have a copy there.
 	copies  map[string]*stateCopy
 	copied  map[string]bool
 	backlog backlog
@@ -89,14 +91,14 @@ type stateCopy struct{ data []byte }
 
 func liveDir(p paths.Paths) string { return filepath.Join(p.Runtime, "steps") }
 
-// HasLiveSteps reports whether a manager in these places has steps to look after.
+// HasLiveSteps reports whether the manager with these paths has steps to supervise.
 func HasLiveSteps(p paths.Paths) bool {
 	files, _ := os.ReadDir(liveDir(p))
 	return slices.ContainsFunc(files, func(file fs.DirEntry) bool { return strings.HasSuffix(file.Name(), ".json") })
 }
 
-// HasHistory reports whether a manager has ever run in these places, and whether
-// the disk told that in time.
+// HasHistory reports whether a manager has ever run with these paths. known is false if the
+// disk did not answer in time.
 func HasHistory(p paths.Paths) (has, known bool) {
 	found := make(chan bool, 1)
 	go func() {
@@ -160,8 +162,8 @@ func open(p paths.Paths, retention Retention, log *slog.Logger, t timeouts, now 
 	return s, nil
 }
 
-// Close writes out what waits, for as long as the disk keeps up. The rest stays
-// in the runtime directory for the next manager.
+// Close writes out the backlog, for as long as the disk keeps up. The rest stays in the
+// runtime directory for the next manager.
 func (s *Store) Close() error {
 	s.stopWriter()
 	<-s.writerDone
@@ -199,7 +201,7 @@ func (s *Store) Trouble() error {
 	return s.trouble
 }
 
-// BootID tells this boot of the machine from all others.
+// BootID identifies this boot of the machine.
 func (s *Store) BootID() string { return s.now().BootID }
 
 func (s *Store) livePath(key string) string { return filepath.Join(s.liveDir, key+".json") }
@@ -270,7 +272,8 @@ func (s *Store) ArchiveEarly(step Step) {
 	}
 }
 
-// ArchiveRecord puts the record of a job in the history that has no state of its own, because it never ran.
+// ArchiveRecord puts a record in the history for a job that never ran, and so has no saved
+// state.
 func (s *Store) ArchiveRecord(record api.Record) {
 	s.enqueue(Step{SavedStep: job.SavedStep{StepState: job.StepState{Record: record, JobKey: record.Key, Requester: record.UID}}})
 }

@@ -66,7 +66,8 @@ func (s *Store) announceWrite() {
 	s.written = make(chan struct{})
 }
 
-// Sync returns once the records so far are safely in the history, or once that is in trouble.
+// Sync returns once all records so far are safely in the history, or once the history cannot
+// be written.
 func (s *Store) Sync(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, s.timeouts.write)
 	defer cancel()
@@ -92,15 +93,15 @@ func (s *Store) cannotWrite(err error) error {
 	return fmt.Errorf("cannot write the history: %w; records wait in %s until %s can be written", err, s.liveDir, s.paths.State)
 }
 
-// flush writes all that waits. With upkeep it goes on until the history has no
-// indexing or pruning left. Calls must not overlap.
-func (s *Store) flush(ctx context.Context, patience time.Duration, upkeep bool) error {
-	if err := s.deliverLateCopies(ctx, patience); err != nil {
+// flush writes everything that is waiting. With upkeep, it goes on until the history has no
+// indexing or pruning left to do. Calls must not overlap.
+func (s *Store) flush(ctx context.Context, timeout time.Duration, upkeep bool) error {
+	if err := s.deliverLateCopies(ctx, timeout); err != nil {
 		return s.cannotWrite(err)
 	}
 	for {
 		batch, copies, records, all := s.nextBatch()
-		more, err := s.disk.Commit(ctx, patience, batch)
+		more, err := s.disk.Commit(ctx, timeout, batch)
 		if err != nil {
 			return s.cannotWrite(err)
 		}
@@ -111,7 +112,8 @@ func (s *Store) flush(ctx context.Context, patience time.Duration, upkeep bool) 
 	}
 }
 
-// nextBatch also returns what the batch was made from, and whether that is all that waits.
+// nextBatch returns the next batch to write, and the copies and records that it was made
+// from. all says that nothing else is waiting.
 func (s *Store) nextBatch() (batch history.Batch, copies map[string]*stateCopy, records []*waitingRecord, all bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -134,9 +136,11 @@ func (s *Store) nextBatch() (batch history.Batch, copies map[string]*stateCopy, 
 	return batch, copies, records, len(copies) == len(s.copies) && len(records) == len(s.backlog.records)
 }
 
-// committed lets go of what is now safely in the history.
+// committed drops from memory and from the runtime directory what is now safely in the
+// history.
 func (s *Store) committed(copies map[string]*stateCopy, records []*waitingRecord) {
-	// The keys come first, so that each is known in some way at every moment.
+	// Remember the keys before dropping the records, so that ByKey can find each key at every
+	// moment.
 	if err := s.recent.add(records); err != nil {
 		s.log.Error("cannot save the keys of the latest steps", "error", err)
 	}

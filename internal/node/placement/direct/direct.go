@@ -50,8 +50,9 @@ func (d *Driver) makeJob(site placement.Site, request placement.Request) (placem
 	if err := enableControllers(node.Group(site.Root), request.Vacate); err != nil {
 		return site, placement.CannotPlace(err)
 	}
-	// Only a cgroup below the root shows whether the kernel can freeze on v2. Inside another job,
-	// such as one of Slurm's, every hierarchy stays, because that job may be tracked by any of them.
+	// Create the v2 cgroup first, because only a cgroup below the root shows whether the
+	// kernel can freeze on v2. Inside another job, such as a Slurm job, keep every hierarchy,
+	// because that job may be tracked through any of them.
 	if v2 := job.V2(); v2 != nil && v2.Create() == nil && v2.CanFreeze() && placement.Enclosing(site.Root).Path == "" {
 		forkedIn, _ := migrate.Locate(request.Anchor) // If that is not known, no hierarchy is left out.
 		site.Root = node.WithoutRedundant(site.Root, forkedIn)
@@ -72,8 +73,8 @@ func enableControllers(root *migrate.Group, vacate bool) error {
 			err = root.EnableControllers()
 		}
 	}
-	// Without controllers a job can still be tracked and killed. Each limit is
-	// refused when its turn comes.
+	// Without controllers, a job can still be tracked and killed. Any limit is refused later,
+	// when it is set.
 	if errors.Is(err, cgroup.ErrUnsupported) {
 		return nil
 	}

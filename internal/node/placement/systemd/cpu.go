@@ -1,10 +1,10 @@
 package systemd
 
-// On cgroup v1, once one unit has the cpu controller, systemd gives a cpu cgroup to
-// every unit beside it and beside its slices. Where the kernel budgets realtime CPU
-// time, their processes can then no longer become realtime. So only a job that
-// begins with a quota has the controller delegated. This file serves the others,
-// which have a Site.CPU.
+// On cgroup v1, once one unit has the cpu controller, systemd also gives a cpu cgroup to
+// every sibling of that unit and of its slices. If the kernel budgets realtime CPU time, the
+// processes of those units can then no longer become realtime. So the controller is
+// delegated only to a job that starts with a quota. This file handles the other jobs, which
+// have a Site.CPU.
 
 import (
 	"context"
@@ -28,7 +28,8 @@ func (d *Driver) withholdsCPU(site placement.Site, jobLimits cgroup.Limits) bool
 	return d.tree.System && !jobLimits.Has(cgroup.CPUQuota) && len(d.tree.Node.CPUOnlyHierarchies()) > 0
 }
 
-// splitOffCPU moves the cpu hierarchies from a new job's Job to its CPU.
+// splitOffCPU moves the cpu hierarchies of a new job's site from the field Job to the field
+// CPU.
 func (d *Driver) splitOffCPU(site placement.Site) placement.Site {
 	site.CPU = migrate.Location{}
 	for _, key := range d.tree.Node.CPUOnlyHierarchies() {
@@ -45,7 +46,7 @@ func (d *Driver) countCPU(ctx context.Context, site placement.Site, anchor int) 
 		return
 	}
 	if site.IsMain() && d.mayKeepCPU(site, anchor) {
-		_ = d.conn.EnableCPUAccounting(ctx, site.Slice) // It only protects the count.
+		_ = d.conn.EnableCPUAccounting(ctx, site.Slice) // If this fails, the step's CPU time may end up unknown.
 	}
 	// systemd may remove any of the directories while they are empty.
 	for range 3 {
@@ -56,9 +57,9 @@ func (d *Driver) countCPU(ctx context.Context, site placement.Site, anchor int) 
 	}
 }
 
-// mayKeepCPU reports whether a new job may have systemd keep its cpu cgroup, so that
-// systemd never moves the job's processes out of it. That harms nobody if the other
-// units have cpu cgroups already, and the kernel has no realtime budgets.
+// mayKeepCPU reports whether a new job may ask systemd to keep its cpu cgroup, so that
+// systemd never moves the job's processes out of it. That is harmless if the other units
+// already have cpu cgroups, and the kernel has no realtime budgets.
 func (d *Driver) mayKeepCPU(site placement.Site, anchor int) bool {
 	at, _ := migrate.Locate(anchor)
 	budgeted := func(dir cgroup.Dir) bool { return dir.Has("cpu.rt_runtime_us") }
@@ -91,9 +92,9 @@ func (d *Driver) setLateQuota(ctx context.Context, site placement.Site, limits c
 	return d.tree.Node.Group(site.InCPU().Payload()).Set(cgroup.CPUQuota, limits)
 }
 
-// enableCPU has systemd keep the cpu cgroups of a step and its job from now on.
-// systemd cannot delegate a controller to a scope that exists, but it leaves alone
-// what is beneath a scope that uses one.
+// enableCPU has systemd keep the cpu cgroups of a step and its job from now on. systemd
+// cannot delegate a controller to an existing scope, but it leaves alone the cgroups beneath
+// a scope that uses the controller.
 func (d *Driver) enableCPU(ctx context.Context, site placement.Site) error {
 	if err := d.checkSliceExists(site); err != nil {
 		return err
@@ -107,7 +108,7 @@ func (d *Driver) enableCPU(ctx context.Context, site placement.Site) error {
 	// systemd may just have moved all the job's processes up into its slice.
 	for _, step := range counted {
 		if d.gather(step.Payload(), step.InCPU().Payload()) == nil {
-			_ = d.gather(step.Anchor(), step.InCPU().Anchor()) // The step's CPU time is unknown otherwise.
+			_ = d.gather(step.Anchor(), step.InCPU().Anchor()) // If this fails, the step's CPU time is unknown.
 		}
 	}
 	return d.gather(site.Payload(), site.InCPU().Payload())
@@ -145,7 +146,8 @@ func (d *Driver) gather(group, inCPU migrate.Location) error {
 			if err := to.Add(pid); err != nil && !errors.Is(err, unix.ESRCH) {
 				return err
 			}
-			// One that has exited since the first list does not arrive, and needs no other round.
+			// A process that has exited since the first listing does not arrive, and must not
+			// cause another round.
 			at, _ := migrate.Locate(pid)
 			moved = moved || inCPU.Contains(at)
 		}

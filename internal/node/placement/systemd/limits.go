@@ -39,8 +39,9 @@ func (d *Driver) SetStepLimit(ctx context.Context, site placement.Site, r cgroup
 	return d.tree.Node.Group(site.Payload()).Set(r, limits)
 }
 
-// LimitScope implements placement.Driver. It writes the limits at once, since processes
-// are already at work, and then tells systemd, which would lift them at its next reload.
+// LimitScope implements placement.Driver. It writes the limits directly first, since
+// processes are already running. It then tells systemd, which would otherwise lift them at
+// its next reload.
 func (d *Driver) LimitScope(ctx context.Context, site placement.Site, limits cgroup.Limits) error {
 	err := d.tree.LimitScope(site, limits)
 	if d.conn == nil || !d.tree.Node.Group(site.Anchor()).Exists() {
@@ -57,15 +58,16 @@ func (d *Driver) RequestJobLimits(ctx context.Context, site placement.Site, limi
 	return d.conn.SetLimits(ctx, site.Slice, withoutStackedDisks(limits))
 }
 
-// withoutStackedDisks leaves the volumes of LVM, LUKS and md to EnforceJobLimit.
-// systemd would limit a disk beneath them instead, and so its other volumes too.
+// withoutStackedDisks drops the limits on volumes of LVM, LUKS and md, which EnforceJobLimit
+// writes directly. systemd would limit the disk beneath such a volume instead, and so that
+// disk's other volumes too.
 func withoutStackedDisks(limits cgroup.Limits) cgroup.Limits {
 	limits.IO = slices.DeleteFunc(slices.Clone(limits.IO), func(l cgroup.IOLimit) bool { return len(l.Disk.Beneath()) > 0 })
 	return limits
 }
 
-// checkSliceExists comes before a change of the slice's properties. For a slice that
-// has gone, systemd would keep them for the next job of that id.
+// checkSliceExists must be called before a change of the slice's properties. If the slice
+// has gone, systemd would keep the properties for the next job with that id.
 func (d *Driver) checkSliceExists(site placement.Site) error {
 	if !d.tree.Node.Group(site.Main().Anchor()).Exists() {
 		return errors.New("the job's scope has gone")
@@ -108,7 +110,8 @@ func (d *Driver) CapMemory(ctx context.Context, site placement.Site, bytes *uint
 	if string(noted) == wanted && top.Confirm(cgroup.Memory, limits) == nil {
 		return nil
 	}
-	// The note comes first, so that the cap can be lifted whenever we are killed.
+	// Create capFile first. If the manager is killed at any later point, the next one then
+	// knows that it may lift the cap.
 	if err := os.WriteFile(d.capFile, nil, 0o644); err != nil {
 		return err
 	}

@@ -115,9 +115,10 @@ func (d *Driver) payer(site placement.Site) migrate.Location {
 // Add implements placement.Driver.
 func (d *Driver) Add(ctx context.Context, site placement.Site, pid int) error {
 	if d.conn != nil && d.tree.System && len(d.tree.Node.SystemdControllers()) > 0 {
-		// systemd pulls a unit's processes back into these hierarchies whenever it
-		// rearranges them, so only it can take one away without a race. If it will
-		// not, the move below is all that can be done, and is checked.
+		// systemd pulls a unit's processes back into these hierarchies whenever it rearranges
+		// them, so only systemd can take a process from another unit without a race. If it
+		// refuses, the direct move below is the best that can be done, and that move is
+		// checked.
 		_ = d.conn.Attach(ctx, site.Scope, "/"+site.TasksPath(), pid)
 	}
 	err := d.tree.Add(site, pid)

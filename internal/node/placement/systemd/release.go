@@ -8,7 +8,8 @@ import (
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
-// unitOf returns the unit that goes with a step. A main step takes the job's slice along.
+// unitOf returns the unit to stop when a step is released. For a main step, that is the
+// job's slice.
 func unitOf(site placement.Site) string {
 	if site.IsMain() {
 		return site.Slice
@@ -30,7 +31,7 @@ func (d *Driver) Release(ctx context.Context, site placement.Site) error {
 	if state, _ := d.conn.ActiveState(ctx, unit); state == "inactive" {
 		return nil
 	}
-	_ = d.Thaw(ctx, site) // The stop tells whether it helped.
+	_ = d.Thaw(ctx, site) // If the thaw fails, so does the stop.
 	return d.conn.Stop(ctx, unit)
 }
 

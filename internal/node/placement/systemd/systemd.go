@@ -23,8 +23,8 @@ type Driver struct {
 	top atomic.Pointer[migrate.Group]
 }
 
-// New returns a Driver. capFile notes the cap that CapMemory has set, for as
-// long as systemd keeps that.
+// New returns a Driver. capFile records the cap that CapMemory has set, for as long as
+// systemd keeps that cap.
 //
 // conn is nil where no systemd runs. The driver then still ends and removes the
 // sites that an earlier manager left, and refuses what only systemd can do.

@@ -21,7 +21,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
 )
 
-// launches bounds the orders that wait in the launcher's socket.
+// launches bounds the number of requests that wait in the launcher's socket.
 var launches = make(chan struct{}, 8)
 
 var errSilent = errors.New("it did not answer")
@@ -44,7 +44,7 @@ func (l *Launcher) Start(ctx context.Context, spec hold.Spec) (*Anchor, error) {
 		return nil, fmt.Errorf("wait to start the anchor: %w", ctx.Err())
 	}
 	if spec.Detach != nil && (spec.Detach.Attributes != l.attributes || spec.Detach.Input != 0) {
-		// Some attributes cannot be taken back, so they get a launcher of their own.
+		// Some attributes cannot be undone, so this anchor gets a launcher of its own.
 		l = &Launcher{attributes: spec.Detach.Attributes, input: spec.Detach.Input}
 		defer func() { l.dismiss(l.helper) }()
 	}
@@ -67,7 +67,8 @@ func (l *Launcher) Start(ctx context.Context, spec hold.Spec) (*Anchor, error) {
 }
 
 func (a *Anchor) handshake(ctx context.Context) error {
-	// An anchor that is already forked gets the time to say so, or nobody would reap it.
+	// If the anchor has already been forked, allow it a second to send its pid. Otherwise
+	// nobody would reap it.
 	defer context.AfterFunc(ctx, func() { _ = a.control.SetDeadline(time.Now().Add(time.Second)) })()
 	pid, err := a.answer()
 	if errors.Is(err, errSilent) {
@@ -92,8 +93,8 @@ func (a *Anchor) answer() (int64, error) {
 	return answer, nil
 }
 
-// Stay makes the anchor outlive the manager. Call it once its pid is saved. Fork will have
-// it enter the namespaces at these paths, which need not exist yet.
+// Stay makes the anchor outlive the manager. Call it once the anchor's pid is saved. Fork
+// will make the anchor enter the namespaces at these paths, which need not exist yet.
 func (a *Anchor) Stay(namespaces ...string) error {
 	var planSize uint64
 	if a.spec.Namespaces = namespaces; a.hasPlan() {

@@ -18,16 +18,17 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
 )
 
-// ErrNoStatuses means that an anchor will never tell its tasks' statuses: it is
-// dead, or is of a version that did not keep them.
+// ErrNoStatuses means that an anchor will never report its tasks' statuses. It is dead, or
+// comes from a version that did not keep them.
 var ErrNoStatuses = errors.New("the anchor does not have the tasks' exit statuses")
 
 var errGone = errors.New("the anchor has gone")
 
-// openFile opens one of an anchor's descriptors anew, if the name that /proc shows
-// for it begins with kind.
+// openFile reopens one of an anchor's descriptors through /proc, provided that the target of
+// its link begins with kind.
 func openFile(anchor *proc.Handle, fd int, kind string, flags int) (*os.File, error) {
-	// O_PATH opens nothing yet, in case the pid has become somebody else's.
+	// Open with O_PATH first, which has no side effects, in case another process has reused
+	// the pid.
 	link, err := unix.Open(fmt.Sprintf("/proc/%d/fd/%d", anchor.PID(), fd), unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err == nil {
 		defer unix.Close(link)
@@ -49,8 +50,8 @@ func openFile(anchor *proc.Handle, fd int, kind string, flags int) (*os.File, er
 	return os.OpenFile(path, flags|unix.O_NONBLOCK, 0)
 }
 
-// Release lets an anchor's tasks run. It can be repeated, and by another manager.
-// Repeat it after an error for which proc.IsShortage is true.
+// Release lets an anchor's tasks run. It can be repeated, also by another manager. Repeat it
+// after an error for which proc.IsShortage is true.
 func Release(anchor *proc.Handle) error {
 	gate, err := openFile(anchor, hold.GateFD, "pipe:", os.O_WRONLY)
 	if err != nil {
@@ -61,7 +62,7 @@ func Release(anchor *proc.Handle) error {
 	if err != nil {
 		return err
 	}
-	// A pipe that is full has been written to before, so the write must not wait.
+	// The write must not block. If the pipe is full, the tasks have already been released.
 	errControl := raw.Control(func(fd uintptr) { _, err = unix.Write(int(fd), []byte{1}) })
 	if err = errors.Join(errControl, err); err != nil && !errors.Is(err, unix.EAGAIN) {
 		return fmt.Errorf("open the anchor's gate: %w", err)
@@ -69,9 +70,9 @@ func Release(anchor *proc.Handle) error {
 	return nil
 }
 
-// Statuses returns the wait statuses of an anchor's tasks, in order of rank, as
-// waitid gave them to the anchor. It waits until the anchor has them all, also
-// through a shortage. It can be repeated, and by another manager.
+// Statuses returns the wait statuses of an anchor's tasks, in order of rank, as waitid gave
+// them to the anchor. It waits until the anchor has them all, and retries during a shortage.
+// It can be repeated, also by another manager.
 func Statuses(ctx context.Context, anchor *proc.Handle, tasks int) (statuses []uint32, err error) {
 	err = proc.RetryShortage(ctx, func() error {
 		statuses, err = readStatuses(ctx, anchor, tasks)

@@ -22,10 +22,10 @@ var (
 	ErrNoMemory = errors.New("there is no memory left for the tasks")
 )
 
-// Fork has the anchor fork its tasks, and returns them in order of rank, held.
-// Call it after Stay, once the anchor is in the job's cgroups and their limits are
-// set: the tasks' memory, with their arguments and environment, is charged to
-// where the anchor is now. After an error, call Discard.
+// Fork has the anchor fork its tasks, and returns the held tasks in order of rank. Call it
+// after Stay, once the anchor is in the job's cgroups and their limits are set. The tasks'
+// memory, with their arguments and environment, is charged to the anchor's current cgroup.
+// After an error, call Discard.
 func (a *Anchor) Fork(ctx context.Context) ([]*proc.Handle, error) {
 	if !a.hasPlan() {
 		return nil, nil
@@ -47,7 +47,8 @@ func (a *Anchor) Fork(ctx context.Context) ([]*proc.Handle, error) {
 		return nil, fmt.Errorf("fork the tasks: %w", ctx.Err())
 	case errors.Is(err, unix.EAGAIN):
 		return nil, ErrNoPids
-	// Only SIGKILL ends an anchor or a held task, and the OOM killer was told to prefer them.
+	// Only SIGKILL can end an anchor or a held task. The OOM killer was told to prefer them,
+	// so it is the likely sender.
 	case errors.Is(err, unix.ENOMEM), errors.Is(err, errSilent), errors.Is(err, proc.ErrGone):
 		return nil, ErrNoMemory
 	}
@@ -97,14 +98,15 @@ func (a *Anchor) pinTasks(pids []int32) (tasks []*proc.Handle, err error) {
 	return tasks, nil
 }
 
-// offerToOOMKiller makes an anchor, and the tasks that it forks, the OOM killer's
-// first choice. If they do not fit, they are then killed in place of a step that
-// runs; and a process that may not be killed would retry its page fault for ever.
+// offerToOOMKiller makes an anchor, and the tasks that it forks, the OOM killer's first
+// choice. If they do not fit, they are then killed instead of a running step. The anchor
+// also must not stay immune, because an immune process would retry its page fault for ever.
 //
-// restore gives the anchor its former score, and the tasks too unless that would
-// protect them. The scores are an aid only, so errors are ignored.
+// restore gives the anchor its former score. The tasks get that score too, but never less
+// than 0. The scores are only an aid, so errors are ignored.
 func offerToOOMKiller(anchor int) (restore func(tasks []int32)) {
-	// The file stays open, so that no shortage of descriptors can prevent the way back.
+	// Keep the file open, so that the score can be restored even in a shortage of
+	// descriptors.
 	file, err := os.OpenFile(fmt.Sprintf("/proc/%d/oom_score_adj", anchor), os.O_RDWR, 0)
 	if err != nil {
 		return func([]int32) {}
@@ -118,7 +120,7 @@ func offerToOOMKiller(anchor int) (restore func(tasks []int32)) {
 	_, _ = file.WriteString(strconv.Itoa(proc.OOMFirst))
 	return func(tasks []int32) {
 		defer file.Close()
-		// While the anchor lives, its tasks keep their pids.
+		// As long as the anchor lives, its tasks' pids cannot be reused.
 		if _, err := file.WriteString(strconv.Itoa(former)); errors.Is(err, unix.ESRCH) {
 			return
 		}

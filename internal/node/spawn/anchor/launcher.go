@@ -12,12 +12,12 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
 )
 
-// A Launcher forks anchors, in a helper process that it starts when first needed
-// and again if that is lost. Its zero value is ready, and safe for concurrent use.
+// A Launcher forks anchors through a helper process. It starts the helper when first needed,
+// and again if the helper is lost. Its zero value is ready, and safe for concurrent use.
 type Launcher struct {
 	mu     sync.Mutex
 	helper *helper
-	// attributes and input are those of all its anchors.
+	// All the launcher's anchors inherit attributes and input.
 	attributes hold.Attributes
 	input      int
 }
@@ -62,7 +62,8 @@ func startHelper(attributes hold.Attributes, input int) (*helper, error) {
 	return &helper{pid, ours}, nil
 }
 
-// order asks for one anchor, and returns the socket to it and who was asked.
+// order asks the helper for one anchor. It returns the socket to that anchor, and the helper
+// that was asked.
 func (l *Launcher) order() (control *os.File, asked *helper, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -81,7 +82,7 @@ func (l *Launcher) order() (control *os.File, asked *helper, err error) {
 	return os.NewFile(uintptr(ours), "anchor"), l.helper, nil
 }
 
-// dismiss ends a helper that has died or hangs, unless another start has already.
+// dismiss ends a helper that has died or hangs, unless another start has already done so.
 func (l *Launcher) dismiss(h *helper) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -93,7 +94,8 @@ func (l *Launcher) dismiss(h *helper) {
 	killChild(h.pid)
 }
 
-// killChild ends and reaps a child of ours. As it is unreaped, the pid is still its own.
+// killChild kills and reaps a child of ours. The pid cannot have been reused, because the
+// child has not been reaped.
 func killChild(pid int) {
 	_ = unix.Kill(pid, unix.SIGKILL)
 	go func() {

@@ -22,9 +22,9 @@ func Stop(ctx context.Context, anchor *proc.Handle) error {
 	return nil
 }
 
-// Discard undoes a start: it kills an anchor and the tasks that it holds, and waits
-// for them. It needs no list of the tasks, and does not reap the anchor. It can be
-// repeated, and by another manager.
+// Discard undoes a start: it kills an anchor and the tasks that it holds, and waits for
+// them. It needs no list of the tasks, and does not reap the anchor. It can be repeated,
+// also by another manager.
 func Discard(ctx context.Context, anchor *proc.Handle) error {
 	// The anchor goes first, so that it forks no more.
 	if err := kill(ctx, anchor); err != nil {
@@ -43,9 +43,9 @@ func kill(ctx context.Context, process *proc.Handle) error {
 	return process.Wait(ctx)
 }
 
-// killHeld finds the held tasks of a dead anchor by its session, which a task
-// leaves when it is released. The kernel gives the anchor's pid to no other
-// process while that session has a member.
+// killHeld kills the held tasks of a dead anchor. It finds them by the anchor's session,
+// which a task leaves only when it is released. The kernel does not reuse the anchor's pid
+// while that session has a member.
 func killHeld(ctx context.Context, anchor proc.ID) error {
 	switch stat, err := proc.ReadStat(anchor.PID); {
 	case anchor.PID <= 0 || (err == nil && stat.ID != anchor):
@@ -71,8 +71,8 @@ func killHeld(ctx context.Context, anchor proc.ID) error {
 		} else if err != nil {
 			return err
 		}
-		// The name tells them from the session of a later process that had the anchor's
-		// pid and has gone too. The released version's tasks have the launcher's name.
+		// Check the name too, because a later process may have reused the anchor's pid, led a
+		// session and exited. The held tasks of an earlier release have the launcher's name.
 		if stat.Session == anchor.PID && (stat.Comm == hold.AnchorName || stat.Comm == hold.LauncherName) {
 			err = kill(ctx, task)
 		}

@@ -14,8 +14,9 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
 )
 
-// Explain says why the tasks of spec did not run their command. For detached tasks
-// a helper looks at the files, and if ctx ends first, only the errno is named.
+// Explain says why the tasks of spec did not run their command. For detached tasks, a helper
+// process inspects the files. If ctx ends before the helper answers, the explanation names
+// only the errno.
 func Explain(ctx context.Context, failure hold.Failure, spec hold.Spec) string {
 	errno := unix.Errno(failure.Errno)
 	switch failure.Stage {
@@ -53,7 +54,7 @@ func explainExec(command string, env []string, errno unix.Errno) string {
 	}
 	for _, prefix := range hold.SearchPrefixes(command, env) {
 		path := prefix + command
-		// As in a shell, a directory of PATH that may not be searched does not have the file.
+		// As in a shell, skip a directory of PATH that may not be searched.
 		if prefix != "" && unix.Lstat(path, new(unix.Stat_t)) != nil {
 			continue
 		}

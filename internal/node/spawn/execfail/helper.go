@@ -15,8 +15,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
 )
 
-// The manager never looks at a caller's path. It executes its own binary with
-// helperVariable set, and that process becomes the job's owner before it looks.
+// The manager never accesses a caller's path. It executes its own binary with helperVariable
+// set, and that helper becomes the job's owner before it inspects any file.
 const (
 	helperName     = "stepmgr-explain"
 	helperVariable = "_STEPMGR_EXPLAIN"
@@ -33,7 +33,8 @@ type question struct {
 }
 
 func init() {
-	// PAM runs "stepmgr pam" as root, with an environment that a user may have chosen.
+	// Check the arguments too, because PAM runs "stepmgr pam" as root with an environment
+	// that a user may have chosen.
 	if len(os.Args) != 1 || os.Getenv(helperVariable) == "" {
 		return
 	}
@@ -48,8 +49,8 @@ func answer() error {
 	if err := json.NewDecoder(os.Stdin).Decode(&q); err != nil {
 		return err
 	}
-	// The helper is outside the job. Changing its ids itself, after its exec, keeps
-	// the owner from tracing it.
+	// The helper runs outside the job, so the owner must not be able to trace it. Changing
+	// its ids after its exec makes it non-dumpable, which prevents that.
 	if q.SetIDs {
 		if err := syscall.Setgroups(q.Groups); err != nil {
 			return err

@@ -35,8 +35,8 @@ func denied(cause, remedy string) fault {
 	return fault{errno: unix.EACCES, text: fmt.Sprintf("%s (%v); %s", cause, unix.EACCES, remedy)}
 }
 
-// inspect makes the checks of execve(2), which has failed with errno. depth counts
-// the interpreters that have led to path.
+// inspect repeats the checks of execve(2), which has failed with errno. depth counts the
+// interpreters that have led to path.
 func inspect(path string, errno unix.Errno, depth int) fault {
 	info, err := os.Stat(path)
 	var filesystem unix.Statfs_t

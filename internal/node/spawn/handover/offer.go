@@ -22,7 +22,8 @@ import (
 // maxFiles is the most descriptors that the kernel passes in one message.
 const maxFiles = 253
 
-// A description is run's answer to a task. The descriptors travel beside it.
+// A description is run's answer to a task. The descriptors are sent with it as ancillary
+// data.
 type description struct {
 	// Numbers has the number that each descriptor is to have.
 	Numbers []int `json:"numbers"`
@@ -33,7 +34,7 @@ type description struct {
 // Command returns the command line of a task that is to execute argv.
 func Command(argv []string) []string { return append([]string{"/proc/self/exe", taskFlag}, argv...) }
 
-// An Offer is run's side.
+// An Offer is the side of the handover that "stepmgr run" holds.
 type Offer struct {
 	// TasksEnd is for api.StepSpec.Relay.
 	TasksEnd *os.File
@@ -44,8 +45,8 @@ type Offer struct {
 	description
 }
 
-// NewOffer offers the descriptors that a child of this process would inherit. replace
-// returns another descriptor to offer in place of one, or that one itself.
+// NewOffer offers the descriptors that a child of this process would inherit. For each of
+// them, replace returns the descriptor to offer, which may be the same.
 func NewOffer(replace func(fd int) int) (*Offer, error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -84,7 +85,8 @@ func (o *Offer) Serve(tasks int) error {
 				return unix.SendmsgN(o.socket, answer, unix.UnixRights(o.files...), nil, unix.MSG_NOSIGNAL)
 			})
 		}
-		// The record tells of tasks that have died before they could ask.
+		// The remaining tasks have died before they could ask, which the step's record will
+		// show.
 		if n <= 0 || errors.Is(err, unix.EPIPE) {
 			return nil
 		} else if err != nil {

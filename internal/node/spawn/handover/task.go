@@ -48,7 +48,8 @@ func takeFiles(rank int) error {
 	if err != nil {
 		return err
 	}
-	// They have arrived at the lowest free numbers, which others of them may be meant for.
+	// The descriptors have arrived at the lowest free numbers. Move them out of the way of
+	// the numbers that they are meant to have.
 	for i := range files {
 		for slices.Contains(offered.Numbers, files[i]) {
 			if files[i], err = unix.FcntlInt(uintptr(files[i]), unix.F_DUPFD_CLOEXEC, files[i]+1); err != nil {

@@ -5,8 +5,8 @@ import (
 	"unsafe"
 )
 
-// Attributes are the parts of its state that a process can set only on itself.
-// A launcher takes them on, and so its anchors and their tasks inherit them.
+// Attributes are the parts of a process's state that only the process itself can set. A
+// launcher sets them on itself, and its anchors and their tasks inherit them.
 type Attributes struct {
 	// DroppedCapabilities has bit n set if capability n is to leave the bounding set.
 	DroppedCapabilities uint64
@@ -27,8 +27,8 @@ type MemoryPolicy struct {
 // Encode returns what a launcher expects as its first message.
 func (a Attributes) Encode() []byte { return bytesOf(&a) }
 
-// takeOn changes the calling thread. It reports no failure, because the manager
-// reads back what the tasks have got.
+// takeOn sets the attributes on the calling thread. It reports no failure, because the
+// manager reads back what the tasks have inherited.
 func (a *Attributes) takeOn() {
 	const setNoNewPrivs, setNoHugePages = 38, 41 // PR_SET_NO_NEW_PRIVS, PR_SET_THP_DISABLE
 	for capability := range uintptr(64) {
@@ -51,7 +51,8 @@ func (a *Attributes) takeOn() {
 			want[0] = ignoreSignal
 		}
 		_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGACTION, sig, 0, uintptr(unsafe.Pointer(&have)), signalSetSize, 0, 0)
-		// What the manager's own parent made it ignore is not for the tasks.
+		// This also resets the signals that the manager's own parent made it ignore, which the
+		// tasks must not inherit.
 		if (have[0] == ignoreSignal) != (want[0] == ignoreSignal) {
 			_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGACTION, sig, uintptr(unsafe.Pointer(&want)), 0, signalSetSize, 0, 0)
 		}

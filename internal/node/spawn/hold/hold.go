@@ -1,12 +1,13 @@
 // Package hold forks tasks and holds them before exec, so that they can be put
 // under their limits before the command has run a single instruction.
 //
-// A held task is a bare fork: one thread, no Go runtime, every signal blocked.
-// So it fits any limit, and inherits terminal, descriptors and the rest as a
-// shell's child does. If its gate closes unopened, it exits without running.
+// A held task is a bare fork: it has one thread, no Go runtime, and every signal blocked. So
+// it fits any limit, and inherits terminal, descriptors and the rest as a shell's child
+// does. It waits on a pipe, called its gate. If that pipe is closed without a write, the
+// task exits without running the command.
 //
-// This package is also the launcher of anchors, which branches off in init. It
-// imports next to nothing so that this comes before other packages' start-up.
+// This package is also the launcher of anchors, which takes over the process in init. The
+// package has very few imports, so that its init runs before those of other packages.
 package hold
 
 import (
@@ -23,7 +24,7 @@ type Spec struct {
 	// Detach is nil for tasks that inherit everything from the caller.
 	Detach *Detach
 	// Namespaces are files such as /proc/PID/ns/mnt, which an anchor enters before it forks.
-	// With those, there need be no tasks.
+	// A spec with Namespaces may have no tasks.
 	Namespaces []string
 }
 
@@ -36,9 +37,10 @@ type Detach struct {
 	Umask    uint32
 	// Attributes reach the tasks through their launcher, and are no part of the plan.
 	Attributes Attributes
-	// Input is a descriptor that the tasks get as their standard input, by the same way. 0 means /dev/null.
+	// Input is the descriptor for the tasks' standard input, which also reaches them through
+	// their launcher. 0 means /dev/null.
 	Input int
-	// Dir and Files are used only once released, and after the ids have changed.
+	// A task uses Dir and Files only after its release, and after it has changed its ids.
 	Dir string
 	// Files has an entry for each task, or one for all. The first task that names a
 	// file empties it, unless Append is set.
@@ -171,7 +173,8 @@ func (t *Tasks) fork(spec Spec) error {
 	return nil
 }
 
-// InheritOnly narrows the environment of the spec to a part of it. It must come before Release.
+// InheritOnly replaces the spec's environment with a subset of it. It must be called before
+// Release.
 func (t *Tasks) InheritOnly(env []string) { t.env = env }
 
 // Release lets the tasks run, with extra variables in their environment.
@@ -181,7 +184,7 @@ func (t *Tasks) Release(extraEnv []string) error {
 		return syscall.E2BIG
 	}
 	copy(t.sharedEnv, env)
-	// Tasks that died while held are the manager's to report.
+	// EPIPE means that the tasks died while held, which the manager reports.
 	if _, err := syscall.Write(t.gate, []byte{1}); err != nil && err != syscall.EPIPE { //nolint:errorlint // A bare errno.
 		return err
 	}

@@ -6,12 +6,12 @@ import (
 	"unsafe"
 )
 
-// The launcher is the manager's own binary, executed once with LauncherVariable
-// set and a socket as ControlFD. It reads its Attributes there. Then it forks an
-// anchor for each socket that it is sent, which takes a tenth of the time of starting
-// a Go program, and exits when the manager does. An anchor has a single thread and no
-// runtime: Go's own threads would count against the job's pids, and wake up inside
-// its memory limit.
+// The launcher is the manager's own binary, executed once with LauncherVariable set and a
+// socket as ControlFD. It reads its Attributes from that socket. Then it forks an anchor for
+// each socket that it is sent, and exits when the manager does. Such a fork takes a tenth of
+// the time of starting a Go program. An anchor has a single thread and no runtime, because
+// Go's own threads would count against the job's pids, and would wake up inside its memory
+// limit.
 //
 // Each such socket then leads to the anchor, whose answers are int64s, with a
 // negative errno for a failure:
@@ -40,7 +40,8 @@ const (
 	// wait status, or a negative number until it has one.
 	StatusFD       = 17
 	StatusFileName = "stepmgr-statuses"
-	// DoneFD is a pipe that comes to its end once the anchor writes no more statuses.
+	// DoneFD is a pipe that reaches end of file once the anchor has written all the statuses
+	// that it will.
 	DoneFD = 18
 
 	doneWriterFD = 19
@@ -56,7 +57,8 @@ func init() {
 func launchAnchors() int {
 	syscall.CloseOnExec(ControlFD)
 	name := []byte(LauncherName + "\x00")
-	_, _, _ = syscall.RawSyscall(syscall.SYS_PRCTL, syscall.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0) // Only ps cares.
+	// The name is only for ps.
+	_, _, _ = syscall.RawSyscall(syscall.SYS_PRCTL, syscall.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0)
 	closeInheritedFiles()
 	RestoreFileLimit()
 	var attributes Attributes
@@ -86,9 +88,9 @@ func launchAnchors() int {
 	}
 }
 
-// closeInheritedFiles closes what the manager's own parent left open. Tasks must not
-// get it, and it may have the numbers that an anchor uses. The runtime's own files
-// are those that close on exec.
+// closeInheritedFiles closes the descriptors that the manager's own parent left open. Tasks
+// must not inherit them, and they may have the numbers that an anchor uses. It spares those
+// that close on exec, which belong to the Go runtime.
 func closeInheritedFiles() {
 	dir, err := syscall.Open("/proc/self/fd", syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
 	if err != nil {
@@ -107,7 +109,7 @@ func closeInheritedFiles() {
 	}
 }
 
-// mainStack returns where the first thread's stack begins, or 0 if /proc does not tell.
+// mainStack returns where the first thread's stack begins, or 0 if /proc does not show that.
 func mainStack() uintptr {
 	fd, err := syscall.Open("/proc/self/maps", syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
 	if err != nil {

@@ -17,10 +17,10 @@ const (
 	wordSize = unsafe.Sizeof(uintptr(0))
 )
 
-// A plan is everything that a forked task needs, prepared in advance because the
-// task cannot allocate. It is the head of one block of memory outside Go's heap,
-// and its addresses point into that block. So an anchor can read a plan from a
-// socket once it is in the job, which then pays for the pages.
+// A plan is everything that a forked task needs, prepared in advance because the task cannot
+// allocate. It lies at the start of one block of memory outside Go's heap, and its addresses
+// point into that block. So an anchor can read a plan from a socket after it has entered the
+// job, and the pages are then charged to the job.
 type plan struct {
 	tasks uintptr
 
@@ -49,8 +49,9 @@ type plan struct {
 
 	// The process that forks the tasks fills in the rest.
 
-	// The first task waits at gate, and lets the others through chain once it has
-	// truncated the output files. So opening the gate twice does no harm.
+	// The first task waits on the pipe gate. Once it has truncated the output files, it
+	// releases the other tasks through the pipe chain. So writing to the gate twice does no
+	// harm.
 	gate, chain [2]int32
 	// Tasks write a Failure to report.
 	report uintptr
@@ -187,9 +188,9 @@ func appendEnv(encoded []byte, env, extra []string) []byte {
 	return append(encoded, 0)
 }
 
-// RestoreFileLimit undoes Go's raising of the soft limit on open files, which
-// tasks must not inherit. Only package syscall knows the original, and it puts
-// that back before any exec, also one that fails.
+// RestoreFileLimit undoes Go's raising of the soft limit on open files, which tasks must not
+// inherit. Only package syscall knows the original limit. It restores that limit before any
+// exec, even one that fails, so this makes an exec that fails.
 func RestoreFileLimit() { _ = syscall.Exec("", nil, nil) }
 
 func variableName(entry string) string {
@@ -201,8 +202,8 @@ func variableName(entry string) string {
 	return entry
 }
 
-// SearchPrefixes lists what execvp would put before the command. It looks at no
-// file: that is for the task, with its own identity and under its limits.
+// SearchPrefixes lists the directories that execvp would put before the command. It accesses
+// no file, because only the task may do that, with its own identity and under its limits.
 func SearchPrefixes(command string, env []string) []string {
 	if command == "" || len(split(command, '/')) > 1 {
 		return []string{""}
@@ -224,7 +225,7 @@ func SearchPrefixes(command string, env []string) []string {
 	return prefixes
 }
 
-// split is strings.Split, whose package would delay the launcher's init.
+// split is like strings.Split. Importing package strings would delay the launcher's init.
 func split(text string, separator byte) []string {
 	var parts []string
 	start := 0

@@ -11,10 +11,10 @@ import (
 // gone and its locks may be held. Their code must not allocate, grow its stack,
 // write a pointer or call anything that might.
 //
-// The linker allows a chain of nosplit calls 800 bytes of stack, and frames are
-// larger in a debugger's build. So the chains are short: a function that forks
-// returns in the child too. Only the first function of a chain may grow the stack,
-// which it does before it forks.
+// The linker allows a chain of nosplit calls 800 bytes of stack, and frames are larger in a
+// debugger's build. To keep the chains short, a function that forks also returns in the
+// child. Only the first function of a chain may grow the stack, which it does before it
+// forks.
 
 const (
 	exitNotRun    = 125

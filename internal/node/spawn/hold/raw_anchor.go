@@ -15,8 +15,8 @@ const (
 	closeOnExec = 1
 )
 
-// An anchor is all that an anchor remembers. It lies on the stack, as the anchor
-// gives back all other memory.
+// An anchor is all the state of an anchor process. It lies on the stack, because the process
+// gives back all its other memory.
 type anchor struct {
 	socket uintptr
 	// mainStack is where the first thread's stack begins, or 0.
@@ -34,8 +34,8 @@ type anchor struct {
 	child   ChildInfo
 }
 
-// forkAnchor forks an anchor that talks on socket, and returns in the launcher
-// alone. The anchor handles no signal.
+// forkAnchor forks an anchor that talks on socket, and returns only in the launcher. The
+// anchor keeps all signals blocked.
 //
 //go:norace
 //go:nocheckptr
@@ -44,7 +44,8 @@ func forkAnchor(socket, mainStack, pageMask uintptr) syscall.Errno {
 	var a anchor
 	a.socket, a.mainStack, a.pageMask, a.signals = socket, mainStack, pageMask, allSignals
 	swapSignalMask(&a.signals)
-	// The anchor becomes the manager's child, which then keeps its pid from reuse.
+	// CLONE_PARENT makes the anchor the manager's child, so its pid cannot be reused until
+	// the manager reaps it.
 	if pid, errno := sys(syscall.SYS_CLONE, syscall.CLONE_PARENT|uintptr(syscall.SIGCHLD), 0, 0, 0); errno != 0 || pid != 0 {
 		swapSignalMask(&a.signals)
 		return errno
@@ -84,7 +85,7 @@ func (a *anchor) send(number uintptr, errno syscall.Errno) {
 	must(syscall.SYS_WRITE, a.socket, uintptr(unsafe.Pointer(&a.answer)), AnswerSize, 0)
 }
 
-// awaitStay reports the anchor's pid, and exits unless the manager saves it.
+// awaitStay reports the anchor's pid, and exits unless the manager tells it to stay.
 //
 //go:nosplit
 //go:norace
@@ -108,9 +109,9 @@ func (a *anchor) stack() (from, to uintptr) {
 	return (here - keptStack) &^ a.pageMask, (here + keptStack + a.pageMask) &^ a.pageMask
 }
 
-// dropMemory gives back all memory but the stack that it runs on, and the main
-// one, where ps reads the arguments. Otherwise each anchor would come to own a
-// copy of every page that the launcher changes later.
+// dropMemory gives back all memory except the current stack and the main thread's stack,
+// where ps reads the arguments. Otherwise each anchor would end up owning a copy of every
+// page that the launcher changes later.
 //
 //go:nosplit
 //go:norace
@@ -136,8 +137,8 @@ func (a *anchor) receivePlan() bool {
 	return receive(a.socket, a.plan, a.planSize)
 }
 
-// enterNamespaces is the anchor's work and not its launcher's, because a step's cgroup
-// namespace can be made only once its scope exists, which is after the anchor does.
+// enterNamespaces runs in the anchor and not in its launcher. A step's cgroup namespace can
+// be made only once its scope exists, and the scope needs the anchor first.
 //
 //go:nosplit
 //go:norace
@@ -151,8 +152,8 @@ func (p *plan) enterNamespaces() (errno syscall.Errno) {
 	return errno
 }
 
-// keepFiles sets up the descriptors from GateFD on. It also takes all the memory
-// that recordStatuses will need, since the job may be full by then.
+// keepFiles sets up GateFD and the descriptors after it. It also allocates all the memory
+// that recordStatuses will need, since the job may be at its limit by then.
 //
 //go:nosplit
 //go:norace
@@ -185,8 +186,8 @@ func (a *anchor) keepFiles(p *plan) syscall.Errno {
 	return 0
 }
 
-// reportTasks sends the tasks' pids. After an error it first ends and reaps those
-// that were forked, so that they count against the job no longer.
+// reportTasks sends the tasks' pids, or an error. After an error, it first kills and reaps
+// the tasks that were forked, so that they no longer count against the job.
 //
 //go:nosplit
 //go:norace
@@ -214,9 +215,9 @@ func closeSetupFiles() {
 	}
 }
 
-// recordStatuses replaces each pid in the status file by what waitid says of it,
-// and then closes the pipe that a manager waits on. The tasks stay zombies, but
-// for reapOnZero.
+// recordStatuses replaces each pid in the status file with its status from waitid. It then
+// closes the pipe that a manager waits on. The tasks stay zombies, unless reapOnZero
+// applies.
 //
 //go:nosplit
 //go:norace

@@ -37,8 +37,8 @@ func (p *plan) forkAttached(reportReader uintptr) syscall.Errno {
 	return errno
 }
 
-// forkTasks returns in each task, with its rank, and in the caller, with notATask.
-// Of the two pipes, the caller is left with the gate.
+// forkTasks returns in each task, with its rank, and in the caller, with notATask. The
+// caller is left with the pipe gate open, and the pipe chain closed.
 //
 //go:nosplit
 //go:norace
@@ -62,7 +62,8 @@ func (p *plan) forkTasks() (uintptr, syscall.Errno) {
 		if errno == 0 {
 			*(*int32)(at(p.pids + 4*rank)) = int32(pid)
 		}
-		// In a job that is full, each further fork would cost another OOM kill.
+		// Stop at the first death. In a job that is at its memory limit, each further fork
+		// would cause another OOM kill.
 		if errno == 0 && p.detached && p.childHasDied() {
 			errno = syscall.ENOMEM
 		}
@@ -97,7 +98,7 @@ func (p *plan) runTask(rank uintptr) {
 		}
 	}
 	if rank == 0 {
-		// Any byte will do for each of the others.
+		// Each of the other tasks needs one byte, and its value does not matter.
 		must(syscall.SYS_WRITE, uintptr(p.chain[1]), p.pids, p.tasks-1, 0)
 	}
 	p.collectEnv(rank)
@@ -120,7 +121,8 @@ func (p *plan) fail(stage Stage, errno syscall.Errno, status uintptr) {
 	must(syscall.SYS_EXIT_GROUP, status, 0, 0, 0)
 }
 
-// leaveSession gives up the manager's identity before it touches any path.
+// leaveSession gives a detached task its own session, its owner's ids, its directory and its
+// output files. It drops the manager's identity before it touches any path.
 //
 //go:nosplit
 //go:norace
@@ -172,9 +174,9 @@ func (p *plan) collectEnv(rank uintptr) {
 	}
 }
 
-// restoreSignals drops Go's handlers before it unblocks, so that a Ctrl-C that
-// came while the task was held ends it. A task keeps what its parent
-// ignores or blocks, as under nohup. A detached task's oldSet is empty.
+// restoreSignals removes Go's handlers before it unblocks the signals. So a Ctrl-C that came
+// while the task was held ends the task. The signals that its parent ignores or blocks stay
+// so, as under nohup. A detached task's oldSet is empty.
 //
 //go:nosplit
 //go:norace
@@ -203,7 +205,7 @@ func (p *plan) exec() syscall.Errno {
 		switch errno {
 		case syscall.ENOENT, syscall.ENOTDIR:
 		case syscall.EACCES:
-			// As in a shell, a directory that may not be searched does not have the file.
+			// As in a shell, skip a directory that may not be searched.
 			if _, missing := sys(syscall.SYS_FACCESSAT, currentDir, p.file, 0, 0); missing == 0 || p.prefixCount == 1 {
 				worst = errno
 			}
@@ -222,9 +224,9 @@ func (p *plan) exec() syscall.Errno {
 	return worst
 }
 
-// fileIsBinary reports whether there is a NUL in the file's first line, as in
-// a program for another machine. A shell would run such bytes as commands.
-// It does without sys, for which this chain has no stack left.
+// fileIsBinary reports whether there is a NUL in the file's first line, as in a program for
+// another machine. A shell would run such bytes as commands. It makes its system calls
+// directly, because this chain has no stack left for sys.
 //
 //go:nosplit
 //go:norace
@@ -241,7 +243,7 @@ func (p *plan) fileIsBinary() bool {
 	return false
 }
 
-// copyString copies a string with its NUL, and returns its length without.
+// copyString copies a string with its NUL, and returns its length without the NUL.
 //
 //go:nosplit
 //go:norace

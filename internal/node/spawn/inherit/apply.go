@@ -33,7 +33,8 @@ func ioPriorityOf(pid int) uintptr {
 // An Inheritance is what the tasks of one step are to get.
 type Inheritance struct {
 	State
-	// Whole is false if they get only what restricts the caller, and their owner's groups.
+	// Whole is false if the tasks get only the caller's restrictions, and the groups of the
+	// job's owner.
 	Whole bool
 }
 
@@ -111,9 +112,11 @@ func (in Inheritance) rlimitFor(resource int, managers unix.Rlimit) unix.Rlimit 
 	return limit
 }
 
-// set fails only for a shortage. What the kernel refuses shows when the task is read back.
+// set applies the inheritance to one task. It fails only in a shortage. Anything that the
+// kernel refuses is noticed when Apply reads the task's state back.
 func (in Inheritance) set(pid int, before *State) error {
-	// The limits come first, since two of them permit a priority.
+	// The rlimits come first, because RLIMIT_NICE and RLIMIT_RTPRIO decide which priorities
+	// are allowed.
 	for resource, limit := range in.rlimits {
 		if had := before.rlimits[resource]; limit != had && unix.Prlimit(pid, resource, &limit, nil) != nil {
 			// Only root may raise a hard limit.
@@ -139,8 +142,9 @@ func (in Inheritance) set(pid int, before *State) error {
 	return nil
 }
 
-// setAffinity lifts the manager's own mask first. A task then has all the CPUs of its
-// cpuset if the caller's mask has none of them, as an attached task does.
+// setAffinity gives a task the caller's affinity mask. It first clears the mask that came
+// from the manager. So if the caller's mask has none of the cpuset's CPUs, the task can use
+// them all, as an attached task would.
 func (in Inheritance) setAffinity(pid int) {
 	const maskCPUs = 8192 // Linux cannot be built for more.
 	all, callers := unix.NewCPUSet(maskCPUs), unix.NewCPUSet(maskCPUs)

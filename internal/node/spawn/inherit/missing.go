@@ -6,8 +6,9 @@ import (
 	"strings"
 )
 
-// WithoutSurroundingsOf returns the inheritance of tasks that are meant to have other
-// namespaces than a process has. They are then not warned of lacking that one's.
+// WithoutSurroundingsOf drops the namespaces and root directory that the caller shares with
+// the given process. It is for tasks that are meant to have other ones, so that no warning
+// lists those as missing.
 func (in Inheritance) WithoutSurroundingsOf(pid int) Inheritance {
 	for i, theirs := range readSurroundings(pid) {
 		if in.surroundings[i] == theirs {
@@ -17,9 +18,9 @@ func (in Inheritance) WithoutSurroundingsOf(pid int) Inheritance {
 	return in
 }
 
-// missingFrom words what a held task lacks. It leaves out what a user's own manager
-// lacks in nearly every session, and few tasks need: a higher hard limit, and a lower
-// oom_score_adj.
+// missingFrom returns warnings about what a held task has not inherited. It does not mention
+// a higher hard limit or a lower oom_score_adj. A user's own manager cannot grant those in
+// nearly any session, and few tasks need them.
 func (in Inheritance) missingFrom(task State) (warnings []string) {
 	if escaped := in.confinementMissingFrom(task); len(escaped) > 0 {
 		warnings = append(warnings, fmt.Sprintf("a detached command does not get the caller's %s, and runs with the manager's; leave out --detach to keep that confinement", strings.Join(escaped, ", ")))

@@ -18,8 +18,9 @@ var policyModes = [...]string{"default", "prefer", "bind", "interleave", "local"
 
 var policyFlags = map[string]uint32{"static": unix.MPOL_F_STATIC_NODES, "relative": unix.MPOL_F_RELATIVE_NODES, "balancing": unix.MPOL_F_NUMA_BALANCING}
 
-// readMemoryPolicy reads the policy of the first mapping, which is the program's
-// text and has none of its own. The kernel shows a process's policy nowhere else.
+// readMemoryPolicy reads the NUMA policy of the process's first mapping. That is the
+// program's text, which has no policy of its own and so shows the process's. The kernel
+// shows that policy nowhere else.
 func (s *State) readMemoryPolicy(ctx context.Context, pid int) error {
 	file, err := os.Open(procPath(pid, "numa_maps"))
 	if proc.IsShortage(err) {

@@ -1,9 +1,9 @@
 // Package inherit gives the tasks of a detached step the state that they would
 // have inherited, had their caller forked them.
 //
-// It reads that state from the kernel, and never from a request. Most of it is set
-// on the held tasks from outside, and the rest reaches them as hold.Attributes.
-// Then it reads back what a task has got, and words what is missing.
+// It reads that state from the kernel, and never from a request. Most of the state is set on
+// the held tasks from outside, and the rest reaches them as hold.Attributes. The package
+// then reads a task's state back, and warns of what is missing.
 package inherit
 
 import (
@@ -28,7 +28,8 @@ var rlimitNames = [...]string{
 	"memlock", "as", "locks", "sigpending", "msgqueue", "nice", "rtprio", "rttime",
 }
 
-// surroundingNames name what encloses a process and cannot be given to another.
+// surroundingNames lists a process's namespaces and root directory, which cannot be given to
+// another process.
 var surroundingNames = [...]struct{ link, name string }{
 	{"ns/mnt", "mount namespace"}, {"ns/net", "network namespace"}, {"ns/user", "user namespace"},
 	{"ns/pid", "PID namespace"}, {"ns/ipc", "IPC namespace"}, {"ns/uts", "UTS namespace"},
@@ -40,7 +41,7 @@ const keptIgnored = 1<<(unix.SIGHUP-1) | 1<<(unix.SIGINT-1)
 
 // A State is what a process hands down to its children.
 type State struct {
-	// GID is the real one.
+	// GID is the real gid.
 	GID    uint32
 	Groups []uint32
 	Umask  uint32
@@ -158,8 +159,8 @@ func (s *State) readScheduling(pid int) error {
 	return nil
 }
 
-// readOptional reads what not every kernel has, or shows to a manager without root.
-// It fails only for a shortage, which must not pass for an unconfined process.
+// readOptional reads the files that some kernels lack, or hide from a manager without root.
+// It fails only in a shortage, because a confined process would otherwise look unconfined.
 func (s *State) readOptional(pid int) (shortage error) {
 	read := func(name string) string {
 		text, err := proc.Read(pid, name)

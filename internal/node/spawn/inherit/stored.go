@@ -14,8 +14,9 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
 )
 
-// stored is what is kept of an Inheritance until a submitted job starts. It lacks the
-// caller's confinement, which no task gets and which means nothing after a reboot.
+// stored is the part of an Inheritance that is kept until a submitted job starts. It leaves
+// out the caller's confinement, which no task inherits and which means nothing after a
+// reboot.
 type stored struct {
 	Whole          *bool                          `json:"whole"`
 	GID            *uint32                        `json:"gid"`

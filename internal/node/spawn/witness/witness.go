@@ -1,11 +1,11 @@
 // Package witness tells whether a signal was sent to a whole process group.
 //
-// The tasks of "stepmgr run" are in its process group. So they already have a signal
-// that was sent to the group, and lack one that was sent to run alone. The kernel
-// does not tell run which it was. So run keeps two held children that never execute
-// anything, and block every signal so that /proc shows it as pending. One is inside
-// the group and one outside. A signal to the group reaches only the first. One that
-// is sent by name, or to each process of run's cgroup, reaches both.
+// The tasks of "stepmgr run" are in its process group. So they receive a signal that is sent
+// to the group, but not one that is sent to run alone. The kernel does not tell run which of
+// the two it has received. So run keeps two witnesses: held children that never execute
+// anything, and that block every signal so that /proc shows it as pending. One is inside the
+// group and one outside. A signal to the group reaches only the first. A signal that is sent
+// by name, or to each process of run's cgroup, reaches both.
 package witness
 
 import (
@@ -79,7 +79,8 @@ func retitle(pid int) {
 	from.SetLen(len(title))
 	// The runtime leaves the arguments where the kernel has put them, one after another.
 	to := unix.RemoteIovec{Base: uintptr(unsafe.Pointer(unsafe.StringData(os.Args[0]))), Len: len(title)}
-	_, _ = unix.ProcessVMWritev(pid, []unix.Iovec{from}, []unix.RemoteIovec{to}, 0) // It works under the old title too.
+	// If this fails, the witness still works.
+	_, _ = unix.ProcessVMWritev(pid, []unix.Iovec{from}, []unix.RemoteIovec{to}, 0)
 }
 
 // Stop ends and reaps witnesses that came from Start.
@@ -109,7 +110,8 @@ func Of(pid int) (p Pair) {
 // Seen returns the signals that were sent to the process group, and those that were
 // sent to one process after another. A signal stays in them for the witnesses' life.
 func (p Pair) Seen() (toGroup, oneByOne Set) {
-	// Whoever goes by pid or by age reaches Outside first, so it is read last.
+	// A sender that goes through processes by pid or by age reaches Outside first. Reading
+	// Outside last therefore never mistakes such a signal for one to the group.
 	inside := pending(p.Inside)
 	outside := pending(p.Outside)
 	return inside &^ outside, outside

@@ -9,16 +9,17 @@ type Moment struct {
 	Wall   time.Time     `json:"wall"`
 }
 
-// An ageClock adds up the node's uptime over its boots. Records age by it, because
-// nobody can set it. It stands still while the node is off, so it can make a record
-// stay for longer than asked, but never for less.
+// An ageClock adds up the node's uptime over its boots. It measures the age of records,
+// because nobody can set it. It stands still while the node is off, so a record may be kept
+// longer than configured, but never shorter.
 type ageClock struct {
 	BootID string        `json:"boot_id"`
 	Uptime time.Duration `json:"uptime"`
 	Total  time.Duration `json:"total"`
 }
 
-// saveClockEvery bounds the time that a reboot can hide from the clock of an idle node.
+// saveClockEvery is how often an idle node saves the clock. A reboot loses at most that much
+// time.
 const saveClockEvery = time.Hour
 
 func (c ageClock) at(now Moment) ageClock {

@@ -30,14 +30,15 @@ type Batch struct {
 	Now       Moment
 }
 
-// upkeepBytes bounds what one transaction indexes, and what it prunes, and so its time and memory.
+// upkeepBytes bounds how much one transaction indexes and how much it prunes. That limits
+// its time and memory.
 const upkeepBytes = 4 << 20
 
 // errNothingToDo rolls back a transaction, which spares the disk its sync.
 var errNothingToDo = errors.New("nothing to do")
 
-// Commit writes a batch, and does some indexing and pruning. It reports whether
-// more of that is left, which an empty batch can do.
+// Commit writes a batch, and does some indexing and pruning. It reports whether more of that
+// work is left. Committing an empty batch continues it.
 func (db *DB) Commit(batch Batch) (more bool, err error) {
 	err = db.bolt.Update(func(tx *bolt.Tx) error {
 		if err := createBuckets(tx, summariesBucket, indexBucket, spansBucket); err != nil {
@@ -76,7 +77,8 @@ func checkEnds(tx *bolt.Tx) {
 	records := tx.Bucket(recordsBucket)
 	last, _ := records.Cursor().Last()
 	mustHold(last == nil || serialOf(last) == records.Sequence(), "the latest records are missing")
-	// The first release may have pruned the oldest, but then with its key.
+	// The first release prunes records without their summaries, but it does delete their
+	// keys.
 	var oldest summary
 	if serial, data := tx.Bucket(summariesBucket).Cursor().First(); json.Unmarshal(data, &oldest) == nil {
 		mustHold(records.Get(serial) != nil || !bytes.Equal(tx.Bucket(keysBucket).Get([]byte(oldest.Key)), serial), "the oldest records are missing")
@@ -122,11 +124,12 @@ func insert(tx *bolt.Tx, record []byte) error {
 		tx.Bucket(stepsBucket).Put(stepKey(s.JobKey, serial), []byte(s.Step)))
 }
 
-// indexSome indexes the next records. Those from the serial firstNew on have just come.
+// indexSome indexes the next records. Those from the serial firstNew on were added by this
+// transaction.
 func indexSome(tx *bolt.Tx, t *totals, firstNew uint64, now time.Time) (more bool, err error) {
 	cursor := tx.Bucket(recordsBucket).Cursor()
-	// Only the wall clock tells the age of the others. In case it is ahead just
-	// now, it is believed no further than to the end of the latest of them.
+	// The age of older unindexed records can only be taken from the wall clock. That clock
+	// may be ahead just now, so use the end of the latest such record if that is earlier.
 	if t.Indexed+1 < firstNew {
 		_, latest := seekBack(cursor, serialKey(firstNew-1))
 		if _, ended := summarize(latest); ended != nil && ended.Before(now) {
@@ -183,7 +186,7 @@ func pruneSome(tx *bolt.Tx, t *totals, keep Retention) (more bool, err error) {
 	return false, nil
 }
 
-// remove drops the oldest record, and every entry that leads to it.
+// remove deletes the oldest record, and every entry that refers to it.
 func remove(tx *bolt.Tx, serial []byte, s summary) error {
 	err := errors.Join(tx.Bucket(recordsBucket).Delete(serial), tx.Bucket(summariesBucket).Delete(serial))
 	if next := serialOf(serial) + 1; next%spanLength == 0 {

@@ -25,8 +25,8 @@ const FileName = "history.db"
 
 const formatVersion = 1
 
-// The buckets that every release keeps up to date. A serial is a record's place
-// in the order of ending, and they have no gaps. index.go has the derived buckets.
+// The buckets that every release keeps up to date. A serial is a record's position in the
+// order of ending, and serials have no gaps. index.go has the derived buckets.
 var (
 	metaBucket    = []byte("meta")    // "version" → formatVersion, "totals" → totals
 	liveBucket    = []byte("live")    // step key → the step's saved state
@@ -89,7 +89,8 @@ func checkHeaders(db *bolt.DB) error {
 	return nil
 }
 
-// openOrCreate can open a file on a frozen filesystem, where O_CREAT would wait.
+// openOrCreate tries without O_CREAT first, because O_CREAT blocks on a frozen filesystem
+// even if the file exists.
 func openOrCreate(path string, flags int, mode os.FileMode) (*os.File, error) {
 	file, err := os.OpenFile(path, flags&^os.O_CREATE, mode)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -128,7 +129,8 @@ func createBuckets(tx *bolt.Tx, names ...[]byte) error {
 	return nil
 }
 
-// mustHold reacts to damage as bbolt itself does. The crash gets the file rebuilt.
+// mustHold panics if the database is inconsistent, as bbolt itself does. The helper's crash
+// causes the file to be rebuilt.
 func mustHold(condition bool, otherwise string) {
 	if !condition {
 		panic(otherwise)

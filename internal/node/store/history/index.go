@@ -14,9 +14,9 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 )
 
-// These buckets are derived from the records, up to the serial totals.Indexed.
-// The first release neither has them nor minds them, so they need no new format
-// version: each commit indexes some more, and queries read the rest the slow way.
+// These buckets are derived from the records, up to the serial totals.Indexed. The first
+// release ignores them, so they need no new format version. Each commit indexes some more
+// records, and queries scan the ones that are not indexed yet.
 var (
 	summariesBucket = []byte("summaries") // serial → summary
 	indexBucket     = []byte("index")     // one of summary.indexKeys → serial
@@ -34,7 +34,7 @@ type totals struct {
 
 var totalsKey = []byte("totals")
 
-// readTotals takes damaged totals for none, so that all records are indexed again.
+// readTotals returns zero totals if they are damaged, so that all records are indexed again.
 func readTotals(tx *bolt.Tx) (t totals) {
 	if json.Unmarshal(tx.Bucket(metaBucket).Get(totalsKey), &t) != nil || t.Indexed > tx.Bucket(recordsBucket).Sequence() {
 		return totals{}
@@ -42,7 +42,7 @@ func readTotals(tx *bolt.Tx) (t totals) {
 	return t
 }
 
-// A summary is all that it takes to drop a record, even one that has since been damaged.
+// A summary has all that is needed to delete a record, even one that has since been damaged.
 type summary struct {
 	Key    string    `json:"k"`
 	JobKey string    `json:"jk"`
@@ -53,11 +53,12 @@ type summary struct {
 	Array  string    `json:"a,omitempty"`
 	Order  []byte    `json:"o"`
 	Bytes  uint64    `json:"b"`
-	// Filed is when the record came, by the ageClock.
+	// Filed is when the record was added, by the ageClock.
 	Filed time.Duration `json:"f"`
 }
 
-// summarize also returns when the step ended. Of a damaged record it knows only the size.
+// summarize returns a record's summary, and when its step ended. For a damaged record, the
+// summary has only the size.
 func summarize(record []byte) (s summary, ended *time.Time) {
 	if past, err := Decode(record); err == nil {
 		r := past.Record
@@ -113,9 +114,9 @@ func addToIndex(tx *bolt.Tx, serial []byte, s summary, ended *time.Time) error {
 	return errors.Join(err, spans.Put(key, widened.encode()))
 }
 
-// A span holds the earliest and the latest end among spanLength consecutive
-// records, in Unix seconds. The wall clock can jump, so the order of ending is not
-// the order of time. Spans let a query skip what is out of its range all the same.
+// A span holds the earliest and the latest end among spanLength consecutive records, in Unix
+// seconds. The wall clock can jump, so records in order of ending are not sorted by time.
+// Spans still let a query skip the records outside its range.
 type span struct{ first, last int64 }
 
 const spanLength = 64

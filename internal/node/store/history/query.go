@@ -43,7 +43,9 @@ func recordAt(tx *bolt.Tx, serial []byte) []byte { return tx.Bucket(recordsBucke
 
 // Copies lists the states of live steps, from where an earlier page left off.
 func (db *DB) Copies(from []byte) (Page, error) {
-	const copiesBytes = 1 << 20 // Their one reader is a manager that starts, and is in a hurry.
+	// These pages are large, because only a starting manager reads them, and it is in a
+	// hurry.
+	const copiesBytes = 1 << 20
 	return db.read(func(tx *bolt.Tx, page *Page) {
 		cursor := tx.Bucket(liveBucket).Cursor()
 		for at, state := cursor.Seek(from); at != nil; at, state = cursor.Next() {
@@ -125,8 +127,8 @@ func (db *DB) Steps(jobKey string, after []byte) (Page, error) {
 	})
 }
 
-// Scan lists records, the latest first, from where an earlier page left off. It
-// leaves out most of those that the filter does not select, and the caller the rest.
+// Scan lists records, the latest first, from where an earlier page left off. It leaves out
+// most of the records that the filter does not select. The caller must filter out the rest.
 func (db *DB) Scan(filter api.Filter, from []byte) (Page, error) {
 	const mostSeeks = 4096 // They bound the time that other readers wait.
 	return db.read(func(tx *bolt.Tx, page *Page) {

@@ -41,7 +41,8 @@ func Rebuild(path string) (saved uint64, kept string, err error) {
 		return 0, "", err
 	}
 	kept = path + damagedSuffix + time.Now().UTC().Format("20060102T150405.000")
-	// With a link there is no moment without a history, but not every filesystem has links.
+	// Keep the old file through a hard link, so that there is no moment without a history.
+	// Not every filesystem supports links.
 	if os.Link(path, kept) != nil {
 		err = os.Rename(path, kept)
 	}
@@ -80,9 +81,9 @@ type location struct {
 	offset int64
 }
 
-// findRecords relies on no page's header or links. It knows only that bbolt
-// stores a value right behind its key, and how a record begins. A user's text
-// cannot look like that, because its quotation marks are escaped.
+// findRecords scans a damaged file for records, without trusting any page's header or links.
+// It relies only on how a record begins, and on bbolt storing a value right after its key. A
+// user's text cannot look like such a beginning, because its quotation marks are escaped.
 func findRecords(file *os.File) ([]location, error) {
 	const chunk = 64 << 10
 	beginning := []byte(`{"job_key":"`)
@@ -107,8 +108,9 @@ func findRecords(file *os.File) ([]location, error) {
 	return found, nil
 }
 
-// copyRecords also meets stale copies in free pages. insert skips the duplicates,
-// and records that had been pruned are pruned again.
+// copyRecords copies the records that findRecords finds to a new history. They include stale
+// copies in free pages. insert skips the duplicates, and records that had been pruned are
+// pruned again.
 func copyRecords(old *os.File, path string) (saved uint64, err error) {
 	const longestRecord = 16 << 20
 	found, err := findRecords(old)
@@ -139,9 +141,10 @@ func copyRecords(old *os.File, path string) (saved uint64, err error) {
 	return saved, err
 }
 
-// RescueCopies takes the copies of live steps from a file that Rebuild has set
-// aside, as far as they can be reached. Only the file's own links tell a current
-// copy from a stale one, and following them may crash the process.
+// RescueCopies takes the copies of live steps from a file that Rebuild has set aside, as far
+// as they can be reached. It has to follow the file's own links, because only those
+// distinguish a current copy from a stale one. Following damaged links may crash the
+// process.
 func (db *DB) RescueCopies(damaged string) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() { _ = recover() }()
