@@ -23,7 +23,8 @@ type line struct {
 	level   slog.Level
 	message string
 	fields  map[string]string
-	// flushed, if set, marks a place in the queue instead.
+	// If flushed is set, this is no log line, but a marker that is closed when it reaches the
+	// front of the queue.
 	flushed chan struct{}
 }
 
@@ -38,10 +39,10 @@ type handler struct {
 	attrs []slog.Attr
 }
 
-// New returns a logger that never blocks its caller: a stalled journal must not
-// stall a kill. It writes to the journal if that is where standard error goes,
-// with each attribute as a STEPMGR_ field, and otherwise to fallback, where quiet
-// leaves out all but trouble. flush waits briefly for what is queued.
+// New returns a logger that never blocks its caller, because a stalled journal must not
+// stall a kill. If standard error goes to the journal, the logger writes there, with each
+// attribute as a STEPMGR_ field. Otherwise it writes to fallback, and with quiet it writes
+// only warnings and errors. flush waits briefly for the queued lines to be written.
 func New(fallback io.Writer, quiet bool) (log *slog.Logger, flush func()) {
 	s := &sink{lines: make(chan line, backlog)}
 	toJournal, _ := journal.StderrIsJournalStream()

@@ -1,7 +1,7 @@
 // Package logout keeps a user's logout from harming that user's jobs.
 //
-// The system's manager holds a session for each owner of a job. A user's own
-// manager may not open sessions, so it has its user linger while a job needs that.
+// The system's manager holds a session for each owner of a job. A user's own manager may not
+// open sessions, so it turns on lingering for its user while a job needs that.
 package logout
 
 import (
@@ -16,16 +16,18 @@ import (
 )
 
 const (
-	// answerPatience is the longest that a start waits to learn whether it has to warn.
-	answerPatience = 2 * time.Second
-	// closePatience is the longest that a manager which stops waits for logind or systemd.
-	closePatience = 5 * time.Second
-	// attachedDelay spares short commands the cost of a session. Until then, the
-	// "stepmgr run" in its owner's session keeps logind from cleaning up.
+	// answerTimeout is the longest that a start waits for logind, to learn whether it has to
+	// warn.
+	answerTimeout = 2 * time.Second
+	// closeTimeout is the longest that a stopping manager waits for logind or systemd.
+	closeTimeout = 5 * time.Second
+	// attachedDelay is how long an attached job runs before a session is held for it, so that
+	// short commands do not pay for one. Until then, the "stepmgr run" in its owner's session
+	// keeps logind from cleaning up.
 	attachedDelay = time.Second
 )
 
-// A Job is what decides how a logout can harm a job.
+// A Job has the facts that decide how a logout can harm a job.
 type Job struct {
 	// Creator differs from Owner if root has made the job for a user.
 	Owner, Creator uint32
@@ -77,7 +79,8 @@ func (g *Guard) Protect(job Job) (release func()) {
 	return func() {}
 }
 
-// needsLingering is false for a job with a process in a session, since that keeps the session open.
+// needsLingering reports whether a job needs its user to linger. A job with a process in a
+// session does not, since that process keeps the session open.
 func (g *Guard) needsLingering(job Job) bool {
 	return g.lingering != nil && job.outlastsLogin() && !job.diesWithSession() && logind.Tracks(job.Owner)
 }
@@ -101,7 +104,7 @@ const (
 // Warnings says what a logout will still do to a job that has just been protected.
 func (g *Guard) Warnings(job Job) []string {
 	if g.needsLingering(job) {
-		if err := g.lingering.await(answerPatience); err != nil {
+		if err := g.lingering.await(answerTimeout); err != nil {
 			return []string{fmt.Sprintf(`this job will be ended when you log out, because lingering could not be turned on (%v); ask root to run "loginctl enable-linger %d", or to add you to the group of the stepmgr service`, err, job.Owner)}
 		}
 	} else if job.outlastsLogin() && job.diesWithSession() && sessionsKilled(job.Creator) {
@@ -123,9 +126,10 @@ func StepWarnings(step Job) []string {
 	return nil
 }
 
-// sessionsKilled is false if logind does not tell in time.
+// sessionsKilled reports whether logind kills a user's remaining processes at logout. It is
+// false if logind does not answer in time.
 func sessionsKilled(uid uint32) bool {
-	ctx, cancel := context.WithTimeout(context.Background(), answerPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), answerTimeout)
 	defer cancel()
 	conn, err := logind.Connect(ctx)
 	if err != nil {
@@ -148,8 +152,8 @@ func (g *Guard) Recovered() {
 // Close gives back what no job needs any more. The rest stays for the next manager.
 func (g *Guard) Close() {
 	if g.sessions != nil {
-		g.sessions.close(closePatience)
+		g.sessions.close(closeTimeout)
 	} else if g.lingering != nil {
-		_ = g.lingering.await(closePatience) // The next manager tries again.
+		_ = g.lingering.await(closeTimeout) // The next manager tries again.
 	}
 }

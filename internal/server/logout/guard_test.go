@@ -48,11 +48,11 @@ func TestStartsShareOneWaitForALogindThatHangs(t *testing.T) {
 		began := time.Now()
 		for range 3 {
 			l.hold()
-			if l.await(answerPatience) == nil {
+			if l.await(answerTimeout) == nil {
 				t.Error("the start was not warned")
 			}
 		}
-		if waited := time.Since(began); waited != answerPatience {
+		if waited := time.Since(began); waited != answerTimeout {
 			t.Errorf("three starts waited for %s", waited)
 		}
 	})

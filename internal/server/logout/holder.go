@@ -30,11 +30,12 @@ func RunHolder(uidText string) int {
 		return 1
 	}
 	_ = os.WriteFile("/proc/self/comm", []byte(holderName), 0) // The name is only for ps.
-	// Being ready at once keeps a logind that hangs from holding up a job of systemd.
+	// Report readiness at once, so that a hung logind does not hold up systemd's start job.
 	_, _ = notify.SdNotify(false, notify.SdNotifyReady)
 	if err := logind.OpenSession(uint32(uid)); err != nil {
 		fmt.Fprintf(os.Stderr, "cannot open a session for user %d, so a logout may delete the shared memory of their jobs: %v\n", uid, err)
-		// systemd starts a new holder, since this one may be in a session that is half made.
+		// Exit and let systemd start a new holder, since this one may be in a half-made
+		// session.
 		time.Sleep(retryPause)
 		return 1
 	}

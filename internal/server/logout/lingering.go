@@ -16,8 +16,8 @@ import (
 
 var errNoAnswer = errors.New("logind has not answered")
 
-// lingering has this process's user linger while any job needs that. It turns off
-// only what it has turned on itself.
+// lingering keeps lingering turned on for this process's user while any job needs it. It
+// turns lingering off only if it has turned it on itself.
 type lingering struct {
 	log       *slog.Logger
 	requested chan struct{}
@@ -29,7 +29,7 @@ type lingering struct {
 	waiting bool
 }
 
-// An attempt makes logind agree with the count of jobs.
+// An attempt turns lingering on or off to match the number of jobs.
 type attempt struct {
 	asked time.Time
 	done  chan struct{} // closed once err is set
@@ -66,15 +66,15 @@ func (l *lingering) request() {
 	}
 }
 
-// await returns the outcome of the latest attempt. Patience counts from when that was
-// asked for, so that one start after another does not wait for a logind that hangs.
-func (l *lingering) await(patience time.Duration) error {
+// await returns the outcome of the latest attempt. The timeout counts from when that attempt
+// was requested, so that successive starts do not each wait for a hung logind.
+func (l *lingering) await(timeout time.Duration) error {
 	l.mu.Lock()
 	latest := l.latest
 	l.mu.Unlock()
 	select {
 	case <-latest.done:
-	case <-time.After(time.Until(latest.asked.Add(patience))):
+	case <-time.After(time.Until(latest.asked.Add(timeout))):
 	}
 	select {
 	case <-latest.done:
@@ -121,7 +121,7 @@ func turnOn(conn logind.Conn, uid uint32, user logind.User) error {
 	if user.Lingers {
 		return nil
 	}
-	// The way back is saved first, in case this process or the node dies.
+	// Write the unit that undoes the lingering first, in case this process or the node dies.
 	if err := writeUndoUnit(""); err != nil {
 		return errors.Join(err, removeUndoUnit())
 	} else if err := conn.SetLinger(uid, true); err != nil {

@@ -27,9 +27,9 @@ const (
 	unitTimeout  = 30 * time.Second
 )
 
-// sessions holds a session for each owner of a job, from the moment at which logind
-// tracks that user. Opening one earlier would start a systemd for a user who never
-// logs in, and tmux or podman would use that to leave the job.
+// sessions holds a session for each owner of a job, but only once logind tracks that user.
+// Opening one earlier would start a systemd for a user who never logs in, and tmux or podman
+// would use that systemd to leave the job.
 type sessions struct {
 	systemd *scope.Conn
 	log     *slog.Logger
@@ -219,7 +219,7 @@ func (s *sessions) watchLogins() bool {
 }
 
 // close waits until the sessions of the users without jobs have been given back.
-func (s *sessions) close(patience time.Duration) {
+func (s *sessions) close(timeout time.Duration) {
 	close(s.closing)
 	var idle []*owner
 	s.mu.Lock()
@@ -229,7 +229,7 @@ func (s *sessions) close(patience time.Duration) {
 		}
 	}
 	s.mu.Unlock()
-	deadline := time.After(patience)
+	deadline := time.After(timeout)
 	for _, o := range idle {
 		select {
 		case <-o.done:

@@ -11,9 +11,10 @@ import (
 	"github.com/coreos/go-systemd/v22/unit"
 )
 
-// Lingering outlasts a reboot, and jobs do not. So while it is on for their sake,
-// the user has an enabled unit. After a crash of the node the lingering starts the
-// user's systemd, which starts that unit, whose manager turns the lingering off.
+// Lingering outlasts a reboot, and jobs do not. So while lingering is on for the sake of
+// jobs, the user has undoUnit enabled. After a crash of the node, the lingering starts the
+// user's systemd, which starts that unit. The unit runs a manager, which turns the lingering
+// off.
 const undoUnit = `[Unit]
 Description=Turn off the lingering that jobs of stepmgr needed
 ConditionHost=%s
@@ -25,8 +26,8 @@ ExecStart=%q daemon --on-demand
 
 const stampPrefix = "# Lingering was turned on at: "
 
-// undoPaths returns the unit's file, and the link that enables it. Their names have
-// the host's, because many nodes can share a home.
+// undoPaths returns the unit's file, and the link that enables it. Their names include the
+// host's name, because many nodes can share a home directory.
 func undoPaths() (file, link string, err error) {
 	home, errHome := os.UserHomeDir()
 	host, errHost := os.Hostname()

@@ -15,17 +15,19 @@ import (
 )
 
 const (
-	// The kernel charges the manager for what a client has not read. It doubles
-	// sendBuffer, lets one more write in, and adds its own structures to each.
+	// The kernel charges the manager for the data that a client has not read. mostQueued
+	// estimates that charge: the kernel doubles sendBuffer, accepts one more write, and adds
+	// its own structures to each write.
 	sendBuffer    = 32 << 10
 	mostQueued    = 3 * sendBuffer
 	writeOverhead = 1 << 10
-	// shortLine is what always goes through at the end, such as a refusal.
+	// A last line of up to shortLine bytes, such as a refusal, is written without being
+	// charged.
 	shortLine = 512
 )
 
-// An answer writes the responses to one request, and counts what a client that
-// does not read makes the manager hold.
+// An answer writes the responses to one request. It also counts the memory that the manager
+// has to hold while the client does not read.
 type answer struct {
 	conn  *net.UnixConn
 	claim *budget.Claim
@@ -33,7 +35,8 @@ type answer struct {
 	queued int
 	// reserved is a part of the claim that writes use before they ask for more.
 	reserved int
-	// closer is what a record that is being streamed still lacks, or "" if there is none.
+	// closer is the JSON that will close the record that is being streamed, or "" if there is
+	// none.
 	closer string
 }
 
@@ -75,7 +78,7 @@ func (a *answer) addStep(step api.Record) error {
 	return err
 }
 
-// finish writes the last response, or the rest of it. A client that has gone needs none.
+// finish writes the last response, or the rest of it. It ignores a client that has gone.
 func (a *answer) finish(last api.Response, problem error) {
 	line := a.lastLine(last, problem)
 	if len(line) > shortLine {
@@ -137,8 +140,9 @@ func encode(response api.Response) ([]byte, error) {
 	return json.Marshal(response)
 }
 
-// waitUntilRead keeps the claim for as long as the kernel keeps the answer:
-// closing our end would free nothing. left says that the client may have gone.
+// waitUntilRead waits until the client has read the answer, so that the claim lasts for as
+// long as the kernel holds the data. Closing our end would free nothing. left signals that
+// the client may have gone.
 func (a *answer) waitUntilRead(left <-chan struct{}) {
 	_ = a.conn.CloseWrite() // A client may be reading up to the end of the file.
 	for pause := 10 * time.Millisecond; a.unread(); pause = min(2*pause, 5*time.Second) {

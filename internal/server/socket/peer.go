@@ -30,7 +30,8 @@ func peer(conn *net.UnixConn) (caller manager.Caller, err error) {
 	return caller, cmp.Or(errControl, err)
 }
 
-// peerGroups gives up on very many groups, or an old kernel; NSS is asked then.
+// peerGroups returns the peer's supplementary groups. It fails if there are very many, or on
+// an old kernel. The manager then asks NSS.
 func peerGroups(fd uintptr) ([]uint32, bool) {
 	groups := make([]uint32, 256)
 	size := uint32(4 * len(groups))

@@ -11,13 +11,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// mostClosing bounds the threads that wait to close a client's file. That can take for
-// ever on the client's own FUSE mount. Beyond the bound, no descriptor is received.
+// mostClosing bounds the number of threads that are closing a file that a client has sent.
+// Closing can block for ever if the file is on the client's own FUSE mount. Beyond the
+// bound, no more descriptors are received.
 const mostClosing = 64
 
 var closing atomic.Int32
 
-// A receiver reads a connection, and keeps one Unix socket that comes beside the bytes.
+// A receiver reads a connection, and keeps one Unix socket that is sent as ancillary data.
 type receiver struct {
 	conn   *net.UnixConn
 	socket *os.File
@@ -29,7 +30,8 @@ func (r *receiver) Read(buffer []byte) (n int, err error) {
 		return 0, err
 	}
 	errWait := raw.Read(func(fd uintptr) bool {
-		// The kernel drops the descriptors that find no room, and does not wait for them.
+		// Leave room for at most one descriptor. The kernel drops any others, and does not
+		// wait for them to close.
 		rights, length := make([]byte, unix.CmsgLen(4)), 0
 		if r.socket != nil || closing.Load() >= mostClosing {
 			rights = nil

@@ -13,16 +13,17 @@ import (
 )
 
 const (
-	// maxRequest is api.MaxCommandBytes of the shortest arguments, as JSON.
+	// maxRequest is the size in JSON of api.MaxCommandBytes of the shortest arguments.
 	maxRequest  = 8 << 20
 	readTimeout = 30 * time.Second
-	// A byte of a request is held by the decoder's buffer, which doubles, and by
-	// what is decoded from it. An element of an array takes a slice's header more.
+	// Each byte of a request is held in the decoder's buffer, which doubles as it grows, and
+	// again in the decoded value. Each element of an array also takes a slice header.
 	costPerByte    = 3
 	costPerElement = 32
 )
 
-// readRequest adds the request to claim while it arrives, and so before it is decoded.
+// readRequest reads a request. It charges the bytes to claim as they arrive, before they are
+// decoded.
 func readRequest(conn *net.UnixConn, claim *budget.Claim) (*api.Request, error) {
 	if err := conn.SetReadDeadline(time.Now().Add(readTimeout)); err != nil {
 		return nil, err

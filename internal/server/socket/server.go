@@ -20,7 +20,8 @@ import (
 const (
 	// connectionCost covers the stacks and structures of a connection that waits.
 	connectionCost = 16 << 10
-	// A user's share is spareBytes, and a connection for each step that they may have.
+	// A user's share of memory is spareBytes, plus connectionCost for each step that the user
+	// may have.
 	spareBytes = 32 << 20
 )
 
@@ -76,7 +77,8 @@ func (s *Server) accept() {
 		if errors.Is(err, net.ErrClosed) {
 			return
 		} else if err != nil {
-			// Descriptors or memory have run out, and nothing announces their return.
+			// Descriptors or memory have run out. There is no notification when they are
+			// available again, so wait and retry.
 			s.log.Error("cannot accept a connection", "error", err)
 			<-time.After(time.Second)
 		} else {
@@ -119,7 +121,8 @@ func (s *Server) admit(conn *net.UnixConn) bool {
 	s.unanswered++
 	go func() {
 		request, err := readRequest(conn, out.claim)
-		// Decoding has grown this goroutine's stack, which a long wait would keep.
+		// Continue on a new goroutine. Decoding has grown this one's stack, which would stay
+		// allocated during a long wait.
 		go s.serve(caller, request, err, out)
 	}()
 	return true
@@ -139,7 +142,7 @@ func (s *Server) serve(caller manager.Caller, request *api.Request, err error, o
 	if err == nil {
 		last, err = s.dispatch(ctx, caller, request, out)
 	} else {
-		_ = out.conn.CloseRead() // A client that is still writing must fail, or it never reads why.
+		_ = out.conn.CloseRead() // Make the write of a client that is still sending fail, or it would never read the error.
 	}
 	if request != nil && request.Step != nil {
 		request.Step.Relay.Close()
