@@ -24,11 +24,11 @@ func TestResolve(t *testing.T) {
 
 func TestARedundantHierarchyIsLeftOutOnlyIfNoProcessLeavesTheParent(t *testing.T) {
 	node := &Node{Layout: parse(t, "none /v2 cgroup2 rw 0 0\nnone /m cgroup rw,memory 0 0\nnone /f cgroup rw,freezer 0 0\n"+
-		"none /c cgroup rw,cpu,cpuacct 0 0\nnone /s cgroup rw,name=systemd 0 0\n")}
-	parent := parseLocation("4:memory:/\n3:freezer:/slurm\n2:cpu,cpuacct:/\n1:name=systemd:/\n0::/\n")
-	want := Location{"": "/", "memory": "/", "freezer": "/slurm", "cpu,cpuacct": "/"}
+		"none /c cgroup rw,cpuacct 0 0\nnone /s cgroup rw,name=systemd 0 0\n")}
+	parent := parseLocation("4:memory:/\n3:freezer:/\n2:cpuacct:/billed\n1:name=systemd:/\n0::/\n")
+	want := Location{"": "/", "memory": "/", "freezer": "/", "cpuacct": "/billed"}
 	forkedIn := maps.Clone(parent)
-	forkedIn["freezer"] = "/"
+	forkedIn["cpuacct"] = "/"
 	if got := node.WithoutRedundant(parent, forkedIn); !maps.Equal(got, want) {
 		t.Errorf("have %v, want %v", got, want)
 	}

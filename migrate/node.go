@@ -80,16 +80,18 @@ func (n *Node) Writable(at Location) (Location, error) {
 }
 
 // WithoutRedundant narrows the location of a job's parent to the hierarchies that the job
-// needs. It is for a node on which v2 tracks and freezes the job, and counts its CPU time.
+// needs. It is for a node on which v2 tracks the job and counts its CPU time.
 //
-// On such a node, the v1 hierarchies cpuacct, freezer and name=systemd add nothing. But
-// another program may track, freeze or charge the parent's processes through one of them,
-// and the job must not escape that. So a hierarchy is left out only if the job's processes
-// are already in the parent's cgroup there. forkedIn is the location in which those
-// processes are forked.
+// On such a node, the v1 hierarchies cpuacct and name=systemd add nothing. But another
+// program may track or charge the parent's processes through one of them, and the job must
+// not escape that. So a hierarchy is left out only if forkedIn, the location in which the
+// job's processes are forked, is already the parent's cgroup there.
+//
+// The v1 freezer stays although v2 can freeze too. A process that is frozen on v1 ignores
+// SIGKILL, so a job's processes must not be left in a cgroup that another program may freeze.
 func (n *Node) WithoutRedundant(parent, forkedIn Location) Location {
 	addsSomething := func(controller string) bool {
-		return !slices.Contains([]string{"cpuacct", "freezer", "name=systemd"}, controller)
+		return controller != "cpuacct" && controller != "name=systemd"
 	}
 	needed := maps.Clone(parent)
 	for _, h := range n.Layout.Hierarchies {

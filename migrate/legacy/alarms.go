@@ -72,19 +72,21 @@ func (s *Alarms) use(dir cgroup.Dir) (alarmUse, error) {
 	id := cgroupID{dir, stat.Ino}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if a := s.open[id]; a != nil {
-		a.users++
-		return alarmUse{s, a, a.total()}, nil
+	if s.open[id] == nil {
+		eventfd, err := registerEventfd(dir)
+		if err != nil {
+			return alarmUse{}, err
+		}
+		if s.open == nil {
+			s.open = map[cgroupID]*alarm{}
+		}
+		s.open[id] = &alarm{id: id, eventfd: eventfd}
 	}
-	eventfd, err := registerEventfd(dir)
-	if err != nil {
-		return alarmUse{}, err
-	}
-	if s.open == nil {
-		s.open = map[cgroupID]*alarm{}
-	}
-	s.open[id] = &alarm{id: id, eventfd: eventfd, users: 1}
-	return alarmUse{owner: s, alarm: s.open[id]}, nil
+	// A new alarm rings at once if an ancestor is out of memory, and a shared one does not.
+	// So both count only from here, or the ancestor's hit would be blamed on a level below it.
+	a := s.open[id]
+	a.users++
+	return alarmUse{s, a, a.total()}, nil
 }
 
 // total returns the notifications so far. The mutex of its Alarms must be held.

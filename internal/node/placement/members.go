@@ -195,10 +195,11 @@ func (m *Members) Remove(ctx context.Context) (err error) {
 // without listing its directory.
 func (m *Members) KillInScope(ctx context.Context) error {
 	anchor := m.node.Group(m.Scope.Location().Child(anchorLeaf))
-	if err := anchor.Kill(ctx); err != nil {
-		return err
+	if empty, _ := anchor.Empty(); empty {
+		for _, dir := range anchor.Dirs() {
+			_ = dir.Remove() // If this fails, the cgroup is removed with the scope.
+		}
 	}
-	_ = anchor.Remove(ctx) // If this fails, the cgroup is removed with the scope.
 	return m.Scope.Kill(ctx)
 }
 

@@ -25,8 +25,8 @@ type runner struct {
 	replies map[uint64]chan<- job.Reply
 	// work collects the slow actions until mu is released.
 	work []slowAction
-	// done says that nothing is left of the job.
-	done bool
+	// begun says that the job has had its first event, Start or Recovered.
+	begun bool
 }
 
 // A slowAction is carried out without the job's lock. Its answer is about the step with the key.
@@ -61,11 +61,11 @@ func (r *runner) call(do func()) bool {
 func (r *runner) locked(do func()) (work []slowAction, live bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.done {
+	if r.begun && r.job.Done() {
 		return nil, false
 	}
 	do()
-	work, r.work, r.done = r.work, nil, r.job.Done()
+	work, r.work = r.work, nil
 	return work, true
 }
 
@@ -96,6 +96,7 @@ func (r *runner) apply(key string, e job.Event) {
 		key   string
 		event job.Event
 	}
+	r.begun = r.begun || key == ""
 	for queue := []addressed{{key, e}}; len(queue) > 0; queue = queue[1:] {
 		if r.m.life.Err() != nil {
 			select {} // Errors that come from halting must not look like the job's.

@@ -51,9 +51,9 @@ func (d *Driver) makeJob(site placement.Site, request placement.Request) (placem
 		return site, placement.CannotPlace(err)
 	}
 	// Create the v2 cgroup first, because only a cgroup below the root shows whether the
-	// kernel can freeze on v2. Inside another job, such as a Slurm job, keep every hierarchy,
+	// kernel counts CPU time on v2. Inside another job, such as a Slurm job, keep every hierarchy,
 	// because that job may be tracked through any of them.
-	if v2 := job.V2(); v2 != nil && v2.Create() == nil && v2.CanFreeze() && placement.Enclosing(site.Root).Path == "" {
+	if v2 := job.V2(); v2 != nil && v2.Create() == nil && v2.Dir().Has("cpu.stat") && placement.Enclosing(site.Root).Path == "" {
 		forkedIn, _ := migrate.Locate(request.Anchor) // If that is not known, no hierarchy is left out.
 		site.Root = node.WithoutRedundant(site.Root, forkedIn)
 		site.Job = site.Root.Child(site.Slice)
