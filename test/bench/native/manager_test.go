@@ -75,13 +75,24 @@ func jobLine() string { return *program + " run --mem 64M -- true" }
 
 // settle waits until the manager and its jobs are idle.
 func settle(b *testing.B) {
-	bench.AwaitIdle(b, 20*time.Millisecond, func() time.Duration {
-		usage := everything.Usage()
-		if usage.CPUUSec == nil {
-			b.Fatal("no cgroup of this node counts CPU time")
+	bench.AwaitIdle(b, 20*time.Millisecond, func() time.Duration { return usedCPU(b) })
+}
+
+// usedCPU reads a single counter, because its own time counts too. Reading all of
+// the usage of thousands of cgroups would keep them from ever looking idle.
+func usedCPU(b *testing.B) time.Duration {
+	if v2 := everything.V2(); v2 != nil {
+		counters, err := v2.Dir().Counters("cpu.stat")
+		must(b, err)
+		return time.Duration(counters["usage_usec"]) * time.Microsecond
+	}
+	for _, dir := range everything.Dirs() {
+		if nanoseconds := dir.Number("cpuacct.usage"); nanoseconds != nil {
+			return time.Duration(*nanoseconds)
 		}
-		return time.Duration(*usage.CPUUSec) * time.Microsecond
-	})
+	}
+	b.Fatal("no cgroup of this node counts CPU time")
+	return 0
 }
 
 func interleave(b *testing.B, rounds int, contenders ...bench.Contender) []time.Duration {
