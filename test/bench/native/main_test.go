@@ -136,8 +136,24 @@ func enterCgroup() error {
 	if err != nil {
 		return err
 	}
-	everything = node.Group(at)
-	return everything.Add(os.Getpid())
+	if err := errors.Join(node.Group(at).Add(os.Getpid()), hideMemoryCgroupsAbove(node, at)); err != nil {
+		return err
+	}
+	if node, err = migrate.Open(); err == nil {
+		everything = node.Group(at)
+	}
+	return err
+}
+
+// hideMemoryCgroupsAbove is for cgroup v1, where the manager registers for the OOM events of
+// every cgroup that it sees above a step. The benchmarks must write to no cgroup but their own.
+func hideMemoryCgroupsAbove(node *migrate.Node, at migrate.Location) error {
+	memory, mounted := node.Layout.Find("memory")
+	if !mounted || memory.Version != 1 {
+		return nil
+	}
+	own, mount, _ := memory.Resolve(at[memory.Key()])
+	return unix.Mount(string(own), mount.Point, "", unix.MS_BIND, "")
 }
 
 // mountOwnDirectories covers the fixed paths of root's manager, in this process's own
