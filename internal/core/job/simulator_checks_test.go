@@ -308,8 +308,10 @@ func (w *world) checkCause(s *step, ending *api.Ending) {
 
 func (w *world) checkFinal(s *step, record *api.Record) {
 	if s.final != nil {
-		if !s.job.forgetful && !reflect.DeepEqual(s.final, record) && !bytes.Equal(toJSON(s.final), toJSON(record)) {
-			w.fail("a final record never changes", "%v was\n%s\nand is\n%s", s, toJSON(s.final), toJSON(record))
+		// Reflection gets a copy. With record itself, every view and event would have to be on the heap.
+		again := &w.recordCopy
+		if *again = *record; !s.job.forgetful && !reflect.DeepEqual(s.final, again) && !bytes.Equal(toJSON(s.final), toJSON(again)) {
+			w.fail("a final record never changes", "%v was\n%s\nand is\n%s", s, toJSON(s.final), toJSON(again))
 		}
 		return
 	}

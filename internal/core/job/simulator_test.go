@@ -13,10 +13,13 @@ package job_test
 import (
 	"flag"
 	"maps"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/stepmgr/stepmgr/api"
 )
@@ -27,12 +30,17 @@ var (
 	stepsWanted = flag.Int("steps", 100_000, "how many steps the simulator must start")
 )
 
+const runsInABatch = 128
+
 // A tally counts what has happened, to show that the runs reach what they are meant to.
 type tally map[string]int
 
 func TestSimulator(t *testing.T) {
 	if *onlySeed != 0 {
-		simulate(t, *onlySeed, tally{})
+		w := newWorld(newPlan(*onlySeed), tally{})
+		if w.run(); w.broken != nil {
+			reportBroken(t, w)
+		}
 		return
 	}
 	wanted := *stepsWanted
@@ -41,9 +49,12 @@ func TestSimulator(t *testing.T) {
 	}
 	defer debug.SetGCPercent(debug.SetGCPercent(2000)) // Little lives long, so collecting often is a waste.
 	seen := tally{}
-	for seed := *firstSeed; seen["steps started"] < wanted; seed++ {
-		if simulate(t, seed, seen); seen["runs"] > 100+seen["steps started"] {
+	for seed := *firstSeed; seen["steps started"] < wanted; seed += runsInABatch {
+		before := seen["steps started"]
+		if simulateBatch(t, seed, seen); seen["runs"] > 100+seen["steps started"] {
 			t.Fatalf("hardly any step starts: %v", seen)
+		} else if millions := seen["steps started"] / 1e6; millions > before/1e6 {
+			t.Logf("%d million steps, up to seed %d", millions, seed+runsInABatch-1)
 		}
 	}
 	expected := []string{"crashes", "steps recovered", "saves failed", "starts undone", "updates taken back", "stuck hooks"}
@@ -62,11 +73,35 @@ func TestSimulator(t *testing.T) {
 	}
 }
 
-func simulate(t *testing.T, seed uint64, seen tally) {
-	w := newWorld(newPlan(seed), seen)
-	if w.run(); w.broken == nil {
-		return
+// simulateBatch shares its runs among the CPUs. The tally, and which failure is reported, do not depend on their number.
+func simulateBatch(t *testing.T, first uint64, seen tally) {
+	var tallies [runsInABatch]tally
+	var broken [runsInABatch]*world
+	var runs errgroup.Group
+	runs.SetLimit(runtime.GOMAXPROCS(0))
+	for i := range tallies {
+		runs.Go(func() error {
+			w := newWorld(newPlan(first+uint64(i)), tally{})
+			if w.run(); w.broken != nil {
+				broken[i] = w
+			}
+			tallies[i] = w.seen
+			return nil
+		})
 	}
+	_ = runs.Wait() // No run returns an error.
+	for i, w := range broken {
+		if w != nil {
+			reportBroken(t, w)
+		}
+		for what, count := range tallies[i] {
+			seen[what] += count
+		}
+	}
+}
+
+func reportBroken(t *testing.T, w *world) {
+	seed := w.plan.seed
 	shrunk := newWorld(shrink(w.plan, w.broken.rule), tally{})
 	shrunk.trace = &strings.Builder{}
 	shrunk.run()

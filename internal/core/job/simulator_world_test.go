@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stepmgr/stepmgr/api"
 	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/core/job"
 )
@@ -78,6 +79,8 @@ type world struct {
 	shell
 	// watched are values that the core has given away, and must never change.
 	watched []snapshot
+	// recordCopy is checkFinal's.
+	recordCopy api.Record
 
 	seen   tally
 	trace  *strings.Builder

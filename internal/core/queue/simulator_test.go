@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -50,6 +51,7 @@ type request struct {
 }
 
 func eachWorkload(t *testing.T, play func(*simulation)) {
+	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // Little lives long, so collecting often is a waste.
 	counts := map[string]int{}
 	for seed := uint64(1); seed <= *workloads; seed++ {
 		if *onlySeed != 0 {
