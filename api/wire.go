@@ -19,6 +19,7 @@ const (
 	OpEnclose   Op = "enclose"
 	OpEnd       Op = "end"
 	OpList      Op = "list"
+	OpSummaries Op = "summaries"
 	OpHistory   Op = "history"
 	OpEvents    Op = "events"
 	OpNode      Op = "node"
@@ -74,6 +75,7 @@ type Response struct {
 
 	Queue    *Queue    `json:"queue,omitempty"`
 	Requeued *Requeued `json:"requeued,omitempty"`
+	Summary  *Summary  `json:"summary,omitempty"`
 }
 
 // InnerRecord returns the record that a response carries in any of its fields, or nil.

@@ -2,6 +2,7 @@ package commands
 
 import (
 	"cmp"
+	"context"
 	"os"
 	"slices"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/client"
 	"github.com/stepmgr/stepmgr/internal/cli/display"
 )
 
@@ -42,6 +44,7 @@ if you name the array, each job that has started gets its own. An ID selects as
 			if err != nil {
 				return err
 			}
+			selected.brief = !asJSON
 			records, pending, err := selected.startedAndPending(ctx)
 			if err != nil {
 				return err
@@ -71,4 +74,17 @@ if you name the array, each job that has started gets its own. An ID selects as
 	command.Flags().BoolVar(&asJSON, "json", false, "print a JSON array of records")
 	command.Flags().BoolVar(&noLegend, "no-legend", false, "print neither header nor footer")
 	return command
+}
+
+// list asks one manager for the live steps and pending jobs that pass the filter.
+func (s selection) list(ctx context.Context, manager *client.Client) ([]api.Record, error) {
+	if !s.brief {
+		return manager.List(ctx, s.filter)
+	}
+	summaries, err := manager.Summaries(ctx, s.filter)
+	records := make([]api.Record, len(summaries))
+	for i, summary := range summaries {
+		records[i] = summary.Record()
+	}
+	return records, err
 }

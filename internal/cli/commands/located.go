@@ -90,7 +90,7 @@ func (s selection) locateLive(ctx context.Context) ([]located, error) {
 
 // liveIn returns the selected live steps of one manager, and then its pending jobs.
 func (s selection) liveIn(ctx context.Context, manager *client.Client) ([]api.Record, error) {
-	records, err := manager.List(ctx, s.filter)
+	records, err := s.list(ctx, manager)
 	if err != nil {
 		return nil, err
 	}

@@ -16,6 +16,9 @@ const clockJump = time.Minute
 
 // interleave merges lists by time, and keeps the order within each.
 func interleave[T any](lists [][]T, at func(T) time.Time) []T {
+	if len(lists) == 1 && lists[0] != nil {
+		return lists[0]
+	}
 	merged := []T{}
 	for lists = slices.Clone(lists); ; {
 		first := -1

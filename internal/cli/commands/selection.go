@@ -147,6 +147,8 @@ type selection struct {
 	uids   []uint32
 	// preferOwn leaves out another user's job if the caller has one with that id.
 	preferOwn bool
+	// brief says that a live step's record need have only what its summary has.
+	brief bool
 }
 
 func namesStep(id string, record api.Record) bool {

@@ -123,10 +123,12 @@ func (s *Screen) table(columns []column, rows [][]cell, header bool, indent stri
 		for i, c := range row[:len(row)-1] {
 			padding := strings.Repeat(" ", widths[i]-utf8.RuneCountInString(c.text))
 			if columns[i].numeric {
-				out.WriteString(padding + s.paint(c.style, c.text) + "  ")
-			} else {
-				out.WriteString(s.paint(c.style, c.text) + padding + "  ")
+				out.WriteString(padding)
+				padding = ""
 			}
+			out.WriteString(s.paint(c.style, c.text))
+			out.WriteString(padding)
+			out.WriteString("  ")
 			used += widths[i] + 2
 		}
 		last := row[len(row)-1]

@@ -17,6 +17,9 @@ func foldArrays(records []api.Record) (folded []api.Record) {
 			members[r.Array.ID] = append(members[r.Array.ID], r)
 		}
 	}
+	if len(members) == 0 {
+		return records
+	}
 	done := map[string]bool{}
 	for _, r := range records {
 		switch {

@@ -48,22 +48,22 @@ func (s *Screen) List(l Listing) error {
 // A field is a column of a table of records.
 type field struct {
 	column
-	cell func(api.Record) cell
+	cell func(*api.Record) cell
 	// optional leaves the column out if it is blank in every row.
 	optional bool
 }
 
-func textField(title string, text func(api.Record) string) field {
-	return field{column: column{title: title}, cell: func(r api.Record) cell { return cell{text: cmp.Or(text(r), blank)} }}
+func textField(title string, text func(*api.Record) string) field {
+	return field{column: column{title: title}, cell: func(r *api.Record) cell { return cell{text: cmp.Or(text(r), blank)} }}
 }
 
-func numberField(title string, text func(api.Record) string) field {
+func numberField(title string, text func(*api.Record) string) field {
 	f := textField(title, text)
 	f.numeric = true
 	return f
 }
 
-func optionalField(title string, text func(api.Record) string) field {
+func optionalField(title string, text func(*api.Record) string) field {
 	f := textField(title, text)
 	f.optional = true
 	return f
@@ -73,18 +73,24 @@ func optionalField(title string, text func(api.Record) string) field {
 func (s *Screen) recordTable(records []api.Record, header bool, indent string, middle ...field) string {
 	fields := slices.Concat([]field{
 		textField("ID", idOf),
-		textField("USER", func(r api.Record) string { return s.User(r.UID) }),
+		textField("USER", func(r *api.Record) string { return s.User(r.UID) }),
 		{column: column{title: "STATE"}, cell: stateOf},
-	}, middle, []field{optionalField("NAME", s.nameOf), textField("COMMAND", commandOf)})
+	}, middle, []field{optionalField("NAME", s.nameOf), textField("COMMAND", func(r *api.Record) string { return commandOf(*r) })})
 	var columns []column
-	rows := make([][]cell, len(records))
+	rows, cells := make([][]cell, len(records)), make([]cell, len(records))
+	for i := range rows {
+		rows[i] = make([]cell, 0, len(fields))
+	}
 	for _, f := range fields {
-		if f.optional && !slices.ContainsFunc(records, func(r api.Record) bool { return f.cell(r).text != blank }) {
+		for i := range records {
+			cells[i] = f.cell(&records[i])
+		}
+		if f.optional && !slices.ContainsFunc(cells, func(c cell) bool { return c.text != blank }) {
 			continue
 		}
 		columns = append(columns, f.column)
-		for i, r := range records {
-			rows[i] = append(rows[i], f.cell(r))
+		for i := range rows {
+			rows[i] = append(rows[i], cells[i])
 		}
 	}
 	return s.table(columns, rows, header, indent)
@@ -92,23 +98,23 @@ func (s *Screen) recordTable(records []api.Record, header bool, indent string, m
 
 func (s *Screen) steps(records []api.Record, header bool, indent string) string {
 	return s.recordTable(records, header, indent,
-		numberField("TIME", func(r api.Record) string { return against(duration, r.Usage.WallUSec, r.Limits.TimeUSec) }),
-		numberField("CPU", func(r api.Record) string { return duration(r.Usage.CPUUSec) }),
-		numberField("MEMORY", func(r api.Record) string {
+		numberField("TIME", func(r *api.Record) string { return against(duration, r.Usage.WallUSec, r.Limits.TimeUSec) }),
+		numberField("CPU", func(r *api.Record) string { return duration(r.Usage.CPUUSec) }),
+		numberField("MEMORY", func(r *api.Record) string {
 			return against(size, cmp.Or(r.Usage.MemoryBytes, r.Usage.MemoryPeakBytes), r.Limits.MemoryBytes)
 		}),
-		optionalField("GPU", func(r api.Record) string { return gres.ListGPUs(r.Gres) }),
-		optionalField("REASON", explain.Reason))
+		optionalField("GPU", func(r *api.Record) string { return gres.ListGPUs(r.Gres) }),
+		optionalField("REASON", func(r *api.Record) string { return explain.Reason(*r) }))
 }
 
-func idOf(r api.Record) string {
-	if explain.IsSeveralJobs(r) {
+func idOf(r *api.Record) string {
+	if explain.IsSeveralJobs(*r) {
 		return explain.JobsOf(r.Array.ID, r.Array.Indices)
 	}
 	return r.ID
 }
 
-func stateOf(r api.Record) cell {
+func stateOf(r *api.Record) cell {
 	if r.WholeArray() {
 		return cell{explain.Counts(r.Array.States), stateStyle(r.State)}
 	}
@@ -118,7 +124,7 @@ func stateOf(r api.Record) cell {
 // nameWidth keeps one long name from pushing every command off a terminal.
 const nameWidth = 24
 
-func (s *Screen) nameOf(r api.Record) string {
+func (s *Screen) nameOf(r *api.Record) string {
 	name := []rune(safetext.Line(r.Name))
 	if s.Width > 0 && len(name) > nameWidth {
 		name = append(name[:nameWidth-1], '…')
@@ -151,12 +157,12 @@ func footer(records []api.Record, hint string) string {
 func (s *Screen) History(records []api.Record, legend bool) error {
 	anyAgain := slices.ContainsFunc(records, func(r api.Record) bool { return r.Attempt > 1 })
 	text := s.recordTable(records, legend && len(records) > 0, "",
-		numberField("EXIT", func(r api.Record) string { return strconv.Itoa(r.ExitStatus()) }),
-		textField("ENDED", func(r api.Record) string { return r.Ended.Local().Format(time.DateTime) }),
-		numberField("TIME", func(r api.Record) string { return duration(r.Usage.WallUSec) }),
-		numberField("CPU", func(r api.Record) string { return duration(r.Usage.CPUUSec) }),
-		numberField("PEAK", func(r api.Record) string { return against(size, r.Usage.MemoryPeakBytes, r.Limits.MemoryBytes) }),
-		optionalField("ATTEMPT", func(r api.Record) string {
+		numberField("EXIT", func(r *api.Record) string { return strconv.Itoa(r.ExitStatus()) }),
+		textField("ENDED", func(r *api.Record) string { return r.Ended.Local().Format(time.DateTime) }),
+		numberField("TIME", func(r *api.Record) string { return duration(r.Usage.WallUSec) }),
+		numberField("CPU", func(r *api.Record) string { return duration(r.Usage.CPUUSec) }),
+		numberField("PEAK", func(r *api.Record) string { return against(size, r.Usage.MemoryPeakBytes, r.Limits.MemoryBytes) }),
+		optionalField("ATTEMPT", func(r *api.Record) string {
 			if !anyAgain {
 				return ""
 			}
@@ -195,7 +201,7 @@ func (s *Screen) Event(event api.Event) error {
 			detail = s.paint(stateStyle(r.State), explain.Outcome(r))
 		}
 		if explain.IsSeveralJobs(r) {
-			event.ID = idOf(r)
+			event.ID = idOf(&r)
 		}
 	}
 	return s.print(fmt.Sprintf("%s  %-14s  %s  %s\n", event.Time.Local().Format(time.DateTime), event.Type, event.ID, detail))

@@ -180,7 +180,10 @@ func (m *Manager) started(table map[string]*step) []*step {
 	steps = slices.DeleteFunc(steps, func(s *step) bool { return !s.view().Started })
 	slices.SortFunc(steps, func(a, b *step) int {
 		x, y := a.view(), b.view()
-		return cmp.Or(cmp.Compare(x.Began, y.Began), x.Record.Started.Compare(y.Record.Started), cmp.Compare(x.Record.ID, y.Record.ID))
+		if x.Began != y.Began {
+			return cmp.Compare(x.Began, y.Began)
+		}
+		return cmp.Or(x.Record.Started.Compare(y.Record.Started), cmp.Compare(x.Record.ID, y.Record.ID))
 	})
 	return steps
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
+	"github.com/stepmgr/stepmgr/cgroup"
 	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/internal/node/store"
 )
@@ -17,6 +18,24 @@ func (s *step) current() api.Record {
 	anchors := len(s.runner.steps)
 	s.m.mu.Unlock()
 	return s.view().WithUsage(s.usage, s.jobUsage, anchors).At(monotonic())
+}
+
+// brief is current with only the counters that a summary has.
+func (s *step) brief() api.Record {
+	return s.view().WithUsage(s.cpuAndMemory, func() cgroup.Usage { return cgroup.Usage{} }, 0).At(monotonic())
+}
+
+func (s *step) cpuAndMemory() cgroup.Usage {
+	// A look at the scope takes a call for each hierarchy. It is needless where a watch tells of a spread.
+	v, counted := s.view(), s.payload()
+	if watched := s.m.escapes != nil || v.TaskUID() == s.m.uid; v.Spread || !watched || v.Phase != job.Running {
+		counted = s.members().Counted()
+	}
+	usage := counted.CPUAndMemory()
+	if usage.CPUUSec == nil {
+		usage.CPUUSec = s.m.placer.CPUUsage(s.site(), false).CPUUSec
+	}
+	return usage
 }
 
 // listed names a step without holding on to it, since a reader may stall for any time.
@@ -150,12 +169,22 @@ func (m *Manager) Live(c Caller) (records []api.Record) {
 
 // List visits the live steps that a filter selects, in order of start, and then the pending jobs.
 func (m *Manager) List(_ context.Context, c Caller, filter api.Filter, visit func(api.Record) error) error {
-	hasEnded := map[string]bool{}
-	for _, one := range m.list(m.steps) {
+	return m.visitLive(c, filter, (*step).current, visit)
+}
+
+// Summaries is List for summaries. It reads two of each step's counters, where List reads all.
+func (m *Manager) Summaries(_ context.Context, c Caller, filter api.Filter, visit func(api.Summary) error) error {
+	return m.visitLive(c, filter, (*step).brief, func(record api.Record) error { return visit(record.Summary()) })
+}
+
+func (m *Manager) visitLive(c Caller, filter api.Filter, read func(*step) api.Record, visit func(api.Record) error) error {
+	live := m.list(m.steps)
+	hasEnded := make(map[string]bool, len(live))
+	for _, one := range live {
 		s := m.step(one.key)
 		if hasEnded[one.key] = s == nil || s.view().Record.State.Final(); s == nil || !s.view().Started || !filter.Matches(s.view().Record) {
 			continue
-		} else if record := s.current(); record.State.Final() {
+		} else if record := read(s); record.State.Final() {
 			hasEnded[one.key] = true
 		} else if err := visit(c.Redact(record)); err != nil {
 			return err

@@ -27,7 +27,7 @@ func (s *Server) dispatch(ctx context.Context, c manager.Caller, r *api.Request,
 	switch r.Op {
 	case api.OpWait, api.OpCancel, api.OpEnd:
 		return s.awaitEnd(ctx, c, r, out)
-	case api.OpStatus, api.OpList, api.OpHistory, api.OpNode:
+	case api.OpStatus, api.OpList, api.OpSummaries, api.OpHistory, api.OpNode:
 		return s.query(ctx, c, r, out)
 	case api.OpEvents:
 		return api.Response{}, streamEvents(ctx, s.subscribe(c), r.Filter, out.send)
@@ -118,7 +118,7 @@ func graceOf(r *api.Request) *time.Duration {
 func (s *Server) query(ctx context.Context, c manager.Caller, r *api.Request, out *answer) (api.Response, error) {
 	cost := queryCost
 	ofJob := r.Op == api.OpStatus && !strings.Contains(r.Target.ID, ".")
-	if ofJob || r.Op == api.OpList || r.Op == api.OpNode {
+	if ofJob || r.Op == api.OpList || r.Op == api.OpSummaries || r.Op == api.OpNode {
 		cost += listCostPerStep * s.manager.Counts().Steps
 	}
 	if err := out.claim.Grow(cost); err != nil {
@@ -134,6 +134,8 @@ func (s *Server) query(ctx context.Context, c manager.Caller, r *api.Request, ou
 		return api.Response{}, s.manager.VisitJob(ctx, c, r.Target, out.beginRecord, out.addStep)
 	case api.OpList:
 		return api.Response{}, s.manager.List(ctx, c, r.Filter, out.sendRecord)
+	case api.OpSummaries:
+		return api.Response{}, s.sendSummaries(ctx, c, r.Filter, out)
 	case api.OpHistory:
 		return api.Response{}, s.manager.History(ctx, c, r.Filter, out.sendRecord)
 	}

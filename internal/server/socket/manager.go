@@ -42,6 +42,7 @@ type Manager interface {
 	Wait(ctx context.Context, c manager.Caller, target api.Target, progress func(api.Record) error) (api.Record, error)
 	VisitJob(ctx context.Context, c manager.Caller, target api.Target, head, step func(api.Record) error) error
 	List(ctx context.Context, c manager.Caller, filter api.Filter, visit func(api.Record) error) error
+	Summaries(ctx context.Context, c manager.Caller, filter api.Filter, visit func(api.Summary) error) error
 	History(ctx context.Context, c manager.Caller, filter api.Filter, visit func(api.Record) error) error
 }
 

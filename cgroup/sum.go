@@ -1,0 +1,31 @@
+package cgroup
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Sum adds up the named counters of a file of "key value" lines. It is nil if none of them
+// can be read. Unlike Counters it makes no map, and so suits a file that is read often.
+func (d Dir) Sum(name string, keys ...string) *uint64 {
+	text, _ := d.Read(name)
+	var sum uint64
+	found := 0
+	for line := range strings.Lines(text) {
+		key, value, _ := strings.Cut(line, " ")
+		if !slices.Contains(keys, key) {
+			continue
+		}
+		if n, err := strconv.ParseUint(strings.TrimSpace(value), 10, 64); err == nil {
+			sum, found = sum+n, found+1
+		}
+		if found == len(keys) {
+			break
+		}
+	}
+	if found == 0 {
+		return nil
+	}
+	return new(sum)
+}
