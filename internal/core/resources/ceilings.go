@@ -58,7 +58,7 @@ func (l *Ledger) checkCeilings(c Claim, grant Grant) error {
 	if most := ceilings.Pids; !within(asked.Pids, own.Pids, most) {
 		return api.Errorf(api.TooMany, "--pids: the configuration allows a job of user %d at most %d; ask for that or less", c.Owner, *most)
 	}
-	otherJobs := l.holders(c, func(h *Holding) bool { return h.isJob() && h.Key != c.Key && h.Owner == c.Owner })
+	otherJobs := l.visible(c, func(h *Holding) bool { return h.isJob() && h.Key != c.Key && h.Owner == c.Owner })
 	if most := ceilings.MemoryBytes; most != nil && asked.MemoryBytes != nil {
 		if own.MemoryBytes == nil {
 			return api.Errorf(api.TooMany, "the configuration allows the jobs of user %d %s of memory together, so each needs a limit; give --mem", c.Owner, quantity.FormatSize(*most))
@@ -93,8 +93,8 @@ func (l *Ledger) checkCPUCeiling(c Claim, own api.Limits) error {
 		return nil
 	}
 	wanted, _ := limits.Held(own)
-	before := cpusOf(l.holders(c, func(h *Holding) bool { return h.Owner == c.Owner }))
-	after := cpusOf(l.holders(c, func(h *Holding) bool { return h.Owner == c.Owner && h.Key != c.Key })).Union(wanted)
+	before := cpusOf(l.cpuHolders(c, func(h *Holding) bool { return h.Owner == c.Owner }))
+	after := cpusOf(l.cpuHolders(c, func(h *Holding) bool { return h.Owner == c.Owner && h.Key != c.Key })).Union(wanted)
 	if uint64(len(after)) > *most && len(after) > len(before) {
 		return aboveCeiling("cpus", strconv.Itoa(len(after))+" CPUs", strconv.FormatUint(*most, 10), c.Owner)
 	}

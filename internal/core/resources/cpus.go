@@ -20,6 +20,11 @@ func cpusOf(holdings []*Holding) (all cgroup.CPUSet) {
 	return all
 }
 
+// cpuHolders is holders without the many that name no CPU.
+func (l *Ledger) cpuHolders(c Claim, keep func(*Holding) bool) []*Holding {
+	return l.holders(c, func(h *Holding) bool { return (h.Limits.CPUSet != nil || h.Attempted != nil) && keep(h) })
+}
+
 // assignCPUs fills in which CPUs the claimed limits get.
 func (l *Ledger) assignCPUs(c Claim, own api.Limits) (api.Limits, error) {
 	node := c.Request.Node
@@ -61,7 +66,7 @@ func (l *Ledger) assignCPUs(c Claim, own api.Limits) (api.Limits, error) {
 	}
 	// An update keeps the CPUs that it can, and first those of the job's steps.
 	current, _ := limits.Held(c.Limits)
-	ofSteps := cpusOf(l.holders(c, func(h *Holding) bool { return h.JobKey == c.Key && !h.isJob() }))
+	ofSteps := cpusOf(l.cpuHolders(c, func(h *Holding) bool { return h.JobKey == c.Key && !h.isJob() }))
 	own.CPUSet = new(node.Topology.Choose(free, count, ofSteps, current).String())
 	return own, nil
 }
@@ -70,17 +75,17 @@ func (l *Ledger) assignCPUs(c Claim, own api.Limits) (api.Limits, error) {
 // chooses from it. The steps of a job without CPUs of its own take from the node's.
 func (l *Ledger) cpusOnOffer(c Claim) (offer cgroup.CPUSet, where string, rivals []*Holding) {
 	if offer = c.Request.Node.usableCPUs(); c.isJob() {
-		return offer, theNode, l.holders(c, func(h *Holding) bool { return h.JobKey != c.Key })
+		return offer, theNode, l.cpuHolders(c, func(h *Holding) bool { return h.JobKey != c.Key })
 	}
 	job := l.holdings[c.JobKey]
 	if held, exclusive := limits.Held(job.Limits); len(held) > 0 {
 		// Unless the job has them to itself, other jobs may have named the same CPUs.
-		return held.Minus(c.Request.Node.ForbiddenCPUs), "the job", l.holders(c, func(h *Holding) bool { return h.Key != c.Key && h != job && (!exclusive || h.JobKey == c.JobKey) })
+		return held.Minus(c.Request.Node.ForbiddenCPUs), "the job", l.cpuHolders(c, func(h *Holding) bool { return h.Key != c.Key && h != job && (!exclusive || h.JobKey == c.JobKey) })
 	}
 	if job.Limits.CPUSet != nil {
 		offer = offer.Intersect(limits.CPUSet(job.Limits))
 	}
-	return offer, theNode, l.holders(c, func(h *Holding) bool { return h.Key != c.Key })
+	return offer, theNode, l.cpuHolders(c, func(h *Holding) bool { return h.Key != c.Key })
 }
 
 // namesOfHolders names those who hold any of the CPUs, and a job in place of its steps.

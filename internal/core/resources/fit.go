@@ -3,7 +3,6 @@ package resources
 import (
 	"cmp"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -26,7 +25,7 @@ func everyHolding(*Holding) bool { return true }
 
 // Fit returns what a queued claim would hold if it started now, or else what it lacks. It enters nothing.
 func (l *Ledger) Fit(c Claim) (*Holding, *Lack) {
-	all := l.holders(c, everyHolding)
+	all := l.visible(c, everyHolding)
 	meters := l.meters(c)
 	short := slices.IndexFunc(meters, func(m meter) bool { return m.isShort(all) })
 	// Devices are named before CPUs and memory, which come free together with them.
@@ -37,7 +36,7 @@ func (l *Ledger) Fit(c Claim) (*Holding, *Lack) {
 	}
 	if short >= 0 {
 		m := meters[short]
-		return nil, &Lack{Resource: m.resource, Ceiling: m.ceiling, Detail: m.describe(all), Holders: m.holders(all)}
+		return nil, &Lack{Resource: m.resource, Ceiling: m.ceiling, Detail: m.describe(all), Holders: oldestFirst(m.holders(all))}
 	}
 	grant, err := l.grantNew(c)
 	switch {
@@ -67,7 +66,7 @@ func (l *Ledger) CheckFit(c Claim) error {
 			idle.Set(*h)
 		}
 	}
-	all := idle.holders(c, everyHolding)
+	all := idle.visible(c, everyHolding)
 	for _, m := range idle.meters(c) {
 		if m.isShort(all) {
 			return api.Errorf(api.InvalidArgument, "it could never start: it needs %s, and %s has only %s to give; ask for less",
@@ -128,7 +127,7 @@ func (l *Ledger) leavesRoom(newcomer *Holding, waiting Claim, counts func(meter)
 	if l.takesNamedThings(newcomer, waiting) {
 		return false
 	}
-	all, meters := l.holders(waiting, everyHolding), l.meters(waiting)
+	all, meters := l.visible(waiting, everyHolding), l.meters(waiting)
 	// Of each of these groups, at least one member must end before the claim can start.
 	var awaited [][]*Holding
 	for _, m := range meters {
@@ -177,12 +176,11 @@ func (l *Ledger) Ends() (ends []time.Duration) {
 
 // Expire removes all that will have ended by a moment, and returns the keys of the jobs among that.
 func (l *Ledger) Expire(at time.Duration) (jobs []string) {
+	ended := map[string]bool{}
 	for _, h := range l.holders(Claim{}, func(h *Holding) bool { return h.isJob() && h.EndsBy != 0 && h.EndsBy <= at }) {
-		jobs = append(jobs, h.Key)
+		jobs, ended[h.Key] = append(jobs, h.Key), true
 	}
-	maps.DeleteFunc(l.holdings, func(_ string, h *Holding) bool {
-		return (h.EndsBy != 0 && h.EndsBy <= at) || slices.Contains(jobs, h.JobKey)
-	})
+	l.removeAll(func(h *Holding) bool { return (h.EndsBy != 0 && h.EndsBy <= at) || ended[h.JobKey] })
 	return jobs
 }
 

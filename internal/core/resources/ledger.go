@@ -67,18 +67,51 @@ func (h *Holding) memory() uint64 {
 }
 
 // A Ledger's zero value is empty and ready. It is not safe for concurrent use.
-type Ledger struct{ holdings map[string]*Holding }
+type Ledger struct {
+	holdings map[string]*Holding
+	// owners lets a start be checked without a look at every holding.
+	owners map[uint32]ownerTotals
+}
+
+// ownerTotals sum up one owner's holdings.
+type ownerTotals struct{ liveSteps, stateBytes int }
+
+// count adds a holding to its owner's totals, or with a sign of -1 takes it away.
+func (l *Ledger) count(h *Holding, sign int) {
+	totals := l.owners[h.Owner]
+	if totals.stateBytes += sign * h.StateBytes; !h.Announced {
+		totals.liveSteps += sign
+	}
+	if l.owners[h.Owner] = totals; totals == (ownerTotals{}) {
+		delete(l.owners, h.Owner)
+	}
+}
 
 // Set enters a holding, in place of the one with its key.
 func (l *Ledger) Set(h Holding) {
 	if l.holdings == nil {
-		l.holdings = map[string]*Holding{}
+		l.holdings, l.owners = map[string]*Holding{}, map[uint32]ownerTotals{}
 	}
+	l.Remove(h.Key)
 	l.holdings[h.Key] = &h
+	l.count(&h, 1)
 }
 
 // Remove takes a holding out, if it is there.
-func (l *Ledger) Remove(key string) { delete(l.holdings, key) }
+func (l *Ledger) Remove(key string) {
+	if h := l.holdings[key]; h != nil {
+		delete(l.holdings, key)
+		l.count(h, -1)
+	}
+}
+
+func (l *Ledger) removeAll(selected func(*Holding) bool) {
+	for key, h := range l.holdings {
+		if selected(h) {
+			l.Remove(key)
+		}
+	}
+}
 
 // Promised reports whether a holding was set aside for a key, and has not been claimed.
 func (l *Ledger) Promised(key string) bool { return l.holdings[key] != nil && l.holdings[key].Promised }
@@ -95,26 +128,35 @@ func (l *Ledger) Open(jobKey string) bool {
 }
 
 // Clone returns a ledger that can be changed without changing this one.
-func (l *Ledger) Clone() *Ledger { return &Ledger{maps.Clone(l.holdings)} }
+func (l *Ledger) Clone() *Ledger { return &Ledger{maps.Clone(l.holdings), maps.Clone(l.owners)} }
 
 // Without returns a clone that lacks the holdings of one owner.
 func (l *Ledger) Without(owner uint32) *Ledger {
 	rest := l.Clone()
-	maps.DeleteFunc(rest.holdings, func(_ string, h *Holding) bool { return h.Owner == owner })
+	rest.removeAll(func(h *Holding) bool { return h.Owner == owner })
 	return rest
 }
 
-// holders lists the holdings that keep selects and that may still have processes, oldest first.
+// holders is visible, oldest first.
+func (l *Ledger) holders(c Claim, keep func(*Holding) bool) []*Holding {
+	return oldestFirst(l.visible(c, keep))
+}
+
+func oldestFirst(holdings []*Holding) []*Holding {
+	slices.SortFunc(holdings, func(a, b *Holding) int { return cmp.Or(cmp.Compare(a.Began, b.Began), cmp.Compare(a.Name, b.Name)) })
+	return holdings
+}
+
+// visible lists the holdings that keep selects and that may still have processes, in no order.
 // A claim inside a Slurm job sees only its own job. Any other claim, the zero Claim included,
 // sees all but the jobs inside Slurm's.
-func (l *Ledger) holders(c Claim, keep func(*Holding) bool) (found []*Holding) {
+func (l *Ledger) visible(c Claim, keep func(*Holding) bool) (found []*Holding) {
 	inSlurm := c.Request.Node.InSlurm
 	for _, h := range l.holdings {
 		if !h.Empty && h.InSlurm == inSlurm && (!inSlurm || h.JobKey == c.JobKey) && keep(h) {
 			found = append(found, h)
 		}
 	}
-	slices.SortFunc(found, func(a, b *Holding) int { return cmp.Or(cmp.Compare(a.Began, b.Began), cmp.Compare(a.Name, b.Name)) })
 	return found
 }
 
@@ -150,15 +192,7 @@ func (l *Ledger) Reserve(c Claim) (grant Grant, err error) {
 }
 
 func (l *Ledger) grantNew(c Claim) (grant Grant, err error) {
-	steps, stateBytes := 0, 0
-	for _, h := range l.holdings {
-		if h.Owner != c.Owner {
-			continue
-		}
-		if stateBytes += h.StateBytes; !h.Announced {
-			steps++
-		}
-	}
+	steps, stateBytes := l.owners[c.Owner].liveSteps, l.owners[c.Owner].stateBytes
 	switch {
 	case steps >= c.Request.maxSteps:
 		return grant, api.Errorf(api.TooMany, "user %d already has %d live steps; wait for some to end, or raise per_user.steps in the configuration", c.Owner, steps)
