@@ -23,18 +23,21 @@ const (
 	// pollEvery is for when inotify has no room. recheckEvery catches the writes that it
 	// does not report, as through mmap or from another node.
 	pollEvery, recheckEvery = 250 * time.Millisecond, 30 * time.Second
+	// With many live files, each adds recheckShare to that pause instead, up to slowestRecheck.
+	recheckShare, slowestRecheck = 250 * time.Millisecond, 5 * time.Minute
 	// ageCheckEvery bounds a wait for a file's expiry, since the wall clock can jump.
 	ageCheckEvery = time.Hour
 	// deletionsPerLook keeps a long backlog of deletions from delaying the next trim.
 	deletionsPerLook = 256
 )
 
-// A user keeps one user's files within the bounds. A look costs a stat for each
-// live file, and nothing for the finished ones that stay.
+// A user keeps one user's files within the bounds. After a write, a look costs a
+// stat for each live file. The finished ones that stay cost nothing.
 type user struct {
 	keeper *Keeper
 	dir    string
-	wake   chan struct{}
+	// written is for the watch on dir, and wake for all other news.
+	wake, written chan struct{}
 
 	// mu is also held while a file is deleted, so that a new start cannot lose its file.
 	mu    sync.Mutex
@@ -47,10 +50,13 @@ type user struct {
 	finished finishedFiles
 	// keptBytes is what all files took after the last look.
 	keptBytes int64
+	// sizes are those of the live files. They hold until a write, or until staleAt.
+	sizes   map[string]int64
+	staleAt time.Time
 }
 
 func newUser(k *Keeper, dir string) *user {
-	return &user{keeper: k, dir: dir, wake: make(chan struct{}, 1), live: map[string]uint64{}}
+	return &user{keeper: k, dir: dir, wake: make(chan struct{}, 1), written: make(chan struct{}, 1), live: map[string]uint64{}, sizes: map[string]int64{}}
 }
 
 func (u *user) wakeUp() { cgroup.Notify(u.wake) }
@@ -97,6 +103,8 @@ func (u *user) run() {
 		}
 		select {
 		case <-u.wake:
+		case <-u.written:
+			u.staleAt = time.Time{}
 		case <-time.After(next):
 		case <-u.keeper.closed:
 			return
@@ -107,14 +115,11 @@ func (u *user) run() {
 // look applies the bounds. It returns the least and the most time until the next look.
 func (u *user) look() (pause, next time.Duration) {
 	began, bounds := time.Now(), *u.keeper.bounds.Load()
-	// The watch comes first, so that no write falls between it and the sizes.
-	watched := u.keeper.writes.Watch(u.dir, u.wake)
+	u.watch(began)
 	live, ended := u.takeChanges()
-	keys := slices.Concat(live, ended)
-	sizes, taken := make([]int64, len(keys)), int64(0)
-	for i, key := range keys {
-		sizes[i] = u.size(key)
-		taken += sizes[i]
+	sizes, taken := u.sizesOf(live, ended), int64(0)
+	for _, size := range sizes {
+		taken += size
 	}
 	free := int64(unlimited)
 	if disk := new(unix.Statfs_t); unix.Statfs(u.dir, disk) == nil {
@@ -134,12 +139,45 @@ func (u *user) look() (pause, next time.Duration) {
 
 	next = u.deleteOldest(userBound-liveBytes, bounds.MaxAge)
 	u.keptBytes = min(liveBytes+u.finished.bytes, userBound)
-	if len(live) > 0 && watched {
-		next = min(next, recheckEvery)
-	} else if len(live) > 0 {
-		next = min(next, pollEvery)
+	if len(live) > 0 {
+		next = min(next, max(time.Until(u.staleAt), pollEvery))
 	}
 	return pause, next
+}
+
+// watch forgets the sizes if they may have changed, and asks to hear of the next write.
+// It comes before the sizes are read, so that no write falls between the two.
+func (u *user) watch(now time.Time) {
+	select {
+	case <-u.written:
+		u.staleAt = time.Time{}
+	default:
+	}
+	if now.After(u.staleAt) {
+		u.staleAt = now.Add(min(max(recheckEvery, time.Duration(len(u.sizes))*recheckShare), slowestRecheck))
+		clear(u.sizes)
+	}
+	if !u.keeper.writes.Watch(u.dir, u.written) {
+		clear(u.sizes)
+		u.staleAt = time.Time{}
+	}
+}
+
+// sizesOf returns the sizes of the live files, and then those of the ended ones.
+func (u *user) sizesOf(live, ended []string) []int64 {
+	sizes := make([]int64, 0, len(live)+len(ended))
+	for _, key := range live {
+		size, known := u.sizes[key]
+		if !known {
+			size = u.size(key)
+			u.sizes[key] = size
+		}
+		sizes = append(sizes, size)
+	}
+	for _, key := range ended {
+		sizes = append(sizes, u.size(key))
+	}
+	return sizes
 }
 
 func pauseFor(free int64) time.Duration {
@@ -157,6 +195,7 @@ func (u *user) trimLive(keys []string, sizes []int64, stepBound, userBound int64
 		// The slack spares a slow writer a hole for each line.
 		if sizes[i] > bound+bound/16 {
 			u.keeper.report(trim(u.path(key), bound, false))
+			delete(u.sizes, key)
 		}
 		kept, flood = kept+min(sizes[i], bound), flood || sizes[i] > 2*bound
 	}
@@ -169,7 +208,7 @@ func (u *user) takeChanges() (live, ended []string) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	for _, file := range u.ended {
-		if file.NeverRan {
+		if delete(u.sizes, file.Key); file.NeverRan {
 			u.removeUnlessLive(file.Key)
 		} else {
 			ended = append(ended, file.Key)
