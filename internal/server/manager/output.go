@@ -44,7 +44,8 @@ func (s *step) directOutput(start *startRequest, record api.Record, spawned *job
 			f.Stderr = ""
 		}
 	}
-	detach.Files, detach.Append = files, record.Attempt > 1
+	// A kept file is new. Truncating it would count as a write, after which the keeper looks at all live files.
+	detach.Files, detach.Append = files, record.Attempt > 1 || (kept != "" && named.Stderr == "")
 	spawned.Output, spawned.OutputKept = inDirectory(detach.Dir, files[0].Stdout), kept != ""
 	if files[0].Stderr != "" {
 		spawned.ErrorOutput = inDirectory(detach.Dir, files[0].Stderr)
