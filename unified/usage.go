@@ -78,8 +78,7 @@ func stallTotal(pressure *stats.PSIStats) *uint64 {
 // HeldMemory implements cgroup.Controller. It is sampled often, so it reads one
 // file where the library would read eight.
 func (g *Group) HeldMemory() *uint64 {
-	memory, _ := g.dir.Counters("memory.stat")
-	return memory.Sum("anon", "shmem")
+	return g.dir.Sum("memory.stat", "anon", "shmem")
 }
 
 // memoryStall reads the end of the line "some avg10=… total=N".

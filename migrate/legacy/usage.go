@@ -69,8 +69,7 @@ func (g *Group) HeldMemory() *uint64 {
 	if !ok {
 		return nil
 	}
-	stat, _ := memory.Dir.Counters("memory.stat")
-	return stat.Sum("total_rss", "total_shmem")
+	return memory.Dir.Sum("memory.stat", "total_rss", "total_shmem")
 }
 
 // splitCPUTime shares the exact total out by the sampled ticks, as v2 does. It
