@@ -32,6 +32,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/evidence"
 	"github.com/stepmgr/stepmgr/internal/node/placement"
 	"github.com/stepmgr/stepmgr/internal/node/private"
+	"github.com/stepmgr/stepmgr/internal/node/proc"
 	"github.com/stepmgr/stepmgr/internal/node/spawn/anchor"
 	"github.com/stepmgr/stepmgr/internal/node/store"
 	"github.com/stepmgr/stepmgr/internal/node/users"
@@ -53,6 +54,7 @@ type Manager struct {
 	kernelLog *evidence.KernelLog
 	logins    users.Logins
 	launcher  anchor.Launcher
+	exits     proc.ExitWatcher
 	// uid is the manager's own user.
 	uid       uint32
 	abilities job.Abilities
@@ -64,6 +66,8 @@ type Manager struct {
 	settings    atomic.Pointer[config.Config]
 	events      broadcaster
 	lastRequest atomic.Uint64
+	// stuck counts the live steps whose view says so.
+	stuck atomic.Int64
 	// permanent says that the manager will still be there after it has answered.
 	permanent bool
 	// life ends when the manager is halted.
@@ -152,13 +156,8 @@ type Counts struct {
 func (m *Manager) Counts() Counts {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	counts := Counts{Jobs: len(m.jobs), Steps: len(m.steps), Pending: m.queue.Pending()}
+	counts := Counts{Jobs: len(m.jobs), Steps: len(m.steps), Stuck: int(m.stuck.Load()), Pending: m.queue.Pending()}
 	counts.Busy = len(m.jobs) > 0 || !m.queue.Idle() || m.finished.owed.Load() > 0 || (m.spool.unsaved() && m.queue.Trouble == nil)
-	for _, s := range m.steps {
-		if s.view().Record.State == api.Stuck {
-			counts.Stuck++
-		}
-	}
 	return counts
 }
 

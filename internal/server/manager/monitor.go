@@ -46,6 +46,8 @@ type monitor struct {
 	// kills and victims are what the readings of the OOM counters have shown so far.
 	kills   uint64
 	victims []api.Process
+	// jobPeak is the highest sample of the whole job that a main step has posted.
+	jobPeak uint64
 }
 
 func (s *step) watch() {
@@ -83,7 +85,6 @@ func (s *step) supervise() {
 	stopped := make(chan struct{})
 	s.monitor.stop = func() { cancel(); <-stopped }
 	go func() {
-		defer close(stopped)
 		s.followProcesses()
 		if !s.monitor.watching {
 			// Look for what has happened while no manager watched.
@@ -92,47 +93,79 @@ func (s *step) supervise() {
 			cgroup.Notify(s.monitor.freezerChanged)
 			cgroup.Notify(s.monitor.scopeChanged)
 		}
-		s.followPayload(ctx)
+		f := &follower{step: s, ctx: ctx, stopped: stopped, sampling: time.NewTimer(firstSample), oomChanged: s.monitor.oomChanged}
+		go f.awaitNext()
 	}()
 }
 
-func (s *step) followPayload(ctx context.Context) {
-	sampling := time.NewTimer(firstSample)
-	defer sampling.Stop()
-	oomChanged, oomReopens := s.monitor.oomChanged, (<-chan time.Time)(nil)
-	var stalled chan struct{}
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-oomChanged:
-			s.observeOOM()
-			oomChanged, oomReopens = nil, time.After(oomQuiet)
-		case <-oomReopens:
-			oomChanged = s.monitor.oomChanged
-			continue
-		case <-s.monitor.freezerChanged:
-			s.observeFreezer()
-			continue
-		case <-s.monitor.scopeChanged:
-			s.noticeSpread(ctx)
-			continue
-		case <-stalled:
-			s.observePressure()
-		case <-sampling.C:
-			// Without the kernel's watch, nothing else tells of a cgroup that sudo has made.
-			if s.m.escapes == nil {
-				s.noticeSpread(ctx)
-			}
-			sampling.Reset(s.sample())
-		}
-		// The kernel runs a thread for each cgroup with a PSI trigger, so one is armed only
-		// after a first stall. Older kernels cannot remove the cgroup until it is closed.
-		if stalled == nil && s.mayThrash() && s.payload().HasStalled() {
-			stalled = make(chan struct{}, 1)
-			if stop, err := s.payload().WatchPressure(oomd.Window*config.LeastStallPercent/100, oomd.Window, stalled); err == nil {
-				defer stop()
-			}
+// A follower handles what happens in a payload, one thing at a time. Each thing gets a new
+// goroutine, because one that has worked keeps a large stack for as long as it then waits.
+type follower struct {
+	step     *step
+	ctx      context.Context
+	stopped  chan struct{}
+	sampling *time.Timer
+	// oomChanged is nil until oomReopens.
+	oomChanged chan struct{}
+	oomReopens <-chan time.Time
+	// These are set once the step has stalled.
+	stalled      chan struct{}
+	stopPressure func()
+}
+
+func (f *follower) awaitNext() {
+	var handle func(*follower)
+	select {
+	case <-f.ctx.Done():
+		f.stop()
+		return
+	case <-f.oomChanged:
+		handle = (*follower).onOOM
+	case <-f.oomReopens:
+		handle = func(f *follower) { f.oomChanged = f.step.monitor.oomChanged }
+	case <-f.step.monitor.freezerChanged:
+		handle = func(f *follower) { f.step.observeFreezer() }
+	case <-f.step.monitor.scopeChanged:
+		handle = func(f *follower) { f.step.noticeSpread(f.ctx) }
+	case <-f.stalled:
+		handle = func(f *follower) { f.step.observePressure() }
+	case <-f.sampling.C:
+		handle = (*follower).onSample
+	}
+	handle(f)
+	go f.awaitNext()
+}
+
+func (f *follower) stop() {
+	f.sampling.Stop()
+	if f.stopPressure != nil {
+		f.stopPressure()
+	}
+	close(f.stopped)
+}
+
+func (f *follower) onOOM() {
+	f.step.observeOOM()
+	f.oomChanged, f.oomReopens = nil, time.After(oomQuiet)
+	f.watchPressure()
+}
+
+func (f *follower) onSample() {
+	// Without the kernel's watch, nothing else tells of a cgroup that sudo has made.
+	if f.step.m.escapes == nil {
+		f.step.noticeSpread(f.ctx)
+	}
+	f.sampling.Reset(f.step.sample())
+	f.watchPressure()
+}
+
+// The kernel runs a thread for each cgroup with a PSI trigger, so one is armed only
+// after a first stall. Older kernels cannot remove the cgroup until it is closed.
+func (f *follower) watchPressure() {
+	if s := f.step; f.stalled == nil && s.mayThrash() && s.payload().HasStalled() {
+		f.stalled = make(chan struct{}, 1)
+		if stop, err := s.payload().WatchPressure(oomd.Window*config.LeastStallPercent/100, oomd.Window, f.stalled); err == nil {
+			f.stopPressure = stop
 		}
 	}
 }
@@ -153,7 +186,11 @@ func (s *step) sample() time.Duration {
 	if sampled.HeldBytes != nil && *sampled.HeldBytes != v.HeldBytes {
 		share = sampleShare
 	}
-	if share == sampleShare || sampled.JobHeldBytes != nil || v.Record.Usage.MemorySampledPeakBytes == nil {
+	jobRose := sampled.JobHeldBytes != nil && *sampled.JobHeldBytes > s.monitor.jobPeak
+	if jobRose {
+		s.monitor.jobPeak = *sampled.JobHeldBytes
+	}
+	if share == sampleShare || jobRose || v.Record.Usage.MemorySampledPeakBytes == nil {
 		s.post(sampled)
 	}
 	s.m.mu.Lock()

@@ -14,6 +14,14 @@ import (
 // killCheck spaces out the looks for a kill that has not worked, of which the kernel sends no word.
 const killCheck = 5 * time.Second
 
+// A running step keeps its pidfds only while less than these shares of the manager's
+// descriptors are in use. The rest is for what cannot do without one. Nothing waits for
+// the anchor of a step with tasks, so that pidfd goes first.
+const (
+	anchorPidfdPercent = 25
+	taskPidfdPercent   = 75
+)
+
 // followProcesses reports the deaths that end a step.
 func (s *step) followProcesses() {
 	ends := func(cause api.EndCause) func() {
@@ -26,12 +34,16 @@ func (s *step) followProcesses() {
 		go s.runner.followSlurm()
 	}
 	if len(s.tasks) > 0 {
-		afterAllExit(s.life, s.tasks, func() { s.post(s.exit(zombieStatuses(s.tasks))) })
+		s.anchor.CloseIfScarce(anchorPidfdPercent)
+		for _, task := range s.tasks {
+			task.CloseIfScarce(taskPidfdPercent)
+		}
+		s.afterAllExit(s.tasks, func() { s.post(s.exit(zombieStatuses(s.tasks))) })
 	} else {
-		s.anchor.AfterExit(s.life, ends(api.EndAnchorLost))
+		s.m.exits.AfterExit(s.life, s.anchor, ends(api.EndAnchorLost))
 	}
 	if s.client != nil {
-		s.client.AfterExit(s.life, func() {
+		s.m.exits.AfterExit(s.life, s.client, func() {
 			s.takeExitNote()
 			ends(api.EndClientGone)()
 		})
@@ -56,12 +68,12 @@ func (s *step) takeExitNote() {
 }
 
 // afterAllExit waits for one task at a time, so that many cost no more than one.
-func afterAllExit(ctx context.Context, tasks []*proc.Handle, then func()) {
+func (s *step) afterAllExit(tasks []*proc.Handle, then func()) {
 	if len(tasks) == 0 {
 		then()
 		return
 	}
-	tasks[0].AfterExit(ctx, func() { afterAllExit(ctx, tasks[1:], then) })
+	s.m.exits.AfterExit(s.life, tasks[0], func() { s.afterAllExit(tasks[1:], then) })
 }
 
 // followEnclosed keeps a supervisor that is stopped or wedged from prolonging a

@@ -164,8 +164,17 @@ func (s *step) retire(last job.View) {
 }
 
 func (s *step) replace(v job.View) {
+	// The count comes first, so that it is right for whoever has seen the view.
+	s.m.stuck.Add(countStuck(&v) - countStuck(s.view()))
 	close(s.published.Swap(&snapshot{v, make(chan struct{})}).replaced)
 	cgroup.Notify(s.m.activity)
+}
+
+func countStuck(v *job.View) int64 {
+	if v.Record.State == api.Stuck && v.Phase != job.Done {
+		return 1
+	}
+	return 0
 }
 
 // deleteFrom spares another step that has the name.
