@@ -23,6 +23,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/jobsonly"
 	"github.com/stepmgr/stepmgr/internal/node/placement"
 	"github.com/stepmgr/stepmgr/internal/node/private"
+	"github.com/stepmgr/stepmgr/internal/node/rest"
 	"github.com/stepmgr/stepmgr/internal/node/store"
 	"github.com/stepmgr/stepmgr/internal/server/bus"
 	"github.com/stepmgr/stepmgr/internal/server/logging"
@@ -83,6 +84,7 @@ func Run(options Options) error {
 	runtime.GOMAXPROCS(min(max(runtime.NumCPU(), 2), 8))
 	// Most of a large heap is steps and pending jobs, which live long. By default the manager would take twice that.
 	debug.SetGCPercent(50)
+	go rest.TendHeap(context.Background(), rest.After)
 	inherited := takeInheritance(options.OnDemand)
 	log, flush := logging.New(os.Stderr, options.OnDemand)
 	defer flush()

@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -13,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/stepmgr/stepmgr/internal/node/rest"
 	"github.com/stepmgr/stepmgr/internal/node/store/history"
 )
 
@@ -65,6 +67,7 @@ func runHelper(name, lockPath string, lanes lane, respond func(message) (message
 	if err := waitForPredecessor(lockPath); err != nil {
 		return fmt.Errorf("lock %s: %w", lockPath, err)
 	}
+	go rest.TendHeap(context.Background(), rest.After)
 	failed := make(chan error)
 	for l := range lanes {
 		go func() { failed <- serve(os.NewFile(uintptr(firstLaneFD+l), "lane"), respond) }()

@@ -62,7 +62,7 @@ func startProcess(r role, environment ...string) (*process, error) {
 		// This is the running binary even after an upgrade has replaced its file.
 		Path: "/proc/self/exe", Args: []string{r.name}, Dir: "/", Stderr: &lastWords,
 		// A thread that faults on a hung disk keeps its processor.
-		Env:         append(environment, "GOMAXPROCS=2", "GODEBUG=disablethp=1", "GOTRACEBACK=none"),
+		Env:         append(environment, "GOMAXPROCS=2", "GOGC=25", "GODEBUG=disablethp=1", "GOTRACEBACK=none"),
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL},
 	}
 	for l := range r.lanes {

@@ -1,0 +1,59 @@
+// Package rest keeps a process that mostly waits from holding memory and using CPU time meanwhile.
+package rest
+
+import (
+	"context"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"time"
+)
+
+const (
+	// After is how long a process must have been quiet before it rests.
+	After = 5 * time.Second
+	// leastRoom is what a resting process may allocate before its next collection, however small its heap is.
+	leastRoom = 2 << 20
+)
+
+// TendHeap returns the garbage and the free heap to the system each time that there has
+// been no collection for a quiet time. It returns when ctx ends. A process needs one call.
+//
+// Go itself would keep that memory for minutes, and would go through the whole heap every
+// two minutes even if nothing has been allocated. Only switching the collector off stops that.
+// So a limit on memory brings the next collection, which ends the rest.
+func TendHeap(ctx context.Context, quiet time.Duration) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-nextCollection():
+		case <-time.After(quiet):
+			restUntilCollection(ctx)
+		}
+	}
+}
+
+func restUntilCollection(ctx context.Context) {
+	debug.FreeOSMemory()
+	collected := nextCollection()
+	read := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}, {Name: "/gc/heap/live:bytes"}}
+	metrics.Read(read)
+	total, released, live := read[0].Value.Uint64(), read[1].Value.Uint64(), read[2].Value.Uint64()
+	// A negative limit only asks for the one in force.
+	limit := min(debug.SetMemoryLimit(-1), int64(total-released+max(live/2, leastRoom)))
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(limit))
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	select {
+	case <-ctx.Done():
+	case <-collected:
+	}
+}
+
+// nextCollection returns a channel that is closed after the next collection.
+func nextCollection() <-chan struct{} {
+	collected := make(chan struct{})
+	// An object with a pointer never shares its place with others that could keep it alive.
+	runtime.AddCleanup(new(*byte), func(collected chan struct{}) { close(collected) }, collected)
+	return collected
+}
