@@ -28,7 +28,18 @@ const (
 	answerTimeout = time.Minute
 )
 
-var matrix = flag.Bool("matrix", false, "run every test on every guest")
+var (
+	matrix = flag.Bool("matrix", false, "run every test on every guest")
+	arm64  = flag.Bool("arm64", false, "build for arm64, and run TestGuests on the arm64 guest alone")
+)
+
+// suiteGuests returns the guests on which TestGuests runs the suite.
+func suiteGuests() []vm.Guest {
+	if *arm64 {
+		return []vm.Guest{vm.TrixieARM64}
+	}
+	return vm.Guests
+}
 
 // spotChecks names, for each guest that mostly repeats the others, the tests of what sets it apart.
 var spotChecks = map[string][]string{
@@ -67,6 +78,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	flag.Parse()
 	if err := buildAndRun(m); err != nil {
 		log.Fatal(err)
 	}
@@ -79,7 +91,7 @@ func buildAndRun(m *testing.M) error {
 	}
 	defer os.RemoveAll(scratch)
 	ctx := context.Background()
-	if build, err = payload.Build(ctx, scratch); err != nil {
+	if build, err = payload.BuildFor(ctx, suiteGuests()[0].Arch(), scratch); err != nil {
 		return err
 	}
 	if err := build.AddSuite(ctx); err != nil {
@@ -103,7 +115,7 @@ func TestGuests(t *testing.T) {
 			}
 		}
 	}
-	runSuite(t, vm.Guests, tests)
+	runSuite(t, suiteGuests(), tests)
 }
 
 // runSuite runs on each guest the tests that are meant for it, with as many machines as there are seats.

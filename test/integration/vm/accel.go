@@ -10,14 +10,7 @@ import (
 	"time"
 )
 
-var (
-	kvm = []string{"-accel", "kvm", "-cpu", "host"}
-	// Richer CPU models (Westmere, max) measured no faster, and half as fast
-	// at ssh, whose vector code is costly to emulate. With a thread per CPU,
-	// QEMU 7.2 can run kernel text while the other CPU patches it, as happens
-	// when the first cgroup is frozen, and the guest panics.
-	tcg = []string{"-accel", "tcg,thread=single", "-cpu", "qemu64"}
-)
+var kvm = []string{"-accel", "kvm", "-cpu", "host"}
 
 // kvmTrialTimeout is several times what a boot takes with working KVM.
 const kvmTrialTimeout = 15 * time.Second
@@ -26,9 +19,13 @@ const kvmTrialTimeout = 15 * time.Second
 // otherwise those for emulation. Under nested virtualisation /dev/kvm may open
 // and still run nothing. The verdict is kept until the host reboots.
 func accelerator(ctx context.Context, g Guest, image entry, qemuVersion string) ([]string, error) {
+	emulation := g.platform().emulation
+	if g.ARM64 {
+		return emulation, nil // The host is an x86-64 machine.
+	}
 	device, err := os.OpenFile("/dev/kvm", os.O_RDWR, 0)
 	if err != nil {
-		return tcg, nil
+		return emulation, nil
 	}
 	device.Close()
 	bootID, err := hostBootID()
@@ -46,7 +43,7 @@ func accelerator(ctx context.Context, g Guest, image entry, qemuVersion string) 
 	if errors.Is(err, fs.ErrNotExist) {
 		return kvm, nil
 	}
-	return tcg, err
+	return emulation, err
 }
 
 // tryKVM writes the file "failure" in dir if g does not boot with KVM.

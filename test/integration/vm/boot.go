@@ -66,10 +66,10 @@ func (m *Machine) restore(ctx context.Context) error {
 // powerOn starts QEMU and calls ready to wait for the guest.
 func (m *Machine) powerOn(ctx context.Context, operation string, args []string, ready func(context.Context) error) error {
 	m.stop()
-	q, err := startQEMU(m.disk, &m.console, slices.Concat(m.Guest.linkHardware(), m.accel, args, []string{
+	q, err := startQEMU(m.Guest.platform(), m.disk, &m.console, slices.Concat(m.Guest.linkHardware(), m.accel, args, []string{
 		"-kernel", m.image.path("vmlinuz"),
 		"-initrd", m.image.path("initrd.img"),
-		"-append", bootArgs + " " + m.Guest.KernelArgs,
+		"-append", m.Guest.platform().bootArgs() + " " + m.Guest.KernelArgs,
 	}))
 	if err != nil {
 		return err

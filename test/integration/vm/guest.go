@@ -51,6 +51,8 @@ type Guest struct {
 	Containers bool
 	// Linked gives the guest a second network card, eth1, for [Link].
 	Linked bool
+	// ARM64 makes the guest an arm64 machine, with a smaller image of its own.
+	ARM64 bool
 }
 
 const (
@@ -107,16 +109,27 @@ var (
 	}
 )
 
+// TrixieARM64 runs the arm64 build. It is not in Guests, since it takes another emulator.
+var TrixieARM64 = Guest{Name: "trixie-arm64", Suite: "trixie", Mode: Unified, Lacks: []string{MakeAndParallel}, ARM64: true}
+
 // Lookup returns the declared guest of that name.
 func Lookup(name string) (Guest, error) {
 	var names []string
-	for _, g := range append([]Guest{SlurmUnified, SlurmLegacy, SlurmNode, SlurmReference, Clients, ContainersUnified, ContainersLegacy}, Guests...) {
+	for _, g := range append([]Guest{SlurmUnified, SlurmLegacy, SlurmNode, SlurmReference, Clients, ContainersUnified, ContainersLegacy, TrixieARM64}, Guests...) {
 		if g.Name == name {
 			return g, nil
 		}
 		names = append(names, g.Name)
 	}
 	return Guest{}, fmt.Errorf("no guest %q: choose from %s", name, strings.Join(names, ", "))
+}
+
+// Arch returns the guest's architecture, as Go and Debian both name it.
+func (g Guest) Arch() string {
+	if g.ARM64 {
+		return "arm64"
+	}
+	return "amd64"
 }
 
 // Env returns the variables, as NAME=value, that tell a test where it runs.

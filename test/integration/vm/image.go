@@ -13,17 +13,28 @@ import (
 	"syscall"
 )
 
-//go:embed recipe
-var recipe embed.FS
+//go:embed recipe recipe-arm64
+var recipes embed.FS
+
+// recipeDirs returns the directories whose scripts make a guest's image. The first has its build-image.
+func recipeDirs(g Guest) []string {
+	if g.ARM64 {
+		return []string{"recipe-arm64", "recipe"}
+	}
+	return []string{"recipe"}
+}
 
 func packages(g Guest) string {
 	list := []string{
 		"systemd-sysv", "dbus", "dbus-user-session", "libpam-systemd", "udev", "kmod",
-		"linux-image-cloud-amd64", "initramfs-tools", "zstd",
+		"linux-image-cloud-" + g.Arch(), "initramfs-tools", "zstd",
 		"openssh-server", "iproute2",
 		"bash", "coreutils", "procps", "util-linux", "e2fsprogs", "dmsetup", "libnss-extrausers",
 	}
-	if g.Suite == Trixie.Suite {
+	if g.ARM64 {
+		// Its recipe starts from the essential packages alone, and boots with busybox.
+		list = append(list, "mawk", "mount", "passwd", "busybox-static")
+	} else if g.Suite == Trixie.Suite {
 		list = append(list, "tmux", "make", "parallel")
 	}
 	if g.Slurm {
@@ -43,7 +54,7 @@ func packages(g Guest) string {
 	return strings.Join(list, ",")
 }
 
-// openImage returns the files that recipe/build-image makes for a guest.
+// openImage returns the files that build-image makes for a guest.
 func openImage(ctx context.Context, g Guest) (entry, error) {
 	name := g.Suite
 	if g.Slurm {
@@ -58,17 +69,22 @@ func openImage(ctx context.Context, g Guest) (entry, error) {
 	if g.Containers {
 		name += "-containers"
 	}
-	scripts, err := recipe.ReadDir("recipe")
-	if err != nil {
-		return entry{}, err
+	if g.ARM64 {
+		name += "-arm64"
 	}
 	inputs := []string{packages(g)}
-	for _, script := range scripts {
-		text, err := recipe.ReadFile("recipe/" + script.Name())
+	for _, dir := range recipeDirs(g) {
+		scripts, err := recipes.ReadDir(dir)
 		if err != nil {
 			return entry{}, err
 		}
-		inputs = append(inputs, script.Name(), string(text))
+		for _, script := range scripts {
+			text, err := recipes.ReadFile(dir + "/" + script.Name())
+			if err != nil {
+				return entry{}, err
+			}
+			inputs = append(inputs, script.Name(), string(text))
+		}
 	}
 	return cached(ctx, "images/"+name, inputs, func(dir string) error {
 		log.Printf("building the %s image", name)
@@ -84,10 +100,10 @@ func buildImage(ctx context.Context, g Guest, dir string) error {
 	if err != nil {
 		return err
 	}
-	if err := os.CopyFS(dir, recipe); err != nil {
+	if err := os.CopyFS(dir, recipes); err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(ctx, "bash", filepath.Join(dir, "recipe/build-image"), g.Suite, uri, packages(g))
+	cmd := exec.CommandContext(ctx, "bash", filepath.Join(dir, recipeDirs(g)[0], "build-image"), g.Suite, uri, packages(g))
 	cmd.Dir = dir
 	// SIGTERM lets mmdebstrap undo its mounts.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}

@@ -48,7 +48,7 @@ func (m *Machine) start(ctx context.Context) (err error) {
 	if m.seat, err = takeSeat(ctx); err != nil {
 		return err
 	}
-	version, err := output(exec.CommandContext(ctx, qemuProgram, "--version"))
+	version, err := output(exec.CommandContext(ctx, m.Guest.platform().program, "--version"))
 	if err != nil {
 		return err
 	}

@@ -14,27 +14,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const qemuProgram = "qemu-system-x86_64"
-
-// bootArgs is the part of the kernel command line that all guests share.
-// A panic reboots, which ends QEMU and so any wait for the guest. With
-// norandmaps the emulator need not translate each program again at every exec.
-const bootArgs = "root=/dev/vda rw console=ttyS0 loglevel=5 panic=-1 net.ifnames=0 " +
-	"mitigations=off tsc=reliable no_timer_check audit=0 init_on_alloc=0 cryptomgr.notests norandmaps"
-
-// hardware is the virtual machine. The disk and the monitor are inherited as
-// descriptors 3 and 4, and the kernel picks the forwarded port, so that runs
-// cannot collide and a killed run leaves no file behind.
-var hardware = []string{
-	"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none",
-	"-machine", "pc", "-smp", "2", "-m", "2048",
-	"-drive", "file=/proc/self/fd/3,format=qcow2,if=virtio,cache=unsafe",
-	"-chardev", "socket,id=monitor,fd=4", "-mon", "monitor,mode=control",
-	"-nic", "user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:0-:22",
-	"-device", "virtio-rng-pci",
-	"-serial", "stdio",
-}
-
 // A qemu is one run of the emulator, from power-on to reboot or power-off.
 type qemu struct {
 	process *os.Process
@@ -46,7 +25,7 @@ type qemu struct {
 
 var errExited = errors.New("QEMU exited")
 
-func startQEMU(disk *os.File, console io.Writer, args []string) (*qemu, error) {
+func startQEMU(p platform, disk *os.File, console io.Writer, args []string) (*qemu, error) {
 	ours, theirs, err := socketPair("monitor")
 	if err != nil {
 		return nil, err
@@ -59,7 +38,7 @@ func startQEMU(disk *os.File, console io.Writer, args []string) (*qemu, error) {
 	}
 	defer jack.Close()
 
-	cmd := exec.Command(qemuProgram, slices.Concat(hardware, args)...)
+	cmd := exec.Command(p.program, slices.Concat(p.hardware(), args)...)
 	cmd.Stdout, cmd.Stderr = console, console
 	cmd.ExtraFiles = []*os.File{disk, theirs, jack}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}

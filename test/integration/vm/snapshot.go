@@ -25,8 +25,8 @@ func openSnapshot(ctx context.Context, g Guest, image entry, accel []string, qem
 	if err != nil {
 		return entry{}, err
 	}
-	inputs := slices.Concat(hardware, g.linkHardware(), accel, []string{
-		qemuVersion, bootArgs, g.KernelArgs, image.path("root.img"), root.ModTime().UTC().String(),
+	inputs := slices.Concat(g.platform().hardware(), g.linkHardware(), accel, []string{
+		qemuVersion, g.platform().bootArgs(), g.KernelArgs, image.path("root.img"), root.ModTime().UTC().String(),
 	})
 	if slices.Equal(accel, kvm) {
 		// The guest has seen the host's CPU, which holds only until it reboots.

@@ -77,7 +77,7 @@ func start(ctx context.Context, name string, suite bool) (*vm.Machine, error) {
 		return nil, err
 	}
 	defer os.RemoveAll(scratch)
-	build, err := payload.Build(ctx, scratch)
+	build, err := payload.BuildFor(ctx, guest.Arch(), scratch)
 	if err != nil {
 		return nil, err
 	}

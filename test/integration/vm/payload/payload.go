@@ -23,6 +23,7 @@ const (
 	Program = "/usr/local/bin/stepmgr"
 	Dir     = "/opt/stepmgr-test" // holds docs/ and the files below
 	Suite   = Dir + "/suite.test"
+	// Package is the Debian package in an amd64 guest.
 	Package = Dir + "/stepmgr_" + Version + "_amd64.deb"
 	// Failpoints is stepmgr built with the tag of that name.
 	Failpoints = Dir + "/stepmgr-failpoints"
@@ -39,15 +40,21 @@ const (
 
 // Payload is a set of files to install.
 type Payload struct {
+	arch     string
 	checkout string
 	scratch  string
 	files    map[string]string // host path by guest path
 }
 
-// Build compiles stepmgr, from the checkout around the working directory, into
-// the directory scratch, packages it, and collects the docs.
+// Build is BuildFor amd64, which is what all guests but one are.
 func Build(ctx context.Context, scratch string) (*Payload, error) {
-	p := &Payload{scratch: scratch}
+	return BuildFor(ctx, "amd64", scratch)
+}
+
+// BuildFor compiles stepmgr, from the checkout around the working directory, into
+// the directory scratch, packages it, and collects the docs.
+func BuildFor(ctx context.Context, arch, scratch string) (*Payload, error) {
+	p := &Payload{arch: arch, scratch: scratch}
 	root, err := p.goTool(ctx, "list", "-m", "-f", "{{.Dir}}")
 	if err != nil {
 		return nil, err
@@ -62,12 +69,21 @@ func Build(ctx context.Context, scratch string) (*Payload, error) {
 		return nil, err
 	}
 	// Always afresh: a package in dist/ may be of another tree.
-	pack := exec.CommandContext(ctx, filepath.Join(p.checkout, "scripts/package"), p.files[Program], Version, "amd64", "deb", scratch)
-	if out, err := pack.CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("scripts/package: %w\n%s", err, out)
+	if err := p.Pack(ctx, "deb", Version, scratch); err != nil {
+		return nil, err
 	}
-	p.files[Package] = filepath.Join(scratch, path.Base(Package))
+	deb := "stepmgr_" + Version + "_" + arch + ".deb"
+	p.files[path.Join(Dir, deb)] = filepath.Join(scratch, deb)
 	return p, nil
+}
+
+// Pack wraps the program in a "deb" or an "rpm" of that version, in a directory of the host.
+func (p *Payload) Pack(ctx context.Context, format, version, dir string) error {
+	pack := exec.CommandContext(ctx, filepath.Join(p.checkout, "scripts/package"), p.files[Program], version, p.arch, format, dir)
+	if out, err := pack.CombinedOutput(); err != nil {
+		return fmt.Errorf("scripts/package: %w\n%s", err, out)
+	}
+	return nil
 }
 
 // AddSuite compiles the tests that run inside the guest.
@@ -82,6 +98,9 @@ func (p *Payload) AddRace(ctx context.Context) error {
 
 // Start returns a fresh machine with the files installed.
 func (p *Payload) Start(ctx context.Context, g vm.Guest) (*vm.Machine, error) {
+	if g.Arch() != p.arch {
+		return nil, fmt.Errorf("%s cannot run a build for %s", g.Name, p.arch)
+	}
 	m, err := vm.Start(ctx, g)
 	if err != nil {
 		return nil, err
@@ -119,7 +138,7 @@ func (p *Payload) goTool(ctx context.Context, args ...string) (string, error) {
 	var stderr strings.Builder
 	cmd := exec.CommandContext(ctx, "go", args...)
 	cmd.Dir = p.checkout
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH=amd64", "GOAMD64=v1")
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+p.arch, "GOAMD64=v1")
 	if slices.Contains(args, "-race") {
 		cmd.Env = append(cmd.Env, "CGO_ENABLED=1")
 	}
