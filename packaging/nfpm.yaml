@@ -14,6 +14,19 @@ description: |-
   and leaves no process, cgroup or unit behind.
 recommends: [dbus]
 
+scripts:
+  preinstall: scripts/preinstall
+  postinstall: scripts/postinstall
+  preremove: scripts/preremove
+  postremove: scripts/postremove
+
+# gzip is quick, and every dpkg and rpm reads it.
+deb:
+  compression: gzip
+rpm:
+  compression: gzip
+
+# This list comes last, because scripts/package appends the documents of an rpm to it.
 contents:
   - src: root/usr/
     dst: /usr
@@ -26,27 +39,23 @@ contents:
   - src: root/etc/pam.d/stepmgr-stay
     dst: /etc/pam.d/stepmgr-stay
     type: config|noreplace
-  - dst: /etc/stepmgr
-    type: dir
-  - dst: /etc/stepmgr/stepmgr.d
-    type: dir
-  - dst: /usr/lib/stepmgr
-    type: dir
-  - dst: /usr/lib/stepmgr/slurm-commands
-    type: dir
-  - dst: /usr/share/doc/stepmgr
-    type: dir
-  - dst: /usr/share/doc/stepmgr/guides
-    type: dir
+  - {src: LICENSE, dst: /usr/share/licenses/stepmgr/LICENSE, type: license, packager: rpm}
 
-scripts:
-  preinstall: scripts/preinstall
-  postinstall: scripts/postinstall
-  preremove: scripts/preremove
-  postremove: scripts/postremove
-
-# gzip is quick, and every dpkg and rpm reads it.
-deb:
-  compression: gzip
-rpm:
-  compression: gzip
+  # An rpm owns, and so removes, only the directories that are listed.
+  - {type: dir, dst: /etc/stepmgr}
+  - {type: dir, dst: /etc/stepmgr/stepmgr.d}
+  - {type: dir, dst: /usr/lib/stepmgr}
+  - {type: dir, dst: /usr/lib/stepmgr/slurm-commands}
+  - {type: dir, dst: /usr/share/doc/stepmgr}
+  - {type: dir, dst: /usr/share/doc/stepmgr/guides}
+  - {type: dir, dst: /usr/share/stepmgr}
+  - {type: dir, dst: /usr/share/stepmgr/prometheus}
+  - {type: dir, dst: /usr/share/stepmgr/slurm}
+  - {type: dir, dst: /usr/share/licenses/stepmgr, packager: rpm}
+  # rpm leaves this one for as long as it holds the history.
+  - {type: dir, dst: /var/lib/stepmgr, file_info: {mode: 0700}, packager: rpm}
+  # These are shared with the shells, which may not be installed.
+  - {type: dir, dst: /usr/share/fish, packager: rpm}
+  - {type: dir, dst: /usr/share/fish/vendor_completions.d, packager: rpm}
+  - {type: dir, dst: /usr/share/zsh, packager: rpm}
+  - {type: dir, dst: /usr/share/zsh/site-functions, packager: rpm}
