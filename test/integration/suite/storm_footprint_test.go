@@ -44,3 +44,29 @@ func dyingCgroups(t testing.TB) int {
 	must(t, err)
 	return n
 }
+
+// checkFootprint waits until the idle manager is back near where it was.
+func checkFootprint(t testing.TB, before footprint) {
+	var after footprint
+	eventually(t, func() error {
+		if after = managerFootprint(t); after.descriptors > before.descriptors+3 || after.goroutines > before.goroutines+3 || after.heapBytes > before.heapBytes+4<<20 {
+			return fmt.Errorf("the idle manager has grown from %+v to %+v", before, after)
+		}
+		return nil
+	})
+	t.Logf("the idle manager went from %+v to %+v", before, after)
+}
+
+// checkDyingCgroups stops the service, because the disk helper maps the history,
+// whose pages pin the cgroups of the killed managers that wrote them.
+func checkDyingCgroups(t testing.TB, before int) {
+	mustSh(t, "systemctl stop stepmgr.service")
+	var left int
+	eventually(t, func() error {
+		if left = dyingCgroups(t); left > before+10+*stormSteps/100 {
+			return fmt.Errorf("dying cgroups have grown from %d to %d", before, left)
+		}
+		return nil
+	})
+	t.Logf("dying cgroups went from %d to %d", before, left)
+}

@@ -2,18 +2,25 @@
 
 package suite
 
+// The storm runs random work while the manager, systemd, the bus and the state disk
+// are upset. docs/storm.md describes it.
+//
+//	storm_scene_test.go      how one piece of work is played, and how it fails
+//	storm_destiny_test.go    what a step does, and what it must end as
+//	storm_jobs_test.go       the scenes that start at once
+//	storm_queue_test.go      the scenes that wait in the queue
+//	storm_faults_test.go     what goes wrong meanwhile
+//	storm_checks_test.go     what must hold in the end
+//	storm_footprint_test.go  what the manager and the kernel may keep
+
 import (
-	"errors"
 	"flag"
-	"fmt"
-	"maps"
 	"math/rand/v2"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
-
-	"github.com/stepmgr/stepmgr/api"
 )
 
 var (
@@ -22,20 +29,136 @@ var (
 	stormManager = flag.String("storm-manager", "", "the `program` that is TestSlowStorm's manager, in place of the package's")
 )
 
-const managerKilled = "manager killed"
+const (
+	scenesAtOnce = 4
+	// longStorm is the number of steps from which every kind of work and of fault must happen.
+	longStorm = 1000
+	// mostFailures ends a storm early, since further reports would tell nothing new.
+	mostFailures = 25
+)
 
-// A storm runs random steps while the manager, systemd and the bus are upset,
-// and holds each step to its destiny.
+// A storm keeps what its scenes have done, and what they expect of the history.
 type storm struct {
-	t    *testing.T
-	jobs []string
+	t     *testing.T
+	began time.Time
+	// scenes and faults count those that have begun, and failures those of either that have failed.
+	scenes, faults, failures atomic.Int64
+	disk                     diskOutages
 
 	mu sync.Mutex
-	// ended has the final state of each step by its key, as first seen.
-	ended map[string]api.State
-	// orphans are the steps whose client was killed, by name, with the id that each would have.
-	orphans map[string]string
-	counts  map[string]int
+	// steps counts the commands that were started. Each job of an array and each attempt is one.
+	steps int
+	// stepBegun has a signal for each step that the faults have not kept pace with.
+	stepBegun chan struct{}
+	counts    map[string]int
+	// expected has each record that the history must have, by its attemptName.
+	expected map[string]expectation
+}
+
+func TestSlowStorm(t *testing.T) {
+	prepareForStorm(t)
+	journalSince := mustSh(t, "date +@%s")
+	dying := dyingCgroups(t)
+	s := &storm{t: t, began: time.Now(), counts: map[string]int{}, expected: map[string]expectation{}}
+
+	// A manager that keeps being replaced cannot show a leak, so the last fifth spares it.
+	s.blow(*stormSteps-*stormSteps/5, true)
+	s.play("warm-up", "", rand.New(rand.NewPCG(*stormSeed, 0)), warmUp)
+	var before footprint
+	s.check("the idle manager", func(t testing.TB) { before = managerFootprint(t) })
+	s.blow(*stormSteps, false)
+
+	s.check("the counts", s.checkCounts)
+	s.check("the manager's log", func(t testing.TB) { checkJournal(t, journalSince) })
+	s.check("the history", s.checkHistory)
+	s.check("the queue's files", checkSpoolEmpties)
+	s.check("the idle manager", func(t testing.TB) { checkFootprint(t, before) })
+	s.check("dying cgroups", func(t testing.TB) { checkDyingCgroups(t, dying) })
+}
+
+func prepareForStorm(t *testing.T) {
+	ownStateDisk(t)
+	// A long storm's history needs more room than the other tests' does.
+	mustSh(t, `loop=$(losetup -nO NAME -j /var/tmp/state.img); truncate -s 512M /var/tmp/state.img; losetup -c $loop
+		dmsetup reload state --table "0 1048576 linear $loop 0" && dmsetup resume state && resize2fs /dev/mapper/state`)
+	enterScratch(t, "/srv") // A private /var/tmp would hide the usual directory.
+	quietKernel(t)
+	configureLogind(t, "KillUserProcesses=yes")
+	mustSh(t, "usermod -aG stepmgr alice")
+	t.Cleanup(func() { mustSh(t, "gpasswd -d alice stepmgr") })
+	if *stormManager != "" {
+		overrideService(t, "ExecStart=\nExecStart="+*stormManager+" daemon")
+	}
+	// An emulated systemd can take longer to re-execute than a start usually waits.
+	configure(t, "{timeouts: {start: 5m}, metrics: {listen: "+metricsPort+"}, queue: {requeue_completed_for: 1m, requeue_failed_for: 1m}}")
+}
+
+// blow plays scenes among faults until the storm has had so many steps, and then waits until nothing is left.
+func (s *storm) blow(steps int, killing bool) {
+	stepBegun := make(chan struct{}, steps)
+	s.signalSteps(stepBegun)
+	var faults, players sync.WaitGroup
+	faults.Go(func() { s.upset(killing, stepBegun) })
+	for range scenesAtOnce {
+		players.Go(func() {
+			for s.stepsSoFar() < steps && s.failures.Load() < mostFailures {
+				s.playNextScene()
+			}
+		})
+	}
+	players.Wait()
+	s.signalSteps(nil) // A fault that is under way may still start a step.
+	close(stepBegun)
+	faults.Wait()
+	s.check("what is left", checkNothingIsLeft)
+}
+
+// sceneKinds has the work that the storm draws from. The weights favour what is
+// cheap, since an emulated guest spends most of a second on a step.
+func sceneKinds() []choice[func(*scene)] {
+	return []choice[func(*scene)]{
+		{"job", 20, playJob},
+		{"job of steps", 16, playJobOfSteps},
+		{"job with private directories", 4, playPrivateJob},
+		{"submitted job", 12, playSubmittedJob},
+		{"run --queue", 4, playQueuedRun},
+		{"dependencies", 6, playDependencies},
+		{"cancel while pending", 5, playCancelWhilePending},
+		{"array", 7, playArray},
+		{"retries", 6, playRetries},
+	}
+}
+
+// A choice is drawn in proportion to its weight, and counted under its name.
+type choice[T any] struct {
+	name   string
+	weight int
+	value  T
+}
+
+func draw[T any](random *rand.Rand, choices []choice[T]) choice[T] {
+	var lots []int
+	for i, c := range choices {
+		for range c.weight {
+			lots = append(lots, i)
+		}
+	}
+	return choices[lots[random.IntN(len(lots))]]
+}
+
+// playNextScene begins with one of each kind, so that a short storm has them all.
+// A scene's number and the seed decide all that it draws.
+func (s *storm) playNextScene() {
+	number := int(s.scenes.Add(1))
+	random, kinds := rand.New(rand.NewPCG(*stormSeed, uint64(number))), sceneKinds()
+	kind := draw(random, kinds)
+	if number <= len(kinds) {
+		kind = kinds[number-1]
+	}
+	s.play("s"+strconv.Itoa(number), "", random, func(c *scene) {
+		c.count(kind.name)
+		kind.value(c)
+	})
 }
 
 func (s *storm) count(what string) {
@@ -44,116 +167,26 @@ func (s *storm) count(what string) {
 	s.counts[what]++
 }
 
-func TestSlowStorm(t *testing.T) {
-	withService(t)
-	quietKernel(t)
-	if *stormManager != "" {
-		overrideService(t, "ExecStart=\nExecStart="+*stormManager+" daemon")
-	}
-	// An emulated systemd can take longer to re-execute than a start usually waits.
-	configure(t, "{timeouts: {start: 5m}, metrics: {listen: "+metricsPort+"}}")
-	began := mustSh(t, "date +@%s")
-	dying := dyingCgroups(t)
-	s := &storm{t: t, ended: map[string]api.State{}, orphans: map[string]string{}, counts: map[string]int{}}
-
-	// A manager that keeps being replaced cannot show a leak, so the last fifth spares it.
-	calm := *stormSteps / 5
-	s.blow(0, *stormSteps-calm, true)
-	before := managerFootprint(t)
-	s.blow(*stormSteps-calm, *stormSteps, false)
-	t.Logf("seed %d: %v", *stormSeed, s.counts)
-	equal(t, "trouble in the manager's log", mustSh(t, "journalctl -o cat -u stepmgr --since "+began+" | grep -E -A40 'DATA RACE|^panic|^fatal error|resource busy' | head -150"), "")
-	s.checkRecords()
-	var after footprint
-	eventually(t, func() error {
-		if after = managerFootprint(t); after.descriptors > before.descriptors+3 || after.goroutines > before.goroutines+3 || after.heapBytes > before.heapBytes+4<<20 {
-			return fmt.Errorf("the idle manager has grown from %+v to %+v", before, after)
-		}
-		return nil
-	})
-	// The disk helper maps the history, whose pages pin the cgroups of the killed managers that wrote them.
-	mustSh(t, "systemctl stop stepmgr.service")
-	var left int
-	eventually(t, func() error {
-		if left = dyingCgroups(t); left > dying+10+*stormSteps/100 {
-			return fmt.Errorf("dying cgroups have grown from %d to %d", dying, left)
-		}
-		return nil
-	})
-	t.Logf("the idle manager went from %+v to %+v, and dying cgroups from %d to %d", before, after, dying, left)
+func (s *storm) stepsSoFar() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.steps
 }
 
-// blow runs a range of steps, four at a time, and waits until nothing is left.
-func (s *storm) blow(from, to int, killing bool) {
-	s.jobs = []string{"", "", ok(s.t, "job", "create"), ok(s.t, "job", "create", "--mem", "1G", "--cpuset", "0-1", "--pids", "500")}
-	begun, upsets := make(chan struct{}, to-from), make(chan error, 1)
-	go func() { upsets <- s.upset(rand.New(rand.NewPCG(*stormSeed, ^uint64(from))), killing, begun) }()
-	func() {
-		defer close(begun)
-		inParallel(s.t, to-from, 4, func(i int) error {
-			begun <- struct{}{}
-			if (from+i+1)%250 == 0 {
-				s.t.Logf("%d steps", from+i+1)
-			}
-			// A long storm should not keep its faults until the end.
-			if err := s.step("s"+strconv.Itoa(from+i), rand.New(rand.NewPCG(*stormSeed, uint64(from+i)))); err != nil {
-				s.t.Error(time.Now().Format(time.TimeOnly), err)
-			}
-			return nil
-		})
-	}()
-	must(s.t, <-upsets)
-	// logind does not come back by itself once the bus has gone.
-	mustSh(s.t, "systemctl reset-failed; systemctl restart systemd-logind")
-	ok(s.t, "cancel", s.jobs[2], s.jobs[3])
-	awaitClean(s.t)
+func (s *storm) signalSteps(on chan struct{}) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stepBegun = on
 }
 
-// upset keeps pace with the steps that begin, so that a fast machine gets as
-// many upsets as a slow one, and a short storm some of each kind.
-func (s *storm) upset(random *rand.Rand, killing bool, begun <-chan struct{}) error {
-	meanGap := min(max(*stormSteps/12, 1), 16)
-	upsets := []string{"daemon-reload", "daemon-reexec", "restart dbus"}
-	if killing {
-		upsets = append(upsets, managerKilled, managerKilled, managerKilled)
+func (s *storm) countStep() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.steps++; s.steps%100 == 0 {
+		s.t.Logf("%d steps after %s, with %d failures", s.steps, time.Since(s.began).Round(time.Second), s.failures.Load())
 	}
-	for turn := 0; ; turn++ {
-		if turn%len(upsets) == 0 {
-			random.Shuffle(len(upsets), func(i, j int) { upsets[i], upsets[j] = upsets[j], upsets[i] })
-		}
-		for range 1 + random.IntN(2*meanGap) {
-			if _, more := <-begun; !more {
-				return nil
-			}
-		}
-		time.Sleep(time.Duration(random.Int64N(int64(time.Second)))) // The delay is the input here, not a wait.
-		what, err := upsets[turn%len(upsets)], error(nil)
-		if what == managerKilled {
-			err = killManager(1)
-		} else if r := spawn(execShell("systemctl reset-failed dbus; systemctl " + what)).wait(); r.status != 0 {
-			err = errors.New(r.String())
-		}
-		if s.count(what); err != nil {
-			return err
-		}
-	}
-}
-
-// checkRecords finds every step in the history, as it was when first final.
-func (s *storm) checkRecords() {
-	missing, byID := maps.Clone(s.ended), map[string]api.Record{}
-	must(s.t, system.History(s.t.Context(), api.Filter{}, func(r api.Record) error {
-		if missing[r.Key] == r.State {
-			delete(missing, r.Key)
-		}
-		byID[r.ID] = r
-		return nil
-	}))
-	equal(s.t, "records that are lost or changed", missing, map[string]api.State{})
-	for name, id := range s.orphans {
-		record, started := byID[id]
-		if runs := timesRun(name); (started && record.State != api.Cancelled) || runs > 1 || (runs == 1 && !started) {
-			s.t.Fatalf("%s, whose client was killed, ran %d times, and has the record %s", id, runs, asJSON(record))
-		}
+	select {
+	case s.stepBegun <- struct{}{}:
+	default:
 	}
 }
