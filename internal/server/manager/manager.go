@@ -1,7 +1,7 @@
 // Package manager is the shell around package job. It supervises all jobs of one
 // node, or of one user.
 //
-// Each job has one goroutine, a runner, which applies the job's events and hands
+// Each job has a runner, which applies the job's events one at a time and hands
 // slow effects to workers. Queries read the views that runners publish. The
 // manager may be killed at any instruction, and the next one carries on.
 package manager

@@ -32,7 +32,7 @@ type step struct {
 	published atomic.Pointer[snapshot]
 	placed    atomic.Pointer[place]
 
-	// These belong to the runner's goroutine. start is nil once it has been answered.
+	// The runner's lock guards these. start is nil once it has been answered.
 	start       *startRequest
 	revision    uint64
 	timer       *time.Timer
@@ -165,9 +165,14 @@ func (s *step) retire(last job.View) {
 
 func (s *step) replace(v job.View) {
 	// The count comes first, so that it is right for whoever has seen the view.
-	s.m.stuck.Add(countStuck(&v) - countStuck(s.view()))
+	old := s.view()
+	newlyStuck := countStuck(&v) - countStuck(old)
+	s.m.stuck.Add(newlyStuck)
 	close(s.published.Swap(&snapshot{v, make(chan struct{})}).replaced)
-	cgroup.Notify(s.m.activity)
+	// A step has a dozen views, and only these change the counts.
+	if old.JobKey == "" || v.Phase == job.Done || newlyStuck != 0 {
+		cgroup.Notify(s.m.activity)
+	}
 }
 
 func countStuck(v *job.View) int64 {
