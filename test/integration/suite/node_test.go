@@ -80,7 +80,7 @@ func withService(t testing.TB) {
 
 func debianPackage(t testing.TB) string {
 	t.Helper()
-	found, _ := filepath.Glob("/opt/stepmgr-test/stepmgr_*_amd64.deb")
+	found, _ := filepath.Glob("/opt/stepmgr-test/stepmgr_*.deb")
 	if len(found) != 1 {
 		t.Fatalf("want one package in the guest, have %v", found)
 	}

@@ -84,14 +84,7 @@ func (p *plan) childHasDied() bool {
 //go:nosplit
 //go:norace
 func (p *plan) runTask(rank uintptr) {
-	must(syscall.SYS_CLOSE, uintptr(p.gate[1]), 0, 0, 0)
-	door := p.chain[0]
-	if rank == 0 {
-		door = p.gate[0]
-	}
-	if !receive(uintptr(door), uintptr(unsafe.Pointer(&door)), 1) {
-		must(syscall.SYS_EXIT_GROUP, exitNotRun, 0, 0, 0)
-	}
+	p.awaitRelease(rank)
 	if p.detached {
 		if stage, errno := p.leaveSession(rank); errno != 0 {
 			p.fail(stage, errno, exitNotRun)
@@ -107,6 +100,22 @@ func (p *plan) runTask(rank uintptr) {
 		p.fail(StageExec, errno, exitNotFound)
 	} else {
 		p.fail(StageExec, errno, exitCannotExec)
+	}
+}
+
+// awaitRelease exits unless the task is released. It is a function of its own because
+// the chains through runTask have no stack to spare on arm64.
+//
+//go:nosplit
+//go:norace
+func (p *plan) awaitRelease(rank uintptr) {
+	must(syscall.SYS_CLOSE, uintptr(p.gate[1]), 0, 0, 0)
+	door := p.chain[0]
+	if rank == 0 {
+		door = p.gate[0]
+	}
+	if !receive(uintptr(door), uintptr(unsafe.Pointer(&door)), 1) {
+		must(syscall.SYS_EXIT_GROUP, exitNotRun, 0, 0, 0)
 	}
 }
 
