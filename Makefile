@@ -12,7 +12,7 @@ BUILD = CGO_ENABLED=0 go build -trimpath -ldflags "$(LDFLAGS)"
 # Tests wait for a seat, so all may start at once. Then no seat idles while any test is left.
 VM_TEST = go test -tags integration -count=1 -v -parallel 100 -run '$(value RUN)'
 
-.PHONY: build demo install package test test-unit test-matrix test-slurm test-clients test-containers test-deps bench bench-guest bench-native soak lint shell clean help
+.PHONY: build demo install package test test-unit test-matrix test-slurm test-clients test-containers test-arm64 test-rpm test-deps simulate bench bench-guest bench-native soak lint shell clean help
 
 build: ## Build bin/stepmgr, statically linked
 	$(BUILD) -o bin/stepmgr ./cmd/stepmgr
@@ -57,6 +57,11 @@ bench-guest: test-deps ## Measure beside systemd-run, crun and Slurm [RUN=patter
 	scripts/install-test-deps strace task-spooler
 	go test -tags integration -v -timeout 2h ./test/integration -run '^$$' -bench . -benchtime 1x -measures '$(value RUN)' -program '$(abspath $(PROGRAM))'
 
+simulate: STEPS := 10000000
+simulate: ## Run the simulators of the job and the queue at length [STEPS=n]
+	go test -count=1 -v -timeout 5h ./internal/core/job -run TestSimulator -steps $(STEPS)
+	go test -count=1 -v -timeout 5h ./internal/core/queue -run TestSimulator -workloads 2000
+
 soak: test-deps ## Run a seeded storm on unified and on legacy [STEPS=n SEED=n RACE=1]
 	go test -tags integration -count=1 -v -timeout 5h ./test/integration -run TestSoak -soak $(STEPS) -soak-seed $(SEED) $(if $(RACE),-soak-race)
 
@@ -68,6 +73,14 @@ test-clients: test-deps ## Run workflow engines on Slurm's commands, and compare
 
 test-containers: test-deps ## Run podman, runc and sudo inside jobs [PART=pattern]
 	go test -tags integration -count=1 -v -timeout 60m ./test/integration -run '^TestSlowContainers$$/./($(value PART))'
+
+test-arm64: test-deps ## Run the core suite on the arm64 package, in an emulated guest [PART=pattern]
+	scripts/install-test-deps qemu-system-arm cpio openssh-client xz-utils
+	CGO_ENABLED=0 GOARCH=arm64 go test -c -vet=off -gcflags='all=-N -l' -o /dev/null ./internal/node/spawn/anchor
+	go test -tags integration -count=1 -v -timeout 90m ./test/integration -run '^TestGuests$$/./($(value PART))' -arm64
+
+test-rpm: test-deps ## Install, upgrade and erase the rpm in a guest
+	go test -tags integration -count=1 -v -timeout 30m ./test/integration -run '^TestSlowRPM$$'
 
 test-deps: ## Install the Debian packages that the tests need
 	scripts/install-test-deps
