@@ -114,12 +114,11 @@ func (u alarmUse) end() {
 	}
 }
 
-// alarmsUpFrom sets an alarm on the group and on each ancestor, as far up as we have
-// permission. A shortage is returned as an error, because the hits of a level without an
-// alarm would be blamed on the level below it.
-func alarmsUpFrom(memory Member) (uses []alarmUse, err error) {
+// setAlarms sets an alarm on each of the levels that is ours to watch. A shortage is
+// an error, because the hits of a level without an alarm are blamed on the one below.
+func setAlarms(memory Member, levels []cgroup.Dir) (uses []alarmUse, err error) {
 	alarms := cmp.Or(memory.Alarms, new(Alarms))
-	for _, dir := range memory.Dir.Lineage(cgroup.Dir(memory.Mountpoint)) {
+	for _, dir := range levels {
 		if string(dir) == memory.Mountpoint {
 			// The real root cannot have a limit. The top of the mount can have one if it is the
 			// root of a cgroup namespace.

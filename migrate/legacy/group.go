@@ -35,8 +35,12 @@ type Member struct {
 type Group struct {
 	members []Member
 
-	mu     sync.Mutex
-	alarms []alarmUse // one for each memory level while WatchOOM is on
+	// These are set while WatchOOM is on. alarms has one for each memory level above the
+	// group, but none for its parent if skipsParent says so.
+	mu          sync.Mutex
+	bell        *bell
+	alarms      []alarmUse
+	skipsParent bool
 }
 
 var (

@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
+	"slices"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/stepmgr/stepmgr/cgroup"
 )
@@ -19,40 +17,46 @@ func (g *Group) WatchOOM(changed chan<- struct{}) (stop func(), err error) {
 	if !ok {
 		return nil, fmt.Errorf("the memory controller is %w", cgroup.ErrUnsupported)
 	}
-	bell, err := registerEventfd(memory.Dir)
+	bell, err := newBell(memory.Dir)
 	if err != nil {
 		return nil, err
 	}
-	alarms, err := alarmsUpFrom(memory)
+	// A step's parent is its scope, which has no other child to share an alarm with, and seldom a limit.
+	above, skipsParent := memory.Dir.Lineage(cgroup.Dir(memory.Mountpoint))[1:], false
+	if bell.scarce && len(above) > 0 {
+		if limit, err := readMemoryLimit(above[0]); limit == nil && err == nil {
+			above, skipsParent = above[1:], true
+		}
+	}
+	alarms, err := setAlarms(memory, above)
 	if err != nil {
-		unix.Close(bell)
+		bell.file.Close()
 		return nil, err
 	}
 	g.mu.Lock()
-	g.alarms = alarms
+	g.bell, g.alarms, g.skipsParent = bell, alarms, skipsParent
 	g.mu.Unlock()
 
 	ctx, cancel := context.WithCancel(context.Background())
-	file := os.NewFile(uintptr(bell), "oom_control")
-	go g.relay(ctx, file, changed)
+	go g.relay(ctx, bell, changed)
 	return func() {
 		cancel()
-		file.Close()
 		g.mu.Lock()
 		defer g.mu.Unlock()
+		bell.file.Close()
 		closeAlarms(g.alarms)
-		g.alarms = nil
+		g.bell, g.alarms = nil, nil
 	}, nil
 }
 
-// relay passes on each OOM notification. The kernel sends the notification before it kills,
-// and sends none afterwards. So relay then polls the kill counter for a while.
-func (g *Group) relay(ctx context.Context, bell *os.File, changed chan<- struct{}) {
+// relay passes on each notification. The kernel sends it before it kills, and
+// nothing afterwards, so relay then follows the kill counter for a while.
+func (g *Group) relay(ctx context.Context, bell *bell, changed chan<- struct{}) {
 	const killDelay = 10 * time.Second
 	announced, _ := g.oomKills()
-	var count [8]byte
-	for {
-		if _, err := bell.Read(count[:]); err != nil {
+	for seen := uint64(0); ; {
+		var err error
+		if seen, err = bell.await(seen); err != nil {
 			return
 		}
 		cgroup.Notify(changed)
@@ -80,7 +84,8 @@ func (g *Group) OOM() (cgroup.OOMReport, error) {
 	}
 	memory, _ := g.member("memory")
 	lineage := memory.Dir.Lineage(cgroup.Dir(memory.Mountpoint))
-	hits := g.hits()
+	hits, skipsParent := g.hits()
+	reached := make([]bool, len(lineage))
 	report := cgroup.OOMReport{Kills: kills, Complete: true, Levels: make([]cgroup.OOMLevel, len(lineage))}
 	for i, dir := range lineage {
 		limit, err := readMemoryLimit(dir)
@@ -91,13 +96,16 @@ func (g *Group) OOM() (cgroup.OOMReport, error) {
 		if i < len(hits) {
 			report.Levels[i].Hits = hits[i]
 		}
-		// The kernel skips the notification while an ancestor or descendant is out of memory
-		// too. So the lack of a notification rules out only a limit that was never reached.
-		if reached, err := reachedLimit(dir, limit); err != nil {
+		// The kernel skips the notification while a relative is out of memory
+		// too, so silence clears only a limit that was never even reached.
+		if reached[i], err = reachedLimit(dir, limit); err != nil {
 			return cgroup.OOMReport{}, err
-		} else if reached {
+		} else if reached[i] {
 			report.Complete = false
 		}
+	}
+	if skipsParent && reached[1] {
+		shareOutHits(&report.Levels[0], &report.Levels[1], reached[0])
 	}
 	if kills == 0 || !report.Complete {
 		return report, nil
@@ -127,21 +135,35 @@ func reachedLimit(dir cgroup.Dir, limit *uint64) (bool, error) {
 	return peak == nil || *peak >= *limit-*limit/10, err
 }
 
-// hits returns the number of hits of each level's own limit. A notification reaches every
-// descendant too, so each level's count is reduced by its parent's.
-func (g *Group) hits() []uint64 {
+// shareOutHits is for a parent without an alarm that has since been given a limit, and has
+// reached it. The group's hits may then be the parent's.
+func shareOutHits(own, parent *cgroup.OOMLevel, ownReached bool) {
+	switch {
+	case !ownReached:
+		own.Hits, parent.Hits = 0, own.Hits
+	case *own.Limit != *parent.Limit:
+		own.Hits = 0 // Nothing tells whose they are.
+	}
+}
+
+// hits turns notifications, which reach every descendant, into each level's own.
+func (g *Group) hits() (hits []uint64, skipsParent bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	hits := make([]uint64, len(g.alarms))
-	// The kernel notifies parents before children. Reading from child to parent therefore
-	// never sees an event in the child without also seeing it in the parent.
-	for i, level := range g.alarms {
-		hits[i] = level.sinceStart()
-		if i > 0 {
-			hits[i-1] -= min(hits[i-1], hits[i])
-		}
+	if g.bell == nil {
+		return nil, false
 	}
-	return hits
+	// The kernel notifies downwards. Reading upwards never sees a child's share
+	// of an event without its parent's.
+	hits = append(hits, g.bell.total()-g.bell.before)
+	for i, level := range g.alarms {
+		hits = append(hits, level.sinceStart())
+		hits[i] -= min(hits[i], hits[i+1])
+	}
+	if g.skipsParent {
+		hits = slices.Insert(hits, 1, 0)
+	}
+	return hits, g.skipsParent
 }
 
 // oomKills adds up the kills in the whole subtree, because each kill is counted only in the

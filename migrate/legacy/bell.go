@@ -1,0 +1,62 @@
+package legacy
+
+import (
+	"errors"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stepmgr/stepmgr/cgroup"
+)
+
+// A bell is the alarm on a watched group itself. It can also be waited for.
+type bell struct {
+	file *os.File
+	// scarce says that a quarter of the program's descriptors were in use when it was set.
+	scarce bool
+	// before is the count at the start. A new alarm rings at once if an ancestor is out of memory.
+	before uint64
+
+	mu    sync.Mutex
+	alarm alarm
+}
+
+func newBell(dir cgroup.Dir) (*bell, error) {
+	eventfd, err := registerEventfd(dir)
+	if err != nil {
+		return nil, err
+	}
+	// The kernel always gives out the lowest free number.
+	var limit unix.Rlimit
+	scarce := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil && uint64(eventfd) > limit.Cur/4
+	b := &bell{file: os.NewFile(uintptr(eventfd), "oom_control"), scarce: scarce, alarm: alarm{eventfd: eventfd}}
+	b.before = b.total()
+	return b, nil
+}
+
+// total returns the notifications so far. The bell must not have been closed.
+func (b *bell) total() uint64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	before := b.alarm.count
+	if b.alarm.total() > before {
+		// Reading may have taken away what await was about to wake up for.
+		_ = b.file.SetReadDeadline(time.Unix(1, 0))
+	}
+	return b.alarm.count
+}
+
+// await returns the total once it is above what was seen, or an error once the bell is closed.
+func (b *bell) await(seen uint64) (total uint64, err error) {
+	raw, err := b.file.SyscallConn()
+	for total = seen; total == seen && (err == nil || errors.Is(err, os.ErrDeadlineExceeded)); {
+		_ = b.file.SetReadDeadline(time.Time{}) // If the file is closed, Read says so.
+		err = raw.Read(func(uintptr) bool {
+			total = b.total()
+			return total > seen
+		})
+	}
+	return total, err
+}
