@@ -34,7 +34,19 @@ func (m Member) inherit(dir cgroup.Dir, file string) (list string, err error) {
 	if list, err = m.inherit(dir.Parent(), file); err != nil {
 		return "", err
 	}
+	if file == m.cpusetFile("cpus") {
+		m.leaveBalancingToRoot(dir)
+	}
 	return list, dir.Write(file, list)
+}
+
+// leaveBalancingToRoot clears sched_load_balance in a cpuset that has no CPUs yet. The flag
+// changes nothing beneath a root that has it. But while it is set, the kernel goes through all
+// the node's cpusets whenever this one gets CPUs or is removed.
+func (m Member) leaveBalancingToRoot(dir cgroup.Dir) {
+	if file := m.cpusetFile("sched_load_balance"); cgroup.Dir(m.Mountpoint).Expect(file, "1") == nil {
+		_ = dir.Write(file, "0") // The cpuset works without this.
+	}
 }
 
 func (m Member) readCPUs(dir cgroup.Dir) (cgroup.CPUSet, error) {
