@@ -114,8 +114,9 @@ func (u alarmUse) end() {
 	}
 }
 
-// setAlarms sets an alarm on each of the levels that is ours to watch. A shortage is
-// an error, because the hits of a level without an alarm are blamed on the one below.
+// setAlarms sets an alarm on each of the levels, as far up as we have permission. A shortage
+// is returned as an error, because the hits of a level without an alarm would be blamed on
+// the level below it.
 func setAlarms(memory Member, levels []cgroup.Dir) (uses []alarmUse, err error) {
 	alarms := cmp.Or(memory.Alarms, new(Alarms))
 	for _, dir := range levels {

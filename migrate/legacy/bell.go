@@ -11,7 +11,7 @@ import (
 	"github.com/stepmgr/stepmgr/cgroup"
 )
 
-// A bell is the alarm on a watched group itself. It can also be waited for.
+// A bell is the alarm on the watched group itself. Unlike the alarms on its ancestors, it can be waited for.
 type bell struct {
 	file *os.File
 	// scarce says that a quarter of the program's descriptors were in use when it was set.
@@ -42,7 +42,7 @@ func (b *bell) total() uint64 {
 	defer b.mu.Unlock()
 	before := b.alarm.count
 	if b.alarm.total() > before {
-		// Reading may have taken away what await was about to wake up for.
+		// This read has emptied the eventfd, so await might sleep on. A deadline in the past wakes it.
 		_ = b.file.SetReadDeadline(time.Unix(1, 0))
 	}
 	return b.alarm.count

@@ -21,7 +21,8 @@ func (g *Group) WatchOOM(changed chan<- struct{}) (stop func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	// A step's parent is its scope, which has no other child to share an alarm with, and seldom a limit.
+	// The parent of a step's payload is its scope. No other step shares that alarm, and a scope
+	// seldom has a limit. So the alarm is left out when descriptors are scarce.
 	above, skipsParent := memory.Dir.Lineage(cgroup.Dir(memory.Mountpoint))[1:], false
 	if bell.scarce && len(above) > 0 {
 		if limit, err := readMemoryLimit(above[0]); limit == nil && err == nil {
@@ -49,8 +50,8 @@ func (g *Group) WatchOOM(changed chan<- struct{}) (stop func(), err error) {
 	}, nil
 }
 
-// relay passes on each notification. The kernel sends it before it kills, and
-// nothing afterwards, so relay then follows the kill counter for a while.
+// relay passes on each OOM notification. The kernel sends the notification before it kills,
+// and sends none afterwards. So relay then polls the kill counter for a while.
 func (g *Group) relay(ctx context.Context, bell *bell, changed chan<- struct{}) {
 	const killDelay = 10 * time.Second
 	announced, _ := g.oomKills()
@@ -96,8 +97,8 @@ func (g *Group) OOM() (cgroup.OOMReport, error) {
 		if i < len(hits) {
 			report.Levels[i].Hits = hits[i]
 		}
-		// The kernel skips the notification while a relative is out of memory
-		// too, so silence clears only a limit that was never even reached.
+		// The kernel skips the notification while an ancestor or descendant is out of memory
+		// too. So the lack of a notification rules out only a limit that was never reached.
 		if reached[i], err = reachedLimit(dir, limit); err != nil {
 			return cgroup.OOMReport{}, err
 		} else if reached[i] {
@@ -105,7 +106,7 @@ func (g *Group) OOM() (cgroup.OOMReport, error) {
 		}
 	}
 	if skipsParent && reached[1] {
-		shareOutHits(&report.Levels[0], &report.Levels[1], reached[0])
+		attributeHits(&report.Levels[0], &report.Levels[1], reached[0])
 	}
 	if kills == 0 || !report.Complete {
 		return report, nil
@@ -135,9 +136,9 @@ func reachedLimit(dir cgroup.Dir, limit *uint64) (bool, error) {
 	return peak == nil || *peak >= *limit-*limit/10, err
 }
 
-// shareOutHits is for a parent without an alarm that has since been given a limit, and has
-// reached it. The group's hits may then be the parent's.
-func shareOutHits(own, parent *cgroup.OOMLevel, ownReached bool) {
+// attributeHits is for a parent that has no alarm, but that has been given a limit since and
+// has reached it. The hits that were counted for the group may then be the parent's.
+func attributeHits(own, parent *cgroup.OOMLevel, ownReached bool) {
 	switch {
 	case !ownReached:
 		own.Hits, parent.Hits = 0, own.Hits
@@ -146,15 +147,16 @@ func shareOutHits(own, parent *cgroup.OOMLevel, ownReached bool) {
 	}
 }
 
-// hits turns notifications, which reach every descendant, into each level's own.
+// hits returns the number of hits of each level's own limit. A notification reaches every
+// descendant too, so each level's count is reduced by its parent's.
 func (g *Group) hits() (hits []uint64, skipsParent bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.bell == nil {
 		return nil, false
 	}
-	// The kernel notifies downwards. Reading upwards never sees a child's share
-	// of an event without its parent's.
+	// The kernel notifies parents before children. Reading from child to parent therefore
+	// never sees an event in the child without also seeing it in the parent.
 	hits = append(hits, g.bell.total()-g.bell.before)
 	for i, level := range g.alarms {
 		hits = append(hits, level.sinceStart())

@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	// After is how long a process must have been quiet before it rests.
-	After = 5 * time.Second
+	// After is how long a process must have been quiet before it rests. It is longer than the
+	// pause between two rounds of memory samples, so that no rest begins between them.
+	After = 10 * time.Second
 	// leastRoom is what a resting process may allocate before its next collection, however small its heap is.
 	leastRoom = 2 << 20
 )

@@ -44,10 +44,9 @@ func BenchmarkLiveSteps(b *testing.B) {
 		return crowd{took[0], took[1], bench.Resident(b, manager.PID), descriptors(b, manager)}
 	}
 
-	withNone := descriptors(b, manager)
+	checkDescriptors(b, manager)
 	addJobOfSleepers(b)
 	few := measure()
-	checkDescriptors(b, manager, withNone, few.descriptors)
 	filling := bench.Timed(func() {
 		for live := stepsPerJob; live < *liveSteps; live += stepsPerJob {
 			addJobOfSleepers(b)
@@ -108,13 +107,12 @@ func checkPids(b *testing.B) {
 	}
 }
 
-// checkDescriptors works out the manager's need from what its first job has taken.
-func checkDescriptors(b *testing.B, manager procfs.Proc, withNone, withOneJob int) {
-	const forRequests = 200
+// checkDescriptors goes by what a step needs on cgroup v1 once descriptors are scarce, with room for those before.
+func checkDescriptors(b *testing.B, manager procfs.Proc) {
 	limits, err := manager.Limits()
 	must(b, err)
-	if need := withNone + (withOneJob-withNone)**liveSteps/stepsPerJob + forRequests; uint64(need) > limits.OpenFiles {
-		b.Fatalf("%d live steps need about %d descriptors in the manager, and its RLIMIT_NOFILE is %d; raise \"ulimit -Hn\", or ask for fewer with LIVE_STEPS",
+	if need := 2 * *liveSteps; uint64(need) > limits.OpenFiles {
+		b.Fatalf("%d live steps need %d descriptors in the manager, and its RLIMIT_NOFILE is %d; raise \"ulimit -Hn\", or ask for fewer with LIVE_STEPS",
 			*liveSteps, need, limits.OpenFiles)
 	}
 }
