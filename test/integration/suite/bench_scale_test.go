@@ -28,7 +28,9 @@ import (
 type weight struct {
 	// private is of them all, and resident of the manager and its helpers.
 	private, resident uint64
-	threads, inotify  int
+	// proportional is like resident, but counts a page that several processes share only once.
+	proportional     uint64
+	threads, inotify int
 }
 
 func weigh(b *testing.B) (w weight) {
@@ -41,7 +43,9 @@ func weigh(b *testing.B) (w weight) {
 			continue
 		}
 		memory, _ := p.ProcSMapsRollup() // One that has just gone has none.
-		w.private += memory.PrivateClean + memory.PrivateDirty
+		if w.private += memory.PrivateClean + memory.PrivateDirty; stat.Comm != hold.AnchorName {
+			w.proportional += memory.Pss
+		}
 	}
 	w.resident = bench.Resident(b, manager)
 	w.threads = procStat(manager).NumThreads
@@ -62,6 +66,7 @@ func BenchmarkThousandSteps(b *testing.B) {
 	ok(b, "run", "--job", job, "--step", "s", "true")
 	empty, live := weigh(b), 0
 	var cpuPercent float64
+	var busy weight
 	measure := func(steps int) (c crowd) {
 		for ; live < steps; live += 100 {
 			holder := ok(b, "job", "create")
@@ -73,9 +78,11 @@ func BenchmarkThousandSteps(b *testing.B) {
 		took := interleave(b, 9, bench.Whole(b, "stepmgr run --job "+job+" --step s --mem 64M -- true"), bench.Whole(b, scopeRun))
 		c.step, c.scope = took[0], took[1]
 		c.list = interleaveLong(b, 5, bench.Whole(b, "stepmgr list"))[0]
-		if c.weight = weigh(b); steps == 1000 {
+		if steps == 1000 {
+			busy = weigh(b)
 			cpuPercent = idleCPU(b)
 		}
+		c.weight = weigh(b)
 		c.recovery = interleaveLong(b, 3, func() time.Duration {
 			mustSh(b, "systemctl stop stepmgr.service")
 			return bench.Whole(b, "stepmgr status "+job)()
@@ -85,7 +92,8 @@ func BenchmarkThousandSteps(b *testing.B) {
 	hundred, thousand := measure(100), measure(1000)
 
 	bench.Row("MB of private memory for each step, anchor and manager", float64(thousand.private-empty.private)/1000/bench.Megabyte, 1, "1,000 steps")
-	bench.Row("MB resident in the manager and its helpers", float64(thousand.resident)/bench.Megabyte, 40, "1,000 steps")
+	bench.Row("MB resident in the manager and its helpers", float64(thousand.resident)/bench.Megabyte, 40, fmt.Sprintf("1,000 idle steps; %d before the rest", busy.resident/bench.Megabyte))
+	bench.Row("the same, with shared pages counted once", float64(thousand.proportional)/bench.Megabyte, 0, "1,000 idle steps")
 	bench.Row("% of a CPU in the idle manager", cpuPercent, 0.5, "1,000 steps")
 	bench.Row("the manager's threads", float64(thousand.threads), 0, fmt.Sprintf("1,000 steps; %d with 100", hundred.threads))
 	bench.Row("the manager's inotify instances", float64(thousand.inotify), float64(hundred.inotify), "1,000 steps")
@@ -96,16 +104,17 @@ func BenchmarkThousandSteps(b *testing.B) {
 	ok(b, "cancel", "--user", "root", "--grace", "0")
 }
 
-// idleCPU returns the manager's share of one CPU, in percent. The window holds one
-// of the garbage collections that Go forces on an idle program.
+// idleCPU returns the manager's share of one CPU, in percent. The window is as long as the pause
+// between the garbage collections that Go would force on an idle program. It begins once the
+// manager has taken the first samples of the new steps, and has returned its free memory.
 func idleCPU(b *testing.B) float64 {
-	const window = 2 * time.Minute
+	const lead, window = 45 * time.Second, 2 * time.Minute
 	used := func() float64 {
 		nsec, err := strconv.ParseFloat(mustSh(b, "systemctl show -P CPUUsageNSec stepmgr"), 64)
 		must(b, err)
 		return nsec
 	}
-	settle(b)
+	time.Sleep(lead)
 	before := used()
 	time.Sleep(window)
 	return 100 * (used() - before) / float64(window)
