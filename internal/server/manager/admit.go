@@ -27,15 +27,16 @@ type startRequest struct {
 	// spec has no command for a job without one, and for an enclosed step.
 	spec       api.StepSpec
 	supervisor *job.ProcessID
-	// origin is set for what has waited in the queue.
+	// origin is set if the job or step has waited in the queue.
 	origin job.Origin
-	// inherited says that inheritance is given, as for a queued job whose caller has long gone.
+	// inherited says that inheritance has already been filled in. That is so for a submitted
+	// job, whose caller has exited long ago.
 	inherited bool
 	// The workers of the start fill these in.
 	inheritance inherit.Inheritance
 	tasks       hold.Spec
 	anchor      *anchor.Anchor
-	// These two are nil for a step that has the manager's namespaces.
+	// These two are nil for a step that runs in the manager's namespaces.
 	namespaceSpec *private.Spec
 	namespaces    *private.Namespaces
 }
@@ -66,7 +67,8 @@ func (m *Manager) Start(c Caller, spec api.StepSpec) (api.Result, error) {
 	return m.start(c, spec, func(*startRequest) {})
 }
 
-// checkCommandStart also returns the job that the command would be a step of, or "" for a new one.
+// checkCommandStart checks a request to run a command. It also returns the id of the job that
+// the command would be a step of, or "" if it would be a new job.
 func (m *Manager) checkCommandStart(ctx context.Context, c Caller, spec api.StepSpec) (request *startRequest, jobID string, err error) {
 	request, err = checkStart(ctx, c, spec)
 	if err = cmp.Or(checkCommand(spec), err); err != nil {
@@ -88,7 +90,8 @@ func (m *Manager) checkCommandStart(ctx context.Context, c Caller, spec api.Step
 	return request, jobID, m.checkContainment(request, jobID)
 }
 
-// start has complete add to the request once it has been checked.
+// start implements Start. It calls complete with the checked request, so that the caller can
+// add to it.
 func (m *Manager) start(c Caller, spec api.StepSpec, complete func(*startRequest)) (api.Result, error) {
 	ctx, cancel := m.changeContext()
 	defer cancel()
@@ -116,7 +119,8 @@ func (m *Manager) start(c Caller, spec api.StepSpec, complete func(*startRequest
 
 var errForeignKey = api.Errorf(api.Exists, "another user's step has this key; choose keys at random")
 
-// startOnce starts a step, unless the same request has made one already, which is then the answer.
+// startOnce starts a step, unless a request with the same key has already started one. In that
+// case it returns the earlier step's result.
 func (m *Manager) startOnce(request *startRequest, start func(*step) (api.Result, error)) (api.Result, error) {
 	request.spec.Key = cmp.Or(request.spec.Key, rand.Text())
 	repeated := func(record api.Record, requester uint32, warnings ...string) (api.Result, error) {
@@ -138,8 +142,9 @@ func (m *Manager) startOnce(request *startRequest, start func(*step) (api.Result
 	} else if earlier != nil {
 		return repeated(earlier.At(monotonic()), earlier.Requester, earlier.Warnings...)
 	}
-	// Looking after the key is claimed leaves no gap, since a step is archived before
-	// its key is freed. A history that cannot be read must not keep jobs from starting.
+	// Search the history only after claiming the key. A step is archived before its key is
+	// freed, so this order cannot miss an earlier step. Other errors are ignored, because an
+	// unreadable history must not keep jobs from starting.
 	if past, err := m.store.ByKey(request.ctx, s.key); past != nil {
 		return repeated(past.Record, past.Requester)
 	} else if errors.Is(err, store.ErrKeyUsed) {
@@ -149,14 +154,15 @@ func (m *Manager) startOnce(request *startRequest, start func(*step) (api.Result
 	queued := m.queue.ByKey(s.key) != nil
 	m.mu.Unlock()
 	if queued && request.origin.Submitted == nil {
-		return api.Result{}, errKeyInUse // It would take what the queue sets aside under that key.
+		return api.Result{}, errKeyInUse // The step would take the resources that the queue reserves under that key.
 	}
 	return start(s)
 }
 
-// claim enters a step in one of the manager's tables. If the name is taken, it
-// waits until the holder has started or gone, and returns the view of one that has
-// started. With liveOnly it also waits out a holder whose record is final.
+// claim enters a step in one of the manager's tables. If another step has the name, claim waits
+// until that step has started or gone. If it has started, claim returns its view and enters
+// nothing. With liveOnly, claim also waits for the removal of a step whose record is already
+// final.
 func (m *Manager) claim(ctx context.Context, table map[string]*step, name string, s *step, liveOnly bool) (*job.View, error) {
 	inTheWay := func(v *job.View) bool { return v.Started && v.Answered && (!liveOnly || !v.Announced) }
 	for {
@@ -182,7 +188,7 @@ func (m *Manager) mayStartJob(request *startRequest) error {
 	if around := m.stepAround(request.from); around != nil {
 		return api.Errorf(api.AccessDenied, "this process is inside job %s, and a new job would escape its limits; leave out --id to add a step, or start the job from outside", around.runner.id)
 	} else if request.from.Slurm && !m.placesDirectly() {
-		return request.from.mayEnter(nil) // Joining the group would not help.
+		return request.from.mayEnter(nil) // This error comes first, since joining the stepmgr group would not help.
 	}
 	return m.mayCreate(request.ctx, request.caller)
 }
@@ -199,7 +205,7 @@ func (m *Manager) startJob(request *startRequest, owner uint32) (api.Result, err
 // createJob is startJob for a request that is known to be allowed.
 func (m *Manager) createJob(request *startRequest, owner uint32) (api.Result, error) {
 	return m.startOnce(request, func(s *step) (api.Result, error) {
-		notice := *m.notice.Load() // It is about the settings, so it is read before them.
+		notice := *m.notice.Load() // The notice is about the settings, so read it before them.
 		start, err := m.resolveStart(request, nil, owner, resources.NewJob)
 		if start.JobID = request.spec.NewJobID; err == nil && start.JobID == "" {
 			start.JobID, err = m.numberJob(request.ctx, false)
@@ -235,7 +241,8 @@ func (m *Manager) runNewJob(ctx context.Context, main *step, site placement.Site
 	return r.ask("", start)
 }
 
-// parentStep returns the key of the step of a job that a request comes from, unless that is the main one.
+// parentStep returns the key of the step that a request comes from. It returns "" if that is
+// the job's main step, or no step of this job.
 func (m *Manager) parentStep(request *startRequest, r *runner) string {
 	if around := m.stepAround(request.from); around != nil && around.runner == r && around != r.main {
 		return around.key

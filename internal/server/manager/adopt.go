@@ -34,7 +34,8 @@ func (m *Manager) Adopt(c Caller, target api.Target, pid int) (api.Record, error
 	if err != nil {
 		return api.Record{}, err
 	}
-	// This is a repeated request, or a login's child. Moving it would free it from its step's limits.
+	// The process is already in a step, because the request is repeated or an adopted login has
+	// forked it. Leave it there, since a move would free it from that step's limits.
 	if around := m.stepAround(origin); around == s || (around != nil && found.wholeJob) {
 		return around.view().At(monotonic()), nil
 	} else if around != nil {
@@ -50,16 +51,18 @@ func (m *Manager) Adopt(c Caller, target api.Target, pid int) (api.Record, error
 		endOOMImmunity(process)
 		s.log().Info(fmt.Sprintf("adopted process %d", pid))
 	} else if refused := api.CodeOf(err) == api.WrongState || errors.Is(err, job.ErrBusy); !refused && !process.Exited() {
-		// With several hierarchies it may have got halfway. A refusal has moved nothing,
-		// and must not undo what another request has.
+		// On a node with several hierarchies, the process may have been moved in only some of
+		// them, so move it back. That is not done after a refusal, which has moved nothing,
+		// because it could undo another request's move.
 		maps.DeleteFunc(origin.at, func(key, _ string) bool { return s.payload().Location()[key] == "" && s.site().CPU[key] == "" })
 		_ = m.placer.Node.Group(origin.at).Add(pid)
 	}
 	return result.Record, err
 }
 
-// endOOMImmunity is for processes that join a step. A daemon's children inherit its
-// immunity, and the job's other processes would then die for their memory.
+// endOOMImmunity resets the oom_score_adj of immune processes that join a step. A daemon's
+// children inherit its immunity, and the OOM killer would then kill the job's other processes
+// in their place.
 func endOOMImmunity(processes ...*proc.Handle) {
 	for _, process := range processes {
 		if proc.OOMImmune(process.PID()) {
@@ -72,8 +75,9 @@ func alreadyInStep(pid int, id string) error {
 	return api.Errorf(api.WrongState, "process %d is already in step %s, and stays there", pid, id)
 }
 
-// Enclose makes a step for the processes that a supervisor has forked and will reap,
-// or adds them to the one that it has. If it fails, some of them may have been moved.
+// Enclose makes a step for processes that a supervisor has forked and will reap. If the
+// supervisor already has that step, Enclose adds the processes to it. After an error, some of
+// the processes may have been moved.
 func (m *Manager) Enclose(c Caller, spec api.Enclosure) (api.Result, error) {
 	ctx, cancel := m.changeContext()
 	defer cancel()
@@ -117,7 +121,8 @@ func (m *Manager) Enclose(c Caller, spec api.Enclosure) (api.Result, error) {
 	return result, err
 }
 
-// stepWithoutCommand starts a step to move processes into, or finds the one that the request may share.
+// stepWithoutCommand starts a step that processes can be moved into. If a step of that name
+// exists and the request may share it, it returns that step instead.
 func (r *runner) stepWithoutCommand(request *startRequest) (s *step, warnings []string, err error) {
 	result, err := r.m.startOnce(request, func(s *step) (api.Result, error) { return r.addStep(request, s) })
 	r.m.mu.Lock()
@@ -131,7 +136,7 @@ func (r *runner) stepWithoutCommand(request *startRequest) (s *step, warnings []
 	case s == nil || !s.view().Started || (request.supervisor != nil && api.CodeOf(err) != api.Exists):
 		return nil, nil, err
 	}
-	// Logins share the extern step with any supervisor, whichever comes first.
+	// Adopted logins and a supervisor share the extern step, whichever of them has created it.
 	ours, theirs := request.supervisor, s.view().Supervisor
 	if ours == nil || (theirs == nil && request.spec.Name == api.ExternStep) || (theirs != nil && *theirs == *ours) {
 		return s, nil, nil

@@ -12,8 +12,8 @@ import (
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
-// mayCreate lets root and the configured group into the system's manager, and
-// only its user into any other.
+// mayCreate checks that a caller may create jobs. The system's manager admits root and the
+// configured group. A user's own manager admits only that user.
 func (m *Manager) mayCreate(ctx context.Context, c Caller) error {
 	if c.UID == m.uid {
 		return nil
@@ -37,7 +37,8 @@ func (m *Manager) mayCreate(ctx context.Context, c Caller) error {
 	return nil
 }
 
-// A callerCgroup is where a process is, read from its cgroups and never from its environment.
+// A callerCgroup says which job and step a process is in. That is read from the process's
+// cgroups, and never from its environment.
 type callerCgroup struct {
 	at migrate.Location
 	placement.Enclosure
@@ -53,7 +54,7 @@ func locate(pid int) (callerCgroup, error) {
 	return callerCgroup{at, placement.Enclosing(at)}, nil
 }
 
-// stepAround returns our own step that a process is in, if any.
+// stepAround returns the step of this manager that a process is in, or nil.
 func (m *Manager) stepAround(w callerCgroup) *step {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -63,8 +64,8 @@ func (m *Manager) stepAround(w callerCgroup) *step {
 	return nil
 }
 
-// mayEnter refuses to take a process, or its children, out of the job that it is
-// in. destination is the cgroup that they would go to, or one above it.
+// mayEnter refuses to take a process, or its children, out of the job that it is in.
+// destination is the cgroup that they would go to, or an ancestor of that cgroup.
 func (w callerCgroup) mayEnter(destination migrate.Location) error {
 	if w.Path == "" {
 		return nil

@@ -16,7 +16,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
-// checkStart checks what jobs and steps have in common.
+// checkStart makes the checks that apply both to a new job and to a new step.
 func checkStart(ctx context.Context, c Caller, spec api.StepSpec) (*startRequest, error) {
 	errs := []error{checkKey(spec.Key), checkLabel("--name", spec.Label), checkNotes(spec.Notes), checkBestEffortFor(spec.BestEffortFor)}
 	if spec.NewJobID != "" {
@@ -37,7 +37,8 @@ func checkStart(ctx context.Context, c Caller, spec api.StepSpec) (*startRequest
 
 const maxKeyBytes = 64
 
-// checkKey matters for safety too: a key names a file.
+// checkKey checks a request's key. This also matters for safety, because the key is used as a
+// file name.
 func checkKey(key string) error {
 	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 	if key != "" && (len(key) < 16 || len(key) > maxKeyBytes || strings.Trim(key, allowed) != "") {
@@ -46,7 +47,8 @@ func checkKey(key string) error {
 	return nil
 }
 
-// checkTargetKey also takes the keys that the queue makes from a request's.
+// checkTargetKey is like checkKey, but also accepts the keys that the queue derives from a
+// request's key.
 func checkTargetKey(key string) error {
 	if request, made := queue.RequestKey(key); made && request != "" && len(key) < 2*maxKeyBytes && strings.Trim(key[len(request):], "-0123456789al") == "" {
 		key = request

@@ -13,8 +13,9 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/users"
 )
 
-// planNamespaces returns nil for a step that needs no namespaces. It comes before the
-// step is first saved, so that the next manager knows which directories to remove.
+// planNamespaces decides which namespaces a step needs, and returns nil if it needs none. It
+// must run before the step is first saved, so that the next manager knows which directories to
+// remove.
 func (s *step) planNamespaces(start *startRequest) *private.Spec {
 	v, can := s.view(), s.m.abilities
 	inForce, hasTasks, spec := v.Record.Limits, len(start.spec.Command) > 0, &private.Spec{}
@@ -52,7 +53,7 @@ func (s *step) contain(start *startRequest) error {
 		}
 		err := start.namespaces.Make(start.ctx, *spec, place)
 		if err == nil && spec.Join != 0 && s.runner.main.anchor.Exited() {
-			err = errors.New("the job's anchor has gone") // So its pid may have been another process's.
+			err = errors.New("the job's anchor has gone") // Its pid may have been reused, so the namespaces may be another process's.
 		}
 		if err != nil {
 			return fmt.Errorf("give the step its own mounts: %w", err)
@@ -67,7 +68,7 @@ func (s *step) contain(start *startRequest) error {
 	if s.setSite(site); err != nil || record.UID == 0 || !limits.On(record.Limits.Contain) {
 		return err
 	}
-	// Only a group that is the owner's alone may stand in for the owner.
+	// Give the owner's group access only if it is the owner's private group.
 	login, errLogin := s.m.logins.Lookup(start.ctx, record.UID)
 	if gid, err := users.LookupGroup(start.ctx, login.Name); errLogin != nil || err != nil || gid != login.GID {
 		return nil
@@ -75,7 +76,7 @@ func (s *step) contain(start *startRequest) error {
 	return s.m.placer.ShareTasksWithRoot(site, login.GID)
 }
 
-// closeNamespaces lets go of those that were kept for a start.
+// closeNamespaces closes the descriptors that kept the namespaces alive during the start.
 func (start *startRequest) closeNamespaces() {
 	if start.namespaces != nil {
 		start.namespaces.Close()
@@ -87,8 +88,8 @@ func (s *step) adaptInheritance(start *startRequest) {
 	if limits.On(s.view().Record.Limits.PrivateTmp) && !s.m.sharesPrivateDirs(start, s.runner.main) {
 		start.spec.CallerEnvironment = slices.DeleteFunc(slices.Clone(start.spec.CallerEnvironment), func(entry api.Text) bool { return private.NamesHiddenPath(string(entry)) })
 	}
-	// The caller is not warned that the tasks lack the namespaces which the step is meant
-	// to replace: the node's, and those of the step that the caller is in.
+	// The step is meant to replace the namespaces of the node, and of the step that the caller
+	// is in. So do not warn the caller that the tasks lack those.
 	start.inheritance = start.inheritance.WithoutSurroundingsOf(os.Getpid())
 	if around := s.m.stepAround(start.from); around != nil {
 		start.inheritance = start.inheritance.WithoutSurroundingsOf(around.view().Anchor.PID)

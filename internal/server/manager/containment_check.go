@@ -8,11 +8,12 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/proc"
 )
 
-// attached reports whether a step stays with its caller.
+// attached reports whether a request is for an attached step.
 func attached(spec api.StepSpec) bool { return len(spec.Held) > 0 || spec.Relay != nil }
 
-// checkContainment refuses a request that cannot work with the step's own mounts. It does that
-// before the request takes a job number or waits in the queue. jobID is that of a live job, or "" for a new one.
+// checkContainment refuses a request that cannot work with the step's own mounts. It is called
+// before the request takes a job number or waits in the queue. jobID is the id of a live job,
+// or "" for a new job.
 func (m *Manager) checkContainment(request *startRequest, jobID string) error {
 	spec, uid := request.spec, request.caller.UID
 	if !m.abilities.Mounts || len(spec.Command) == 0 {
@@ -42,21 +43,23 @@ func (m *Manager) checkContainment(request *startRequest, jobID string) error {
 	case !limits.On(inForce.PrivateTmp), m.sharesPrivateDirs(request, main):
 		return nil
 	}
-	// A step of a live job may well run a program that an earlier step has put there.
+	// Only a new job is refused, because a later step may run a program that an earlier step
+	// has put in the private directory.
 	if hidden := private.Hides(string(spec.Command[0])); hidden != "" && jobID == "" {
 		return api.Errorf(api.InvalidArgument, "the command %.200q is in the node's %s, and the job has its own %[2]s; move it elsewhere", spec.Command[0], hidden)
 	}
 	return checkNotHidden(spec)
 }
 
-// sharesPrivateDirs reports whether a caller has the private directories of a main step's job.
+// sharesPrivateDirs reports whether the caller is inside the job of main, and sees that job's
+// private directories.
 func (m *Manager) sharesPrivateDirs(request *startRequest, main *step) bool {
 	around := m.stepAround(request.from)
 	return around != nil && around.runner.main == main && limits.On(around.view().Record.Limits.PrivateTmp)
 }
 
-// checkNotHidden refuses paths that mean one thing to the caller and another in the job.
-// Output that went there would be lost without a word.
+// checkNotHidden refuses paths that the job's private directories would hide. Output that went
+// there would be lost silently.
 func checkNotHidden(spec api.StepSpec) error {
 	dir := string(directoryOf(spec))
 	if hidden := private.Hides(dir); hidden != "" {

@@ -16,10 +16,11 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/users"
 )
 
-// cleanupPatience bounds podman's removal of a step's containers.
-const cleanupPatience = 30 * time.Second
+// cleanupTimeout bounds podman's removal of a step's containers.
+const cleanupTimeout = 30 * time.Second
 
-// removeContainers comes after the counters are read, so that nothing it does can change the verdict.
+// removeContainers has podman remove a contained step's containers. It runs after the counters
+// have been read, so that it cannot change the verdict.
 func (s *step) removeContainers() error {
 	if s.cleanedUp || !limits.On(s.view().Record.Limits.Contain) || !private.UsedPodman(s.anchor.PID()) || s.anchor.Exited() || !s.payload().Exists() {
 		return nil
@@ -31,7 +32,8 @@ func (s *step) removeContainers() error {
 	return s.kill()
 }
 
-// runPodmanCleanup runs programs of the user's choosing, so they must get no more than the step had.
+// runPodmanCleanup runs podman's cleanup inside the step. That can run programs of the user's
+// choosing, so it must have no more rights or resources than the step had.
 func (s *step) runPodmanCleanup() error {
 	v := s.view()
 	// The anchor has the confinement that the tasks have inherited.
@@ -42,7 +44,7 @@ func (s *step) runPodmanCleanup() error {
 	} else if s.payload().Frozen() || ofAnchor["NoNewPrivs"] != own["NoNewPrivs"] || ofAnchor["CapBnd"] != own["CapBnd"] {
 		return errors.New("the step is suspended, or its caller was confined")
 	}
-	ctx, cancel := context.WithTimeout(s.life, min(cleanupPatience, job.StuckAfter(v.Record.Limits)/2))
+	ctx, cancel := context.WithTimeout(s.life, min(cleanupTimeout, job.StuckAfter(v.Record.Limits)/2))
 	defer cancel()
 	login, err := s.m.logins.Lookup(ctx, v.TaskUID())
 	if err != nil {
@@ -62,7 +64,8 @@ func (s *step) runPodmanCleanup() error {
 	})
 }
 
-// removePrivateDirs waits for only so long, since the job's id is not free until it returns.
+// removePrivateDirs removes a job's private directories. It waits for a limited time, because
+// the job's id is not free until it returns. The removal then goes on in the background.
 func (s *step) removePrivateDirs() {
 	if len(s.site().PrivateDirs) == 0 {
 		return
@@ -84,9 +87,11 @@ func (m *Manager) removeDirs(dirs []string) {
 	}
 }
 
-// sweepPrivateDirs removes what a reboot, or a manager's death, has left of finished jobs.
+// sweepPrivateDirs removes the private directories of finished jobs that a reboot or a
+// manager's crash has left behind.
 func (m *Manager) sweepPrivateDirs() {
-	// A job's site names its directories before they are made, so the list is read first.
+	// List the directories before looking at the jobs. A job's site names its directories
+	// before they are made, so this order never removes those of a live job.
 	left := private.ListDirs()
 	m.mu.Lock()
 	for _, main := range m.jobs {

@@ -16,8 +16,9 @@ import (
 
 func (s *step) ask(e job.RequestEvent) (api.Result, error) { return s.runner.ask(s.key, e) }
 
-// tell is ask for a request that is no error once the step has finished. s is nil if it is history.
-func (s *step) tell(e job.RequestEvent) error {
+// askUnlessFinished is like ask, but it is no error if the step has finished. s is nil for a
+// step that is only in the history.
+func (s *step) askUnlessFinished(e job.RequestEvent) error {
 	if s == nil {
 		return nil
 	}
@@ -27,14 +28,14 @@ func (s *step) tell(e job.RequestEvent) error {
 	return nil
 }
 
-// Cancel ends a step, or with a job's id or main step the whole job. It does not
-// wait, and a target that has already finished is no error.
+// Cancel ends a step. If the target is a job or its main step, it ends the whole job. It does
+// not wait, and it is no error if the target has already finished.
 func (m *Manager) Cancel(ctx context.Context, c Caller, target api.Target, grace *time.Duration) (api.Target, error) {
 	found, err := m.cancel(ctx, c, target, grace)
 	return api.Target{ID: target.ID, Key: cmp.Or(found.record.Key, target.Key)}, err
 }
 
-// cancel returns the target as it was before.
+// cancel implements Cancel, and returns the target's state from before the cancel.
 func (m *Manager) cancel(ctx context.Context, c Caller, target api.Target, grace *time.Duration) (match, error) {
 	found, err := m.resolve(ctx, c, target)
 	if err = cmp.Or(err, c.MayUse(found.record)); err != nil {
@@ -46,17 +47,17 @@ func (m *Manager) cancel(ctx context.Context, c Caller, target api.Target, grace
 	} else if found.queued {
 		found, _ = m.resolve(ctx, c, target) // It has left the queue just now.
 	}
-	return found, found.step.tell(job.Cancel{Request: m.request(ctx, c), Grace: grace})
+	return found, found.step.askUnlessFinished(job.Cancel{Request: m.request(ctx, c), Grace: grace})
 }
 
-// CancelAndWait cancels a target and returns its record once it has gone. The
-// error is StepStuck if it will not go.
+// CancelAndWait cancels a target, and returns its record once it has finished. The error is
+// StepStuck if its processes survive SIGKILL.
 func (m *Manager) CancelAndWait(ctx context.Context, c Caller, target api.Target, grace *time.Duration) (api.Record, error) {
 	found, err := m.cancel(ctx, c, target, grace)
 	if err != nil {
 		return api.Record{}, err
 	} else if r := found.record; found.queued && r.Step != api.MainStep {
-		// A step that has only waited leaves no record.
+		// A step that never left the queue has no record in the history, so make one here.
 		at := now().Wall
 		r.State, r.Pending, r.Started, r.Ended, r.Ending = api.Cancelled, nil, at, &at, &api.Ending{Cause: api.EndCancel, At: at, UID: &c.UID}
 		return r, nil
@@ -69,14 +70,14 @@ func (m *Manager) CancelAndWait(ctx context.Context, c Caller, target api.Target
 	return record, err
 }
 
-// End takes the word that the tasks of an enclosed step have exited, or that the
-// work of a job without a command is done, and ends what is left. It does not
-// wait, and a target that has already finished is no error.
+// End reports that the tasks of an enclosed step have exited, or that the work of a job without
+// a command is done. The manager then ends the remaining processes. End does not wait, and it
+// is no error if the target has already finished.
 func (m *Manager) End(ctx context.Context, c Caller, target api.Target, statuses []uint32, grace *time.Duration) (api.Target, error) {
 	found, err := m.resolve(ctx, c, target)
 	if err == nil && found.step != nil {
-		exit := found.step.exit(statuses)
-		err = found.step.tell(job.Finish{Request: m.request(ctx, c), Exit: exit, Grace: grace})
+		exit := found.step.observeExit(statuses)
+		err = found.step.askUnlessFinished(job.Finish{Request: m.request(ctx, c), Exit: exit, Grace: grace})
 	} else if err == nil && !found.record.State.Final() {
 		err = notRunning(found.record)
 	}
@@ -89,7 +90,7 @@ func (m *Manager) Exited(c Caller, key string, statuses []uint32) error {
 	if s == nil || !s.view().Started {
 		return nil
 	}
-	return s.tell(job.ReportExit{Request: m.request(context.Background(), c), Statuses: statuses})
+	return s.askUnlessFinished(job.ReportExit{Request: m.request(context.Background(), c), Statuses: statuses})
 }
 
 // Suspend freezes a step or a whole job, and stops its clock. It returns once
@@ -111,7 +112,8 @@ func (m *Manager) Resume(ctx context.Context, c Caller, target api.Target) error
 	return err
 }
 
-// Update changes the limits of a live step or job, or of a pending job: all that are asked for, or none.
+// Update changes the limits of a live step or job, or of a pending job. It changes either all
+// the limits that are asked for, or none of them.
 func (m *Manager) Update(ctx context.Context, c Caller, target api.Target, asked api.Limits, bestEffort bool) (api.Result, error) {
 	if asked == (api.Limits{}) {
 		return api.Result{}, api.Errorf(api.InvalidArgument, "there is nothing to update; give a limit, such as --mem 2G")

@@ -19,7 +19,8 @@ func (m *Manager) resolveDependencies(ctx context.Context, c Caller, asked api.S
 			if err != nil {
 				return nil, fmt.Errorf("--%s: %w", condition, err)
 			}
-			// A job that was not submitted is known only once it has started.
+			// A job with a Key was not submitted, so it has already started, and --after-start
+			// has nothing to wait for.
 			if dependency.Condition = condition; condition != queue.AfterStart || dependency.Key == "" {
 				after = append(after, dependency)
 			}
@@ -36,7 +37,7 @@ func (m *Manager) resolveDependency(ctx context.Context, c Caller, id string) (q
 	jobs, queued := m.queue.Find(api.Target{ID: id})
 	var state api.State
 	if queued && jobs.Finished() {
-		state = m.queue.Record(now(), jobs).State // Making room for the new submission may remove that one.
+		state = m.queue.Record(now(), jobs).State // Keep the state, since the queue may remove the finished job to make room for the new one.
 	}
 	m.mu.Unlock()
 	if queued && jobs.Attached != nil {
@@ -52,8 +53,8 @@ func (m *Manager) resolveDependency(ctx context.Context, c Caller, id string) (q
 	return dependency, err
 }
 
-// followOutside tells the queue when the jobs end that a submission depends on, and
-// that were not submitted. It needs m.mu.
+// followOutside watches those dependencies of a submission that did not come from the queue,
+// and tells the queue when each of them ends. m.mu must be held.
 func (m *Manager) followOutside(s *queue.Submission) {
 	for _, key := range s.Outside() {
 		if m.awaitedOutside[key] {

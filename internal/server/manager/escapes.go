@@ -20,10 +20,12 @@ import (
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
-// flushPatience bounds how long one job's moves can hold up the end of another.
-const flushPatience = 2 * time.Second
+// flushTimeout bounds how long the moves of one job's processes can delay the end of another
+// job.
+const flushTimeout = 2 * time.Second
 
-// openEscapes must come before any job. Without a watch, records say that nothing is known.
+// openEscapes opens the kernel's watch for escapes. It must be called before any job is
+// recovered or started. Without the watch, records say that escapes are unknown.
 func (m *Manager) openEscapes() {
 	if !m.placer.System {
 		return
@@ -36,7 +38,8 @@ func (m *Manager) openEscapes() {
 	m.escapes, m.abilities.SeesEscapes = watch, true
 }
 
-// watchEscapes must come after recovery, so that each move of the meantime finds its step.
+// watchEscapes begins to report escapes. It must be called after recovery, so that a move that
+// happened while no manager ran finds its step.
 func (m *Manager) watchEscapes() {
 	if m.escapes == nil {
 		if m.placer.Systemd != nil {
@@ -55,9 +58,10 @@ func (m *Manager) watchEscapes() {
 	})
 }
 
-// searchScope stands in for the kernel's watch where that cannot be had, as without root. It
-// looks in a new scope of systemd's for processes whose parent is in a step, or that are a
-// step's tasks. That is how tmux and podman leave, but it misses any process that is quick to exit.
+// searchScope is the fallback for a manager that cannot use the kernel's watch, for example
+// because it is not root. It searches a new systemd scope for a step's tasks, and for processes
+// whose parent is in a step. That finds tmux and podman, but misses any process that exits
+// quickly.
 func (m *Manager) searchScope(path string) {
 	at, _ := migrate.Locate(os.Getpid())
 	for key := range at {
@@ -81,23 +85,25 @@ func (m *Manager) stepThatForked(process proc.Stat) *step {
 			return s
 		}
 	}
-	parent, _ := locate(process.Parent) // One that has gone is in no step.
+	parent, _ := locate(process.Parent) // A parent that has exited is in no step.
 	around := m.stepAround(parent)
-	// An adopted process leaves its children where they are, and they have not left it.
+	// An adopted process leaves its earlier children outside the step, and they have not
+	// escaped. So ignore steps without tasks.
 	if around == nil || len(around.view().Tasks) == 0 {
 		return nil
 	}
 	return around
 }
 
-// closeEscapes takes the watch out of the kernel when a manager stops with nothing left to watch.
+// closeEscapes unpins the watch's eBPF programs when the manager stops with no live step.
 func (m *Manager) closeEscapes() {
 	if m.escapes != nil && m.Counts().Steps == 0 {
-		_ = escape.Unpin() // Programs that stay have nothing to do.
+		_ = escape.Unpin() // Programs that stay loaded do no harm.
 	}
 }
 
-// followProcess has a process that is inside a step, and all that it will fork, count as that step's.
+// followProcess enters a process of a step in the kernel's table, so that the process and all
+// its future descendants are watched for escapes.
 func (m *Manager) followProcess(process *proc.Handle, s *step) {
 	pid := process.PID()
 	if m.escapes == nil {
@@ -111,9 +117,10 @@ func (m *Manager) followProcess(process *proc.Handle, s *step) {
 	}
 }
 
-// followAll is for a step that has run while nothing watched.
+// followAll enters all of a step's processes in the kernel's table. It is for a recovered step
+// that has run without a watch.
 func (s *step) followAll() {
-	pids, _ := s.members().Procs() // Its record already says that nothing is known.
+	pids, _ := s.members().Procs() // The record already says that escapes are unknown.
 	for _, pid := range pids {
 		s.followPID(pid)
 	}
@@ -128,7 +135,8 @@ func (s *step) followPID(pid int) {
 
 func (s *step) noticeMove(hierarchy string, move escape.Move) {
 	site := s.site()
-	// systemd moves a job's processes about in the other hierarchies of cgroup v1.
+	// Ignore the other hierarchies of cgroup v1, in which systemd itself moves a job's
+	// processes.
 	matters := hierarchy == "" || slices.ContainsFunc(strings.Split(hierarchy, ","), func(name string) bool { return name == "name=systemd" || name == "memory" })
 	if _, used := site.Job[hierarchy]; !used || !matters {
 		return
@@ -136,7 +144,7 @@ func (s *step) noticeMove(hierarchy string, move escape.Move) {
 	if move.Path == "" {
 		at, _ := migrate.Locate(move.PID)
 		if move.Path = at[hierarchy]; move.Path == "" {
-			return // It has already gone, and nothing tells where it was.
+			return // The process has exited, and its cgroup can no longer be read.
 		}
 	}
 	to := migrate.Location{hierarchy: move.Path}
@@ -153,19 +161,21 @@ func (s *step) noticeMove(hierarchy string, move escape.Move) {
 	}
 }
 
-// flushMoves waits until the job has had every move so far. It is false if one may have been missed.
+// flushMoves waits until the job has been told of every move so far. It returns false if a move
+// may have been missed.
 func (s *step) flushMoves() bool {
-	ctx, cancel := context.WithTimeout(s.life, flushPatience)
+	ctx, cancel := context.WithTimeout(s.life, flushTimeout)
 	defer cancel()
 	return s.m.escapes != nil && s.m.escapes.Flush(ctx) == nil && !s.m.escapes.LostSince(s.view().Began)
 }
 
-// endsEscaped reports whether the step's end reaches what has left it.
+// endsEscaped reports whether the step's end also kills the processes that have left it.
 func (s *step) endsEscaped() bool {
 	return s.m.escapes != nil && limits.EndsEscaped(s.view().Record.Limits)
 }
 
-// killEscaped kills all that descends from the step, wherever it is, and waits until it has exited.
+// killEscaped kills all descendants of the step's tasks, whichever cgroup they are in, and
+// waits until they have exited.
 func (s *step) killEscaped(ctx context.Context) error {
 	list := func() ([]int, error) { return s.m.escapes.Processes(s.escapeID) }
 	for {

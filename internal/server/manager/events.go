@@ -9,14 +9,15 @@ import (
 	"github.com/stepmgr/stepmgr/internal/explain"
 )
 
-// A subscriber may fall this far behind. The manager waits for none.
+// A subscriber that falls further behind than this is dropped. The manager never waits for a
+// subscriber.
 const (
 	backlogEvents = 8192
 	backlogBytes  = 32 << 20
 )
 
-// A broadcaster keeps one chain of events for all subscribers. Each holds only its
-// place in it, so the chain is as long as the slowest is behind.
+// A broadcaster keeps one linked list of events for all subscribers. Each subscriber holds only
+// its position, so the list keeps only what the slowest subscriber has not read.
 type broadcaster struct {
 	mu          sync.Mutex
 	last        *link
@@ -24,7 +25,8 @@ type broadcaster struct {
 }
 
 type link struct {
-	// events and bytes count what came before. The rest is set when ready is closed.
+	// events and bytes are the totals of all earlier links. event and next are set once ready
+	// is closed.
 	events, bytes int
 	ready         chan struct{}
 	event         api.Event

@@ -8,14 +8,14 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/hooks"
 )
 
-// finishedBacklog bounds the jobs that wait for a slow hook.
+// finishedBacklog bounds how many finished jobs may wait for a slow hook.
 const finishedBacklog = 4096
 
-// finishedHooks runs hooks.finished for one job after another. It takes no turns with
-// the hooks for stuck steps, which must not wait behind a large array.
+// finishedHooks runs hooks.finished for one job after another. It is independent of the hooks
+// for stuck steps, which must not wait behind a large array.
 type finishedHooks struct {
 	jobs chan *api.Record
-	// owed also counts the one that runs.
+	// owed counts the hooks that are waiting or running.
 	owed atomic.Int32
 }
 

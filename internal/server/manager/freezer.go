@@ -12,8 +12,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/job"
 )
 
-// observeFreezer reads the freezer with the job locked, so that no reading
-// can overtake a later one. The file never blocks.
+// observeFreezer reports the freezer's state to the job. It reads with the job locked, so that
+// readings arrive in order. That is safe, because the read never blocks.
 func (s *step) observeFreezer() {
 	s.runner.call(func() {
 		if frozen, err := s.payload().ReadFrozen(); err == nil {
@@ -41,14 +41,14 @@ func (s *step) freeze(ctx context.Context) error {
 	}
 }
 
-// thaw withdraws the manager's own freeze, and with unit also that of "systemctl freeze".
+// thaw undoes the manager's own freeze. If unit is set, it also undoes "systemctl freeze".
 func (s *step) thaw(ctx context.Context, unit bool) error {
 	defer s.observeFreezer()
 	if err := s.members().Thaw(); err != nil {
 		return fmt.Errorf("cannot thaw %s: %w", s.view().Record.ID, err)
 	}
 	if unit && s.payload().Frozen() {
-		_ = s.runner.driver.Thaw(ctx, s.site()) // The freezer tells whether it has worked.
+		_ = s.runner.driver.Thaw(ctx, s.site()) // The caller reads the freezer to see whether this has worked.
 	}
 	return nil
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/spawn/inherit"
 )
 
-// readInheritance reads from the calling process what its detached tasks are to get.
+// readInheritance reads the state of the calling process that its detached tasks inherit.
 func (m *Manager) readInheritance(request *startRequest, owner uint32) (inherit.Inheritance, error) {
 	var state inherit.State
 	caller, _, err := proc.Pin(request.caller.PID)
@@ -25,7 +25,7 @@ func (m *Manager) readInheritance(request *startRequest, owner uint32) (inherit.
 	} else if err != nil {
 		return inherit.Inheritance{}, fmt.Errorf("read what the command inherits: %w", err)
 	}
-	// A caller that has all the CPUs of its cpuset has no mask of its own.
+	// If the caller may use all the CPUs of its cpuset, it has no affinity mask to pass on.
 	allowed, _ := m.placer.Node.Group(request.from.at).AllowedCPUs()
 	if allowed == nil {
 		allowed, _ = hardware.OnlineCPUs(hardware.System())
@@ -36,13 +36,14 @@ func (m *Manager) readInheritance(request *startRequest, owner uint32) (inherit.
 	return state.For(request.caller.UID, owner), nil
 }
 
-// applyInheritance changes the held tasks, and returns warnings for the caller.
+// applyInheritance applies the inherited state to the held tasks, and returns warnings for the
+// caller.
 func (s *step) applyInheritance(start *startRequest) ([]string, error) {
 	warnings, err := start.inheritance.Apply(start.ctx, s.tasks)
 	if slices.ContainsFunc(s.tasks, (*proc.Handle).Exited) {
 		return nil, anchor.ErrNoMemory // As during the fork, only the OOM killer ends a held task.
 	}
-	// D-Bus has no place for them in its reply.
+	// Log the warnings too, because a D-Bus reply has no place for them.
 	for _, warning := range warnings {
 		s.log().Warn(warning)
 	}

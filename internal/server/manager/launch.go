@@ -14,8 +14,8 @@ import (
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
-// launch starts a submitted job whose turn has come, and has it followed to its end.
-// It first waits until the disk says that the job has started, so that it never runs twice.
+// launch starts a submitted job whose turn has come, and follows it to its end. It first waits
+// until the job is marked as started on disk, so that the job never runs twice.
 func (m *Manager) launch(start queue.Start, saved *save) {
 	if m.awaitSave(saved) != nil || m.termsOf(start).Then != "" {
 		m.changeQueue(func(now job.Instant) { m.queue.NotStarted(now, start) })
@@ -56,18 +56,20 @@ func (m *Manager) startSubmitted(start queue.Start) error {
 	m.mu.Lock()
 	request.origin = start.Origin()
 	m.mu.Unlock()
-	// Direct placement goes beneath the cgroup that the job was submitted from, for as long as that is there.
+	// Direct placement puts the job beneath the cgroup that it was submitted from. If that
+	// cgroup has gone, use the manager's own.
 	if _, gone := m.placer.Node.Group(command.From).Procs(); gone != nil || command.From == nil {
 		if request.from.at, err = migrate.Locate(os.Getpid()); err != nil {
 			return err
 		}
 	}
-	// The job may have got private directories since it was submitted.
+	// Check again, because a change of the defaults may have given the job private directories
+	// since it was submitted.
 	if err = m.checkContainment(request, ""); err == nil {
 		_, err = m.createJob(request, owner)
 	}
 	if errors.Is(err, store.ErrKeyUsed) {
-		return nil // It has run, and follow finds out how that ended.
+		return nil // The job has already run, and follow finds out how it ended.
 	}
 	return err
 }
@@ -106,13 +108,13 @@ func (m *Manager) cancelIfAsked(start queue.Start) {
 	}
 	if v, err := s.await(m.life, func(v *job.View) bool { return v.Started || v.Phase == job.Done }); err == nil && v.Started {
 		if terms := m.termsOf(start); terms.Then != "" {
-			_ = s.tell(job.Cancel{Request: m.request(m.life, Caller{UID: terms.By})}) // Its asker has had an answer.
+			_ = s.askUnlessFinished(job.Cancel{Request: m.request(m.life, Caller{UID: terms.By})}) // The cancel was answered earlier, so nobody waits for an error.
 		}
 	}
 }
 
-// awaitFinal returns the final record of the step with a key. If there is none, it
-// reports whether there is a sign that the step has run all the same.
+// awaitFinal waits for the final record of the step with a key. If there is no record,
+// mayHaveRun says whether there is any sign that the step has run.
 func (m *Manager) awaitFinal(key string) (record *api.Record, mayHaveRun bool) {
 	if s := m.step(key); s != nil {
 		if v, err := s.await(context.Background(), func(v *job.View) bool { return v.Announced || v.Phase == job.Done }); err == nil && v.Announced {

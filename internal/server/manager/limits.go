@@ -14,7 +14,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/placement"
 )
 
-// limitError names the limit that failed. It is nil for nil.
+// limitError wraps an error with the name of the limit that failed, and a remedy. It returns
+// nil if err is nil.
 func (s *step) limitError(limit string, r cgroup.Resource, err error) error {
 	if err == nil {
 		return nil
@@ -60,9 +61,10 @@ func (s *step) explainCPUs(ctx context.Context, r cgroup.Resource, limits cgroup
 	return err
 }
 
-// takeBack lifts a limit that has failed from a new step, and from a new job. The kernel
-// may hold part of it, and under --best-effort the record will say that there is none.
-func (s *step) takeBack(ctx context.Context, r cgroup.Resource, a job.SetLimits) (err error) {
+// liftFailedLimit removes a limit that could not be set from a new step, and from a new job.
+// The kernel may have applied part of the limit, while under --best-effort the record will say
+// that there is none.
+func (s *step) liftFailedLimit(ctx context.Context, r cgroup.Resource, a job.SetLimits) (err error) {
 	driver := s.runner.driver
 	if a.Job != nil {
 		rest := a.Job.Without(r)
@@ -84,7 +86,7 @@ func (s *step) setLimits(ctx context.Context, a job.SetLimits) (err error) {
 			continue
 		}
 		if err = s.explainCPUs(ctx, r, a.Step, err); !errors.Is(err, cgroup.ErrUnsupported) {
-			if errBack := s.takeBack(ctx, r, a); errBack != nil {
+			if errBack := s.liftFailedLimit(ctx, r, a); errBack != nil {
 				return errors.Join(err, errBack)
 			}
 		}
@@ -104,8 +106,8 @@ func (s *step) setLimits(ctx context.Context, a job.SetLimits) (err error) {
 	return err
 }
 
-// killTogether lets the kernel end the whole step on an OOM kill. Where it
-// cannot, the job does, for which it needs the kill counter.
+// killTogether has the kernel end the whole step on an OOM kill. If the kernel cannot do that,
+// the core does, which requires a readable counter of OOM kills.
 func (s *step) killTogether(together bool) error {
 	err := s.payload().KillTogether(together)
 	if errors.Is(err, cgroup.ErrUnsupported) {
@@ -144,10 +146,11 @@ func (s *step) changeLimits(ctx context.Context, a job.ChangeLimits) job.LimitsC
 	}
 	driver := s.runner.driver
 	if a.Job != nil && !reflect.DeepEqual(a.Job.Before, a.Job.After) {
-		// On cgroup v1 no group's quota may ever be above its parent's.
+		// On cgroup v1 a group's quota may never exceed its parent's, so lower the steps'
+		// quotas before the job's.
 		for _, change := range a.Steps {
 			if change.After.CPUQuota != nil && change.Before.Differs(cgroup.CPUQuota, change.After) {
-				_ = driver.SetStepLimit(ctx, s.m.step(change.Step).site(), cgroup.CPUQuota, change.After) // A raise is refused now, and done below.
+				_ = driver.SetStepLimit(ctx, s.m.step(change.Step).site(), cgroup.CPUQuota, change.After) // A raise fails here, and is repeated below.
 			}
 		}
 		try(func() error { return driver.RequestJobLimits(ctx, s.site(), a.Job.After) })
@@ -155,7 +158,8 @@ func (s *step) changeLimits(ctx context.Context, a job.ChangeLimits) job.LimitsC
 	}
 	for _, change := range a.Steps {
 		other := s.m.step(change.Step)
-		// On cgroup v1 a step that had just its job's CPUs has followed the job's change.
+		// On cgroup v1, a step that had exactly its job's CPUs was changed together with the
+		// job, so write its CPUs again.
 		each(change, a.Job != nil && a.Job.Before.Differs(cgroup.CPUs, a.Job.After), func(r cgroup.Resource, l cgroup.Limits) error {
 			return driver.SetStepLimit(ctx, other.site(), r, l)
 		})

@@ -22,18 +22,19 @@ func (m *Manager) GuardAgainstLogouts(guard *logout.Guard) {
 	m.protectQueue()
 	for _, main := range m.started(m.jobs) {
 		if main.runner.inSlurm() {
-			continue // No logout reaches it.
+			continue // A logout does not affect a Slurm job.
 		}
 		var from migrate.Location
 		if client := main.view().Client; client != nil {
-			from, _ = migrate.Locate(client.PID) // A client that has gone ends its job.
+			from, _ = migrate.Locate(client.PID) // If the client has exited, the job ends anyway.
 		}
 		m.protect(main, from, true)
 	}
 	guard.Recovered()
 }
 
-// protect guards a job until it ends. from is where its creator is, if that is known.
+// protect guards a job against its owner's logout until the job ends. from is the cgroup of the
+// job's creator, if that is known.
 func (m *Manager) protect(main *step, from migrate.Location, recovered bool) logout.Job {
 	v := main.view()
 	job := logout.Job{
@@ -60,7 +61,8 @@ func ownJob() logout.Job {
 	return logout.Job{Owner: uint32(os.Geteuid()), Creator: uint32(os.Geteuid())}
 }
 
-// protectQueue must follow each change by which the queue may have filled or emptied.
+// protectQueue turns the queueGuard on or off. Call it after each change that may have made the
+// queue empty or not empty.
 func (m *Manager) protectQueue() {
 	if m.placer.System {
 		return
@@ -87,7 +89,7 @@ func (m *Manager) queueWarnings() []string {
 	return m.logouts.Warnings(ownJob())
 }
 
-// logoutWarnings is for a step that is not its job's first.
+// logoutWarnings says what a logout will do to a step that is added to an existing job.
 func logoutWarnings(request *startRequest) []string {
 	step := logout.Job{Creator: request.caller.UID, Attached: len(request.spec.Held) > 0, InSession: inSession(request.from.at)}
 	step.IgnoresHangup = step.Attached && step.InSession && ignoresHangup(request.caller.PID)

@@ -41,7 +41,7 @@ import (
 	"github.com/stepmgr/stepmgr/oomd"
 )
 
-// A Caller is who asks.
+// A Caller is the process that has sent a request.
 type Caller = access.Caller
 
 // A Manager is safe for concurrent use.
@@ -58,7 +58,7 @@ type Manager struct {
 	// uid is the manager's own user.
 	uid       uint32
 	abilities job.Abilities
-	// escapes is nil where the kernel cannot be asked.
+	// escapes is nil if the kernel's watch for escapes is not available.
 	escapes *escape.Watch
 	logouts *logout.Guard
 	// notice is a warning for everyone who starts a job.
@@ -66,21 +66,23 @@ type Manager struct {
 	settings    atomic.Pointer[config.Config]
 	events      broadcaster
 	lastRequest atomic.Uint64
-	// stuck counts the live steps whose view says so.
+	// stuck counts the live steps whose latest view has the state "stuck".
 	stuck atomic.Int64
-	// permanent says that the manager will still be there after it has answered.
+	// permanent says that the manager was not started on demand, and so keeps running when it
+	// is idle.
 	permanent bool
 	// life ends when the manager is halted.
 	life     context.Context
 	halt     context.CancelFunc
 	activity chan struct{}
-	// hookTurn has a value while a hook runs.
+	// hookTurn holds a value while a hook for a stuck or recovered step runs.
 	hookTurn   chan struct{}
 	finished   finishedHooks
 	queueGuard queueGuard
 	// slurmJobs lets one request at a time make the job for a step of Slurm.
 	slurmJobs singleflight.Group
-	// earlierBootsArchived is closed once the history has all that a reboot has ended.
+	// earlierBootsArchived is closed once all the steps that a reboot has ended are in the
+	// history.
 	earlierBootsArchived chan struct{}
 
 	// mu guards the fields below and each runner's steps. It is never held across I/O.
@@ -98,7 +100,7 @@ type Manager struct {
 	followed       map[escape.StepID]*step
 }
 
-// New returns a manager. Call Recover before anything but Subscribe.
+// New returns a manager. Call Recover before any other method except Subscribe.
 func New(placer *placement.Placer, st *store.Store, settings config.Config, permanent bool, log *slog.Logger) *Manager {
 	m := &Manager{
 		placer: placer, store: st, outputs: st.NewOutputs(), log: log, permanent: permanent,
@@ -148,7 +150,8 @@ func (m *Manager) Mode() string { return string(m.placer.Node.Layout.Mode) }
 // Counts says how much is live, including what is still being set up or released.
 type Counts struct {
 	Jobs, Steps, Stuck, Pending int
-	// Busy says that the manager has work, be it only a pending job or a hook.
+	// Busy says that the manager has work to do. A pending job, a hook or an unsaved change of
+	// the queue counts as work.
 	Busy bool
 }
 
@@ -171,7 +174,7 @@ func (m *Manager) step(key string) *step {
 	return m.steps[key]
 }
 
-// started lists the steps of a table that have been let run, in order of start.
+// started lists the steps of a table whose start has succeeded, in order of start.
 func (m *Manager) started(table map[string]*step) []*step {
 	m.mu.Lock()
 	steps := slices.Collect(maps.Values(table))
@@ -187,8 +190,9 @@ func (m *Manager) started(table map[string]*step) []*step {
 	return steps
 }
 
-// changeContext bounds a start or a change. It does not end with the caller's
-// connection: what was begun is finished, and a start can be asked for again by its key.
+// changeContext returns the context for a start or a change. It does not end with the caller's
+// connection, so work that has begun is finished. A caller that reconnects can ask for the same
+// start again by its key.
 func (m *Manager) changeContext() (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.Background(), m.settings.Load().StartTimeout)
 }

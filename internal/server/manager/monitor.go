@@ -13,35 +13,41 @@ import (
 )
 
 const (
-	// oomQuiet spaces out looks at a step that keeps reclaiming at its limit.
-	oomQuiet = 100 * time.Millisecond
-	// shortagePause spaces out attempts while descriptors or memory are short, whose return nothing announces.
+	// oomCheckInterval is the least time between two readings of a step's OOM counters. A step
+	// that keeps reclaiming at its limit would otherwise wake the manager constantly.
+	oomCheckInterval = 100 * time.Millisecond
+	// shortagePause is the time between attempts while descriptors or memory are short. There
+	// is no notification when a shortage ends.
 	shortagePause = time.Second
-	// limitLevels are the cgroups that can carry a step's limit: payload, scope and slice.
+	// limitLevels is the number of cgroups that can carry a step's limit: the payload, the
+	// scope and the slice.
 	limitLevels = 3
 
 	firstSample = 200 * time.Millisecond
-	// A step is sampled ten times over its age so far, but at least every
-	// slowSample. On a crowded node each step adds sampleShare to that, so that
-	// sampling as a whole never costs more; restingShare is for a step whose memory
-	// has not moved since the last look.
+	// The interval between samples is a tenth of the step's age, but at least firstSample and
+	// at most slowSample. With many steps it is sampleShare for each other live step instead,
+	// so that the total cost of sampling is bounded. restingShare replaces sampleShare for a
+	// step whose memory has not changed since its last sample.
 	slowSample   = 2 * time.Second
 	sampleShare  = 50 * time.Millisecond
 	restingShare = 10 * sampleShare
-	// slowestTick bounds how many samples come at once.
+	// slowestTick is the coarsest tick that samples are aligned to. It bounds how many are
+	// taken at once.
 	slowestTick = 8 * time.Second
 )
 
-// A monitor turns what happens in a payload into events. Its fields pass from the
-// SetLimits worker to its own goroutine, and from there to the workers of the end.
+// A monitor turns what happens in a payload into events. Its fields need no lock, because they
+// have one user at a time: first the SetLimits worker, then the follower, and then the workers
+// that end the step.
 type monitor struct {
 	oomChanged, freezerChanged, scopeChanged chan struct{}
 	unwatch                                  []func()
-	// watching says that the watches were tried, and polling that one of them failed.
+	// watching says that the watches have been set up. polling says that one of them failed in
+	// a shortage, so that each sample must read the files instead.
 	watching, polling bool
 	// spread says that the watches and the limits cover the whole scope.
 	spread bool
-	// stop returns once the goroutine has.
+	// stop stops the follower, and waits until it has stopped.
 	stop func()
 	// kills and victims are what the readings of the OOM counters have shown so far.
 	kills   uint64
@@ -53,17 +59,18 @@ type monitor struct {
 func (s *step) watch() {
 	w := &s.monitor
 	w.watching = true
-	w.keep(s.watchScope())
-	w.keep(s.payload().WatchFrozen(w.freezerChanged))
-	w.keep(s.payload().WatchOOM(w.oomChanged))
+	w.addWatch(s.watchScope())
+	w.addWatch(s.payload().WatchFrozen(w.freezerChanged))
+	w.addWatch(s.payload().WatchOOM(w.oomChanged))
 	// A hit of the job's limit that kills nobody shows in no payload's memory.events.
 	if s == s.runner.main && s.payload().AnnouncesEveryOOM() {
-		w.keep(s.slice().WatchOOM(w.oomChanged))
+		w.addWatch(s.slice().WatchOOM(w.oomChanged))
 	}
 }
 
-// keep takes the result of a new watch.
-func (w *monitor) keep(stop func(), err error) {
+// addWatch remembers how to stop a new watch. If the watch failed in a shortage, it turns on
+// polling.
+func (w *monitor) addWatch(stop func(), err error) {
 	if w.polling = w.polling || cgroup.Shortage(err); err == nil {
 		w.unwatch = append(w.unwatch, stop)
 	}
@@ -98,14 +105,14 @@ func (s *step) supervise() {
 	}()
 }
 
-// A follower handles what happens in a payload, one thing at a time. Each thing gets a new
-// goroutine, because one that has worked keeps a large stack for as long as it then waits.
+// A follower handles a payload's notifications, one at a time. After each, it waits in a new
+// goroutine, because a goroutine that has done work keeps its grown stack while it waits.
 type follower struct {
 	step     *step
 	ctx      context.Context
 	stopped  chan struct{}
 	sampling *time.Timer
-	// oomChanged is nil until oomReopens.
+	// After a reading, oomChanged is nil until the timer oomReopens fires.
 	oomChanged chan struct{}
 	oomReopens <-chan time.Time
 	// These are set once the step has stalled.
@@ -146,12 +153,13 @@ func (f *follower) stop() {
 
 func (f *follower) onOOM() {
 	f.step.observeOOM()
-	f.oomChanged, f.oomReopens = nil, time.After(oomQuiet)
+	f.oomChanged, f.oomReopens = nil, time.After(oomCheckInterval)
 	f.watchPressure()
 }
 
 func (f *follower) onSample() {
-	// Without the kernel's watch, nothing else tells of a cgroup that sudo has made.
+	// Without the kernel's watch for escapes, there is no notification of a cgroup that a
+	// program under sudo has made.
 	if f.step.m.escapes == nil {
 		f.step.noticeSpread(f.ctx)
 	}
@@ -159,8 +167,9 @@ func (f *follower) onSample() {
 	f.watchPressure()
 }
 
-// The kernel runs a thread for each cgroup with a PSI trigger, so one is armed only
-// after a first stall. Older kernels cannot remove the cgroup until it is closed.
+// watchPressure arms a PSI trigger, but only once the step has stalled, because the kernel runs
+// a thread for each cgroup that has a trigger. Older kernels cannot remove the cgroup until the
+// trigger is closed.
 func (f *follower) watchPressure() {
 	if s := f.step; f.stalled == nil && s.mayThrash() && s.payload().HasStalled() {
 		f.stalled = make(chan struct{}, 1)
@@ -200,8 +209,8 @@ func (s *step) sample() time.Duration {
 	return untilSharedTick(now, max(min(max((now-v.Began)/10, firstSample), slowSample), share*time.Duration(others)))
 }
 
-// untilSharedTick shortens a long pause, by less than half, so that it ends
-// together with those of other steps. Waking costs the manager more than a sample.
+// untilSharedTick shortens a long pause, by less than half, so that it ends together with the
+// pauses of other steps. A wake-up costs the manager more than a sample does.
 func untilSharedTick(now, pause time.Duration) time.Duration {
 	for tick := slowestTick; tick >= time.Second; tick /= 2 {
 		if pause >= 2*tick {

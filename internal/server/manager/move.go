@@ -17,7 +17,8 @@ import (
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
-// noSuchProcess is for a process that is dead or cannot be read, unless a shortage is why.
+// noSuchProcess returns the error for a process that is dead or cannot be read. If a read
+// failed in a shortage, it returns that error instead.
 func noSuchProcess(pid int, readErrors ...error) error {
 	if at := slices.IndexFunc(readErrors, cgroup.Shortage); at >= 0 {
 		return readErrors[at]
@@ -29,8 +30,8 @@ func noRoomForPids(who string, limit uint64) error {
 	return api.Errorf(api.TooMany, "%s has no room within its --pids %d; wait for some of its processes to end, or have it raised with \"stepmgr update\"", who, limit)
 }
 
-// pin pins a process that a caller wants moved into the job, and refuses one
-// that is not the caller's to move.
+// pin returns a handle for a process that a caller wants moved into the job. It refuses a
+// process that the caller may not move.
 func (r *runner) pin(c Caller, pid int) (*proc.Handle, proc.Stat, error) {
 	handle, stat, err := proc.Pin(pid)
 	if err != nil {
@@ -40,7 +41,8 @@ func (r *runner) pin(c Caller, pid int) (*proc.Handle, proc.Stat, error) {
 	where, errWhere := locate(pid)
 	refuse := func(reason string) error { return api.Errorf(api.AccessDenied, "process %d %s", pid, reason) }
 	switch site := r.main.site(); {
-	// Checked last, this proves that all the above was read from the pinned process.
+	// The process is still alive after the reads above, which proves that its pid was not
+	// reused during them.
 	case errIdentity != nil || errWhere != nil || handle.Exited():
 		err = noSuchProcess(pid, errIdentity, errWhere)
 	case !c.Root() && !identity.OwnedBy(c.UID):
@@ -98,7 +100,7 @@ func readMasks(tasks []*proc.Handle) map[int]placement.Affinities {
 	return masks
 }
 
-// move is the one way into a payload.
+// move moves processes into the payload. It serves starts, adoption and enclosure alike.
 func (s *step) move(ctx context.Context, start *startRequest, a job.Move) error {
 	if s.view().Phase != job.Moving {
 		processes := openAll(a.Processes)
@@ -107,8 +109,9 @@ func (s *step) move(ctx context.Context, start *startRequest, a job.Move) error 
 	}
 	record := s.view().Record
 	for _, task := range s.tasks {
-		// Where the anchor cannot be spared, the OOM killer must prefer the tasks. It must also
-		// prefer them to Slurm's own, whose death at the limit that they share would fail Slurm's job.
+		// If the anchor could not be made immune, the OOM killer must prefer the tasks to it.
+		// Inside a Slurm job it must also prefer them to Slurm's own processes, which share the
+		// job's limit, and whose death would fail Slurm's job.
 		switch limited := record.Limits.MemoryBytes != nil; {
 		case limited && (!s.anchorSpared || s.runner.inSlurm()):
 			_ = proc.SetOOMScoreAdj(task.PID(), proc.OOMFirst)
@@ -120,8 +123,9 @@ func (s *step) move(ctx context.Context, start *startRequest, a job.Move) error 
 	return s.moveEach(start.ctx, s.tasks, s.heldMasks, a)
 }
 
-// add moves a process in. It clears the process's affinity mask, or else keeps it on any kernel.
-// masks are those that the process had earlier. If masks is nil, add keeps the present ones.
+// add moves one process into the payload. With clearAffinity it clears the process's affinity
+// mask. Otherwise it restores the mask, which some kernels reset on a move. masks are the masks
+// to restore, or nil for the present ones.
 func (s *step) add(ctx context.Context, pid int, masks placement.Affinities, clearAffinity bool) error {
 	if clearAffinity {
 		if err := s.runner.driver.Add(ctx, s.site(), pid); err != nil {
@@ -140,8 +144,9 @@ func (s *step) add(ctx context.Context, pid int, masks placement.Affinities, cle
 	return s.runner.driver.Add(ctx, s.site(), pid)
 }
 
-// moveEach confirms each arrival, because the kernel accepts a dying process and
-// moves nothing. It checks --pids itself, which the kernel does only at a fork.
+// moveEach moves the processes, and confirms that each has arrived, because the kernel accepts
+// the pid of a dying process without moving it. It also checks --pids, which the kernel
+// enforces only on a fork.
 func (s *step) moveEach(ctx context.Context, processes []*proc.Handle, masks map[int]placement.Affinities, a job.Move) error {
 	above := func(group *migrate.Group, most *uint64) bool { return *cmp.Or(group.Usage().Pids, most) > *most }
 	for _, process := range processes {
@@ -165,7 +170,7 @@ func (s *step) moveEach(ctx context.Context, processes []*proc.Handle, masks map
 			return noRoomForPids(strings.TrimSuffix(s.view().Record.ID, "."+api.MainStep), *a.StepPids)
 		}
 	}
-	// The watch for escapes gets the processes last, when no error can move them back out.
+	// Watch the processes for escapes only now, when no error can move them back out.
 	for _, process := range processes {
 		s.m.followProcess(process, s)
 	}

@@ -46,7 +46,7 @@ func (m *Manager) policyOf(ctx context.Context, settings config.Config, owner ui
 	return policy, err
 }
 
-// commonPolicy has what is the same for every user.
+// commonPolicy returns the part of a policy that is the same for every user.
 func commonPolicy(settings config.Config) resources.Policy {
 	return resources.Policy{
 		Grace: settings.Grace, StuckAfter: settings.StuckAfter, WaitStragglersUSec: settings.WaitStragglersUSec,
@@ -63,13 +63,13 @@ func addCapacity(node *resources.Node, asked api.Limits) {
 		node.MaxThreads = hardware.MaxThreads()
 	}
 	if asked.CPUQuotaPercent != nil && node.Online == nil {
-		node.Online, _ = hardware.OnlineCPUs(hardware.System()) // Without them there is only no warning.
+		node.Online, _ = hardware.OnlineCPUs(hardware.System()) // They are needed only for a warning.
 	}
 }
 
-// onWholeDisks replaces each partition in a request by its disk. It refuses numbers
-// that are no disk's, which systemd would accept and ignore. With bestEffort they stay,
-// and the limit is dropped when it cannot be read back.
+// onWholeDisks replaces each partition in a request by its disk. It refuses device numbers that
+// belong to no disk, which systemd would accept and ignore. With bestEffort such numbers stay,
+// and the limit is dropped later, when it cannot be read back.
 func onWholeDisks(request resources.Request, bestEffort bool) (resources.Request, error) {
 	var whole cgroup.IOLimits
 	for _, limit := range limits.Kernel(request.Limits).IO {
@@ -103,7 +103,8 @@ func (m *Manager) allowedCPUs(ctx context.Context, c Caller, r *runner) (cgroup.
 	return nil, nil // A start will be refused with the reason.
 }
 
-// readNode reads of the CPUs only as much as is needed, since most starts need nothing.
+// readNode reads what the node has to give. It reads the CPUs and their topology only on
+// request, since most starts need neither.
 func (m *Manager) readNode(ctx context.Context, c Caller, r *runner, settings config.Config, withCPUs, withTopology bool) (node resources.Node, err error) {
 	node = resources.Node{
 		ReservedCPUs: settings.ReservedCPUs, Memory: hardware.Memory(), ReservedMemory: settings.ReservedMemory,

@@ -9,7 +9,9 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 )
 
-// numberJob skips the numbers that callers have chosen as ids, or for an array as the ids of its jobs.
+// numberJob returns the id for a new job or array. It skips a number that a caller has already
+// chosen as an id. For an array, it also skips a number if a live job has an id of the form of
+// that array's jobs.
 func (m *Manager) numberJob(ctx context.Context, forArray bool) (string, error) {
 	for {
 		number, err := m.store.NextJobNumber(ctx)

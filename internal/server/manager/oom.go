@@ -15,7 +15,7 @@ import (
 	"github.com/stepmgr/stepmgr/oomd"
 )
 
-// These bound what a record names.
+// These bound how many OOM victims and other steps a record names.
 const (
 	maxVictims  = 8
 	maxSiblings = 8
@@ -29,7 +29,8 @@ func (s *step) observeOOM() {
 	}
 }
 
-// readOOM reads the counters, and if they show new kills, the kernel's log and the job's other steps.
+// readOOM reads the step's OOM counters. If they show new kills, it also looks for the victims
+// in the kernel's log. At the first kill it notes the memory use of the job's other steps.
 func (s *step) readOOM() (read job.OOMRead, err error) {
 	w := &s.monitor
 	if read.Report, err = s.members().OOM(); err == nil && read.Report.Kills > w.kills {
@@ -49,8 +50,8 @@ func (s *step) readOOM() (read job.OOMRead, err error) {
 	return read, err
 }
 
-// siblings says what the job's other steps hold, the largest first. In a large
-// job the last samples choose which ones are worth a fresh reading.
+// siblings returns the memory use of the job's other steps, the largest first. In a large job
+// it reads only the steps whose last samples were the highest.
 func (s *step) siblings() (siblings []api.Sibling) {
 	others := slices.DeleteFunc(s.m.started(s.runner.steps), func(other *step) bool { return other == s })
 	slices.SortStableFunc(others, func(a, b *step) int { return cmp.Compare(b.view().HeldBytes, a.view().HeldBytes) })
@@ -81,7 +82,7 @@ func (s *step) liftOOMImmunity(a job.LiftOOMImmunity) {
 		steps = s.m.started(s.runner.steps)
 	}
 	for _, s := range steps {
-		pids, _ := s.members().Procs() // While the hits go on, the job asks again.
+		pids, _ := s.members().Procs() // The job asks again as long as the limit is hit.
 		for _, pid := range pids {
 			if proc.OOMImmune(pid) && proc.SetOOMScoreAdj(pid, 0) == nil {
 				s.log().Warn(fmt.Sprintf("process %d is no longer immune to the OOM killer, because it is under a memory limit", pid))
@@ -103,14 +104,14 @@ func (s *step) observePressure() {
 	}
 }
 
-// relievePressure condemns one thrashing step of the node.
+// relievePressure picks one of the node's thrashing steps, and tells its job to kill it.
 func (m *Manager) relievePressure() {
 	settings, at := m.settings.Load(), now().Steady()
 	dryRun := settings.PressureAction == config.PressureDryRun
 	var candidates []oomd.Candidate
 	m.mu.Lock()
 	for key, s := range m.steps {
-		// A dry run passes over what a real one would have killed by now.
+		// A dry run skips the steps that a real run would already have killed.
 		v := s.view()
 		if _, thrashing := v.Detector.Thrashing(at); thrashing && v.Phase == job.Running && (!dryRun || !v.Record.Pressure.WouldKill) {
 			candidates = append(candidates, oomd.Candidate{Name: key, HeldBytes: v.HeldBytes})
@@ -120,7 +121,7 @@ func (m *Manager) relievePressure() {
 	victim := m.steps[key]
 	m.mu.Unlock()
 	if picked {
-		pids, _ := victim.members().Procs() // The count only informs.
+		pids, _ := victim.members().Procs() // The count is only for the record.
 		victim.post(job.Condemned{DryRun: dryRun, Processes: len(pids)})
 	}
 }

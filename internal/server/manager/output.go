@@ -44,7 +44,8 @@ func (s *step) directOutput(start *startRequest, record api.Record, spawned *job
 			f.Stderr = ""
 		}
 	}
-	// A kept file is new. Truncating it would count as a write, after which the keeper looks at all live files.
+	// A kept file is new, so it needs no truncation. A truncation would count as a write, which
+	// makes the keeper stat all of the user's live files.
 	detach.Files, detach.Append = files, record.Attempt > 1 || (kept != "" && named.Stderr == "")
 	spawned.Output, spawned.OutputKept = inDirectory(detach.Dir, files[0].Stdout), kept != ""
 	if files[0].Stderr != "" {
@@ -70,7 +71,7 @@ func (m *Manager) expandPatterns(ctx context.Context, named hold.Files, record a
 		return nil, api.Errorf(api.InvalidArgument, "the path of an output file has more than %d bytes; choose a shorter one", unix.PathMax-1)
 	}
 	values := output.Values{Record: record, User: sync.OnceValue(func() string {
-		login, _ := m.logins.Lookup(ctx, record.UID) // A user without a name goes by their number.
+		login, _ := m.logins.Lookup(ctx, record.UID) // If the user has no name, the uid is used.
 		return cmp.Or(login.Name, strconv.FormatUint(uint64(record.UID), 10))
 	})}
 	for size := 0; values.Rank < tasks; values.Rank++ {
@@ -86,7 +87,8 @@ func (m *Manager) expandPatterns(ctx context.Context, named hold.Files, record a
 	return files, nil
 }
 
-// keepOutput returns the path of a new kept file. Without one, the step runs all the same.
+// keepOutput creates a file for the step's kept output, and returns its path. If that fails, it
+// returns a warning, and the step runs with its output discarded.
 func (s *step) keepOutput(ctx context.Context, record api.Record) (path string, warnings []string) {
 	file, path, err := s.m.outputs.Create(ctx, record.UID, s.key)
 	if err != nil {
@@ -98,7 +100,7 @@ func (s *step) keepOutput(ctx context.Context, record api.Record) (path string, 
 	return path, nil
 }
 
-// resumeOutput goes on bounding the kept output of a step that an earlier manager has started.
+// resumeOutput has the keeper bound the output of a step that an earlier manager has started.
 func (s *step) resumeOutput(record api.Record) {
 	if record.OutputKept {
 		s.endOutputWithStep(s.m.outputs.Resume(record.UID, s.key))

@@ -11,18 +11,21 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/proc"
 )
 
-// killCheck spaces out the looks for a kill that has not worked, of which the kernel sends no word.
-const killCheck = 5 * time.Second
+// failedKillCheckInterval is the time between checks for tasks that have survived SIGKILL. The
+// kernel sends no notification of that.
+const failedKillCheckInterval = 5 * time.Second
 
-// A running step keeps its pidfds only while less than these shares of the manager's
-// descriptors are in use. The rest is for what cannot do without one. Nothing waits for
-// the anchor of a step with tasks, so that pidfd goes first.
+// A running step keeps its pidfds only if less than these percentages of the manager's
+// descriptors are in use. The remaining descriptors are left for work that cannot do without
+// one. The anchor's pidfd is given up first, because nothing waits for the anchor of a step
+// with tasks until that step ends.
 const (
 	anchorPidfdPercent = 25
 	taskPidfdPercent   = 75
 )
 
-// followProcesses reports the deaths that end a step.
+// followProcesses watches the processes whose exit ends the step, and reports their exit to the
+// job.
 func (s *step) followProcesses() {
 	ends := func(cause api.EndCause) func() {
 		return func() {
@@ -38,7 +41,7 @@ func (s *step) followProcesses() {
 		for _, task := range s.tasks {
 			task.CloseIfScarce(taskPidfdPercent)
 		}
-		s.afterAllExit(s.tasks, func() { s.post(s.exit(zombieStatuses(s.tasks))) })
+		s.afterAllExit(s.tasks, func() { s.post(s.observeExit(zombieStatuses(s.tasks))) })
 	} else {
 		s.m.exits.AfterExit(s.life, s.anchor, ends(api.EndAnchorLost))
 	}
@@ -61,13 +64,14 @@ func (s *step) followProcesses() {
 func (s *step) takeExitNote() {
 	note, v := exitnote.For(s.key), s.view()
 	if statuses := note.Read(v.Requester); statuses != nil {
-		// A note that the job refuses is as good as none.
+		// If the job refuses the statuses, it goes on as if there were no note.
 		_ = s.m.Exited(Caller{UID: v.Requester, PID: v.Client.PID}, s.key, statuses)
 		note.Remove()
 	}
 }
 
-// afterAllExit waits for one task at a time, so that many cost no more than one.
+// afterAllExit calls then once all the tasks have exited. It waits for one task at a time, so
+// that many tasks cost no more than one.
 func (s *step) afterAllExit(tasks []*proc.Handle, then func()) {
 	if len(tasks) == 0 {
 		then()
@@ -76,8 +80,9 @@ func (s *step) afterAllExit(tasks []*proc.Handle, then func()) {
 	s.m.exits.AfterExit(s.life, tasks[0], func() { s.afterAllExit(tasks[1:], then) })
 }
 
-// followEnclosed keeps a supervisor that is stopped or wedged from prolonging a
-// step whose tasks have exited. It has the step's --stuck-after to report that.
+// followEnclosed ends an enclosed step if its tasks have exited and its supervisor does not
+// report that within --stuck-after. A supervisor that is stopped or hangs would otherwise keep
+// the step alive.
 func (s *step) followEnclosed() {
 	exited := 0
 	hasMore := func(v *job.View) bool { return len(v.Enclosed) > exited }
@@ -88,20 +93,20 @@ func (s *step) followEnclosed() {
 			_ = task.Wait(s.life) // It fails only once the step has gone.
 			task.Close()
 		}
-		patience, cancel := context.WithTimeout(s.life, job.StuckAfter(v.Record.Limits))
-		v, err = s.await(patience, hasMore)
+		timeout, cancel := context.WithTimeout(s.life, job.StuckAfter(v.Record.Limits))
+		v, err = s.await(timeout, hasMore)
 		if cancel(); errors.Is(err, context.DeadlineExceeded) {
 			tasks := openAll(all)
-			s.post(job.SupervisorSilent{Exit: s.exit(zombieStatuses(tasks))})
+			s.post(job.SupervisorSilent{Exit: s.observeExit(zombieStatuses(tasks))})
 			closeAll(tasks)
 		}
 	}
 }
 
-// noticeFailedKill ends a step whose supervisor has killed its tasks and waits for
-// them in vain, so that it can become stuck and say why.
+// noticeFailedKill calls end if the supervisor has sent SIGKILL to the tasks and they do not
+// die. The step can then become stuck, and its record can say why.
 func (s *step) noticeFailedKill(end func()) {
-	looks := time.NewTicker(killCheck)
+	looks := time.NewTicker(failedKillCheckInterval)
 	defer looks.Stop()
 	for inARow := 0; inARow < 2; {
 		select {

@@ -20,13 +20,14 @@ func (s *step) current() api.Record {
 	return s.view().WithUsage(s.usage, s.jobUsage, anchors).At(monotonic())
 }
 
-// brief is current with only the counters that a summary has.
-func (s *step) brief() api.Record {
+// currentForSummary is like current, but reads only the counters that a summary has.
+func (s *step) currentForSummary() api.Record {
 	return s.view().WithUsage(s.cpuAndMemory, func() cgroup.Usage { return cgroup.Usage{} }, 0).At(monotonic())
 }
 
 func (s *step) cpuAndMemory() cgroup.Usage {
-	// A look at the scope takes a call for each hierarchy. It is needless where a watch tells of a spread.
+	// Asking whether the step has spread takes a system call for each hierarchy. Skip that if a
+	// watch would have reported it.
 	v, counted := s.view(), s.payload()
 	if watched := s.m.escapes != nil || v.TaskUID() == s.m.uid; v.Spread || !watched || v.Phase != job.Running {
 		counted = s.members().Counted()
@@ -38,7 +39,8 @@ func (s *step) cpuAndMemory() cgroup.Usage {
 	return usage
 }
 
-// listed names a step without holding on to it, since a reader may stall for any time.
+// A listed names a step by its key. A list must not keep the steps themselves in memory, since
+// its reader may stall for any length of time.
 type listed struct {
 	key   string
 	began time.Duration
@@ -56,8 +58,8 @@ func (m *Manager) Status(ctx context.Context, c Caller, target api.Target) (reco
 	return record, err
 }
 
-// VisitJob gives what Status would, in parts: the record without its steps, and
-// then each step in order. each is not called unless the target is a whole job.
+// VisitJob delivers the result of Status in parts. It calls head with the record without its
+// steps. If the target is a whole job, it then calls each for every step, in order of start.
 func (m *Manager) VisitJob(ctx context.Context, c Caller, target api.Target, head, each func(api.Record) error) error {
 	found, err := m.resolve(ctx, c, target)
 	if err != nil {
@@ -74,7 +76,8 @@ func (m *Manager) VisitJob(ctx context.Context, c Caller, target api.Target, hea
 	if main = c.Redact(main); !found.wholeJob {
 		return head(main)
 	}
-	// Live steps are listed first, since one moves to the history and never back.
+	// List the live steps before reading the history. A step moves only from the first to the
+	// second, so none is missed.
 	var live []listed
 	if found.step != nil {
 		live = m.list(found.step.runner.steps)
@@ -125,7 +128,7 @@ func (m *Manager) Wait(ctx context.Context, c Caller, target api.Target, progres
 	}
 	found, err := m.resolve(ctx, c, rest)
 	if api.CodeOf(err) == api.NoSuchJob && rest != target {
-		found, err = m.resolve(ctx, c, target) // It has left the queue without having run.
+		found, err = m.resolve(ctx, c, target) // The job has left the queue without having run.
 	}
 	switch {
 	case err != nil:
@@ -172,9 +175,9 @@ func (m *Manager) List(_ context.Context, c Caller, filter api.Filter, visit fun
 	return m.visitLive(c, filter, (*step).current, visit)
 }
 
-// Summaries is List for summaries. It reads two of each step's counters, where List reads all.
+// Summaries is like List, but visits summaries. It reads only two counters of each step.
 func (m *Manager) Summaries(_ context.Context, c Caller, filter api.Filter, visit func(api.Summary) error) error {
-	return m.visitLive(c, filter, (*step).brief, func(record api.Record) error { return visit(record.Summary()) })
+	return m.visitLive(c, filter, (*step).currentForSummary, func(record api.Record) error { return visit(record.Summary()) })
 }
 
 func (m *Manager) visitLive(c Caller, filter api.Filter, read func(*step) api.Record, visit func(api.Record) error) error {
@@ -193,8 +196,8 @@ func (m *Manager) visitLive(c Caller, filter api.Filter, read func(*step) api.Re
 	return m.listPending(c, filter, hasEnded, visit)
 }
 
-// History visits the finished steps that a filter selects, the latest first. If
-// new records cannot be written, it says so after the last.
+// History visits the finished steps that a filter selects, the latest first. If new records
+// cannot be written at present, it returns that error after the last visit.
 func (m *Manager) History(ctx context.Context, c Caller, filter api.Filter, visit func(api.Record) error) error {
 	visited := 0
 	err := m.store.Scan(ctx, filter, func(record api.Record) error { visited++; return visit(c.Redact(record)) })

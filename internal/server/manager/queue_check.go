@@ -35,7 +35,8 @@ func (m *Manager) checkQueuedJob(ctx context.Context, c Caller, s *queue.Submiss
 	return resolved, err
 }
 
-// checkEnforceable refuses now what a user's own manager is sure to refuse at the start.
+// checkEnforceable refuses a limit that a user's own manager is sure to refuse when the job
+// starts, so that the user hears of it before the job waits.
 func (m *Manager) checkEnforceable(request resources.Request, bestEffortFor []string) error {
 	refuse := func(flag, why string) error {
 		return api.Errorf(api.Unenforceable, "--%s cannot be enforced by a manager of your own, because %s; to queue for it all the same, pass --best-effort or set queue.best_effort in your configuration", flag, why)
@@ -48,14 +49,15 @@ func (m *Manager) checkEnforceable(request resources.Request, bestEffortFor []st
 			return refuse(flag, "only root can make mounts")
 		}
 	}
-	own, _ := migrate.Locate(os.Getpid()) // Without it, the start tells.
+	own, _ := migrate.Locate(os.Getpid()) // If this fails, the start makes the check.
 	delegated := migrate.Location{}
 	for key, path := range own {
 		if service := fmt.Sprintf("/user@%d.service", os.Geteuid()); strings.Contains(path, service) {
 			delegated[key] = path[:strings.Index(path, service)+len(service)]
 		}
 	}
-	// On cgroup v1, systemd makes that cgroup in hierarchies that it does not hand over.
+	// On cgroup v1, systemd also makes the user's cgroup in hierarchies that it does not
+	// delegate, so keep only the writable ones.
 	if writable, err := m.placer.Node.Writable(delegated); err == nil && m.Settings().Placement != config.PlacementDirect {
 		delegated = writable
 	}

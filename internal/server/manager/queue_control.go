@@ -13,8 +13,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/queue"
 )
 
-// confirm waits until a change of the queue is on disk.
-func (m *Manager) confirm(saved *save) error {
+// confirmSaved waits until a change of the queue is on disk.
+func (m *Manager) confirmSaved(saved *save) error {
 	if err := m.awaitSave(saved); err != nil {
 		return fmt.Errorf("%w; the change is in force, but a restart of the manager undoes it until that disk works", err)
 	}
@@ -31,13 +31,14 @@ func (m *Manager) cancelQueued(ctx context.Context, c Caller, target api.Target,
 	saved := m.changeQueue(func(now job.Instant) {
 		var jobs queue.Jobs
 		if jobs, found = m.queue.Find(target); found {
-			// A job that runs must be ended whatever the disk does, and its record will tell why.
+			// Wait for the disk only if pending jobs are cancelled. A running job must be ended
+			// even if the disk fails, and its record will show the cancel.
 			mustSave = jobs.Attached == nil && jobs.AnyPending()
 			started, err = m.queue.Cancel(now, c, jobs)
 		}
 	})
 	if err = cmp.Or(err, m.cancelStarted(ctx, c, started, grace)); err == nil && mustSave {
-		err = m.confirm(saved)
+		err = m.confirmSaved(saved)
 	}
 	m.protectQueue()
 	return found, err
@@ -50,17 +51,19 @@ func (m *Manager) isQueued(target api.Target) bool {
 	return found
 }
 
-// cancelStarted leaves a job that does not run yet to cancelIfAsked.
+// cancelStarted cancels the running jobs among those with the keys. A job that is still being
+// started is cancelled later, by cancelIfAsked.
 func (m *Manager) cancelStarted(ctx context.Context, c Caller, keys []string, grace *time.Duration) (err error) {
 	for _, key := range keys {
 		if s := m.step(key); s != nil && s.view().Started {
-			err = cmp.Or(err, s.tell(job.Cancel{Request: m.request(ctx, c), Grace: grace}))
+			err = cmp.Or(err, s.askUnlessFinished(job.Cancel{Request: m.request(ctx, c), Grace: grace}))
 		}
 	}
 	return err
 }
 
-// Amend changes a pending job, or the pending jobs of an array: in all that is asked, or in nothing.
+// Amend changes a pending job, or the pending jobs of an array. It makes either all the changes
+// that are asked for, or none of them.
 func (m *Manager) Amend(ctx context.Context, c Caller, target api.Target, change api.Amendment) (result api.Result, err error) {
 	if change == (api.Amendment{}) {
 		return result, api.Errorf(api.InvalidArgument, "there is nothing to change; give a limit, --priority or --begin")
@@ -82,7 +85,7 @@ func (m *Manager) Amend(ctx context.Context, c Caller, target api.Target, change
 		}
 	})
 	if err == nil && stored {
-		err = m.confirm(saved)
+		err = m.confirmSaved(saved)
 	}
 	if err == nil {
 		found, err = m.resolve(ctx, c, target)
@@ -105,7 +108,7 @@ func (m *Manager) Requeue(ctx context.Context, c Caller, filter api.Filter, aske
 		return done, cmp.Or(unknown, fmt.Errorf("%s: %w", filter.Job, err))
 	}
 	if err = cmp.Or(err, m.cancelStarted(ctx, c, started, nil)); err == nil && done.Count > 0 {
-		done.Warnings, err = append(done.Warnings, m.queueWarnings()...), m.confirm(saved)
+		done.Warnings, err = append(done.Warnings, m.queueWarnings()...), m.confirmSaved(saved)
 	}
 	return done, err
 }
@@ -133,5 +136,5 @@ func (m *Manager) setPause(ctx context.Context, c Caller, pause *api.Pause) erro
 	} else {
 		m.log.Info("the queue is resumed")
 	}
-	return m.confirm(saved)
+	return m.confirmSaved(saved)
 }

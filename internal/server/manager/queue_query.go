@@ -37,7 +37,8 @@ func (m *Manager) QueuePaused() bool {
 	return m.queue.Paused != nil
 }
 
-// resolveQueued finds a target that is no live step in the queue. It returns nil if the history knows better.
+// resolveQueued looks in the queue for a target that is not a live step. It returns nil if the
+// caller must search the history instead.
 func (m *Manager) resolveQueued(ctx context.Context, target api.Target) *match {
 	m.mu.Lock()
 	jobs, found := m.queue.Find(target)
@@ -53,7 +54,8 @@ func (m *Manager) resolveQueued(ctx context.Context, target api.Target) *match {
 	case earlierAttempt:
 		return nil
 	case terms.Stage != queue.Pending:
-		// A job that has started is pending only until it runs. It may also have ended by now.
+		// The queue has started the job. It is shown as pending until it runs, but it may also
+		// have ended already, so look in the history.
 		past, _ := m.store.ByKey(ctx, key)
 		if past == nil && terms.Stage == queue.Ended {
 			past = m.findAmongMany(ctx, record.Job, terms.Attempt)
@@ -65,8 +67,9 @@ func (m *Manager) resolveQueued(ctx context.Context, target api.Target) *match {
 	return &match{record: record, wholeJob: wholeJob, queued: true}
 }
 
-// findAmongMany finds a job of an array that ended together with others, before it had
-// started. They have one record, which it returns as that one job's. An attempt of 0 is any.
+// findAmongMany finds a job of an array that ended before it had started. Such jobs share one
+// record if they ended together, and findAmongMany rewrites a copy of that record for the one
+// job. An attempt of 0 matches any attempt.
 func (m *Manager) findAmongMany(ctx context.Context, id string, attempt int) (past *store.Past) {
 	array, index, isOfArray := indices.SplitJobID(id)
 	if !isOfArray {
@@ -87,7 +90,8 @@ func (m *Manager) findAmongMany(ctx context.Context, id string, attempt int) (pa
 	return past
 }
 
-// describeQueued gives the status of what has no steps: a pending job, or an array.
+// describeQueued returns the status of a pending job or of an array. For a pending job it adds
+// the expected start.
 func (m *Manager) describeQueued(target api.Target, found match) api.Record {
 	record := found.record
 	if !found.wholeJob || record.Pending == nil {
@@ -102,8 +106,9 @@ func (m *Manager) describeQueued(target api.Target, found match) api.Record {
 	return record
 }
 
-// listPending visits the pending jobs that a filter selects. hasEnded has a key for each
-// step that was live, and says whether it had its final state when the list came to it.
+// listPending visits the pending jobs that a filter selects. hasEnded has the key of each step
+// that was live when the list began. Its value says whether the step had ended by the time that
+// the list reached it.
 func (m *Manager) listPending(c Caller, filter api.Filter, hasEnded map[string]bool, visit func(api.Record) error) error {
 	m.mu.Lock()
 	keys := m.queue.Unfinished(filter)

@@ -10,14 +10,14 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/queue"
 )
 
-// progressEvery spaces out the reports to whoever waits for an array.
+// progressEvery is the least time between two reports to a caller who waits for an array.
 const progressEvery = 250 * time.Millisecond
 
-// A position is where jobs of the queue stand at one moment.
+// A position is a snapshot of the state of one job, or of several, in the queue.
 type position struct {
 	record        api.Record
 	many, settled bool
-	// stepKey is that of one job's latest attempt.
+	// stepKey is the key of the latest attempt, if the position is that of one job.
 	stepKey string
 	changed <-chan struct{}
 }
@@ -37,8 +37,9 @@ func (m *Manager) position(target api.Target) *position {
 	return at
 }
 
-// awaitQueued waits until the queue has done with a target. It returns the record of an
-// array, or of a job that is stuck. For any other, it returns what is left to wait for.
+// awaitQueued waits until the queue has finished with a target. For an array or a stuck job it
+// returns the record as last. Otherwise it returns in rest the step that the caller must still
+// wait for.
 func (m *Manager) awaitQueued(ctx context.Context, target api.Target, progress func(api.Record) error) (rest api.Target, last *api.Record, err error) {
 	if _, ofQueue := queue.RequestKey(target.Key); ofQueue && m.step(target.Key) == nil {
 		select {
@@ -93,8 +94,8 @@ func (m *Manager) awaitAttempt(ctx context.Context, at *position, progress func(
 	return nil, ctx.Err()
 }
 
-// awaitArray reports an array's progress, and returns once it has changed. If all that
-// is left of the array is stuck, it returns the record of one of those jobs.
+// awaitArray reports an array's progress, and returns once the array has changed. If all its
+// unfinished jobs are stuck, it returns the record of one of them.
 func (m *Manager) awaitArray(ctx context.Context, at *position, progress func(api.Record) error, told *map[api.State]int) (*api.Record, error) {
 	states := at.record.Array.States
 	if progress != nil && !maps.Equal(states, *told) {

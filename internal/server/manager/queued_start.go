@@ -14,8 +14,9 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/resources"
 )
 
-// StartQueued is Start for a job or step that waits until it fits, for as long as ctx lasts.
-// onPending hears what it waits for, if it cannot start at once. Nothing of it is stored.
+// StartQueued is like Start, but waits until the job or step fits, or until ctx ends. If it
+// cannot start at once, StartQueued calls onPending with a record that says what it waits for.
+// The waiting request is never saved.
 func (m *Manager) StartQueued(ctx context.Context, c Caller, spec api.StepSpec, onPending func(api.Record) error) (api.Result, error) {
 	spec.Key, spec.BestEffort = cmp.Or(spec.Key, rand.Text()), spec.BestEffort || m.settings.Load().QueueBestEffort
 	if err := checkKey(spec.Key); err != nil {
@@ -52,18 +53,19 @@ func (m *Manager) StartQueued(ctx context.Context, c Caller, spec api.StepSpec, 
 	return result, nil
 }
 
-// hasRun reports whether a request is the repetition of one that has had its turn.
+// hasRun reports whether an earlier request with this key has already started a step.
 func (m *Manager) hasRun(ctx context.Context, key string) bool {
 	if s := m.step(key); s != nil {
 		if v, err := s.await(ctx, func(v *job.View) bool { return v.Started || v.Phase == job.Done }); err == nil && v.Started {
 			return true
 		}
 	}
-	past, _ := m.store.ByKey(ctx, key) // The start looks again, and knows what an error means.
+	past, _ := m.store.ByKey(ctx, key) // The start searches again, and handles the error.
 	return past != nil
 }
 
-// prepareAttached checks a start that is to wait. main is its job's, or nil for a new job.
+// prepareAttached checks a start that will wait in the queue with its caller. main is the main
+// step of its job, or nil for a new job.
 func (m *Manager) prepareAttached(c Caller, spec api.StepSpec) (s *queue.Submission, main *step, err error) {
 	ctx, cancel := m.changeContext()
 	defer cancel()
@@ -114,7 +116,7 @@ func (m *Manager) prepareWaitingStep(request *startRequest, jobID string, s *que
 	return r.main, m.queue.CheckFit(s, s.Parts[0].Limits)
 }
 
-// enqueueAttached needs m.mu.
+// enqueueAttached puts a request of "run --queue" in the queue. m.mu must be held.
 func (m *Manager) enqueueAttached(now job.Instant, s *queue.Submission) error {
 	if m.queue.ByKey(s.Key) != nil {
 		return errKeyInUse

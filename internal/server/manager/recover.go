@@ -12,7 +12,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/store"
 )
 
-// Recover carries on with each saved job from where the last manager was.
+// Recover continues each saved job from where the last manager left it.
 func (m *Manager) Recover() error {
 	m.bootID, m.kernelLog = m.store.BootID(), evidence.OpenKernelLog(monotonic())
 	spool := m.readSpool()
@@ -40,14 +40,15 @@ func (m *Manager) Recover() error {
 	return nil
 }
 
-// archiveEarlierBoots returns the steps of this boot.
+// archiveEarlierBoots moves the steps of earlier boots to the history, and returns the steps of
+// this boot.
 func (m *Manager) archiveEarlierBoots(saved []store.Step) (current []store.Step) {
 	for _, state := range saved {
 		if state.BootID == m.bootID {
 			current = append(current, state)
 			continue
 		}
-		// A reboot is the commonest end of a stuck step.
+		// Most stuck steps are ended by a reboot, so the hook must run for those too.
 		if state.OwesRecoveredHook() {
 			go m.runHook(job.RunHook{Record: state.Record, Recovered: true}, nil)
 		}
@@ -65,8 +66,9 @@ func (m *Manager) archiveEarlierBoots(saved []store.Step) (current []store.Step)
 	return current
 }
 
-// archiveFinished returns the steps that still need a manager, by job and main first. A step
-// whose id has been used again was released, and only waits for the history.
+// archiveFinished archives the saved steps whose id has since been reused. Such a step was
+// released, and only its record remains to be stored. It returns the other steps by job, each
+// job's main step first.
 func (m *Manager) archiveFinished(saved []store.Step) map[string][]store.Step {
 	latestJob, latestStep, jobs := map[string]string{}, map[string]string{}, map[string][]store.Step{}
 	for _, state := range saved {
@@ -124,11 +126,12 @@ func (m *Manager) recoverJob(saved []store.Step) {
 			found.Frozen = frozen
 		}
 		if len(s.tasks) > 0 && !slices.ContainsFunc(s.tasks, func(task *proc.Handle) bool { return !task.Exited() }) {
-			found.Exit = new(s.exit(zombieStatuses(s.tasks)))
+			found.Exit = new(s.observeExit(zombieStatuses(s.tasks)))
 		}
 		recovered.Steps = append(recovered.Steps, found)
 	}
-	// The ledger has the job's holdings before the manager takes any request.
+	// This call is synchronous, so the ledger has the job's holdings before the manager takes
+	// any request.
 	r.call(func() { r.apply("", recovered) })
 }
 

@@ -15,21 +15,22 @@ import (
 
 // A match is what a target names.
 type match struct {
-	// step is nil once the step is only history.
+	// step is nil if the step is not live.
 	step     *step
 	record   api.Record
 	jobKey   string
 	wholeJob bool
-	// queued says that the record is the queue's: that of a pending job, or of an array.
+	// queued says that the record comes from the queue, and describes a pending job or an
+	// array.
 	queued bool
 }
 
 // resolve finds a target among the live steps, in the queue, and then in the history. It waits
 // for a step that is just starting.
 //
-// Users choose ids, and two may choose the same. An id names the caller's own
-// latest job, and only failing that another's. For root a live job comes first,
-// because root must be able to end it.
+// Two users may choose the same id. An id therefore names the caller's own latest job, and
+// another user's job only if the caller has none. For root a live job comes first, because root
+// must be able to end it.
 func (m *Manager) resolve(ctx context.Context, c Caller, target api.Target) (match, error) {
 	jobID, name, err := api.SplitID(target.ID)
 	if target.Key != "" && target.ID == "" {
@@ -55,7 +56,7 @@ func (m *Manager) resolve(ctx context.Context, c Caller, target api.Target) (mat
 		case err != nil:
 			return match{}, err
 		case target.Key == "" && !c.ActsAs(v.Record.UID) && m.ownPastJob(ctx, c, jobID) != nil:
-			// The live job is another user's, and findPast has the caller's own.
+			// The live job is another user's, so let findPast return the caller's own.
 		case v.Started && (target.Key != "" || v.Record.Step == name):
 			return match{step: s, record: v.At(monotonic()), jobKey: v.JobKey, wholeJob: wholeJob && v.JobKey == s.key}, nil
 		case v.Started || v.JobKey != s.key:
@@ -63,7 +64,8 @@ func (m *Manager) resolve(ctx context.Context, c Caller, target api.Target) (mat
 		}
 	}
 	if found := m.resolveQueued(ctx, target); found != nil {
-		// Only an attached request can have chosen its id.
+		// Another user's job can have the same id only if it waits with "run --queue", since
+		// submitted jobs are numbered.
 		if target.Key != "" || !waitedAttached(found.record) || c.ActsAs(found.record.UID) || m.ownPastJob(ctx, c, jobID) == nil {
 			return *found, nil
 		}
@@ -85,8 +87,8 @@ func (m *Manager) resolve(ctx context.Context, c Caller, target api.Target) (mat
 	return match{record: past.Record, jobKey: past.JobKey, wholeJob: wholeJob && past.Record.Step == api.MainStep}, nil
 }
 
-// waitedAttached reports whether a step has waited in the queue with its caller. It then
-// has its request's key, and not the one that its pending record had.
+// waitedAttached reports whether a step has waited in the queue with its caller. Once it
+// starts, such a step has its request's key, and not the key of its pending record.
 func waitedAttached(r api.Record) bool { return r.Submitted != nil && r.Attempt == 0 }
 
 // findPast searches the history. jobKey is given if the job itself is live.
@@ -111,8 +113,8 @@ func (m *Manager) findPast(ctx context.Context, c Caller, key, jobID, jobKey, na
 	return past, err
 }
 
-// ownPastJob finds the caller's latest finished job with an id. It is nil if there is
-// none, or if the history cannot be read, which must not hide another user's live job.
+// ownPastJob finds the caller's latest finished job with an id, or returns nil. It also returns
+// nil if the history cannot be read, so that this does not hide another user's live job.
 func (m *Manager) ownPastJob(ctx context.Context, c Caller, jobID string) (main *store.Past) {
 	found := errors.New("found")
 	_ = m.store.Scan(ctx, api.Filter{Job: jobID, UID: &c.UID}, func(record api.Record) error {
@@ -125,13 +127,15 @@ func (m *Manager) ownPastJob(ctx context.Context, c Caller, jobID string) (main 
 	return main
 }
 
-// Identify adds its key to a target, which then keeps its meaning when the id is reused.
+// Identify returns the target with its key. It then names the same step even if the id is
+// reused.
 func (m *Manager) Identify(ctx context.Context, c Caller, target api.Target) (api.Target, error) {
 	found, err := m.resolve(ctx, c, target)
 	return api.Target{ID: target.ID, Key: found.record.Key}, err
 }
 
-// Holder names the job or step that has an id now, whoever owns it. It has no key if none is live or pending.
+// Holder returns the live or pending job or step that has an id, whoever owns it. If there is
+// none, the target has no key.
 func (m *Manager) Holder(id string) api.Target {
 	jobID, name, _ := api.SplitID(id) // A bad id is refused when the target is used.
 	m.mu.Lock()
@@ -159,7 +163,8 @@ func (m *Manager) liveTarget(ctx context.Context, c Caller, target api.Target) (
 	return found, err
 }
 
-// notRunning refuses what needs processes to a pending job, or to a whole array.
+// notRunning returns the error for a request that needs running processes, but names a pending
+// job or a whole array.
 func notRunning(record api.Record) error {
 	if record.WholeArray() {
 		return api.Errorf(api.WrongState, "%s is an array; name one of its jobs, which \"stepmgr list %[1]s\" shows", record.Job)

@@ -19,7 +19,8 @@ type runner struct {
 	// steps are by name, and guarded by m.mu.
 	steps map[string]*step
 
-	// mu guards the fields below. It is taken before m.mu, and is held across no I/O that can hang.
+	// mu guards the fields below. It is taken before m.mu, and is never held across I/O that
+	// can hang.
 	mu      sync.Mutex
 	job     *job.Job
 	replies map[uint64]chan<- job.Reply
@@ -29,7 +30,8 @@ type runner struct {
 	begun bool
 }
 
-// A slowAction is carried out without the job's lock. Its answer is about the step with the key.
+// A slowAction is carried out without the job's lock. The event that do returns is applied to
+// the step with the key.
 type slowAction struct {
 	key string
 	do  func() job.Event
@@ -50,8 +52,8 @@ func (m *Manager) newRunner(id string, main *step, site placement.Site) *runner 
 	return main.runner
 }
 
-// call calls do with the job locked, and starts a worker for each slow action that follows.
-// It is false if the job is done.
+// call calls do with the job locked, and then starts a worker for each slow action that
+// results. If the job is done, it returns false without calling do.
 func (r *runner) call(do func()) bool {
 	work, live := r.locked(do)
 	r.startWorkers(work)
@@ -90,7 +92,8 @@ func (r *runner) worker(action slowAction) {
 	}
 }
 
-// apply applies an event, and then the answers to the immediate effects that follow from it. It needs r.mu.
+// apply applies an event and carries out its effects. If an immediate effect has an answer,
+// apply applies that too. r.mu must be held.
 func (r *runner) apply(key string, e job.Event) {
 	type addressed struct {
 		key   string
@@ -99,7 +102,7 @@ func (r *runner) apply(key string, e job.Event) {
 	r.begun = r.begun || key == ""
 	for queue := []addressed{{key, e}}; len(queue) > 0; queue = queue[1:] {
 		if r.m.life.Err() != nil {
-			select {} // Errors that come from halting must not look like the job's.
+			select {} // The manager is exiting. Block, so that the job never sees errors that the halt has caused.
 		}
 		effects := r.job.Apply(now(), queue[0].key, queue[0].event)
 		// Look the steps up first, since publishing a step's last view removes it.
@@ -117,13 +120,13 @@ func (r *runner) apply(key string, e job.Event) {
 	}
 }
 
-// request heads a new request. The job itself keeps to ctx's deadline.
+// request returns the header of a new request. The job itself enforces ctx's deadline.
 func (m *Manager) request(ctx context.Context, c Caller) job.Request {
-	patience := m.settings.Load().StartTimeout
+	timeout := m.settings.Load().StartTimeout
 	if deadline, has := ctx.Deadline(); has {
-		patience = time.Until(deadline)
+		timeout = time.Until(deadline)
 	}
-	return job.Request{ID: m.lastRequest.Add(1), Caller: c, Deadline: monotonic() + patience}
+	return job.Request{ID: m.lastRequest.Add(1), Caller: c, Deadline: monotonic() + timeout}
 }
 
 // ask applies a request and waits for its reply.
@@ -201,7 +204,8 @@ func (r *runner) perform(s *step, action job.Action) job.Event {
 
 // work carries out a slow action, and returns its answer.
 func (s *step) work(action job.Action, start *startRequest) job.Event {
-	// This bounds the changes. A start has its own deadline, and an end has none.
+	// This context bounds the actions of a change. A start uses its own deadline, and the
+	// actions of an end have none.
 	ctx, cancel := s.m.changeContext()
 	defer cancel()
 	switch a := action.(type) {

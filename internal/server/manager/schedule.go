@@ -15,20 +15,22 @@ import (
 )
 
 const (
-	// nodeFreshFor is how long pending jobs are decided against one reading of the node.
+	// nodeFreshFor is how long the queue uses one reading of the node before it is read again.
 	nodeFreshFor = 10 * time.Second
-	// stopPatience is how long a manager that stops waits for its launches and their save.
-	stopPatience = 10 * time.Second
+	// stopTimeout is how long a stopping manager waits for its launches to finish and to be
+	// saved.
+	stopTimeout = 10 * time.Second
 )
 
-// A scheduler is the shell's side of the queue. But for wake, m.mu guards it.
+// A scheduler is the shell's side of the queue. m.mu guards all its fields except wake.
 type scheduler struct {
-	// wake asks for a pass, because the ledger has changed or a time has come.
+	// wake asks for a pass, because the ledger has changed or the timer has fired.
 	wake  chan struct{}
 	timer *time.Timer
 	// running is true from when the manager is ready to start jobs until it begins to stop.
 	running bool
-	// launches are the jobs that are marked as started, and neither run nor have been put back.
+	// launches counts the jobs that are marked as started, until each either runs or has been
+	// put back in the queue.
 	launches sync.WaitGroup
 	// nodeReadAt is when the node and all policies were last read, or 0 if they must be again.
 	nodeReadAt time.Duration
@@ -53,9 +55,12 @@ func (m *Manager) StartQueue() {
 	cgroup.Notify(m.scheduler.wake)
 }
 
-// StopQueue starts no more jobs, and saves which of those under way have not run. Call it
-// before Halt. A shutdown frees resources that the queue gives to jobs which systemd then
-// refuses. If the disk still called those started, the next boot would have to call them lost.
+// StopQueue stops starting jobs, waits for the starts that are under way, and saves their
+// outcome. Call it before Halt.
+//
+// During a shutdown, ending jobs free resources, and the queue starts new jobs, which systemd
+// then refuses. If those stayed marked as started on disk, the next boot would have to record
+// them as lost.
 func (m *Manager) StopQueue() {
 	m.mu.Lock()
 	m.scheduler.running = false
@@ -73,7 +78,7 @@ func (m *Manager) StopQueue() {
 	}()
 	select {
 	case <-done:
-	case <-time.After(stopPatience):
+	case <-time.After(stopTimeout):
 	}
 }
 
@@ -95,7 +100,8 @@ func (m *Manager) schedule() {
 	}
 }
 
-// refreshAll keeps the old values of what it cannot read.
+// refreshAll reads the node and the policies of all users with queued jobs again. What cannot
+// be read keeps its old value.
 func (m *Manager) refreshAll() {
 	m.mu.Lock()
 	owners := m.queue.Owners()
@@ -128,16 +134,17 @@ func (m *Manager) refresh(ctx context.Context, owners ...uint32) (problem error)
 	return problem
 }
 
-// changeQueue calls change under the lock, starts what can start after that, and acts on
-// all that has changed. It returns the save that will have those changes.
+// changeQueue calls change with m.mu held, starts the jobs that can then start, and announces
+// and saves what has changed. It returns the save that will include those changes.
 func (m *Manager) changeQueue(change func(now job.Instant)) *save {
 	return m.changeQueueAndMaybeSchedule(func(now job.Instant) bool { change(now); return true })
 }
 
-// changeQueueAndMaybeSchedule is changeQueue for a change that tells whether it can let a job start.
+// changeQueueAndMaybeSchedule is like changeQueue, but looks for jobs to start only if change
+// returns true.
 func (m *Manager) changeQueueAndMaybeSchedule(change func(now job.Instant) (mayStart bool)) *save {
 	if m.life.Err() != nil {
-		select {} // Errors that come from halting must not look like a job's.
+		select {} // The manager is exiting. Block, so that the queue never sees errors that the halt has caused.
 	}
 	m.mu.Lock()
 	at := now()
@@ -172,7 +179,8 @@ func (m *Manager) changeQueueAndMaybeSchedule(change func(now job.Instant) (mayS
 	return saved
 }
 
-// startDueJobs needs m.mu. An attached request starts its own job, once it sees the change.
+// startDueJobs makes a pass over the queue, and launches the submitted jobs that can start. A
+// request of "run --queue" starts its job itself, when it sees the change. m.mu must be held.
 func (m *Manager) startDueJobs(at job.Instant, saved *save) {
 	starts, again := m.queue.Schedule(at)
 	for _, start := range starts {
@@ -200,7 +208,8 @@ func (m *Manager) wakeWatchers(s *queue.Submission) {
 	}
 }
 
-// wakeWaitersOf is for news of a started job that does not change the queue.
+// wakeWaitersOf wakes the callers who wait for a started job. It is for events that do not
+// change the queue, such as the job becoming stuck.
 func (m *Manager) wakeWaitersOf(key string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

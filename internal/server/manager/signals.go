@@ -23,8 +23,8 @@ type sentTerm struct {
 	pids []int
 }
 
-// signalSteps sends a signal once to each process of the steps. If a "stepmgr run"
-// among them would pass it on to one of these steps, that run is left out.
+// signalSteps sends a signal once to each process of the steps. It skips a "stepmgr run" among
+// them that would forward the signal to one of these steps, which would then get it twice.
 func signalSteps(steps []*step, sig unix.Signal) (err error) {
 	var relays []int
 	for _, s := range steps {
@@ -32,10 +32,11 @@ func signalSteps(steps []*step, sig unix.Signal) (err error) {
 			relays = append(relays, client.PID)
 		}
 	}
-	// All are listed first, since the end of one step's command can end the others.
+	// List the processes of all steps before signalling any, since the end of one step's
+	// command can end the other steps.
 	targets := map[*step][]int{}
 	for _, s := range steps {
-		// The payload's path may be another step's once this one is empty.
+		// Once this step is empty, another step may have a payload with the same path.
 		if s.view().Counted {
 			continue
 		}
@@ -70,8 +71,9 @@ func hasPID(sorted []int, pid int) bool {
 	return found
 }
 
-// witnessesAmong finds the witnesses of each "stepmgr run" that is inside the step.
-// A signal from the manager would hide from them what others have sent.
+// witnessesAmong finds the witness processes of each "stepmgr run" that is inside the step. The
+// manager must not signal them, because run uses them to find out which signals others have
+// sent.
 func (s *step) witnessesAmong(pids []int) (witnesses []int) {
 	s.m.mu.Lock()
 	steps := slices.Collect(maps.Values(s.runner.steps))
@@ -84,8 +86,8 @@ func (s *step) witnessesAmong(pids []int) (witnesses []int) {
 	return witnesses
 }
 
-// spareSecondTerm returns the processes that the step's end must not send SIGTERM,
-// because the one that has led to this end has reached them. They get only SIGCONT.
+// spareSecondTerm returns the processes that must not get a SIGTERM when the step ends, because
+// they have already had the SIGTERM that caused the end. It sends them only SIGCONT.
 func (s *step) spareSecondTerm(pids []int) []int {
 	if len(pids) == 0 {
 		return nil
@@ -101,7 +103,8 @@ func (s *step) spareSecondTerm(pids []int) []int {
 		switch toGroup, oneByOne := witness.Of(v.Client.PID).Seen(); {
 		case toGroup.Has(unix.SIGTERM):
 			spared = append(spared, reachedInGroupOf(v.Client.PID, v.Requester, pids)...)
-		// A run inside the job gets the SIGTERM of "systemctl stop" too, and its cancel can come first.
+		// "systemctl stop" also sends SIGTERM to a run inside the job, whose cancel can reach
+		// the manager before the news of the stop.
 		case oneByOne.Has(unix.SIGTERM) && s.systemdSendsTerm():
 			spared = slices.Clone(pids)
 		}
@@ -115,8 +118,8 @@ func ranOutOfTime(ending *api.Ending) bool {
 	return ending != nil && (ending.Cause == api.EndTimeLimit || ending.Cause == api.EndJobTimeLimit)
 }
 
-// reachedInGroupOf returns the processes that a user's signal to a process group
-// has reached. The kernel passes over another user's, such as a command under sudo.
+// reachedInGroupOf returns those of pids that got a signal which sender sent to the process
+// group of member. The kernel skips the processes of other users, such as a command under sudo.
 func reachedInGroupOf(member int, sender uint32, pids []int) []int {
 	group, err := unix.Getpgid(member)
 	return slices.DeleteFunc(slices.Clone(pids), func(pid int) bool {
@@ -128,7 +131,8 @@ func reachedInGroupOf(member int, sender uint32, pids []int) []int {
 	})
 }
 
-// signalTasks spares what the tasks have forked, which may not expect the signal.
+// signalTasks signals only the tasks themselves, since their children may not expect the
+// signal.
 func (s *step) signalTasks(a job.SignalTasks) {
 	for _, task := range s.tasks {
 		if err := task.Signal(unix.Signal(a.Signal)); err != nil {

@@ -10,12 +10,14 @@ import (
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
-// inSlurm reports whether there is a job, and it was made for one of Slurm's steps.
+// inSlurm reports whether the job was made for one of Slurm's steps. It is false for a nil
+// runner.
 func (r *runner) inSlurm() bool { return r != nil && r.main.site().Slurm != nil }
 
 func (r *runner) slurmStep() slurm.Step { return slurm.StepOf(r.m.placer.Node, r.main.site()) }
 
-// mayTake is mayEnter for this job. It also refuses a process from another of Slurm's steps, which may have lower limits.
+// mayTake checks that a process may be moved into this job. In addition to the checks of
+// mayEnter, it refuses a process from another of Slurm's steps, which may have lower limits.
 func (r *runner) mayTake(w callerCgroup, destination migrate.Location) error {
 	if r.inSlurm() && w.Slurm && w.SlurmStep != r.slurmStep().Cgroup {
 		return api.Errorf(api.AccessDenied, "job %s belongs to Slurm's step %s, and the process is in another; leave out --job", r.id, r.slurmStep())
@@ -28,7 +30,7 @@ func (r *runner) checkSlurmMounts(request *startRequest) error {
 	if !r.inSlurm() || len(request.spec.Command) == 0 || len(request.spec.Held) > 0 || proc.InOwnMountNamespace(request.caller.PID) {
 		return nil
 	} else if around := r.m.stepAround(request.from); around != nil && around.view().ForkedByAnchor() {
-		return nil // Its mounts are of stepmgr's making.
+		return nil // stepmgr has made the caller's mounts.
 	}
 	return api.Errorf(api.InvalidArgument, "this process has mounts of its own, such as the private /tmp of a Slurm job, and a step that the manager starts would not see them; "+
 		"leave out --detach and --delegate, and run it in the background with &")
@@ -49,13 +51,15 @@ func (r *runner) noticeSlurmEnd() {
 	}
 }
 
-// awaitSlurmResume reports whether a start has failed only because Slurm had suspended the
-// job, and if so returns once that is over. The caller is frozen too, or has just been thawed.
+// awaitSlurmResume reports whether a start has failed only because Slurm had suspended the job.
+// If so, it first waits until the job is resumed. The caller loses nothing by that, since it is
+// frozen with the job, or has just been thawed.
 func (r *runner) awaitSlurmResume(request *startRequest, err error) bool {
 	if err == nil || !r.inSlurm() || request.from.Path == "" {
 		return false
 	}
-	// A frozen anchor forks nothing. Held tasks are gone after a failure, and cannot be used again.
+	// A start also times out in a suspended job, because a frozen anchor cannot fork. That
+	// start can be repeated only without held tasks, since the failure has ended those.
 	timedOut := request.ctx.Err() != nil && len(request.spec.Held) == 0 && r.slurmStep().Suspended()
 	if !timedOut && !errors.Is(err, job.ErrSuspendedBySlurm) {
 		return false

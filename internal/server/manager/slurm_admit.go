@@ -35,7 +35,7 @@ func (m *Manager) jobInSlurm(request *startRequest) (string, error) {
 	switch {
 	case api.CodeOf(err) != api.NoSlurmSteps:
 	case m.placesDirectly() && m.mayCreate(request.ctx, request.caller) == nil:
-		return "", nil // Such a job stays inside Slurm's too.
+		return "", nil // A job with direct placement also stays inside the Slurm job.
 	case attached(request.spec):
 		return "", api.Errorf(api.NoSlurmSteps, "%v, or pass --best-effort to run the command without a cgroup of its own", err)
 	}
@@ -71,7 +71,7 @@ func (m *Manager) slurmObstacle(request *startRequest) error {
 func (m *Manager) findOrMakeSlurmJob(request *startRequest) (string, error) {
 	ctx, cgroupPath := request.ctx, request.from.SlurmStep
 	if main := m.jobBeside(cgroupPath); main != nil {
-		// A job that was cancelled makes way for the next.
+		// If the job is ending, wait until it has gone, and then make a new one.
 		v, err := main.await(ctx, func(v *job.View) bool { return v.Phase == job.Running || v.Phase == job.Done })
 		if err != nil {
 			return "", api.Errorf(api.TimedOut, "job %s, the last one of this step of Slurm, is still ending; \"stepmgr why %[1]s\" tells what it waits for", main.runner.id)
@@ -95,8 +95,9 @@ func (m *Manager) findOrMakeSlurmJob(request *startRequest) (string, error) {
 	return id, m.makeSlurmJob(ctx, id, step, step.Owner(request.caller.UID))
 }
 
-// jobBeside returns the main step of our job for the live step of Slurm that has a cgroup, or nil.
-// After a requeue, an earlier step may have had the same cgroup.
+// jobBeside returns the main step of the job that was made for the live step of Slurm with this
+// cgroup, or nil. It ignores Slurm steps that have ended, because a requeued Slurm job can get
+// the same cgroup again.
 func (m *Manager) jobBeside(cgroupPath string) *step {
 	m.mu.Lock()
 	mains := slices.Collect(maps.Values(m.jobs))
@@ -109,7 +110,8 @@ func (m *Manager) jobBeside(cgroupPath string) *step {
 	return nil
 }
 
-// makeSlurmJob acts as root, so that the job's owner can neither raise its limits nor finish it.
+// makeSlurmJob creates the job for a step of Slurm. It acts as root, so that the job's owner
+// can neither raise its limits nor finish it.
 func (m *Manager) makeSlurmJob(ctx context.Context, id string, of slurm.Step, owner uint32) error {
 	settings, root := m.Settings(), Caller{UID: m.uid, PID: os.Getpid()}
 	asked, err := of.Limits()
@@ -141,7 +143,8 @@ func (m *Manager) makeSlurmJob(ctx context.Context, id string, of slurm.Step, ow
 	return err
 }
 
-// slurmPolicy has none of the defaults, ceilings and rules for a job's resources, which Slurm has decided.
+// slurmPolicy returns the policy for a job inside a Slurm job. It has no defaults, ceilings or
+// memory rule, because Slurm has already decided the job's resources.
 func slurmPolicy(settings config.Config) resources.Policy {
 	policy := commonPolicy(settings)
 	policy.Memory, policy.Signal = config.Default().Memory, nil

@@ -26,11 +26,11 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/users"
 )
 
-// Opening a detached command's files can hang. These bound the wait for its exec,
-// and for the look at why that has failed.
+// Opening a detached command's files can hang. execTimeout bounds the wait for the command's
+// exec, and explainTimeout bounds the search for the cause if the exec has failed.
 const (
-	execPatience    = 2 * time.Second
-	explainPatience = 5 * time.Second
+	execTimeout    = 2 * time.Second
+	explainTimeout = 5 * time.Second
 )
 
 func (s *step) spawn(start *startRequest) (spawned job.Spawned) {
@@ -45,7 +45,8 @@ func (s *step) spawn(start *startRequest) (spawned job.Spawned) {
 	}
 	failpoint.Reach("start-anchor")
 	s.anchor, spawned.Anchor = start.anchor.Process, start.anchor.Process.ID()
-	// Losing the anchor would lose the step's counters. Without this aid records stay true.
+	// Make the anchor immune, since its death would lose the step's counters. If that fails and
+	// it is killed, the record says that they are unknown.
 	s.anchorSpared = proc.SetOOMScoreAdj(s.anchor.PID(), proc.OOMNever) == nil
 	if len(start.spec.Held) > 0 {
 		if s.tasks, s.client, spawned.Err = s.runner.pinHeld(start.caller, start.spec.Held); spawned.Err == nil {
@@ -108,7 +109,7 @@ func (m *Manager) describeTasks(request *startRequest, record api.Record, uid ui
 		Attributes: attributes,
 		Dir:        cmp.Or(string(spec.Directory), "/"),
 	}
-	// One user's environment, secrets and all, is not for another's process.
+	// Never pass the caller's environment to another user's process, since it may hold secrets.
 	env := texts(spec.CallerEnvironment)
 	if request.caller.UID != uid {
 		env = nil
@@ -126,7 +127,7 @@ func (m *Manager) describeTasks(request *startRequest, record api.Record, uid ui
 		}
 	}
 	result := job.Result(record)
-	// The record has no pids yet, so the result lacks their number.
+	// The record has no pids yet, so the result lacks the variable with the number of tasks.
 	tasks := max(spec.Tasks, 1)
 	added := append(result.Environment, job.TaskCountVariable+"="+strconv.Itoa(tasks))
 	if limits.On(record.Limits.Contain) {
@@ -195,28 +196,29 @@ func (s *step) forkTasks(start *startRequest) (forked job.TasksForked) {
 	return forked
 }
 
-// releaseTasks returns why the command did not run, or "". start is nil after a restart.
+// releaseTasks lets the held tasks run. It returns why the command did not run, or "". start is
+// nil after a restart of the manager.
 func (s *step) releaseTasks(start *startRequest) (problem string) {
 	err := proc.RetryShortage(s.life, func() error { return anchor.Release(s.anchor) })
 	if err != nil && !s.anchor.Exited() {
-		_ = s.killTasks() // The step's end kills them otherwise.
+		_ = s.killTasks() // If this fails, the step's end kills them.
 		return "cannot release the command: " + err.Error()
 	} else if start == nil {
 		return ""
 	}
 	failpoint.Reach("start-released")
-	ctx, cancel := context.WithTimeout(s.life, execPatience)
+	ctx, cancel := context.WithTimeout(s.life, execTimeout)
 	defer cancel()
 	if failure, failed := start.anchor.Failure(ctx); failed {
-		ctx, cancel := context.WithTimeout(s.life, explainPatience)
+		ctx, cancel := context.WithTimeout(s.life, explainTimeout)
 		defer cancel()
 		return execfail.Explain(ctx, failure, start.tasks)
 	}
 	return ""
 }
 
-// killTasks reaches the tasks wherever they are: before they are placed, or
-// after root has moved them out of the payload.
+// killTasks kills the tasks by pid. That also works before they are in the payload, and after
+// root has moved them out of it.
 func (s *step) killTasks() (err error) {
 	for _, task := range s.tasks {
 		err = cmp.Or(err, task.Signal(unix.SIGKILL))
@@ -231,8 +233,8 @@ func (s *step) awaitTasks(ctx context.Context) (err error) {
 	return err
 }
 
-// undo ends the processes of a failed start by pid, and never by cgroup, since
-// the scope's name may have been somebody else's.
+// undo ends the processes of a failed start. It kills them by pid and never by cgroup, since
+// the start may have failed because somebody else has a scope of that name.
 func (s *step) undo() error {
 	s.monitor.stopWatching()
 	err := s.killTasks()
@@ -245,7 +247,8 @@ func (s *step) undo() error {
 		err = s.runner.driver.Abandon(s.life, s.site())
 	}
 	if err == nil {
-		// Only now may its pid be reused, which a slow systemd could still have attached.
+		// Reap the anchor last. Until now a slow systemd could still have moved its pid into
+		// the scope, so the pid must not be reused earlier.
 		s.anchor.Reap()
 	}
 	return err

@@ -16,17 +16,21 @@ import (
 )
 
 const (
-	// diskPause spaces out attempts on a disk that is full or hangs, whose recovery nothing announces.
+	// diskPause is the time between attempts on a disk that is full or hangs. There is no
+	// notification when it recovers.
 	diskPause = 2 * time.Second
-	// loadPatience is how long a change waits for a queue that could not be read at the start.
-	loadPatience = 10 * time.Second
+	// loadTimeout is how long a request waits for a queue that could not be read when the
+	// manager started.
+	loadTimeout = 10 * time.Second
 )
 
-// A spool has what the disk still lacks of the queue. One writer saves all that has
-// gathered, so a burst of changes shares its syncs. But for its channels, m.mu guards it.
+// A spool collects the changes of the queue that are not yet on disk. One writer saves all that
+// have gathered, so a burst of changes shares its syncs. m.mu guards all fields except the
+// channels.
 type spool struct {
 	wake chan struct{}
-	// loaded is closed once what the last manager left is in the queue. Until then, unread says why it is not.
+	// loaded is closed once the last manager's queue has been read. Until then, unread is the
+	// error that prevents it.
 	loaded chan struct{}
 	unread error
 
@@ -105,7 +109,8 @@ func (m *Manager) saveOnce() error {
 	changes, err := m.encodeChanges(taken)
 	m.mu.Unlock()
 	if err == nil && len(changes) > 0 {
-		// After a loss of power, a job that the queue calls ended must not be lost in the history.
+		// Sync the history first. Otherwise, after a loss of power, the queue could call a job
+		// ended whose record is missing.
 		m.store.Sync(m.life)
 		err = m.store.WriteSpool(m.life, changes)
 	}
@@ -127,7 +132,8 @@ func (m *Manager) saveOnce() error {
 	return err
 }
 
-// encodeChanges needs m.mu. Removals come first, since they may be what makes room on a full disk.
+// encodeChanges turns the spool into changes of files. Removals come first, since they may make
+// room on a full disk. m.mu must be held.
 func (m *Manager) encodeChanges(sp spool) (changes []store.SpoolChange, err error) {
 	changes = slices.AppendSeq(slices.Clone(sp.removals), maps.Values(sp.commands))
 	add := func(change store.SpoolChange, problem error) {
@@ -142,7 +148,8 @@ func (m *Manager) encodeChanges(sp spool) (changes []store.SpoolChange, err erro
 	return changes, err
 }
 
-// keepUnsaved puts back what a failed save had taken, but for new submissions, which are refused. It needs m.mu.
+// keepUnsaved puts the changes of a failed save back in the spool. It leaves out new
+// submissions, which are refused instead. m.mu must be held.
 func (m *Manager) keepUnsaved(taken spool) {
 	sp := &m.spool
 	sp.removals, sp.pause = append(taken.removals, sp.removals...), sp.pause || taken.pause
@@ -153,8 +160,9 @@ func (m *Manager) keepUnsaved(taken spool) {
 	}
 }
 
-// readSpool begins to read the queue, and returns a function that waits for it. A disk
-// that hangs then delays the manager's start only once, and not again after the history.
+// readSpool begins to read the queue, and returns a function that waits for the result. The
+// read overlaps with that of the history, so a disk that hangs delays the manager's start only
+// once.
 func (m *Manager) readSpool() func() (store.Spool, error) {
 	var saved store.Spool
 	done := make(chan error, 1)
@@ -169,7 +177,8 @@ func (m *Manager) readSpool() func() (store.Spool, error) {
 	}
 }
 
-// recoverQueue carries on with the last manager's queue, now or as soon as it can be read.
+// recoverQueue restores the last manager's queue. If that could not be read, it tries again in
+// the background.
 func (m *Manager) recoverQueue(saved store.Spool, err error) {
 	run, errRun := m.store.RunID()
 	if err = cmp.Or(err, errRun); err != nil {
@@ -203,9 +212,10 @@ func (m *Manager) recoverQueue(saved store.Spool, err error) {
 	cgroup.Notify(m.scheduler.wake)
 }
 
-// awaitQueue is for a request that must know all of the queue.
+// awaitQueue waits until the last manager's queue has been read. It is for requests that need
+// the whole queue.
 func (m *Manager) awaitQueue(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, loadPatience)
+	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
 	defer cancel()
 	select {
 	case <-m.spool.loaded:

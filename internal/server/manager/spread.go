@@ -8,9 +8,10 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
-// watchScope hears of a cgroup beside the payload before a process is put there. Only
-// the manager's own user can make one, so other users' steps are spared the watch. What
-// they start with sudo is noticed when it moves.
+// watchScope watches for a new cgroup beside the payload, so that it is noticed before a
+// process is put there. Only the manager's own user can make such a cgroup, so the steps of
+// other users need no watch. If they make one through sudo, it is noticed when a process moves
+// there.
 func (s *step) watchScope() (stop func(), err error) {
 	if s.view().TaskUID() != s.m.uid {
 		return func() {}, nil
@@ -25,15 +26,16 @@ func (s *step) noticeSpread(ctx context.Context) {
 		return
 	}
 	w.spread = true
-	w.keep(s.members().Scope.WatchOOM(w.oomChanged))
+	w.addWatch(s.members().Scope.WatchOOM(w.oomChanged))
 	s.post(job.SpreadSeen{})
 	s.limitScope(ctx)
 	s.observeOOM()
 }
 
-// limitScope puts a step's own limits on its scope. Those of its job are above that already.
+// limitScope puts the own limits of a spread step on its scope. The job's limits are already on
+// the slice above.
 func (s *step) limitScope(ctx context.Context) {
-	// Whoever writes last has read the latest limits.
+	// The lock ensures that the last writer has read the latest limits.
 	s.limitingScope.Lock()
 	defer s.limitingScope.Unlock()
 	v := s.view()
@@ -44,7 +46,7 @@ func (s *step) limitScope(ctx context.Context) {
 	if own.Pids != nil {
 		own.Pids = new(min(*own.Pids+1, limits.MaxPids)) // The anchor is in the scope too.
 	}
-	ctx, cancel := context.WithTimeout(ctx, systemdPatience)
+	ctx, cancel := context.WithTimeout(ctx, systemdTimeout)
 	defer cancel()
 	if err := s.runner.driver.LimitScope(ctx, s.site(), own); err != nil {
 		s.log().Warn("the cgroups that the step has made beside its payload are not under all its own limits", "error", err)

@@ -49,7 +49,7 @@ type step struct {
 
 	monitor       monitor
 	limitingScope sync.Mutex
-	// cleanedUp says that podman has had its turn to remove the step's containers.
+	// cleanedUp says that podman's cleanup has been run for the step.
 	cleanedUp bool
 	// warned are the processes that have had their SIGTERM.
 	warned []int
@@ -136,15 +136,16 @@ func (s *step) publish(a job.Publish) {
 		s.m.ledgerChanged()
 	}
 	s.m.mu.Unlock()
-	s.replace(v)
+	s.replaceView(v)
 	if v.Phase == job.Running && old.Phase == job.Running && v.Record.State != old.Record.State {
 		s.log().Info(string(v.Record.State))
 	}
 }
 
-// retire frees all that the step holds: its descriptors, its key and name, and for a main step the job's id.
+// retire frees the step's descriptors, key and name, and for a main step also the job's id. It
+// then publishes the last view.
 func (s *step) retire(last job.View) {
-	defer s.replace(last)
+	defer s.replaceView(last)
 	s.end()
 	s.setTimer(0)
 	closeAll(append([]*proc.Handle{s.anchor, s.client}, s.tasks...))
@@ -163,13 +164,14 @@ func (s *step) retire(last job.View) {
 	}
 }
 
-func (s *step) replace(v job.View) {
-	// The count comes first, so that it is right for whoever has seen the view.
+func (s *step) replaceView(v job.View) {
+	// Update the count before publishing, so that it is right for anyone who has seen the view.
 	old := s.view()
 	newlyStuck := countStuck(&v) - countStuck(old)
 	s.m.stuck.Add(newlyStuck)
 	close(s.published.Swap(&snapshot{v, make(chan struct{})}).replaced)
-	// A step has a dozen views, and only these change the counts.
+	// A step publishes about a dozen views. Only its first and last, and those that make it
+	// stuck or not stuck, change Counts.
 	if old.JobKey == "" || v.Phase == job.Done || newlyStuck != 0 {
 		cgroup.Notify(s.m.activity)
 	}
@@ -182,7 +184,7 @@ func countStuck(v *job.View) int64 {
 	return 0
 }
 
-// deleteFrom spares another step that has the name.
+// deleteFrom removes the step from a table, unless another step now has the name.
 func (s *step) deleteFrom(table map[string]*step, name string) {
 	if table[name] == s {
 		delete(table, name)
@@ -201,7 +203,8 @@ func (s *step) stored(state job.SavedStep) store.Step {
 	return store.Step{SavedStep: state, Revision: s.revision, BootID: s.m.bootID, Site: s.site(), EscapeID: uint64(s.escapeID)}
 }
 
-// save only logs a failure that the job has not asked to hear of, since nothing may stop a kill.
+// save saves the step's state. If the job has not asked for confirmation, a failure is only
+// logged, since it must not stop a kill.
 func (s *step) save(a job.Save) job.Event {
 	stored := s.stored(a.State)
 	err := s.m.store.Save(&stored)

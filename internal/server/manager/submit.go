@@ -17,12 +17,15 @@ import (
 )
 
 const (
-	// pendingTextBytes bounds the command, and again the directory, that a pending job keeps in memory.
+	// pendingTextBytes bounds how much of its command a pending job keeps in memory. The same
+	// bound applies to its directory.
 	pendingTextBytes = 512
-	// leastStateBytes is what a submission's state takes on disk, and bytesPerDependency what each adds.
+	// leastStateBytes is the size of a submission's state on disk. Each dependency adds
+	// bytesPerDependency.
 	leastStateBytes    = 4 << 10
 	bytesPerDependency = 160
-	// maxIndicesText bounds what each record and each save of an array spells out.
+	// maxIndicesText bounds the text of an array's indices, which each record and each save of
+	// the array contains.
 	maxIndicesText = 64 << 10
 )
 
@@ -48,7 +51,7 @@ func (m *Manager) Submit(c Caller, asked api.Submission) (api.Result, error) {
 		}
 	}
 	if request.from.Slurm {
-		return api.Result{}, request.from.mayEnter(nil) // Joining the group would not help.
+		return api.Result{}, request.from.mayEnter(nil) // This error comes first, since joining the stepmgr group would not help.
 	} else if err := cmp.Or(m.mayCreate(ctx, c), m.maySubmitFrom(request.from)); err != nil {
 		return api.Result{}, err
 	} else if err := m.awaitQueue(ctx); err != nil {
@@ -90,8 +93,9 @@ func newSubmission(c Caller, spec api.StepSpec) *queue.Submission {
 	return s
 }
 
-// maySubmitFrom lets a submitted job submit more, as a chain of jobs does. Any other
-// job was given its limits for all that it starts.
+// maySubmitFrom refuses a submission from inside a job, whose limits are meant to cover all
+// that it starts. A job that was itself submitted is the exception, so that jobs can form a
+// chain.
 func (m *Manager) maySubmitFrom(from callerCgroup) error {
 	around := m.stepAround(from)
 	if around == nil {
@@ -102,7 +106,7 @@ func (m *Manager) maySubmitFrom(from callerCgroup) error {
 	return nil
 }
 
-// submitted returns the answer to the request with a key, if that has made a submission.
+// submitted returns the result of the submission with a key, if there is one.
 func (m *Manager) submitted(c Caller, key string) (result api.Result, found bool, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -140,7 +144,8 @@ func (m *Manager) prepareCommand(request *startRequest, s *queue.Submission) (co
 	return command, append(warnings, resolved.Shortfalls(nil)...), err
 }
 
-// storeAndAccept gives a submission its id. No one sees it, and it cannot start, before the disk has it.
+// storeAndAccept gives a submission its id, saves it and makes it pending. It is not visible,
+// and cannot start, before it is on disk.
 func (m *Manager) storeAndAccept(ctx context.Context, s *queue.Submission, command store.Command) (err error) {
 	if s.ID, err = m.numberJob(ctx, s.IsArray); err != nil {
 		return notSubmitted(err)
@@ -173,7 +178,8 @@ func (m *Manager) storeAndAccept(ctx context.Context, s *queue.Submission, comma
 		return m.queue.Accept(now, s)
 	})
 	if err != nil {
-		// The write may still land, and only its removal after that takes it back.
+		// The write may still reach the disk. The removal follows it, but would be lost if the
+		// manager restarted in between.
 		return fmt.Errorf("%w. If the manager has restarted by then, first check that there is no job %s", notSubmitted(err), s.ID)
 	}
 	return nil

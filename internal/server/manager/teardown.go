@@ -17,39 +17,42 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/spawn/anchor"
 )
 
-// These bound waits that only improve a record or a reply.
+// These bound waits that only add detail to a record or a reply, so a timeout does no harm.
 const (
-	systemdPatience  = 2 * time.Second
-	evidencePatience = 2 * time.Second
+	systemdTimeout  = 2 * time.Second
+	evidenceTimeout = 2 * time.Second
 	// A task can leave its cgroup just before it becomes a zombie.
-	zombiePatience = 2 * time.Second
-	// A "stepmgr run" that has its answer may be stopped, and then never exits.
-	clientPatience = 200 * time.Millisecond
+	zombieTimeout = 2 * time.Second
+	// A "stepmgr run" may be stopped after it has had its answer, and then does not exit.
+	clientTimeout = 200 * time.Millisecond
 )
 
-// warnBatch is how many processes get their SIGTERM together or not at all.
+// warnBatch is the size of the batches in which SIGTERM is sent. In a shortage, either all
+// processes of a batch get it or none does.
 const warnBatch = 512
 
 func (s *step) stopping() bool {
-	ctx, cancel := context.WithTimeout(s.life, systemdPatience)
+	ctx, cancel := context.WithTimeout(s.life, systemdTimeout)
 	defer cancel()
 	return s.runner.driver.Stopping(ctx, s.site())
 }
 
-// systemdSendsTerm reports whether a stop of the scope brings the step its SIGTERM. A stop
-// that waits for other units may come after the grace, so it is not awaited for long.
+// systemdSendsTerm reports whether systemd is stopping the scope, and so sends the step its
+// SIGTERM. It waits only briefly for a stop that is queued behind other units, since that stop
+// may come after the grace.
 func (s *step) systemdSendsTerm() bool {
-	ctx, cancel := context.WithTimeout(s.life, systemdPatience)
+	ctx, cancel := context.WithTimeout(s.life, systemdTimeout)
 	defer cancel()
 	return s.runner.driver.AwaitStopping(ctx, s.site())
 }
 
-// warn fails only for a shortage. Other errors would come again, as for a setuid
-// process that a user's own manager may not signal.
+// warn thaws the step and sends it SIGTERM. It returns an error only in a shortage. A retry
+// would not help with other errors, such as a setuid process that a user's own manager may not
+// signal.
 func (s *step) warn(a job.Warn) error {
 	failpoint.Reach("end-reason")
 	if a.Thaw {
-		ctx, cancel := context.WithTimeout(s.life, systemdPatience)
+		ctx, cancel := context.WithTimeout(s.life, systemdTimeout)
 		defer cancel()
 		if err := s.thaw(ctx, a.ThawUnit); cgroup.Shortage(err) {
 			return err
@@ -85,7 +88,7 @@ func (s *step) kill() error {
 	failpoint.Reach("end-warned")
 	defer failpoint.Reach("end-empty")
 	if s.endsEscaped() {
-		// A step that is stuck must not keep what has left it alive.
+		// Kill the escaped processes in parallel, so that they die even if the step is stuck.
 		escaped := make(chan error, 1)
 		go func() { escaped <- s.killEscaped(s.life) }()
 		return cmp.Or(s.members().Kill(s.life), <-escaped)
@@ -94,9 +97,9 @@ func (s *step) kill() error {
 }
 
 func (s *step) gatherEvidence() job.EvidenceGathered {
-	ctx, cancel := context.WithTimeout(s.life, evidencePatience)
+	ctx, cancel := context.WithTimeout(s.life, evidenceTimeout)
 	defer cancel()
-	pids, _ := s.members().Procs() // A report without tasks still has to go out.
+	pids, _ := s.members().Procs() // The step must be reported as stuck even if its tasks cannot be listed.
 	return job.EvidenceGathered{Tasks: evidence.Gather(ctx, pids), SiteStuckAfter: s.m.settings.Load().StuckAfter}
 }
 
@@ -105,13 +108,13 @@ func (s *step) readCounters() job.CountersRead {
 	s.monitor.stop()
 	read := job.CountersRead{Unwatched: unwatched, Statuses: zombieStatuses(s.tasks)}
 	if read.Statuses == nil && s.killTasks() == nil {
-		ctx, cancel := context.WithTimeout(s.life, zombiePatience)
+		ctx, cancel := context.WithTimeout(s.life, zombieTimeout)
 		defer cancel()
 		if s.awaitTasks(ctx) == nil {
 			read.Statuses = zombieStatuses(s.tasks)
 		}
 	}
-	// Usage hides its errors, so a shortage is noticed by the reading after it.
+	// usage does not return errors, so read the OOM counters after it, to notice a shortage.
 	read.Usage, read.ClientDying = s.usage(), s.client != nil && s.client.Dying()
 	read.PidsHits = s.payload().PidsHits()
 	oom, err := s.readOOM()
@@ -123,7 +126,8 @@ func (s *step) readCounters() job.CountersRead {
 	return read
 }
 
-// zombieStatuses returns nil unless /proc tells them all for certain.
+// zombieStatuses reads the wait statuses of exited tasks from /proc. It returns nil unless all
+// of them are known for certain.
 func zombieStatuses(tasks []*proc.Handle) (statuses []uint32) {
 	for _, task := range tasks {
 		status, known := task.ExitStatus()
@@ -148,7 +152,7 @@ func (s *step) remove() error {
 }
 
 func (s *step) askAnchor() job.AnchorAnswered {
-	statuses, _ := anchor.Statuses(s.life, s.anchor, len(s.tasks)) // The job knows what to do without.
+	statuses, _ := anchor.Statuses(s.life, s.anchor, len(s.tasks)) // The job handles missing statuses.
 	return job.AnchorAnswered{Statuses: statuses}
 }
 
@@ -156,16 +160,17 @@ func (s *step) release() error {
 	failpoint.Reach("end-recorded")
 	if s.view().Announced && s.client != nil {
 		// Let "stepmgr run" exit before systemd competes with it for a CPU.
-		ctx, cancel := context.WithTimeout(s.life, clientPatience)
+		ctx, cancel := context.WithTimeout(s.life, clientTimeout)
 		defer cancel()
 		_ = s.client.Wait(ctx)
 	}
-	// While the anchor lives, the scope's name is nobody else's.
+	// While the anchor lives, no other step can have a scope of this name.
 	ours := !s.anchor.Exited()
 	if err := anchor.Stop(s.life, s.anchor); err != nil {
 		return err
 	} else if ours {
-		// Root may have put a process with the anchor, where nothing has seen it.
+		// Root may have moved a process into the anchor's cgroup, which the step's kill does
+		// not cover.
 		if err := s.members().KillInScope(s.life); err != nil {
 			return err
 		}
@@ -176,9 +181,9 @@ func (s *step) release() error {
 	return s.runner.driver.Release(s.life, s.site())
 }
 
-// runHook runs hooks one at a time, and counts the stuck steps only at a hook's
-// turn. Otherwise one step's "resume the node" could overtake another's "drain it".
-// s is nil for a step of an earlier boot.
+// runHook runs the hook for a stuck or recovered step. Hooks run one at a time, and the stuck
+// steps are counted just before each runs. Otherwise one step's "resume the node" could
+// overtake another's "drain it". s is nil for a step of an earlier boot.
 func (m *Manager) runHook(a job.RunHook, s *step) {
 	settings, log := m.Settings(), m.logFor(a.Record)
 	notice, argv := hooks.Notice{Kind: hooks.Stuck, Record: a.Record}, settings.StuckHook
