@@ -15,8 +15,8 @@ import (
 )
 
 func main() {
-	// A command mostly waits, and waking idle threads costs more than they save.
-	// The manager asks for more.
+	// A command mostly waits, and waking idle threads costs more than they save. The manager
+	// raises this setting again.
 	runtime.GOMAXPROCS(1)
 	switch args := os.Args[1:]; {
 	case len(args) == 2 && args[0] == logout.HolderFlag:

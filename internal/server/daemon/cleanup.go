@@ -9,8 +9,9 @@ import (
 	"github.com/stepmgr/stepmgr/migrate"
 )
 
-// CleanUp undoes what the system's manager leaves in the kernel on purpose. It touches
-// no job. Call it once the manager has stopped, since one that runs would redo it all.
+// CleanUp removes the eBPF programs and device restrictions that the system's manager leaves in
+// the kernel on purpose. It touches no job. Call it only after the manager has stopped, since a
+// running manager would set them up again.
 func CleanUp() error {
 	p := paths.Own()
 	if !p.System {

@@ -37,7 +37,7 @@ import (
 const (
 	// idleExit is how long an on-demand manager waits for another job.
 	idleExit = 3 * time.Second
-	// statusEvery spaces out updates of the service's status line, each of which
+	// statusEvery is the least time between updates of the service's status line, each of which
 	// systemd broadcasts on the bus.
 	statusEvery = time.Second
 )
@@ -48,7 +48,7 @@ type Options struct {
 	Config string
 	// OnDemand makes the manager exit when idle, and give way to any other.
 	OnDemand bool
-	// BadUsage is a fault in the command line. The manager then only tells its clients of that.
+	// BadUsage is an error in the command line. The manager then only reports it to its clients.
 	BadUsage error
 }
 
@@ -78,11 +78,12 @@ type daemon struct {
 	badSettings atomic.Pointer[error]
 }
 
-// Run runs a manager until it is told to stop. That touches no job.
+// Run runs a manager until it is told to stop. Stopping touches no job.
 func Run(options Options) error {
-	// A thread that execs a hook keeps its processor.
+	// Use at least two processors, because a thread keeps its processor while it execs a hook.
 	runtime.GOMAXPROCS(min(max(runtime.NumCPU(), 2), 8))
-	// Most of a large heap is steps and pending jobs, which live long. By default the manager would take twice that.
+	// Most of a large heap is steps and pending jobs, which live long. With the default
+	// setting, the heap would grow to twice their size.
 	debug.SetGCPercent(50)
 	go rest.TendHeap(context.Background(), rest.After)
 	inherited := takeInheritance(options.OnDemand)
@@ -116,7 +117,8 @@ func Run(options Options) error {
 	return nil
 }
 
-// start may be called again after it has returned a refusal.
+// start starts the manager and its front ends. It may be called again after it has returned a
+// refusal.
 func (d *daemon) start() error {
 	if d.options.BadUsage != nil {
 		return refusal{fmt.Errorf("the service's command line is wrong: %w", d.options.BadUsage)}
@@ -149,7 +151,7 @@ func (d *daemon) start() error {
 		return err
 	}
 	d.manager = manager.New(d.placer, d.store, settings, !d.options.OnDemand, d.log)
-	// Subscribers come first, to hear of the steps that ended while no manager ran.
+	// Subscribe before Recover, to get the events of the steps that ended while no manager ran.
 	d.metrics = metrics.New(d.manager, d.log)
 	if d.bus != nil {
 		d.bus.Attach(d.manager)
@@ -187,7 +189,7 @@ func (d *daemon) listen() error {
 }
 
 func (d *daemon) stop(idle bool) {
-	tell(notify.SdNotifyStopping)
+	notifySystemd(notify.SdNotifyStopping)
 	d.closeSocket()
 	d.manager.StopQueue()
 	if idle {
@@ -226,12 +228,13 @@ func (d *daemon) serve(signals <-chan os.Signal) (idle bool) {
 			status = nil
 			if line := d.statusLine(); line != shown {
 				shown = line
-				tell("STATUS=" + shown)
+				notifySystemd("STATUS=" + shown)
 			}
 		case <-watchdog:
-			// The line needs the manager's lock, so a deadlock starves the watchdog.
+			// statusLine takes the manager's lock, so a deadlock stops these messages, and
+			// systemd restarts the manager.
 			shown = d.statusLine()
-			tell(notify.SdNotifyWatchdog + "\nSTATUS=" + shown)
+			notifySystemd(notify.SdNotifyWatchdog + "\nSTATUS=" + shown)
 		case <-idleness:
 			if d.server.CloseIfIdle() {
 				return true
@@ -266,11 +269,11 @@ func (d *daemon) statusLine() string {
 	return line
 }
 
-// tell notifies systemd, if it is listening. Nothing depends on being heard.
-func tell(state string) { _, _ = notify.SdNotify(false, state) }
+// notifySystemd sends a state to systemd, if it is listening. A failure does no harm.
+func notifySystemd(state string) { _, _ = notify.SdNotify(false, state) }
 
-// leaveJobs takes the manager out of a job, which would limit it and kill it.
-// That is where it starts if a nested client had to start it again.
+// leaveJobs moves the manager out of any job that it is in, since the job would limit it and
+// kill it. A manager starts inside a job if a client in that job had to restart it.
 func leaveJobs(node *migrate.Node) error {
 	own, err := migrate.Locate(os.Getpid())
 	if err != nil {
@@ -286,7 +289,7 @@ func leaveJobs(node *migrate.Node) error {
 	}
 	err = node.Group(outside).Add(os.Getpid())
 	if errors.Is(err, unix.EBUSY) {
-		// A cgroup that passes on controllers takes no process itself.
+		// A cgroup that enables controllers for its children cannot hold processes itself.
 		leaf := node.Group(outside.Child(placement.VacatedLeaf))
 		if err = leaf.Create(); err == nil {
 			err = leaf.Add(os.Getpid())

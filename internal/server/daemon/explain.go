@@ -19,20 +19,22 @@ import (
 )
 
 const (
-	// firstClientWait is enough to hear from a client for whom systemd has started the service.
+	// firstClientWait is how long to wait for a client whose connection may have made systemd
+	// start the service.
 	firstClientWait = 300 * time.Millisecond
-	// explainFor is how long a manager that cannot start stays to tell its clients why.
-	// It bounds how often they can have systemd start it.
+	// explainFor is how long a manager that cannot start stays to tell its clients why. This
+	// also bounds how often clients can make systemd start it.
 	explainFor = 5 * time.Second
-	// passingFor is how long clients wait in silence for a failure that may pass.
+	// passingFor is how long clients are left waiting, without an error, while a failure may be
+	// temporary.
 	passingFor = 10 * time.Second
 )
 
 // errStopped means that the manager was told to stop before it had started.
 var errStopped = errors.New("stopped")
 
-// An explainer stands in for a manager that could not start. A client that nobody
-// answers would hang, and have systemd start the service again without end.
+// An explainer answers clients in place of a manager that could not start. An unanswered client
+// would hang, and would make systemd restart the service forever.
 type explainer struct {
 	daemon *daemon
 	// asked is signalled for each client, and started is closed once the manager runs.
@@ -50,7 +52,7 @@ func (d *daemon) afterFailure(problem error, signals <-chan os.Signal) error {
 	switch {
 	case !MayPass(problem):
 	case d.options.OnDemand:
-		return problem // Its client hears from systemd.
+		return problem // The client gets the error from systemd.
 	case d.failingFor() < passingFor:
 		time.Sleep(retryPause)
 		return problem
@@ -68,10 +70,10 @@ func (d *daemon) afterFailure(problem error, signals <-chan os.Signal) error {
 
 func (d *daemon) failingMarker() string { return filepath.Join(d.paths.Runtime, "failing") }
 
-// failingFor returns how long one start after another has failed. Its marker is a
+// failingFor returns for how long all starts have failed. The marker of the first failure is a
 // directory, since making one needs neither a descriptor nor free space.
 func (d *daemon) failingFor() time.Duration {
-	_ = os.Mkdir(d.failingMarker(), 0o700) // It is there from the first failure.
+	_ = os.Mkdir(d.failingMarker(), 0o700) // After the first failure it already exists.
 	info, err := os.Stat(d.failingMarker())
 	if err != nil {
 		return passingFor
@@ -88,11 +90,11 @@ func (e *explainer) wait(signals <-chan os.Signal) error {
 			return e.attempt(true)
 		}
 	}
-	// If the start were still under way at our exit, a D-Bus client that came just
-	// then would share its failure, and never be answered.
+	// Tell systemd that the service is ready. If the unit were still starting when we exit, a
+	// D-Bus client that came just then would join the failed start, and never be answered.
 	if problem := e.attempt(false); problem != nil && !MayPass(problem) {
 		e.daemon.log.Error("telling clients why the manager cannot start", "error", problem)
-		tell(notify.SdNotifyReady + "\nSTATUS=cannot start: " + oneLine(problem))
+		notifySystemd(notify.SdNotifyReady + "\nSTATUS=cannot start: " + oneLine(problem))
 	}
 	for over := time.After(explainFor); ; {
 		select {
@@ -101,7 +103,7 @@ func (e *explainer) wait(signals <-chan os.Signal) error {
 		case <-over:
 			problem := e.attempt(true)
 			if problem != nil {
-				tell(notify.SdNotifyStopping)
+				notifySystemd(notify.SdNotifyStopping)
 			}
 			return problem
 		case received := <-signals:
@@ -115,11 +117,12 @@ func (e *explainer) wait(signals <-chan os.Signal) error {
 	}
 }
 
-// attempt tries to start once more, where that can help, and returns what is in the way.
+// attempt tries the start again if it was refused, and returns the error that remains. After a
+// call with last, no more attempts are made.
 func (e *explainer) attempt(last bool) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	// A start that was refused has done nothing yet that could not be repeated.
+	// A refused start is safe to repeat.
 	if _, refused := errors.AsType[refusal](e.problem); refused && !e.final {
 		if e.problem = e.daemon.start(); e.problem == nil {
 			close(e.started)

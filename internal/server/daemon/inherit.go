@@ -24,8 +24,9 @@ type inheritance struct {
 	readiness *os.File
 }
 
-// takeInheritance closes every other inherited descriptor. It would keep the
-// first client's pipes open, and end up in detached steps.
+// takeInheritance takes the listener or the readiness pipe, and closes every other inherited
+// descriptor. Those would keep the first client's pipes open, and would be inherited by
+// detached steps.
 func takeInheritance(onDemand bool) inheritance {
 	const readinessFD = 3
 	var kept inheritance
@@ -43,7 +44,8 @@ func takeInheritance(onDemand bool) inheritance {
 			unix.Close(fd)
 		}
 	}
-	// The first client's umask is not for the cgroups that every task must read.
+	// Do not keep the first client's umask, because every task must be able to read the cgroups
+	// that the manager makes.
 	unix.Umask(0o022)
 	return kept
 }
@@ -51,7 +53,7 @@ func takeInheritance(onDemand bool) inheritance {
 // ready tells whoever started the manager that it listens, or why not.
 func (i inheritance) ready(problem error) {
 	if problem == nil {
-		tell(notify.SdNotifyReady)
+		notifySystemd(notify.SdNotifyReady)
 	}
 	if i.readiness == nil {
 		return
@@ -84,8 +86,8 @@ func listen(p paths.Paths, activated *os.File) (listener *net.UnixListener, remo
 	if err != nil {
 		return nil, nil, err
 	}
-	// Anyone may connect. The manager decides by peer credentials, and a user's
-	// own is in a private directory.
+	// Anyone may connect. The manager decides by peer credentials, and the socket of a user's
+	// own manager is in a private directory.
 	return listener, func() {
 		// stepmgr.socket may have taken the path meanwhile.
 		if now, err := os.Stat(p.Socket()); err == nil && os.SameFile(ours, now) {

@@ -14,8 +14,8 @@ import (
 
 var errRunning = errors.New("another manager is running")
 
-// The bytes of the lock file. Every manager holds the first. One that stays holds
-// the second too, from before it has the first, which tells it from an on-demand one.
+// These are the locked bytes of the lock file. Every manager locks managerByte. A permanent
+// manager first locks permanentByte, which distinguishes it from an on-demand manager.
 const (
 	managerByte = iota
 	permanentByte
@@ -23,8 +23,8 @@ const (
 
 const takeoverTimeout = 30 * time.Second
 
-// lock admits one manager, for the rest of the process's life. A permanent
-// manager takes over from an on-demand one, whose jobs do not notice.
+// lock makes this process the only manager, for the rest of its life. A permanent manager takes
+// over from an on-demand one, without any effect on the jobs.
 func lock(p paths.Paths, onDemand bool) error {
 	fd, err := unix.Open(filepath.Join(p.Runtime, "lock"), unix.O_RDWR|unix.O_CREAT|unix.O_CLOEXEC, 0o600)
 	if err != nil {
@@ -42,7 +42,8 @@ func lock(p paths.Paths, onDemand bool) error {
 		return 0
 	}
 	if onDemand {
-		// Beside the service it would take the path of stepmgr.socket for its own.
+		// If the service is installed, an on-demand manager must not run, because it would
+		// replace the socket of stepmgr.socket.
 		if holder(permanentByte) != 0 || (p.System && ondemand.ServiceInstalled()) {
 			return errRunning
 		} else if _, err := control(unix.F_SETLK, managerByte); isHeld(err) {
@@ -74,10 +75,12 @@ func lock(p paths.Paths, onDemand bool) error {
 	case err := <-acquired:
 		return err
 	case <-time.After(takeoverTimeout):
-		// This is no errRunning: the other manager has been told to stop, and may yet.
+		// Do not wrap errRunning, which would prevent a restart. The other manager has been
+		// told to stop, and may still do so.
 		return fmt.Errorf("another manager is running as process %d and does not give way; kill it, which touches no job", holder(managerByte))
 	}
 }
 
-// isHeld tells a lock that another process has from one that the kernel had no memory for.
+// isHeld reports whether a lock failed because another process has it, and not for a reason
+// such as a lack of memory.
 func isHeld(err error) bool { return errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) }

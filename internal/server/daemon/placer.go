@@ -14,8 +14,8 @@ import (
 	"github.com/stepmgr/stepmgr/scope"
 )
 
-// newPlacer has every driver whatever the settings say, since an earlier manager
-// may have left jobs of any placement.
+// newPlacer returns a placer with every driver, whatever the settings say, since an earlier
+// manager may have left jobs of any placement.
 func newPlacer(node *migrate.Node, p paths.Paths) *placement.Placer {
 	var conn *scope.Conn
 	if p.HasSystemd() {

@@ -14,7 +14,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/store"
 )
 
-// recheckPause spaces out the looks at a bad configuration.
+// recheckPause is the time between two readings of a bad configuration.
 const recheckPause = time.Second
 
 func retention(settings config.Config) store.Retention {
@@ -41,13 +41,15 @@ func (d *daemon) readSettings() (config.Config, error) {
 }
 
 func (d *daemon) keepAsLastGood(settings config.Config) {
-	// The copy is only a safety net, but half of one would read as fewer ceilings.
+	// An error is ignored, since the copy is only a fallback. But the copy must be replaced
+	// atomically, because a partial one would be valid and lack some ceilings.
 	if draft := d.lastGoodPath() + ".new"; os.WriteFile(draft, settings.Source, 0o600) == nil {
 		_ = os.Rename(draft, d.lastGoodPath())
 	}
 }
 
-// firstSettings refuses a bad file, unless that would leave live steps without a manager.
+// firstSettings reads the settings at the start. It refuses a bad configuration, unless that
+// would leave live steps without a manager.
 func (d *daemon) firstSettings() (config.Config, error) {
 	settings, err := d.readSettings()
 	if err == nil {
@@ -78,7 +80,7 @@ func (d *daemon) noteBadSettings(problem error) {
 // start with has been corrected. It polls, since the fault can also lie in a device
 // file that the configuration names, which a watch on the configuration would miss.
 func (d *daemon) awaitGoodSettings() {
-	// A file that an editor has just emptied is valid too, so two looks must agree.
+	// A file that an editor has just emptied is valid too, so wait until two readings agree.
 	var earlier *string
 	for d.badSettings.Load() != nil {
 		settings, err := d.loadSettings()

@@ -1,5 +1,5 @@
-// Package ondemand starts a manager that is no installed service: a user's own, or
-// the system's where only the binary is there.
+// Package ondemand starts a manager where none is installed as a service. That is a user's own
+// manager, or the system's manager on a node that has only the binary.
 package ondemand
 
 import (
@@ -24,14 +24,16 @@ import (
 )
 
 const (
-	// Unit is not stepmgr.service, because a transient one would shadow the package's.
+	// Unit is the name of the manager's transient unit. It is not stepmgr.service, because a
+	// transient unit of that name would shadow the package's unit.
 	Unit = "stepmgr-ondemand.service"
 	// ReadyVariable tells a manager without systemd to close descriptor 3 once it
 	// listens, or to write there why it cannot.
 	ReadyVariable = "_STEPMGR_READY"
 )
 
-// ServiceInstalled reports whether the system's manager is systemd's to start.
+// ServiceInstalled reports whether stepmgr.service is installed, so that systemd starts the
+// system's manager.
 func ServiceInstalled() bool {
 	for _, dir := range []string{"/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib"} {
 		if _, err := os.Lstat(dir + "/systemd/system/stepmgr.service"); err == nil {
@@ -47,8 +49,9 @@ func Start(ctx context.Context, p paths.Paths) error {
 	if p.System && ServiceInstalled() {
 		return nil
 	}
-	// A manager that fails under systemd could tell only the journal why. With
-	// steps to look after, it starts on its last good settings.
+	// Check the configuration here, because a manager that fails under systemd can report the
+	// cause only to the journal. If there are live steps, go on anyway: the manager then starts
+	// with its last good settings.
 	settings, err := config.LoadFiles(p.Config, false)
 	if err != nil && !store.HasLiveSteps(p) {
 		return err
@@ -71,7 +74,7 @@ func Start(ctx context.Context, p paths.Paths) error {
 	return nil
 }
 
-// environment is all that a manager takes from its first client.
+// environment returns the only variables that a manager inherits from its first client.
 func environment(p paths.Paths) []string {
 	env := []string{"PATH=" + users.LoginPath}
 	for _, name := range []string{"HOME", "XDG_RUNTIME_DIR", "XDG_STATE_HOME", "XDG_CONFIG_HOME"} {
@@ -137,7 +140,7 @@ func startDetached(ctx context.Context, p paths.Paths) error {
 	if err != nil {
 		return err
 	}
-	go func() { _ = manager.Wait() }() // Only to leave no zombie.
+	go func() { _ = manager.Wait() }() // Reap the manager, so that it leaves no zombie.
 
 	defer context.AfterFunc(ctx, func() { _ = ready.SetReadDeadline(time.Now()) })()
 	problem, err := io.ReadAll(ready)

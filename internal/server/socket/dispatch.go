@@ -12,10 +12,12 @@ import (
 )
 
 const (
-	// queryCost is reserved before a query begins. It covers what the kernel queues
-	// and one record of usual size, so that an answer is not refused halfway.
+	// queryCost is reserved from the user's budget before a query begins. It covers the
+	// socket's buffer in the kernel and one record of usual size, so that an answer is not
+	// refused halfway.
 	queryCost = mostQueued + 96<<10
-	// listCostPerStep covers the order of the live steps, which a list keeps to its end.
+	// listCostPerStep covers the sorted list of live steps, which a query keeps in memory until
+	// it has been answered.
 	listCostPerStep = 64
 )
 
@@ -84,7 +86,8 @@ func (s *Server) act(ctx context.Context, c manager.Caller, r *api.Request) (api
 }
 
 func (s *Server) awaitEnd(ctx context.Context, c manager.Caller, r *api.Request, out *answer) (api.Response, error) {
-	// The key goes first, so that a client that reconnects does not meet the next holder of the id.
+	// Send the key first, so that a client that reconnects does not get a later job with the
+	// same id.
 	target, err := s.manager.Identify(ctx, c, r.Target)
 	if err == nil && r.Target.Key == "" {
 		err = out.send(api.Response{Target: &target})
@@ -148,7 +151,7 @@ func record(r api.Record, err error) (api.Response, error) { return api.Response
 
 func streamEvents(ctx context.Context, sub Subscription, filter api.Filter, send func(api.Response) error) error {
 	defer sub.Close()
-	// An empty response says that nothing will be missed from here on.
+	// The first, empty response tells the client that it will miss no event from now on.
 	err := send(api.Response{})
 	for err == nil {
 		var event api.Event

@@ -10,8 +10,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/server/manager"
 )
 
-// summaryBatch is how much is written at once, since each write wakes the client.
-// The buffer for it stays well within queryCost.
+// summaryBatch is how many bytes of summaries are collected for one write, since each write
+// wakes the client. The buffer stays well within queryCost.
 const summaryBatch = 16 << 10
 
 func (s *Server) sendSummaries(ctx context.Context, c manager.Caller, filter api.Filter, out *answer) error {
