@@ -7,19 +7,23 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
-// A Booking is what a job or step has asked for. The queue counts that, and not its
-// limits: one that cannot be enforced still counts, and a cap that nobody asked for does not.
+// A Booking is what a job or step has asked for. The queue counts bookings, and not the limits
+// in force. So a limit that cannot be enforced still counts, and a cap that nobody asked for
+// does not.
 type Booking struct {
-	// CPUs is 0 if it has asked for none. It then counts as one.
+	// CPUs is 0 if no CPUs were asked for. The job or step then counts as using one.
 	CPUs        uint64 `json:"cpus,omitempty"`
 	MemoryBytes uint64 `json:"memory_bytes,omitempty"`
-	// Parent is the key of the step that a step was started from, unless that is the main one.
+	// Parent is the key of the step from which this step was started. It is empty if that is
+	// the main step.
 	Parent string `json:"parent,omitempty"`
-	// PassedOnTime says that only its time limit has let it pass a job that waited ahead of it.
+	// PassedOnTime says that the job was allowed to start before an earlier one only because of
+	// its time limit.
 	PassedOnTime bool `json:"passed_on_time,omitempty"`
 }
 
-// Book returns a booking with what a request names in place of what it had.
+// Book returns b with the CPUs and the memory that the request names. What the request does not
+// name stays as it is.
 func (r Request) Book(b Booking) *Booking {
 	if r.Limits.MemoryBytes != nil {
 		if b.MemoryBytes = 0; r.asksForMemory {
@@ -32,13 +36,15 @@ func (r Request) Book(b Booking) *Booking {
 	return &b
 }
 
-// BookingOf is for a step of an earlier release, which has only its own limits.
+// BookingOf derives a booking from a step's own limits. It is for a step that an earlier
+// release has started, which has no booking.
 func BookingOf(own api.Limits) Booking {
 	cpus, _ := limits.Held(own)
 	return Booking{CPUs: uint64(len(cpus)), MemoryBytes: *cmp.Or(own.MemoryBytes, new(uint64))}
 }
 
-// booked includes what an update under way may give it.
+// booked returns the holding's booking. During an update, it has the larger of the old and the
+// new amounts.
 func (h *Holding) booked() Booking {
 	if h.Booking != nil && h.Attempted == nil {
 		return *h.Booking

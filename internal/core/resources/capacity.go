@@ -17,7 +17,8 @@ func (r Request) beyondNode(resource cgroup.Resource) string {
 	// The kernel keeps some memory, so a node of 16G has less than its owner would ask for.
 	case resource == cgroup.Memory && given > node.Memory+node.Memory/8:
 		has, remedy = format(node.Memory)+" of memory", "check its unit"
-	// Scripts that travel allow swap on nodes that have none.
+	// A portable script may allow swap on a node that has none, so warn only of a far larger
+	// amount.
 	case resource == cgroup.Swap && given > node.Swap+node.Memory:
 		has, remedy = format(node.Swap)+" of swap", "check its unit"
 	case resource == cgroup.CPUQuota && len(node.Online) > 0 && given > 100*uint64(len(node.Online)):

@@ -15,7 +15,8 @@ func aboveCeiling(flag, total, ceiling string, owner uint32) error {
 	return api.Errorf(api.TooMany, "--%s: the jobs of user %d would hold %s together, and the configuration allows %s; ask for less, or wait for some to end", flag, owner, total, ceiling)
 }
 
-// JobMustHave names the setting that forbids a job to run without a limit on r, or returns "".
+// JobMustHave names the setting that forbids a job to run without a limit on a resource, or
+// returns "".
 func (r Request) JobMustHave(resource cgroup.Resource) string {
 	switch {
 	case resource == cgroup.Memory && r.ceilings.MemoryBytes != nil:
@@ -30,7 +31,8 @@ func (r Request) JobMustHave(resource cgroup.Resource) string {
 	return ""
 }
 
-// HasGresCeiling reports whether a ceiling applies that a step would pass if it could open every device.
+// HasGresCeiling reports whether the owner has a ceiling on devices of the pool. A step that
+// could open every device would evade that ceiling.
 func (r Request) HasGresCeiling() bool {
 	return slices.ContainsFunc(limits.Gres(r.ceilings), func(most gres.Item) bool {
 		return slices.ContainsFunc(r.Node.Pool.Resources, func(one api.Resource) bool {
@@ -39,8 +41,8 @@ func (r Request) HasGresCeiling() bool {
 	})
 }
 
-// checkCeilings refuses a grant that takes its owner above a ceiling. Only what
-// the request names counts, so a ceiling that was lowered blocks no other update.
+// checkCeilings refuses a grant that takes its owner above a ceiling. It checks only the limits
+// that the request names, so that a lowered ceiling does not block an update of another limit.
 func (l *Ledger) checkCeilings(c Claim, grant Grant) error {
 	asked, ceilings, own := c.Request.Limits, c.Request.ceilings, grant.Limits
 	if !c.isJob() || ceilings == (api.Limits{}) {
@@ -86,7 +88,8 @@ func (l *Ledger) checkCeilings(c Claim, grant Grant) error {
 	return l.checkCPUCeiling(c, own)
 }
 
-// checkCPUCeiling is for steps too, since they can take CPUs from the node.
+// checkCPUCeiling checks the owner's ceiling on CPUs. It applies to steps as well as jobs,
+// since a step can take CPUs from the node.
 func (l *Ledger) checkCPUCeiling(c Claim, own api.Limits) error {
 	most := c.Request.ceilings.CPUs
 	if most == nil || !asksForCPUs(c.Request.Limits) {

@@ -20,7 +20,8 @@ func cpusOf(holdings []*Holding) (all cgroup.CPUSet) {
 	return all
 }
 
-// cpuHolders is holders without the many that name no CPU.
+// cpuHolders is like holders, but leaves out the holdings that have no CPUs, which are usually
+// most of them.
 func (l *Ledger) cpuHolders(c Claim, keep func(*Holding) bool) []*Holding {
 	return l.holders(c, func(h *Holding) bool { return (h.Limits.CPUSet != nil || h.Attempted != nil) && keep(h) })
 }
@@ -40,8 +41,8 @@ func (l *Ledger) assignCPUs(c Claim, own api.Limits) (api.Limits, error) {
 		return limits.WithSharedCPUs(own, node.usableCPUs()), nil
 	}
 	offer, where, rivals := l.cpusOnOffer(c)
-	// A request that needs one of these is granted, and then fails as a limit that
-	// cannot be enforced. So --best-effort applies to it.
+	// A request that needs a forbidden CPU is granted here. It fails later as a limit that
+	// cannot be enforced, so that --best-effort applies to it.
 	forbidden := node.ForbiddenCPUs.Minus(node.ReservedCPUs)
 	if own.CPUSet != nil {
 		wanted := limits.CPUSet(own)
@@ -64,15 +65,17 @@ func (l *Ledger) assignCPUs(c Claim, own api.Limits) (api.Limits, error) {
 	} else if count > len(free) {
 		return own, takenBy(fmt.Sprintf("--cpus %d: %s has %d of %d free", count, where, len(free), len(offer)), namesOfHolders(rivals, offer))
 	}
-	// An update keeps the CPUs that it can, and first those of the job's steps.
+	// An update keeps as many of its CPUs as it can, beginning with those that the job's steps
+	// use.
 	current, _ := limits.Held(c.Limits)
 	ofSteps := cpusOf(l.cpuHolders(c, func(h *Holding) bool { return h.JobKey == c.Key && !h.isJob() }))
 	own.CPUSet = new(node.Topology.Choose(free, count, ofSteps, current).String())
 	return own, nil
 }
 
-// cpusOnOffer returns what a claim chooses from, whose that is, and who else
-// chooses from it. The steps of a job without CPUs of its own take from the node's.
+// cpusOnOffer returns the CPUs that a claim may choose from, whether they are the node's or the
+// job's, and the holdings that compete for them. If a job has no CPUs of its own, its steps
+// choose from the node's.
 func (l *Ledger) cpusOnOffer(c Claim) (offer cgroup.CPUSet, where string, rivals []*Holding) {
 	if offer = c.Request.Node.usableCPUs(); c.isJob() {
 		return offer, theNode, l.cpuHolders(c, func(h *Holding) bool { return h.JobKey != c.Key })
@@ -88,7 +91,8 @@ func (l *Ledger) cpusOnOffer(c Claim) (offer cgroup.CPUSet, where string, rivals
 	return offer, theNode, l.cpuHolders(c, func(h *Holding) bool { return h.Key != c.Key })
 }
 
-// namesOfHolders names those who hold any of the CPUs, and a job in place of its steps.
+// namesOfHolders names the holdings that have any of the CPUs. If a job is named, its steps are
+// left out.
 func namesOfHolders(holdings []*Holding, cpus cgroup.CPUSet) (names []string) {
 	named := map[string]bool{}
 	// A job is older than its steps, and so comes first.
@@ -110,7 +114,8 @@ func takenBy(problem string, names []string) error {
 	return taken{problem, api.Errorf(api.Taken, "%s; held by %s. Ask for less, or wait for it with \"stepmgr submit\" or \"stepmgr run --queue\"", problem, list)}
 }
 
-// taken is a refusal that also has its cause without the remedy, for a job that waits.
+// A taken is the error for resources that others hold. problem is the cause without the remedy,
+// which is shown as the reason why a queued job waits.
 type taken struct {
 	problem string
 	refusal error

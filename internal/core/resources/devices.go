@@ -46,7 +46,8 @@ func (l *Ledger) assignGres(c Claim) ([]api.Resource, error) {
 	} else if c.Request.Node.Private {
 		where, remedy = "your own manager", "ask an administrator to run stepmgr.service and add you to the stepmgr group"
 	}
-	// Whoever names the devices of two holders has decided that they share them.
+	// If one user has named the same devices by index for two holders, that user wants them
+	// shared.
 	rivals := slices.DeleteFunc(l.holders(c, isRival), func(h *Holding) bool {
 		return !c.Request.Queued && h.Requester == c.Requester && request.Named() && limits.Gres(h.Limits).Named()
 	})
@@ -82,7 +83,8 @@ func totals(offer []api.Resource, name string) (items []string) {
 	return items
 }
 
-// kindsLike lists what is on offer, by index if the item has asked in that way.
+// kindsLike lists the kinds of resource on offer. If the item asks for an index, it lists the
+// indices instead.
 func kindsLike(offer []api.Resource, item gres.Item) (kinds []string) {
 	for _, r := range offer {
 		if item.Named && r.Name == item.Name {

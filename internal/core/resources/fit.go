@@ -13,9 +13,9 @@ import (
 
 // A Lack is why a queued claim does not fit at present.
 type Lack struct {
-	// Resource is one of the Lacks constants, or empty if Detail alone tells.
+	// Resource is one of the Lacks constants, or empty if only Detail gives the reason.
 	Resource string
-	// Ceiling says that only its owner's other work is in its way.
+	// Ceiling says that the claim is held back only by its owner's ceiling.
 	Ceiling bool
 	Detail  string
 	Holders []*Holding
@@ -23,12 +23,14 @@ type Lack struct {
 
 func everyHolding(*Holding) bool { return true }
 
-// Fit returns what a queued claim would hold if it started now, or else what it lacks. It enters nothing.
+// Fit returns what a queued claim would hold if it started now, or else what it lacks. It does
+// not change the ledger.
 func (l *Ledger) Fit(c Claim) (*Holding, *Lack) {
 	all := l.visible(c, everyHolding)
 	meters := l.meters(c)
 	short := slices.IndexFunc(meters, func(m meter) bool { return m.isShort(all) })
-	// Devices are named before CPUs and memory, which come free together with them.
+	// Report a lack of devices in preference to one of CPUs or memory, since the job that frees
+	// the devices frees those too.
 	if short < 0 || !meters[short].ceiling {
 		if _, err := l.assignGres(c); err != nil {
 			return nil, &Lack{Resource: LacksGres, Detail: causeOf(err), Holders: l.deviceRivals(c)}
@@ -60,7 +62,8 @@ func causeOf(err error) string {
 func (l *Ledger) CheckFit(c Claim) error {
 	idle := new(Ledger)
 	if !c.isJob() {
-		// The job, and the steps that wait for this one, stay.
+		// The job and this step's ancestors will still be running when it starts, so they keep
+		// their holdings.
 		idle.Set(*l.holdings[c.JobKey])
 		for h := l.holdings[c.booked().Parent]; h != nil && idle.holdings[h.Key] == nil; h = l.holdings[h.booked().Parent] {
 			idle.Set(*h)
@@ -110,15 +113,16 @@ func (l *Ledger) cpuRivals(c Claim) []*Holding {
 	return l.holders(c, func(h *Holding) bool { return h.takesCPUsFrom(c) })
 }
 
-// LeavesRoom reports whether a waiting claim starts as early with the newcomer as without
-// it, in whatever order the present holders end. That is so if each thing that both need
-// is free for both: now, or after what the claim's own wait is sure to give back.
+// LeavesRoom reports whether starting the newcomer cannot delay a waiting claim, in whatever
+// order the present holders end. That is so if there is enough for both of each resource that
+// both need. What is certain to be freed before the waiting claim can start counts as
+// available.
 func (l *Ledger) LeavesRoom(newcomer *Holding, waiting Claim) bool {
 	return l.leavesRoom(newcomer, waiting, func(meter) bool { return true })
 }
 
-// LeavesCPUsAndDevices is LeavesRoom for a newcomer that has not queued. Such a one
-// is refused only what it has asked to have for itself.
+// LeavesCPUsAndDevices is like LeavesRoom, for a newcomer that has not come through the queue.
+// It considers only the CPUs and devices that the newcomer has explicitly asked for.
 func (l *Ledger) LeavesCPUsAndDevices(newcomer *Holding, waiting Claim) bool {
 	return l.leavesRoom(newcomer, waiting, func(m meter) bool { return m.resource == LacksCPUs && newcomer.booked().CPUs > 0 })
 }
@@ -149,7 +153,8 @@ func (l *Ledger) leavesRoom(newcomer *Holding, waiting Claim, counts func(meter)
 	})
 }
 
-// takesNamedThings covers the devices and CPUs that no meter can count, because it matters which they are.
+// takesNamedThings reports whether the newcomer takes particular devices or CPUs that the
+// waiting claim needs. A meter cannot tell, because it only counts.
 func (l *Ledger) takesNamedThings(newcomer *Holding, waiting Claim) bool {
 	devices := len(newcomer.Gres) > 0 && newcomer.takesDevicesFrom(waiting)
 	cpus := newcomer.takesCPUsFrom(waiting) && (waiting.Limits.CPUSet != nil || !waiting.isJob())
@@ -163,7 +168,7 @@ func (l *Ledger) takesNamedThings(newcomer *Holding, waiting Claim) bool {
 	return (devices && errDevices != nil) || (cpus && errCPUs != nil)
 }
 
-// Ends lists the moments by which holdings will have ended, as far as their time limits tell, in order.
+// Ends lists, in order, the times by which the holdings with a time limit will have ended.
 func (l *Ledger) Ends() (ends []time.Duration) {
 	for _, h := range l.holdings {
 		if !h.Empty && h.EndsBy != 0 {
@@ -174,7 +179,8 @@ func (l *Ledger) Ends() (ends []time.Duration) {
 	return slices.Compact(ends)
 }
 
-// Expire removes all that will have ended by a moment, and returns the keys of the jobs among that.
+// Expire removes the holdings that will have ended by a given time, and returns the keys of the
+// jobs among them.
 func (l *Ledger) Expire(at time.Duration) (jobs []string) {
 	ended := map[string]bool{}
 	for _, h := range l.holders(Claim{}, func(h *Holding) bool { return h.isJob() && h.EndsBy != 0 && h.EndsBy <= at }) {
@@ -184,12 +190,13 @@ func (l *Ledger) Expire(at time.Duration) (jobs []string) {
 	return jobs
 }
 
-// FitsBy returns the first moment at which the time limits assure room for a claim, or 0 if they never do.
+// FitsBy returns the earliest time by which the holdings' time limits guarantee room for a
+// claim, or 0 if they never do.
 func (l *Ledger) FitsBy(c Claim) time.Duration {
 	ends := l.Ends()
 	first, _ := slices.BinarySearchFunc(ends, c, func(at time.Duration, c Claim) int {
 		then := l.Clone()
-		// A step's job ends with it, and so makes no room for it.
+		// If a step's job has ended by then, so has the step, and there is nothing to fit.
 		if then.Expire(at); c.isJob() || then.holdings[c.JobKey] != nil {
 			if _, lack := then.Fit(c); lack != nil {
 				return -1

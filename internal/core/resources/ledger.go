@@ -17,31 +17,33 @@ import (
 	"github.com/stepmgr/stepmgr/internal/core/resources/limits"
 )
 
-// MaxStateBytes bounds the saved state of the live steps of each user but root.
+// MaxStateBytes bounds the saved state of one user's live steps. It does not apply to root.
 const MaxStateBytes = 32 << 20
 
-// A Holding is what one job or step holds. A job's has the key of its main step.
+// A Holding is what one job or step holds. A job's holding has the key of its main step.
 type Holding struct {
 	Key, JobKey string
 	// Name is the job's or the step's id.
 	Name             string
 	Owner, Requester uint32
 	Began            time.Duration
-	// Limits are its own. While an update is under way, it holds Attempted too.
+	// Limits are the job's or step's own limits. During an update, it also holds the new ones
+	// in Attempted.
 	Limits    api.Limits
 	Attempted *api.Limits
 	Gres      []api.Resource
 	// Booking is what the queue counts it as. It is nil for a step of an earlier release.
 	Booking *Booking
-	// EndsBy is when its time limit and its grace will be over, or 0 if nothing tells.
+	// EndsBy is when its time limit and its grace will be over, or 0 if that is not known.
 	EndsBy time.Duration
-	// Promised says that the queue has set it aside for a step that has yet to claim it.
+	// Promised says that the queue has reserved the holding for a step that has not yet claimed
+	// it.
 	Promised bool
-	// Closed says that it is a job which takes no new step at present.
+	// Closed says that the job takes no new steps at present.
 	Closed bool
-	// StateBytes is about the size of its saved state.
+	// StateBytes is the approximate size of its saved state.
 	StateBytes int
-	// Empty says that it has no process left, and so holds only its state.
+	// Empty says that it has no process left. Only its StateBytes still count.
 	Empty bool
 	// Announced says that it no longer counts as one of its owner's live steps.
 	Announced bool
@@ -69,7 +71,7 @@ func (h *Holding) memory() uint64 {
 // A Ledger's zero value is empty and ready. It is not safe for concurrent use.
 type Ledger struct {
 	holdings map[string]*Holding
-	// owners lets a start be checked without a look at every holding.
+	// owners has each owner's totals, so that a start need not add up all holdings.
 	owners map[uint32]ownerTotals
 }
 
@@ -137,7 +139,7 @@ func (l *Ledger) Without(owner uint32) *Ledger {
 	return rest
 }
 
-// holders is visible, oldest first.
+// holders is like visible, but sorts the holdings, the oldest first.
 func (l *Ledger) holders(c Claim, keep func(*Holding) bool) []*Holding {
 	return oldestFirst(l.visible(c, keep))
 }
@@ -147,9 +149,9 @@ func oldestFirst(holdings []*Holding) []*Holding {
 	return holdings
 }
 
-// visible lists the holdings that keep selects and that may still have processes, in no order.
-// A claim inside a Slurm job sees only its own job. Any other claim, the zero Claim included,
-// sees all but the jobs inside Slurm's.
+// visible lists, in no particular order, the holdings that keep selects and that may still have
+// processes. A claim inside a Slurm job sees only the holdings of its own job. Any other claim,
+// including the zero Claim, sees all holdings except those inside Slurm jobs.
 func (l *Ledger) visible(c Claim, keep func(*Holding) bool) (found []*Holding) {
 	inSlurm := c.Request.Node.InSlurm
 	for _, h := range l.holdings {

@@ -19,10 +19,11 @@ const (
 	LacksSteps  = "steps"
 )
 
-// A meter is one amount that a queued claim must stay within, together with the holdings.
+// A meter is one limited amount, such as the node's memory. A queued claim fits if its need,
+// plus what the holdings hold, is within the capacity.
 type meter struct {
 	resource string
-	// of is whose the capacity is: the node's, the job's or, for a ceiling, the owner's.
+	// of names whose capacity it is: the node's, the job's or, for a ceiling, the owner's.
 	of             string
 	ceiling        bool
 	capacity, need uint64
@@ -105,7 +106,8 @@ func (l *Ledger) nodeMeters(c Claim) []meter {
 	}
 }
 
-// ceilingMeters are for a job. cpus is the meter of the node's.
+// ceilingMeters returns the meters for the ceilings of a job's owner. cpus is the meter of the
+// node's CPUs.
 func ceilingMeters(c Claim, cpus meter) (all []meter) {
 	add := func(resource string, capacity, need uint64, held func(*Holding) uint64, format func(uint64) string) {
 		all = append(all, meter{resource, theCeiling, true, capacity, need, onlyOf(c.Owner, onlyJobs(held)), format})
@@ -118,8 +120,8 @@ func ceilingMeters(c Claim, cpus meter) (all []meter) {
 		add(LacksMemory, *ceilings.MemoryBytes, c.memory(), (*Holding).memory, quantity.FormatSize)
 	}
 	for _, most := range limits.Gres(ceilings) {
-		// A request for any type needs nothing of one type in particular. The ledger's
-		// own check of the ceilings has the last word on what it is given.
+		// A request for any type does not count against the ceiling on one type here.
+		// checkCeilings checks the devices that it is actually given.
 		var need uint64
 		for _, item := range limits.Gres(c.Limits) {
 			if item.Name == most.Name && (most.Type == "" || most.Type == item.Type) {
@@ -134,11 +136,13 @@ func ceilingMeters(c Claim, cpus meter) (all []meter) {
 	return all
 }
 
-// jobMeters are for a step, which shares its job's CPUs and memory with the other steps
-// but main. A job that has no limit on one of them offers the node's.
+// jobMeters returns the meters for a step, which shares its job's CPUs and memory with the
+// job's other steps, not counting main. If the job has no limit on a resource, the node's
+// capacity applies.
 func (l *Ledger) jobMeters(c Claim) []meter {
-	// A step that waits for one that it has started needs no CPU meanwhile. If it were
-	// counted, a recursive make could fill its job with steps that wait for ever.
+	// A step that has started other steps is assumed to wait for them, and counts as using no
+	// CPU unless it has asked for some. Otherwise a recursive make could fill its job with
+	// steps that wait forever.
 	parents := map[string]bool{c.booked().Parent: true}
 	for _, h := range l.holdings {
 		if h.JobKey == c.JobKey && !h.Empty {

@@ -34,8 +34,8 @@ type Policy struct {
 	Memory             limits.MemoryRule
 }
 
-// A Node is what there is to give. Online and Topology are needed only if CPUs
-// are asked for or reserved, and Pool is not needed for an update.
+// A Node describes what the node has to give. Online and Topology are needed only if CPUs are
+// asked for or reserved. Pool is not needed for an update.
 type Node struct {
 	Online, ReservedCPUs cgroup.CPUSet
 	// ForbiddenCPUs are online, but a cpuset above the job leaves them out.
@@ -72,7 +72,8 @@ type Request struct {
 	// Asked is what must fit in the job: Limits without the swap that the rule adds.
 	Asked api.Limits
 	Node  Node
-	// Queued says that it has waited its turn, and so shares no CPU or device that it names.
+	// Queued says that the request has waited in the queue. Such a request never shares a CPU
+	// or device, even one that it names.
 	Queued bool
 	ByRoot bool
 
@@ -80,7 +81,7 @@ type Request struct {
 	given api.Limits
 	// ceilings is empty for root, who may give a user more.
 	ceilings api.Limits
-	// needsCPUs forbids a job without CPUs of its own. It does not bind root either.
+	// needsCPUs forbids a job without CPUs of its own. It is false for root.
 	needsCPUs bool
 	// capsMemory says that the memory rule gives every job a limit.
 	capsMemory bool
@@ -97,7 +98,8 @@ func NewRequest(asked api.Limits, purpose Purpose, byRoot bool, policy Policy, n
 		r.ceilings, r.needsCPUs = policy.Ceilings, policy.Defaults.CPUs != nil
 		r.capsMemory = policy.Memory.MaxRAMPercent != nil
 		if r.ceilings.TimeUSec != nil {
-			// A job can go on working all through its grace.
+			// A job can go on working during its grace, so a ceiling on time must bound the
+			// grace too.
 			r.ceilings.GraceUSec = quantity.USec(policy.Grace)
 		}
 	}
@@ -132,8 +134,8 @@ func NewRequest(asked api.Limits, purpose Purpose, byRoot bool, policy Policy, n
 	return r, nil
 }
 
-// withDefaults completes a new job's request. A ceiling that is for each job
-// also serves as its default.
+// withDefaults applies the defaults to a new job's request. A ceiling that applies to each
+// single job also serves as its default.
 func withDefaults(asked api.Limits, policy Policy, ceilings api.Limits) api.Limits {
 	asked.MemoryBytes = cmp.Or(asked.MemoryBytes, policy.Defaults.MemoryBytes, new(uint64(0)))
 	asked.Pids = cmp.Or(asked.Pids, policy.Defaults.Pids, ceilings.Pids)

@@ -1,4 +1,4 @@
-// Package cores chooses CPUs with an eye on cores and NUMA nodes.
+// Package cores chooses CPUs so that a job spans few cores and NUMA nodes.
 package cores
 
 import (
@@ -10,14 +10,15 @@ import (
 
 // A Topology groups the online CPUs.
 type Topology struct {
-	// Cores hold the CPUs that are threads of one core, in order of their first.
+	// Cores has the CPUs of each core, which are its hardware threads. The cores are ordered by
+	// their first CPU.
 	Cores []cgroup.CPUSet
 	Nodes []cgroup.CPUSet
 }
 
-// Choose picks n of the free CPUs, which must be enough. It takes as many as it
-// can from each of the preferred sets in turn, spans as few NUMA nodes as it can,
-// and breaks up as few cores.
+// Choose picks n of the free CPUs, of which there must be enough. It takes as many as it can
+// from each of the preferred sets in turn. It spans as few NUMA nodes, and splits as few cores,
+// as it can.
 func (t Topology) Choose(free cgroup.CPUSet, n int, preferred ...cgroup.CPUSet) cgroup.CPUSet {
 	var chosen cgroup.CPUSet
 	for _, set := range append(preferred, free) {
@@ -29,8 +30,9 @@ func (t Topology) Choose(free cgroup.CPUSet, n int, preferred ...cgroup.CPUSet) 
 	return chosen
 }
 
-// bestNode returns the offer's CPUs in one node: one that has enough and is in
-// use already, else the fullest that has enough, else the emptiest.
+// bestNode chooses a NUMA node, and returns the offered CPUs in it. Among the nodes that have n
+// CPUs to offer, it prefers one that is already in use, and then the one with the fewest. If no
+// node has enough, it takes the one with the most.
 func (t Topology) bestNode(offer, chosen cgroup.CPUSet, n int) cgroup.CPUSet {
 	best := slices.MinFunc(t.Nodes, func(a, b cgroup.CPUSet) int {
 		inA, inB := len(a.Intersect(offer)), len(b.Intersect(offer))

@@ -24,7 +24,7 @@ type Card struct {
 // nvidiaMajor is the number that NVIDIA's driver registers for its cards.
 const nvidiaMajor = 195
 
-// A foundCard is a card whose devices have been looked at.
+// A foundCard is a card together with the numbers of its devices.
 type foundCard struct {
 	Card
 	// device is nil if Path is missing.
@@ -93,7 +93,8 @@ func (p *Pool) identify(r api.Resource) api.Resource {
 	return r
 }
 
-// listed reports whether an entry of this name gives the card's device as a file.
+// listed reports whether an entry with this name lists one of the card's devices among its
+// files.
 func (p *Pool) listed(name string, card foundCard, stat Stat) bool {
 	var all api.Resource
 	for _, e := range p.entries {
@@ -108,8 +109,9 @@ func (p *Pool) listed(name string, card foundCard, stat Stat) bool {
 	return card.in(all) || slices.ContainsFunc(all.Devices, func(d api.Device) bool { return d.Path == card.Path })
 }
 
-// fit is 0 if the entry does not detect the card, and otherwise grows with how exactly it
-// names it. So an A100 goes to "a100" rather than "a10", and to that rather than "nvidia".
+// fit returns 0 if the entry does not detect the card, and otherwise a score that is higher for
+// a more exact match. So an A100 goes to the entry "a100" before "a10", and to "a10" before
+// "nvidia".
 func (e Entry) fit(card Card) int {
 	switch match := strings.ToLower(e.Match); {
 	case !e.Detect || card.Guessed || !strings.Contains(card.Vendor+" "+card.typeName(), match):

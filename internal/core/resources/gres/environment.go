@@ -84,8 +84,9 @@ func (p Pool) Environment(given []api.Resource, viewer Viewer) []string {
 	return environment
 }
 
-// needs reports whether the runtime's variable must name one of the given resources.
-// Without a variable of its own, HIP would apply the one that is meant for a step's NVIDIA cards.
+// needs reports whether the runtime's variable must name r, which is one of the given
+// resources. A step that has both AMD and NVIDIA cards needs HIP's variable too, because HIP
+// would otherwise read CUDA's.
 func (p Pool) needs(r api.Resource, runtime Runtime, given []api.Resource) bool {
 	if runtime == HIP && p.entryOf(r).Env == nil && p.identify(r).Vendor == api.AMD && p.runtimesOf(r) != nil {
 		return slices.ContainsFunc(given, func(other api.Resource) bool { return slices.Contains(p.runtimesOf(other), CUDA) })
@@ -93,14 +94,15 @@ func (p Pool) needs(r api.Resource, runtime Runtime, given []api.Resource) bool 
 	return slices.Contains(p.runtimesOf(r), runtime)
 }
 
-// readsAfterROCr reports whether the runtime picks among the cards that ROCr's variable has left.
+// readsAfterROCr reports whether the runtime numbers only those cards that ROCr's variable has
+// selected.
 func readsAfterROCr(runtime Runtime, vendor string) bool { return vendor == api.AMD && runtime != ROCr }
 
-// nameCards names a resource's cards for one runtime. amongOthers says that it
-// used numbers, and that they also count cards which the step was not given.
+// nameCards returns the names of a resource's cards for one runtime. amongOthers says that the
+// names are numbers, and that the numbering includes cards which the step was not given.
 //
-// A step that can open only its own cards gets numbers, because programs that
-// parse the variable themselves often fail on a UUID.
+// A step that can open only its own cards gets numbers, because programs that parse the
+// variable themselves often fail on a UUID.
 func (p Pool) nameCards(r api.Resource, runtime Runtime, given []api.Resource, viewer Viewer) (names []string, amongOthers bool) {
 	cards := p.cardsOf(r)
 	vendor := cards[0].Vendor
@@ -113,7 +115,8 @@ func (p Pool) nameCards(r api.Resource, runtime Runtime, given []api.Resource, v
 		} else if isGiven(card) {
 			counted = append(counted, card.Path)
 		} else if !viewer.Confined || !p.denies(card, given) {
-			// A missing device may yet be made, and a mode changed, while the step runs.
+			// Count the card as possible even if the step cannot open it now. Its device may be
+			// created, or its mode changed, while the step runs.
 			if othersPossible = true; card.device != nil && (viewer.UID == 0 || *cmp.Or(card.OnlyUID, &viewer.UID) == viewer.UID) {
 				counted, othersCounted = append(counted, card.Path), true
 			}
@@ -155,7 +158,8 @@ func (p Pool) runtimesOf(r api.Resource) []Runtime {
 	return []Runtime{CUDA, ROCr}
 }
 
-// entryOf returns the defaults for a resource that a reload has taken out of the pool.
+// entryOf returns the entry that a resource comes from. If a reload has taken the resource out
+// of the pool, it returns an entry with the defaults.
 func (p Pool) entryOf(r api.Resource) Entry {
 	if at := slices.IndexFunc(p.Resources, func(other api.Resource) bool { return same(r, other) }); at >= 0 && at < len(p.origins) {
 		return p.origins[at]
@@ -163,7 +167,8 @@ func (p Pool) entryOf(r api.Resource) Entry {
 	return Entry{Name: r.Name}
 }
 
-// withoutRepeats is needed because a runtime stops reading at a card that is named twice.
+// withoutRepeats removes duplicates, because a runtime stops reading at a card that is named
+// twice.
 func withoutRepeats(names []string) (unique []string) {
 	for _, name := range names {
 		if !slices.Contains(unique, name) {

@@ -12,16 +12,19 @@ import (
 // An Entry is one item of the configured pool.
 type Entry struct {
 	Name, Type string
-	// Files are one resource each, and MultipleFiles are one together.
+	// Each of Files is one resource. All of MultipleFiles together are one resource.
 	Files, MultipleFiles []string
-	// Count is spread evenly over Files. With no file it is all there is.
+	// Count is divided evenly among Files. If there are no files, the resource is only this
+	// count.
 	Count uint64
 	// Detect takes the node's cards in place of Files: those whose vendor or model contains Match.
 	Detect bool
 	Match  string
-	// Env is nil for the vendor's own runtime.
+	// Env lists the runtimes whose variables are set. If it is nil, the runtime of the card's
+	// vendor is used.
 	Env []Runtime
-	// UUIDs is nil to name cards by UUID only where the step can open others too.
+	// UUIDs says whether variables name cards by UUID. If it is nil, they do so only if the
+	// step can open other cards too.
 	UUIDs *bool
 	// JobsOnly keeps users from opening the entry's devices outside jobs.
 	JobsOnly bool
@@ -47,7 +50,7 @@ type Pool struct {
 	// origins has the entry of each of Resources.
 	entries, origins []Entry
 	cards            []foundCard
-	// numbered counts the resources of each name, with those that have a fault.
+	// numbered counts the resources of each name, including those that have a fault.
 	numbered map[string]int
 }
 
@@ -65,9 +68,9 @@ func (stat Stat) device(path string) (api.Device, cgroup.DeviceRule, error) {
 // ErrNoCard is the Fault of a name that has only entries with Detect, and no card.
 var ErrNoCard = errors.New("detect finds no such card in the files of NVIDIA's or AMD's driver")
 
-// Survey looks at every file through stat. Drivers make their nodes late and number them
-// anew, so a pool is surveyed whenever it is used. cards are all the node's GPUs, each
-// vendor's in the order in which its runtime numbers them.
+// Survey builds a pool by calling stat on every file. A pool is surveyed each time it is used,
+// because drivers may create their device nodes late, and may renumber them. cards are all the
+// node's GPUs, each vendor's in the order in which its runtime numbers them.
 func Survey(entries []Entry, stat Stat, cards ...Card) Pool {
 	pool := Pool{entries: entries, cards: findCards(cards, stat), numbered: map[string]int{}}
 	detected := map[string]bool{}
@@ -88,7 +91,8 @@ func Survey(entries []Entry, stat Stat, cards ...Card) Pool {
 			pool.add(e, r, e.MultipleFiles, stat)
 		}
 	}
-	// One configuration may serve nodes with different cards, so one entry that finds some is enough.
+	// One configuration may serve nodes with different cards, so a name has a fault only if
+	// none of its entries finds a card.
 	for _, e := range entries {
 		if fault := (Fault{e.Name, ErrNoCard}); pool.numbered[e.Name] == 0 && !slices.Contains(pool.Faults, fault) {
 			pool.Faults = append(pool.Faults, fault)
@@ -114,7 +118,8 @@ func (p *Pool) add(e Entry, r api.Resource, files []string, stat Stat) {
 	if len(r.Devices) < len(files) {
 		return
 	}
-	// Two counts of one thing add up. Two names for one device do not.
+	// Two entries for the same counted resource add up. Two paths to the same device count
+	// once.
 	if at := slices.IndexFunc(p.Resources, func(other api.Resource) bool { return same(r, other) }); at < 0 {
 		p.Resources, p.origins = append(p.Resources, p.identify(r)), append(p.origins, e)
 	} else if len(files) == 0 {
@@ -144,7 +149,8 @@ func (p Pool) Denied(given []api.Resource) []cgroup.DeviceRule {
 	return denied
 }
 
-// has compares numbers, since a device may have several paths.
+// has reports whether a resource includes a device. It compares device numbers, since a device
+// may have several paths.
 func has(r api.Resource, device api.Device) bool {
 	return slices.ContainsFunc(r.Devices, func(d api.Device) bool {
 		return d.Kind == device.Kind && d.Major == device.Major && d.Minor == device.Minor
@@ -170,6 +176,8 @@ func excludes(a, b api.Resource) bool {
 			common++
 		}
 	}
-	// Siblings have only their parent in common, whereas a share lies within its device.
+	// Two shared resources that have only a parent device in common, such as two MIG instances
+	// of one card, do not exclude each other. They do if all the devices of one are among those
+	// of the other.
 	return common > 0 && (!a.Shared || !b.Shared || common == min(len(a.Devices), len(b.Devices)))
 }

@@ -17,7 +17,7 @@ const None = "none"
 // MaxCount keeps sums of counts far from wrapping around.
 const MaxCount = 1 << 56
 
-// Names and types are spelt within these.
+// A name or a type may have only these characters, and at most this length.
 const (
 	nameCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.+-"
 	maxNameBytes   = 64
@@ -49,7 +49,8 @@ func ParseRequest(text string) (Request, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%.80q is not NAME[:TYPE][:N] or NAME@INDEX; %w", spec, err)
 		}
-		// Until the pool has settled it, gpu:16g may be another kind than gpu:32g.
+		// A word such as 16g may turn out to be a type, so gpu:16g and gpu:32g are not yet
+		// duplicates.
 		kind := item.kind()
 		if _, word, _ := strings.Cut(spec, ":"); couldBeTypeOrCount(word) {
 			kind = spec
@@ -62,7 +63,7 @@ func ParseRequest(text string) (Request, error) {
 	return request, nil
 }
 
-// parseItem's error is the remedy.
+// parseItem parses one item of a request. The text of its error says how to correct the item.
 func parseItem(spec string) (Item, error) {
 	fields := strings.Split(spec, ":")
 	item := Item{Name: fields[0], Count: 1}

@@ -33,7 +33,8 @@ func Free(r api.Resource, held []Holding) (free uint64, holders []string) {
 	return free, holders
 }
 
-// A Shortage says that a request cannot be met. Without Holders it never can.
+// A Shortage says that a request cannot be met. If it has no Holders, the request can never be
+// met.
 type Shortage struct {
 	Item        Item
 	Total, Free uint64
@@ -54,7 +55,7 @@ func (i Item) Matches(r api.Resource) bool {
 func Take(offer []api.Resource, held []Holding, request Request) ([]api.Resource, error) {
 	taken, err := take(offer, held, request)
 	if err != nil {
-		// What an idle node could not give either is nobody's fault.
+		// If the request would fail on an idle node too, report that, and name no holders.
 		if _, never := take(offer, nil, request); never != nil {
 			return nil, never
 		}
@@ -63,7 +64,8 @@ func Take(offer []api.Resource, held []Holding, request Request) ([]api.Resource
 }
 
 func take(offer []api.Resource, held []Holding, request Request) ([]api.Resource, error) {
-	// An item that takes any type must not take the last of one that is asked for.
+	// Serve the items with an index or a type first, so that an item for any type does not take
+	// what they need.
 	request = slices.Clone(request)
 	slices.SortStableFunc(request, func(a, b Item) int {
 		if a.Named == b.Named {
@@ -83,7 +85,7 @@ func take(offer []api.Resource, held []Holding, request Request) ([]api.Resource
 			}
 			free, holders := Free(r, held)
 			short.Holders = append(short.Holders, holders...)
-			// Shares of one device are of no use on another.
+			// All the shares of an item must come from one device.
 			if divided := len(r.Devices) > 0 && r.Count > 1; divided && free < item.Count {
 				short.Total = max(short.Total, r.Count)
 				continue
@@ -114,7 +116,7 @@ func Count(item Item, resources []api.Resource) (count uint64) {
 	return count
 }
 
-// Kinds lists what the resources can be asked for as.
+// Kinds lists the distinct kinds of the resources, as NAME or NAME:TYPE.
 func Kinds(resources []api.Resource) []string {
 	var kinds []string
 	for _, r := range resources {

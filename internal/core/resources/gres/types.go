@@ -5,10 +5,10 @@ import (
 	"strings"
 )
 
-// SpellOutTypes settles each NAME:WORD whose word could be a type or a count, such
-// as gpu:16g, by writing NAME:WORD:1 where it is a type. It is one if the pool has
-// that type, or has only whole devices of that name, which nobody asks for in thousands.
-// Elsewhere it writes the count out.
+// SpellOutTypes rewrites each item NAME:WORD whose word could be a type or a count, such as
+// gpu:16g. The word is a type if the pool has that type, or if it has only whole devices of
+// that name, since nobody asks for thousands of those. The item then becomes NAME:WORD:1.
+// Otherwise the count is written out in digits.
 func SpellOutTypes(request *string, entries []Entry) *string {
 	if request == nil {
 		return nil

@@ -153,7 +153,7 @@ func within(request, job api.Limits, remedy string) error {
 	return nil
 }
 
-// Exceeded names a flag for which asked has a number above the one in most, or returns "".
+// Exceeded names a flag whose value in asked is higher than its value in most, or returns "".
 func Exceeded(asked, most api.Limits) string {
 	count := ceiling{flag: cpusFlag, value: func(l api.Limits) *uint64 { return l.CPUs }}
 	for _, c := range append(ceilings(), count) {

@@ -9,14 +9,16 @@ import (
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 )
 
-// The flags that keep a job's files and processes together. Without takes them as resources.
+// These flags keep a job's files and processes together. The function Without accepts them as
+// resources.
 const (
 	PrivateTmpFlag = "private-tmp"
 	DelegateFlag   = "delegate"
 	ContainFlag    = "contain"
 )
 
-// EscapedProcesses is listed as unenforced where a step's end cannot reach what has left it.
+// EscapedProcesses is listed as unenforced if a step's end cannot kill the processes that have
+// left the step.
 const EscapedProcesses = "escaped-processes"
 
 // On reads a switch that is off unless it is given.
@@ -24,8 +26,9 @@ func On(value *bool) bool { return value != nil && *value }
 
 func off(value *bool) bool { return value != nil && !*value }
 
-// EndsEscaped reports whether a process that has left a step ends with it all the same. That
-// holds without --contain too if it has the private directories, which it would keep alive.
+// EndsEscaped reports whether a step's end also kills the processes that have left the step.
+// That is so under --contain. It is also so for a step with private directories, because such a
+// process would keep them alive.
 func EndsEscaped(inForce api.Limits) bool { return On(inForce.Contain) || On(inForce.PrivateTmp) }
 
 // ParsePrivateTmp returns l with the value of --private-tmp, which is true, false or a size.
@@ -72,7 +75,8 @@ func checkContainment(request api.Limits) error {
 	return nil
 }
 
-// withContainment returns l with the switches of first, and those of second that first does not give.
+// withContainment returns l with the containment switches of first. A switch that first does
+// not give comes from second.
 func withContainment(l, first, second api.Limits) api.Limits {
 	l.Contain, l.Delegate = cmp.Or(first.Contain, second.Contain), cmp.Or(first.Delegate, second.Delegate)
 	if first.PrivateTmp == nil && first.PrivateTmpBytes == nil {
@@ -82,8 +86,8 @@ func withContainment(l, first, second api.Limits) api.Limits {
 	return l
 }
 
-// WithDefaultContainment completes a new job's request. A job that switches off a part
-// of --contain does not get that by default.
+// WithDefaultContainment applies the default containment to a new job's request. If the job
+// switches off --private-tmp or --delegate, it does not get --contain by default.
 func WithDefaultContainment(asked, defaults api.Limits) api.Limits {
 	if off(asked.PrivateTmp) || off(asked.Delegate) {
 		defaults.Contain = nil
@@ -94,8 +98,8 @@ func WithDefaultContainment(asked, defaults api.Limits) api.Limits {
 	return withContainment(asked, asked, defaults)
 }
 
-// withContainmentInForce spells out what is implied. A step has all that its job has,
-// and a switch that is off is nil.
+// withContainmentInForce returns l with the switches that are in force. A step has each switch
+// that its job has, and --contain implies the other two. A switch that is off is nil.
 func withContainmentInForce(l, own, job api.Limits) api.Limits {
 	sized := func(l api.Limits) bool { return l.PrivateTmpBytes != nil && *l.PrivateTmpBytes > 0 }
 	contain := On(own.Contain) || On(job.Contain)

@@ -53,7 +53,7 @@ func Merge(own, request api.Limits) api.Limits {
 	return merged
 }
 
-// Overlay returns one request in place of two, of which the later one prevails.
+// Overlay combines two requests into one. Where both give a limit, the later one wins.
 func Overlay(earlier, later api.Limits) api.Limits {
 	both := api.Limits{
 		MemoryBytes:        cmp.Or(later.MemoryBytes, earlier.MemoryBytes),
@@ -92,14 +92,14 @@ func swap(l api.Limits) *uint64 {
 	return l.SwapBytes
 }
 
-// WithSharedCPUs returns a job's limits with the CPUs that it shares with all other jobs
-// that have none of their own. CPUs is 0 to tell them from a --cpuset.
+// WithSharedCPUs returns a job's limits with the CPUs that it shares with all other jobs that
+// have none of their own. It sets CPUs to 0, which distinguishes such CPUs from a --cpuset.
 func WithSharedCPUs(own api.Limits, on cgroup.CPUSet) api.Limits {
 	own.CPUs, own.CPUSet = new(uint64(0)), new(on.String())
 	return own
 }
 
-// Held returns the CPUs that own limits have asked for, and whether alone.
+// Held returns the CPUs that a job or step has asked for, and whether it has them exclusively.
 func Held(own api.Limits) (cpus cgroup.CPUSet, exclusive bool) {
 	if own.CPUs != nil && *own.CPUs == 0 {
 		return nil, false
@@ -178,7 +178,7 @@ func Effective(own, job api.Limits) api.Limits {
 		Signal:             own.Signal,
 	}
 	effective = withContainmentInForce(effective, own, job)
-	// OOMKillStep can change by itself, and then has the last word.
+	// An update can change OOMKillStep without OnOOM, so OOMKillStep decides.
 	if action := effective.OnOOM; action != nil && KillsStep(effective) {
 		effective.OnOOM = new(api.OOMKill)
 	} else if action != nil && *action == api.OOMKill {
@@ -204,7 +204,7 @@ func Kernel(effective api.Limits) cgroup.Limits {
 	}
 }
 
-// cpusFlag asks for the same resource as --cpuset does.
+// cpusFlag is the name of --cpus, which limits the same resource as --cpuset.
 const cpusFlag = "cpus"
 
 // Flag names the flag by which l limits r.

@@ -9,7 +9,8 @@ import (
 // A MemoryRule turns the memory that was asked for into limits, by the
 // arithmetic of Slurm's cgroup.conf. Percentages are 32-bit floats, as there.
 type MemoryRule struct {
-	// ConstrainRAM, if off, grants the swap as RAM. ConstrainSwap, if off, leaves swap unlimited.
+	// If ConstrainRAM is off, the allowance of swap is added to the limit on RAM. If
+	// ConstrainSwap is off, swap is unlimited.
 	ConstrainRAM, ConstrainSwap bool
 	// RAMPercent and SwapPercent are shares of what was asked for.
 	RAMPercent, SwapPercent float32
