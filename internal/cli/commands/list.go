@@ -44,7 +44,7 @@ if you name the array, each job that has started gets its own. An ID selects as
 			if err != nil {
 				return err
 			}
-			selected.brief = !asJSON
+			selected.summariesOnly = !asJSON
 			records, pending, err := selected.startedAndPending(ctx)
 			if err != nil {
 				return err
@@ -78,7 +78,7 @@ if you name the array, each job that has started gets its own. An ID selects as
 
 // list asks one manager for the live steps and pending jobs that pass the filter.
 func (s selection) list(ctx context.Context, manager *client.Client) ([]api.Record, error) {
-	if !s.brief {
+	if !s.summariesOnly {
 		return manager.List(ctx, s.filter)
 	}
 	summaries, err := manager.Summaries(ctx, s.filter)

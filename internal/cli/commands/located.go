@@ -32,8 +32,8 @@ func recordsOf(all []located) []api.Record {
 	return records
 }
 
-// onceEach keeps the first record of each id. The pending jobs of an array can come
-// as several records with one id, and a request for any of them is for all.
+// onceEach keeps the first record of each id. The pending jobs of an array can come as several
+// records with one id, and a request with that id covers them all.
 func onceEach(all []located) []located {
 	seen := map[place]bool{}
 	return slices.DeleteFunc(all, func(l located) bool {
@@ -53,8 +53,9 @@ func locate(ctx context.Context, id string) (located, error) {
 	return located{record, manager}, err
 }
 
-// lookUp asks for a job's main step, since the whole job can have very many steps. An
-// array has no main step, and there that id means the pending jobs, if there are any.
+// lookUp returns the record for an id. For a job it asks only for the main step, since the
+// whole job can have very many steps. An array has no main step, and "ID.main" means its
+// pending jobs, so for an array it asks again with the plain id.
 func lookUp(ctx context.Context, manager *client.Client, id string) (api.Record, error) {
 	record, err := manager.Status(ctx, api.Target{ID: stepID(id)})
 	if id != stepID(id) && (isAbsence(err) || (record.Array != nil && record.Array.ID == id)) {
@@ -63,7 +64,7 @@ func lookUp(ctx context.Context, manager *client.Client, id string) (api.Record,
 	return record, err
 }
 
-// isAbsence reports whether an error says that there is nothing, or nothing any more, under an id.
+// isAbsence reports whether an error says that a job or step does not exist, or has ended.
 func isAbsence(err error) bool {
 	return slices.Contains([]api.Code{api.NoSuchJob, api.NoSuchStep, api.WrongState}, api.CodeOf(err))
 }
@@ -95,7 +96,8 @@ func (s selection) liveIn(ctx context.Context, manager *client.Client) ([]api.Re
 		return nil, err
 	}
 	records = slices.DeleteFunc(records, func(record api.Record) bool { return !s.keeps(record) })
-	// A list has one record for many pending jobs of an array, so one that is named must be asked for.
+	// A list has one record for many pending jobs of an array. If one of those jobs is named,
+	// ask for it separately.
 	for _, id := range s.ids {
 		job, err := parseJobID(id)
 		if _, _, inArray := indices.SplitJobID(job); err != nil || !inArray || slices.ContainsFunc(records, func(r api.Record) bool { return covers(r, job) }) {

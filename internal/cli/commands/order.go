@@ -8,10 +8,11 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 )
 
-// The wall clock can jump, so only a manager knows the order of its own steps.
-// Times decide only between lists that nothing else relates.
+// The wall clock can jump, so the order in which a manager lists its steps is trusted over
+// their times. Times are used only to merge separate lists.
 
-// clockJump is more than the ends of two steps can be out of order by themselves.
+// clockJump is how far two times must be out of order to show that the clock was set back. A
+// smaller difference can occur without that.
 const clockJump = time.Minute
 
 // interleave merges lists by time, and keeps the order within each.
@@ -58,9 +59,10 @@ func inOrderOfStart(live, past []api.Record, now time.Time) []api.Record {
 	return interleave([][]api.Record{live, past}, at)
 }
 
-// comparableStarts returns, by key, the starts of records that are truly in the
-// order of at. A time that is later than the next one shows that the clock was
-// set back between them. Each such jump moves all before it back by a century.
+// comparableStarts returns, by key, start times that can be compared even if the clock was set
+// back. The records must be in the true order of the event whose time at returns. A time that
+// is later than the next one shows that the clock was set back between them. For each such
+// jump, the starts of all earlier records are moved back by a century.
 func comparableStarts(records []api.Record, at func(api.Record) time.Time, now time.Time) map[string]time.Time {
 	starts := map[string]time.Time{}
 	jumps, next := 0, now

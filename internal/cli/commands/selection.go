@@ -72,7 +72,8 @@ func (f *selectionFlags) addIDs(args []string) error {
 	return err
 }
 
-// idsOrSelectors is for a command that takes one or the other. It returns the ids.
+// idsOrSelectors returns the ids for a command that takes either ids or selection flags, but
+// not both.
 func idsOrSelectors(command *cobra.Command, args []string, selectors selectionFlags) ([]string, error) {
 	if selectors.given() == (len(args) > 0) {
 		return nil, usageError(command, "give either ids, or --job, --name, --user or --state")
@@ -80,8 +81,8 @@ func idsOrSelectors(command *cobra.Command, args []string, selectors selectionFl
 	return expandIDs(args)
 }
 
-// checkStates is for a command that sees only live steps, or only finished ones.
-// It refuses a --state that can match none of those, and warns if a part of it cannot.
+// checkStates is for a command that sees only live steps, or only finished ones. It refuses
+// --state if none of the given states can match, and warns if only some of them cannot.
 func (f *selectionFlags) checkStates(seen reach.Need) error {
 	useless := slices.DeleteFunc(slices.Clone(f.states), func(state api.State) bool { return state.Final() == (seen == reach.PastSteps) })
 	if len(useless) == 0 {
@@ -119,8 +120,8 @@ func (f *selectionFlags) resolve(ctx context.Context) (selection, error) {
 	return s, nil
 }
 
-// resolveOwn is for a command that acts on what it selects. Unless the flags name a user
-// or a job, an ordinary user means only their own.
+// resolveOwn is like resolve, for a command that acts on what it selects. Unless the flags name
+// a user or a job, it selects only the caller's own jobs. That does not apply to root.
 func (f *selectionFlags) resolveOwn(ctx context.Context) (selection, error) {
 	s, err := f.resolve(ctx)
 	self := uint32(os.Geteuid())
@@ -147,8 +148,9 @@ type selection struct {
 	uids   []uint32
 	// preferOwn leaves out another user's job if the caller has one with that id.
 	preferOwn bool
-	// brief says that a live step's record need have only what its summary has.
-	brief bool
+	// summariesOnly says that the records need only the fields of a summary, which are cheaper
+	// to get.
+	summariesOnly bool
 }
 
 func namesStep(id string, record api.Record) bool {
@@ -193,8 +195,8 @@ func (s selection) startedAndPending(ctx context.Context) (started, pending []ap
 	return interleave(lists, startOf), pending, nil
 }
 
-// warnOfUnknown names each id and user number that matched none of the records
-// because it does not exist, so that a typing mistake does not look like an idle job.
+// warnOfUnknown warns of each selected id or uid that does not exist, so that a typing mistake
+// does not look like an empty result.
 func (s selection) warnOfUnknown(ctx context.Context, found []api.Record) {
 	for _, id := range s.ids {
 		if slices.ContainsFunc(found, func(record api.Record) bool { return namesStep(id, record) }) {
@@ -214,7 +216,8 @@ func (s selection) warnOfUnknown(ctx context.Context, found []api.Record) {
 	}
 }
 
-// hasNoAccount gives up on a name service that hangs, since it only serves a warning.
+// hasNoAccount reports whether a uid is unknown. It gives up if the name service hangs, since
+// the answer is needed only for a warning.
 func hasNoAccount(ctx context.Context, uid uint32) bool {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()

@@ -15,7 +15,7 @@ import (
 
 type csvField struct{ name, value string }
 
-// known is empty for what the record does not know.
+// known formats a value, or returns "" if the record does not know it.
 func known[T any](value *T) string {
 	if value == nil {
 		return ""
@@ -68,7 +68,8 @@ func csvRow(r api.Record) []csvField {
 	}
 }
 
-// CSV writes records with a header row. No field can act as a formula or on a terminal.
+// CSV writes records with a header row. Fields are escaped, so that none can act as a
+// spreadsheet formula or as a terminal's control sequence.
 func CSV(out io.Writer, records []api.Record) error {
 	rows := make([][]string, 1+len(records))
 	for _, field := range csvRow(api.Record{}) {

@@ -37,7 +37,7 @@ const (
 type Screen struct {
 	Out    io.Writer
 	Colour bool
-	// Width cuts a table's last column; 0 leaves it whole.
+	// Width is the width at which a table's last column is cut off. If it is 0, nothing is cut.
 	Width int
 
 	names map[uint32]string
@@ -72,7 +72,8 @@ func stateStyle(state api.State) style {
 	return red
 }
 
-// User returns a user's name, or the number if the name service has none to give soon.
+// User returns a user's name, or the uid if the name service does not give a name within two
+// seconds.
 func (s *Screen) User(uid uint32) string {
 	if name, known := s.names[uid]; known {
 		return name
@@ -101,7 +102,7 @@ type column struct {
 	numeric bool
 }
 
-// table aligns rows. It is not text/tabwriter, which counts escape sequences as text.
+// table aligns rows. It does not use text/tabwriter, which counts escape sequences as text.
 func (s *Screen) table(columns []column, rows [][]cell, header bool, indent string) string {
 	if header {
 		titles := make([]cell, len(columns))
@@ -159,7 +160,7 @@ func duration(usec *uint64) string {
 	return quantity.FormatDuration(quantity.Duration(usec))
 }
 
-// against writes a value and, if there is one, its limit.
+// against formats a value as "value/limit", or as the value alone if there is no limit.
 func against(format func(*uint64) string, value, limit *uint64) string {
 	if limit == nil {
 		return format(value)

@@ -8,7 +8,7 @@ import (
 	"github.com/stepmgr/stepmgr/internal/explain"
 )
 
-// foldArrays replaces the records of each array by one, in the place of its first.
+// foldArrays replaces the records of each array by one record, at the position of the first.
 // The records must be in order of start, with the pending ones last.
 func foldArrays(records []api.Record) (folded []api.Record) {
 	members := map[string][]api.Record{}
@@ -35,7 +35,8 @@ func foldArrays(records []api.Record) (folded []api.Record) {
 
 func isJob(r api.Record) bool { return r.Step == api.MainStep }
 
-// fold shows the limits of one job, and the GPUs of all that have not ended.
+// fold makes one record for the jobs of an array. It has the limits of the first job, and the
+// GPUs of all the jobs that have not ended.
 func fold(members []api.Record) api.Record {
 	first := members[slices.IndexFunc(members, isJob)]
 	whole := api.Record{UID: first.UID, Name: first.Name, Command: first.Command, Limits: first.Limits}

@@ -69,7 +69,8 @@ func optionalField(title string, text func(*api.Record) string) field {
 	return f
 }
 
-// recordTable puts the fields that every table has around the given ones.
+// recordTable formats a table with the given columns in the middle, between those that every
+// table has.
 func (s *Screen) recordTable(records []api.Record, header bool, indent string, middle ...field) string {
 	fields := slices.Concat([]field{
 		textField("ID", idOf),
@@ -174,7 +175,8 @@ func (s *Screen) History(records []api.Record, legend bool) error {
 	return s.print(text)
 }
 
-// positive is empty for a number that counts from 1, and is not set.
+// positive formats a number that counts from 1. It returns "" for 0, which means that the
+// number is not set.
 func positive(n int) string {
 	if n == 0 {
 		return ""
@@ -196,7 +198,7 @@ func (s *Screen) Event(event api.Event) error {
 	case api.EventStepFinished:
 		detail = s.paint(stateStyle(r.State), explain.Outcome(r))
 	case api.EventJobQueued, api.EventJobChanged, api.EventJobFinished:
-		// Such a job has no step whose events would tell more.
+		// A job that has not run has no step events, so give the details here.
 		if r.State == api.Pending || r.NeverRan() {
 			detail = s.paint(stateStyle(r.State), explain.Outcome(r))
 		}

@@ -55,7 +55,8 @@ func countCPUs(list string) string {
 	return strconv.Itoa(len(cpus))
 }
 
-// devicePaths adds a GPU's index, by which list and top name it, and its UUID.
+// devicePaths lists a resource's devices. For a GPU it adds the index, by which list and top
+// name it, and the UUID.
 func devicePaths(r api.Resource) string {
 	paths := make([]string, len(r.Devices))
 	for i, device := range r.Devices {

@@ -15,12 +15,13 @@ import (
 // eraseLine goes to the start of the line, and clears it.
 const eraseLine = "\r\x1b[K"
 
-// A Progress is a line on a terminal that counts how many of several jobs have
-// ended. Elsewhere, and for a single job, it shows nothing. It is not safe for concurrent use.
+// A Progress is a line on a terminal that counts how many of several jobs have ended. It shows
+// nothing for a single job, or if the output is not a terminal. It is not safe for concurrent
+// use.
 type Progress struct {
 	// terminal is nil if nothing is shown.
 	terminal *os.File
-	// each counts the jobs of every record by state, and sum those of all.
+	// each has the number of jobs in each state, for every record. sum has the totals.
 	each  []map[api.State]int
 	sum   map[api.State]int
 	drawn bool
@@ -40,7 +41,8 @@ func NewProgress(out *os.File, records []api.Record) *Progress {
 	return p
 }
 
-// Update takes a newer version of a record. It calls tell, which may write lines, while its own line is away.
+// Update replaces record i by a newer version. It erases the progress line while it calls tell,
+// so that tell may write lines of its own.
 func (p *Progress) Update(i int, r api.Record, tell func()) {
 	p.erase()
 	tell()
@@ -63,7 +65,8 @@ func (p *Progress) count(i int, r api.Record) {
 	}
 }
 
-// line tells running from pending jobs only for one array, since nothing reports the start of other jobs.
+// line returns the text to show. It counts running and pending jobs only for a single array,
+// since the start of other jobs is not reported.
 func (p *Progress) line() string {
 	ended, all := 0, 0
 	for state, n := range p.sum {
@@ -85,7 +88,7 @@ func (p *Progress) draw() {
 		return
 	}
 	fd := int(p.terminal.Fd())
-	// From the background it would overwrite the shell's prompt.
+	// A process in the background must not draw, since it would overwrite the shell's prompt.
 	if group, err := unix.IoctlGetUint32(fd, unix.TIOCGPGRP); err == nil && int(group) != unix.Getpgrp() {
 		return
 	}

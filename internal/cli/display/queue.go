@@ -45,7 +45,7 @@ func (s *Screen) Queues(queues []Queue) error {
 	return s.print(out.String())
 }
 
-// queueNotes has a line for each reason why a queue does not move.
+// queueNotes returns a line for each queue that is paused, and for each that has a problem.
 func (s *Screen) queueNotes(queues []Queue) (notes string) {
 	for _, q := range queues {
 		if q.Paused != nil {

@@ -43,7 +43,7 @@ func (s *Screen) Status(r api.Record) error {
 		line("Note", explain.OOM(r))
 	}
 	for _, news := range explain.News(r) {
-		if !r.WholeArray() { // Its news are the counts above.
+		if !r.WholeArray() { // For an array, the counts above say the same.
 			line("Note", news)
 		}
 	}
@@ -97,7 +97,7 @@ func (s *Screen) Status(r api.Record) error {
 	return s.print(out.String())
 }
 
-// cpusOf names the CPUs, or says how many a job that has none yet asks for.
+// cpusOf lists a job's CPUs. If it has none yet, it says how many the job has asked for.
 func cpusOf(l api.Limits) string {
 	if l.CPUSet == nil && l.CPUs != nil {
 		return number(l.CPUs, " requested")
@@ -132,7 +132,8 @@ func containment(l api.Limits) string {
 	return strings.Join(flags, ", ")
 }
 
-// onOOM is empty for the usual action, which is to do nothing more.
+// onOOM names the action on an OOM kill. It returns "" for the default, which is to let the
+// step continue.
 func onOOM(l api.Limits) string {
 	switch {
 	case limits.KillsStep(l):

@@ -36,8 +36,8 @@ func readKeys(ctx context.Context, in io.Reader, keys chan<- key) {
 	}
 }
 
-// readKey takes a whole escape sequence, so that its letters are not commands.
-// Escape alone means nothing here, which spares a timeout.
+// readKey reads a whole escape sequence, so that its letters are not taken for commands. The
+// Escape key alone has no meaning here, so no timeout is needed to recognise it.
 func readKey(input *bufio.Reader) (key, error) {
 	const escape = 0x1b
 	b, err := input.ReadByte()

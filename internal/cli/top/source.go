@@ -35,7 +35,7 @@ func (s Source) queue(ctx context.Context) (all api.Queue, err error) {
 }
 
 func (s Source) read(ctx context.Context) (r reading) {
-	ctx, cancel := context.WithTimeout(ctx, listPatience)
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	r.records, r.err = s.Steps(ctx)
 	if r.at = time.Now(); r.err == nil {

@@ -38,7 +38,8 @@ func openTerminal(in, out *os.File) (*terminal, error) {
 	return t, t.enter()
 }
 
-// enter may be repeated: after a stop, the shell has put its own settings back.
+// enter sets the terminal up. It is called again after the process was stopped, because the
+// shell has then restored its own settings.
 func (t *terminal) enter() error {
 	if _, err := term.MakeRaw(int(t.in.Fd())); err != nil {
 		return fmt.Errorf("set up the terminal: %w", err)

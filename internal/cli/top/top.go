@@ -16,8 +16,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/cli/display"
 )
 
-// listPatience is how long figures may stand before they are marked as old.
-const listPatience = 5 * time.Second
+// listTimeout is how long top waits for a manager before it marks the figures as not current.
+const listTimeout = 5 * time.Second
 
 // A reading is one answer of a Source.
 type reading struct {
@@ -80,7 +80,8 @@ func Run(ctx context.Context, source Source, interval time.Duration) error {
 	}
 }
 
-// poll does all that can be slow, so that keys work while a manager is away.
+// poll makes all the calls that can be slow, so that the keys still work while a manager does
+// not answer.
 func poll(ctx context.Context, source Source, interval time.Duration, readings chan<- reading) {
 	var names display.Screen
 	for {

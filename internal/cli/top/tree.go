@@ -13,7 +13,7 @@ import (
 // A gauge is usage against a limit. Either may be unknown.
 type gauge struct{ used, limit *uint64 }
 
-// add makes a total, which is unknown only while all its parts are.
+// add adds a part to a total. The total stays unknown only if all its parts are unknown.
 func (g *gauge) add(part gauge) {
 	if part.used != nil {
 		g.used = new(g.value() + *part.used)
@@ -28,7 +28,8 @@ func (g gauge) nearLimit() bool { return g.limit != nil && g.value() >= *g.limit
 type row struct {
 	id, user, gpus, command string
 	state                   api.State
-	// place is the position in the list, which is in order of start whatever the clock did.
+	// place is the position in the manager's list, which is in order of start even if the wall
+	// clock has jumped.
 	place int
 	// cpu is in percent of one CPU, and wall in microseconds.
 	cpu, memory, pids, wall gauge
@@ -84,8 +85,8 @@ func (r *row) measure(is, was api.Usage, elapsedUSec uint64) {
 	}
 }
 
-// prefer takes the job's own figures where it has them. Unlike a sum, they
-// cover the steps that are not listed, or that ended between two readings.
+// prefer replaces the sums of a job's steps by the job's own counters, where it has them. Those
+// also cover the steps that are not listed, or that ended between two readings.
 func (job *row) prefer(whole row) {
 	job.cpu.used, job.memory.used = cmp.Or(whole.cpu.used, job.cpu.used), cmp.Or(whole.memory.used, job.memory.used)
 	job.pids.used, job.wall.used = cmp.Or(whole.pids.used, job.pids.used), cmp.Or(whole.wall.used, job.wall.used)
