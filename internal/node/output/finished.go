@@ -28,7 +28,8 @@ func (f *finishedFiles) add(file finishedFile) {
 	f.files, f.bytes = append(f.files, file), f.bytes+file.charge()
 }
 
-// addFound adds the result of a scan, but for the files that are listed or in use.
+// addFound adds the files that a scan has found, except those that are already listed or in
+// use.
 func (f *finishedFiles) addFound(found []finishedFile, inUse []string) {
 	known := map[string]bool{}
 	for _, key := range inUse {

@@ -21,8 +21,8 @@ import (
 	"github.com/stepmgr/stepmgr/internal/base/format/quantity"
 )
 
-// A disk with less than this left gets no new files. A job that cannot write often
-// fails, and the history may need the rest.
+// No new file is created on a disk that has less than this left. A job often fails if it cannot
+// write, and the history may need the remaining space.
 const (
 	minFreeBytes  = 8 << 20
 	minFreeInodes = 256
@@ -42,7 +42,7 @@ type File struct {
 	// Serial tells the starts of one key apart. The end of a failed start may be
 	// reported after the next one has begun.
 	Serial uint64
-	// NeverRan says, at its end, that the start has failed.
+	// NeverRan is set when the file is ended, and says that the step's start has failed.
 	NeverRan bool `json:",omitempty"`
 }
 
@@ -53,14 +53,15 @@ func userDir(dir string, uid uint32) string {
 	return filepath.Join(dir, strconv.FormatUint(uint64(uid), 10))
 }
 
-// A Keeper holds a directory of kept output to its bounds. Each user has a
-// goroutine, so that one user's flood delays nobody else. It is safe for concurrent use.
+// A Keeper keeps a directory of kept output within its bounds. Each user has a goroutine, so
+// that one user's flood of output delays nobody else. It is safe for concurrent use.
 type Keeper struct {
 	dir     string
 	bounds  atomic.Pointer[Bounds]
 	problem atomic.Pointer[error]
 	writes  *WriteWatcher
-	// begun is closed once all live files are known. Until then, none is taken for finished.
+	// begun is closed once all live files are known. Until then, no file is treated as
+	// finished.
 	begun, closed chan struct{}
 	begin         sync.Once
 	running       sync.WaitGroup
@@ -95,7 +96,7 @@ func (k *Keeper) SetBounds(bounds Bounds) {
 	}
 }
 
-// Begin names the files of the live steps, and takes all others for finished.
+// Begin tells the Keeper which files belong to live steps. It treats all others as finished.
 // SetBounds must have been called.
 func (k *Keeper) Begin(live []File) {
 	for _, file := range live {
@@ -144,7 +145,8 @@ func (k *Keeper) Create(file File) error {
 	if err := k.prepare(file.UID); err != nil {
 		return err
 	}
-	// From here on, the file is not deleted for an earlier start with the same key.
+	// Mark the file as live first, so that the cleanup of an earlier start with the same key
+	// cannot delete it.
 	k.user(file.UID).add(file)
 	created, err := os.OpenFile(file.Path(k.dir), os.O_WRONLY|os.O_CREATE|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o600)
 	if err != nil {
@@ -157,10 +159,10 @@ func (k *Keeper) Create(file File) error {
 	return created.Chown(int(file.UID), -1)
 }
 
-// End makes a file a finished one, or removes it if its step never ran.
+// End marks a file as finished, or removes it if its step never ran.
 func (k *Keeper) End(file File) { k.user(file.UID).end(file) }
 
-// Problem returns, once, the latest failure to bound or delete a file.
+// Problem returns the latest failure to trim or delete a file, and then forgets it.
 func (k *Keeper) Problem() error {
 	if problem := k.problem.Swap(nil); problem != nil {
 		return *problem
@@ -168,7 +170,8 @@ func (k *Keeper) Problem() error {
 	return nil
 }
 
-// report ignores a file that has gone, since an administrator may delete any.
+// report records an error for Problem. It ignores a missing file, since an administrator may
+// delete any file.
 func (k *Keeper) report(err error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		k.problem.Store(&err)

@@ -218,19 +218,19 @@ func TestSizesAreReadAgainOnlyAfterAWrite(t *testing.T) {
 	u := newUser(k, userDir(k.dir, me))
 	appendTo(t, u.path("a"), nil)
 	u.add(File{Key: "a"})
-	if u.look(); u.staleAt.IsZero() {
+	if u.applyBounds(); u.staleAt.IsZero() {
 		t.Skip("inotify has no room")
 	}
 	const marker = 12345
 	u.sizes["a"] = marker
 	u.add(File{Key: "b"})
-	if u.look(); u.sizes["a"] != marker {
+	if u.applyBounds(); u.sizes["a"] != marker {
 		t.Error("a new step has cost a look at another's file")
 	}
 	appendTo(t, u.path("a"), numbered(mib/2))
-	eventually(t, "the write is seen", func() bool { u.look(); return u.sizes["a"] >= mib/2 })
+	eventually(t, "the write is seen", func() bool { u.applyBounds(); return u.sizes["a"] >= mib/2 })
 	u.end(File{Key: "a"})
-	if u.look(); len(u.sizes) != 1 {
+	if u.applyBounds(); len(u.sizes) != 1 {
 		t.Errorf("the sizes are %v after one of two files has ended", u.sizes)
 	}
 }

@@ -28,11 +28,12 @@ type Values struct {
 	User func() string
 }
 
-// Expand replaces %j and its kind in a path. What is no pattern stays as it is.
+// Expand replaces patterns such as %j in a path. Anything that is not a known pattern stays as
+// it is.
 func (v Values) Expand(path string) string { return Expand(path, v.lookUp) }
 
-// Expand replaces the patterns in a path by what lookUp gives for their letters. A number
-// goes through pad, which knows the width that the pattern asks for.
+// Expand replaces each pattern in a path by what lookUp returns for its letter. lookUp should
+// pass a number through pad, which pads it to the width that the pattern asks for.
 func Expand(path string, lookUp func(letter byte, pad func(number string) string) (value string, known bool)) string {
 	var expanded strings.Builder
 	for {
@@ -90,7 +91,8 @@ func padded(id, width string) string {
 	return fmt.Sprintf("%0*s", min(digits, maxWidth), id)
 }
 
-// Component makes a user's text one visible part of a path, which no tool takes for an option.
+// Component turns a user's text into one safe component of a path. The result is printable, is
+// not a hidden file, and cannot be mistaken for an option.
 func Component(text string) string {
 	var safe strings.Builder
 	for at, r := range text {

@@ -21,9 +21,9 @@ type Reader struct {
 	offset int64
 }
 
-// Open opens the output of a job with the caller's own rights. The job's owner may have
-// put anything at the path. So it takes only a regular file, and for any other caller
-// only one that belongs to that owner.
+// Open opens the output of a job with the caller's own rights. The job's owner may have put
+// anything at the path, so Open accepts only a regular file. If the caller is not the owner,
+// the file must also belong to the owner.
 func Open(path string, owner uint32) (*Reader, error) {
 	// O_PATH neither waits for a FIFO nor wakes a device.
 	handle, err := os.OpenFile(path, unix.O_PATH, 0)
@@ -47,13 +47,13 @@ func Open(path string, owner uint32) (*Reader, error) {
 	return &Reader{File: file}, nil
 }
 
-// dataFrom returns the first offset from the given one on that is in no hole.
+// dataFrom returns the first offset, at or after the given one, that is not in a hole.
 func (r *Reader) dataFrom(offset, size int64) int64 {
 	data, err := r.Seek(offset, unix.SEEK_DATA)
 	if errors.Is(err, unix.ENXIO) {
 		return max(size, offset)
 	} else if err != nil {
-		return offset // The filesystem knows no holes.
+		return offset // The filesystem does not support holes.
 	}
 	return data
 }

@@ -3,8 +3,8 @@ package output
 import "slices"
 
 const (
-	// A step keeps at most this part of the room, and a user's steps together that one.
-	// The room is the free space and what the user's output takes already.
+	// One step keeps at most 1/stepShare of the room, and all of a user's steps at most
+	// 1/userShare. The room is the free space plus what the user's output already takes.
 	stepShare, userShare = 10, 2
 	// minBoundBytes is what a step or a user may keep however little room there is.
 	minBoundBytes = 1 << 20
@@ -12,12 +12,14 @@ const (
 	minTailBytes = 64 << 10
 	// minChargeBytes is what even an empty file counts as.
 	minChargeBytes = 4 << 10
-	// maxFinishedFiles bounds each user's inodes, and the memory that lists them.
+	// maxFinishedFiles bounds the number of each user's files, and so the memory for their
+	// list.
 	maxFinishedFiles = 200_000
 )
 
-// within lowers the bounds to shares of the room. The user's bound does not fall below
-// what they have kept so far: a disk that something else fills must not cost them that.
+// within lowers the bounds to their shares of the room. The user's bound does not fall below
+// what the user has kept so far, so that no output is deleted because something else fills the
+// disk.
 func (b Bounds) within(room, keptSoFar int64) (step, user int64) {
 	step = min(int64(min(b.StepBytes, unlimited)), max(room/stepShare, minBoundBytes))
 	user = min(int64(min(b.UserBytes, unlimited)), max(room/userShare, minBoundBytes, keptSoFar))

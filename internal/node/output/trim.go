@@ -19,8 +19,9 @@ const (
 // allocated is what a file takes of its disk, which leaves out its holes.
 func allocated(stat *unix.Stat_t) int64 { return stat.Blocks * 512 }
 
-// trim frees all of a file but its last keep bytes. Its length and its writers'
-// positions stay as they are. If over is false, a task may still be writing.
+// trim frees all of a file except its last keep bytes. The file's length and its writers'
+// positions stay as they are. over says that the step has ended, so that no task writes any
+// more.
 func trim(path string, keep int64, over bool) error {
 	// Without O_NONBLOCK, the owner's lease on the file would hold this up.
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_APPEND|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
@@ -33,9 +34,10 @@ func trim(path string, keep int64, over bool) error {
 	if err := unix.Fstat(fd, &stat); err != nil {
 		return &fs.PathError{Op: "stat", Path: path, Err: err}
 	}
-	// fallocate can reserve space beyond the end, which only truncating frees. That loses
-	// what is written at the same moment, and XFS reserves some by itself for a writer.
-	// So a live file is left alone unless it has far more than that.
+	// fallocate can reserve space beyond the end of the file, and only a truncation frees that.
+	// But a truncation loses what is written at the same moment, and XFS reserves some space by
+	// itself for a writer. So a live file is truncated only if its reserved space is far larger
+	// than its data.
 	data, err := file.Seek(0, unix.SEEK_DATA)
 	if err != nil {
 		data = stat.Size
@@ -45,7 +47,7 @@ func trim(path string, keep int64, over bool) error {
 			return err
 		}
 	}
-	// Within a block, a hole would only be filled with zeros.
+	// Round down to whole blocks, since a hole in part of a block frees nothing.
 	block := max(int64(stat.Blksize), 1)
 	head := (stat.Size - keep) / block * block
 	if head <= 0 {

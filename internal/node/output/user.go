@@ -14,43 +14,46 @@ import (
 )
 
 const (
-	// Between two looks there is a pause, in which the fastest writer must not get
-	// far into the free space.
+	// These set the pause between two passes. It shrinks with the free space, so that even the
+	// fastest writer cannot fill much of that space during one pause.
 	minPause, maxPause  = 2 * time.Millisecond, 100 * time.Millisecond
 	freeBytesPerPauseMS = 40 << 20
 	// floodPause is the longest pause after a file has outgrown its bound by far.
 	floodPause = 10 * time.Millisecond
-	// pollEvery is for when inotify has no room. recheckEvery catches the writes that it
-	// does not report, as through mmap or from another node.
+	// pollEvery is the time between passes if inotify is not available. recheckEvery is the
+	// time between passes that catch the writes which inotify does not report, such as those
+	// through mmap or from another node.
 	pollEvery, recheckEvery = 250 * time.Millisecond, 30 * time.Second
-	// With many live files, each adds recheckShare to that pause instead, up to slowestRecheck.
+	// With many live files, the time between rechecks is recheckShare for each file instead,
+	// but at most slowestRecheck.
 	recheckShare, slowestRecheck = 250 * time.Millisecond, 5 * time.Minute
 	// ageCheckEvery bounds a wait for a file's expiry, since the wall clock can jump.
 	ageCheckEvery = time.Hour
-	// deletionsPerLook keeps a long backlog of deletions from delaying the next trim.
-	deletionsPerLook = 256
+	// deletionsPerPass keeps a long backlog of deletions from delaying the next trim.
+	deletionsPerPass = 256
 )
 
-// A user keeps one user's files within the bounds. After a write, a look costs a
-// stat for each live file. The finished ones that stay cost nothing.
+// A user keeps one user's files within the bounds. A pass that follows a write costs one stat
+// for each live file. Finished files cost nothing until they are deleted.
 type user struct {
 	keeper *Keeper
 	dir    string
-	// written is for the watch on dir, and wake for all other news.
+	// written is signalled by the inotify watch on dir, and wake by all other changes.
 	wake, written chan struct{}
 
 	// mu is also held while a file is deleted, so that a new start cannot lose its file.
 	mu    sync.Mutex
 	live  map[string]uint64 // serials by key
 	ended []File
-	// found is what the scan of the directory has found, until a look takes it.
+	// found is the result of the directory's scan, until a pass takes it.
 	found *[]finishedFile
 
-	// The rest belongs to run.
+	// Only the goroutine of run uses the fields below.
 	finished finishedFiles
-	// keptBytes is what all files took after the last look.
+	// keptBytes is the space that all files took after the last pass.
 	keptBytes int64
-	// sizes are those of the live files. They hold until a write, or until staleAt.
+	// sizes caches the sizes of the live files. The cache is valid until a write, or until
+	// staleAt.
 	sizes   map[string]int64
 	staleAt time.Time
 }
@@ -95,7 +98,7 @@ func (u *user) run() {
 		u.wakeUp()
 	})
 	for {
-		pause, next := u.look()
+		pause, next := u.applyBounds()
 		select {
 		case <-time.After(pause):
 		case <-u.keeper.closed:
@@ -112,8 +115,9 @@ func (u *user) run() {
 	}
 }
 
-// look applies the bounds. It returns the least and the most time until the next look.
-func (u *user) look() (pause, next time.Duration) {
+// applyBounds makes one pass, in which it trims and deletes files. It returns the least and the
+// most time until the next pass.
+func (u *user) applyBounds() (pause, next time.Duration) {
 	began, bounds := time.Now(), *u.keeper.bounds.Load()
 	u.watch(began)
 	live, ended := u.takeChanges()
@@ -125,7 +129,8 @@ func (u *user) look() (pause, next time.Duration) {
 	if disk := new(unix.Statfs_t); unix.Statfs(u.dir, disk) == nil {
 		free = freeBytes(*disk)
 	}
-	// With thousands of live files, looking still takes only a part of one CPU.
+	// Pause for longer after a slow pass, so that thousands of live files take only a part of
+	// one CPU.
 	pause = max(pauseFor(free), min(4*time.Since(began), time.Second))
 
 	stepBound, userBound := bounds.within(free+taken+u.finished.bytes, u.keptBytes)
@@ -145,8 +150,8 @@ func (u *user) look() (pause, next time.Duration) {
 	return pause, next
 }
 
-// watch forgets the sizes if they may have changed, and asks to hear of the next write.
-// It comes before the sizes are read, so that no write falls between the two.
+// watch drops the cached sizes if they may have changed, and arms the watch for the next write.
+// It must be called before the sizes are read, so that no write is missed.
 func (u *user) watch(now time.Time) {
 	select {
 	case <-u.written:
@@ -192,7 +197,7 @@ func (u *user) trimLive(keys []string, sizes []int64, stepBound, userBound int64
 	}
 	bound := min(stepBound, fairBound(capped, userBound))
 	for i, key := range keys {
-		// The slack spares a slow writer a hole for each line.
+		// Allow some slack, so that a slow writer's file is not trimmed after every line.
 		if sizes[i] > bound+bound/16 {
 			u.keeper.report(trim(u.path(key), bound, false))
 			delete(u.sizes, key)
@@ -202,8 +207,9 @@ func (u *user) trimLive(keys []string, sizes []int64, stepBound, userBound int64
 	return kept, flood
 }
 
-// takeChanges returns the keys of the live files, and of those that have ended since
-// the last look. It removes the files of failed starts, and lists what the scan has found.
+// takeChanges returns the keys of the live files, and of those that have ended since the last
+// pass. It also removes the files of failed starts, and adds the scan's result to the finished
+// files.
 func (u *user) takeChanges() (live, ended []string) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
@@ -247,14 +253,14 @@ func (u *user) finish(key string, size, bound int64) {
 	}
 	now := time.Now()
 	u.keeper.report(os.Chtimes(u.path(key), time.Time{}, now))
-	// A last block or two beyond the bound must not count against the file itself.
+	// A trimmed file can exceed the bound by a block or two, which must not get it deleted.
 	u.finished.add(finishedFile{key, min(size, bound), now.UnixNano()})
 }
 
 // deleteOldest deletes finished files until the rest is small and young enough, and
 // returns the time until it has more to do.
 func (u *user) deleteOldest(room int64, maxAge time.Duration) time.Duration {
-	for range deletionsPerLook {
+	for range deletionsPerPass {
 		oldest, known := u.finished.oldest()
 		if !known {
 			return ageCheckEvery

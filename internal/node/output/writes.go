@@ -10,9 +10,9 @@ import (
 	"github.com/stepmgr/stepmgr/cgroup"
 )
 
-// A WriteWatcher tells of the next write to a file, or to any file of a directory.
-// Each watch fires once. fsnotify has no such watches, and would wake up for every
-// line that a task prints.
+// A WriteWatcher reports the next write to a file, or to any file of a directory. Each watch
+// fires once. fsnotify has no such watches, and would wake up for every line that a task
+// prints.
 type WriteWatcher struct {
 	fd int
 	// events is nil if inotify has no room.
@@ -40,7 +40,8 @@ func (w *WriteWatcher) Close() {
 	}
 }
 
-// Watch has written notified at the next write. It is false if the caller must poll instead.
+// Watch arranges for written to be signalled at the next write. It returns false if the caller
+// must poll instead.
 func (w *WriteWatcher) Watch(path string, written chan struct{}) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -60,7 +61,8 @@ func (w *WriteWatcher) read() {
 		}
 		w.mu.Lock()
 		for rest := buffer[:size]; len(rest) > 0; {
-			// An event begins with its watch, and its header ends with the length of a name.
+			// An event begins with its watch descriptor, and its header ends with the length of
+			// the name that follows.
 			descriptor, nameBytes := int32(binary.NativeEndian.Uint32(rest)), binary.NativeEndian.Uint32(rest[unix.SizeofInotifyEvent-4:])
 			if written, waits := w.waiting[descriptor]; waits {
 				cgroup.Notify(written)

@@ -12,15 +12,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A process without a pidfd is polled every slowestPoll. Where there are many, each adds
-// pollShare to that instead, so that polling as a whole stays cheap.
+// A process without a pidfd is polled at growing intervals of up to slowestPoll. If many are
+// polled, the longest interval is pollShare for each of them instead, so that the total cost of
+// polling is bounded.
 const (
 	slowestPoll = 200 * time.Millisecond
 	pollShare   = time.Millisecond
 )
 
-// An ExitWatcher waits for many processes with one goroutine, where Handle.AfterExit takes
-// one for each. Its zero value is ready, and lasts as long as the program.
+// An ExitWatcher waits for many processes with one goroutine, whereas Handle.AfterExit takes
+// one for each. Its zero value is ready to use. It is never closed.
 type ExitWatcher struct {
 	polled atomic.Int64
 
@@ -31,7 +32,8 @@ type ExitWatcher struct {
 	lastID  int32
 }
 
-// AfterExit is Handle.AfterExit for a handle that is not closed before ctx ends.
+// AfterExit is like Handle.AfterExit. The handle must not be closed before ctx ends, because
+// the exit would then be missed.
 func (w *ExitWatcher) AfterExit(ctx context.Context, h *Handle, then func()) {
 	unlessEnded := func() {
 		if ctx.Err() == nil {
@@ -70,7 +72,8 @@ func (w *ExitWatcher) add(h *Handle, then func()) (id int32, err error) {
 	return w.lastID, err
 }
 
-// take returns what waits under an id, and forgets it. It is nil the second time.
+// take removes the callback with an id and returns it. It returns nil if the callback has
+// already been taken.
 func (w *ExitWatcher) take(id int32) func() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -78,7 +81,7 @@ func (w *ExitWatcher) take(id int32) func() {
 	return w.waiting[id]
 }
 
-// start gets an epoll instance unless there is one. It needs w.mu held.
+// start creates the epoll instance on first use. w.mu must be held.
 func (w *ExitWatcher) start() error {
 	if w.waiting != nil {
 		return nil
@@ -90,7 +93,8 @@ func (w *ExitWatcher) start() error {
 	err = unix.SetNonblock(fd, true)
 	file := os.NewFile(uintptr(fd), "epoll")
 	raw, errRaw := file.SyscallConn()
-	// Only a file that Go's own poller has taken can have a deadline, and be waited for.
+	// SetDeadline fails unless Go's poller has accepted the file, which raw.Read needs in order
+	// to wait.
 	if err = cmp.Or(err, errRaw, file.SetDeadline(time.Time{})); err != nil {
 		file.Close()
 		return err
@@ -100,7 +104,8 @@ func (w *ExitWatcher) start() error {
 	return nil
 }
 
-// dispatch passes on all the exits so far, and asks to be called again at the next.
+// dispatch starts the callbacks of all the processes that have exited. It returns false, so
+// that raw.Read calls it again at the next exit.
 func (w *ExitWatcher) dispatch(epoll uintptr) (done bool) {
 	var events [16]unix.EpollEvent
 	for {

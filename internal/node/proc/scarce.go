@@ -13,10 +13,10 @@ var mostDescriptors = sync.OnceValue(func() uint64 {
 	return limit.Cur
 })
 
-// CloseIfScarce gives up the pidfd if that was opened while the program had more than a
-// percentage of its descriptors in use. The Handle goes on working, but has to poll.
+// CloseIfScarce closes the pidfd if more than the given percentage of the program's descriptors
+// were in use when it was opened. The Handle goes on working, but has to poll.
 func (h *Handle) CloseIfScarce(percent uint64) {
-	// The kernel always gives out the lowest free number.
+	// The kernel always gives out the lowest free number, so all lower numbers were in use.
 	inUse := 0
 	if h.withPidfd(func(fd int) { inUse = fd }) && 100*uint64(inUse) > percent*mostDescriptors() {
 		h.Close()

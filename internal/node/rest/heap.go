@@ -1,4 +1,5 @@
-// Package rest keeps a process that mostly waits from holding memory and using CPU time meanwhile.
+// Package rest reduces the memory and CPU time that a mostly idle process uses. A process
+// "rests" while its garbage collector is switched off for that purpose.
 package rest
 
 import (
@@ -17,12 +18,14 @@ const (
 	leastRoom = 2 << 20
 )
 
-// TendHeap returns the garbage and the free heap to the system each time that there has
-// been no collection for a quiet time. It returns when ctx ends. A process needs one call.
+// TendHeap collects the garbage and returns the free heap to the system whenever there has been
+// no collection for the duration quiet. It returns when ctx ends. Call it only once in a
+// process.
 //
-// Go itself would keep that memory for minutes, and would go through the whole heap every
-// two minutes even if nothing has been allocated. Only switching the collector off stops that.
-// So a limit on memory brings the next collection, which ends the rest.
+// By itself, Go keeps free memory for minutes, and marks the whole heap every two minutes even
+// if nothing has been allocated. Only switching the collector off stops that. So TendHeap
+// switches it off, and sets a memory limit, which triggers the next collection. After that
+// collection, it restores the earlier settings.
 func TendHeap(ctx context.Context, quiet time.Duration) {
 	for {
 		select {
@@ -54,7 +57,8 @@ func restUntilCollection(ctx context.Context) {
 // nextCollection returns a channel that is closed after the next collection.
 func nextCollection() <-chan struct{} {
 	collected := make(chan struct{})
-	// An object with a pointer never shares its place with others that could keep it alive.
+	// The object contains a pointer, so that Go does not pack it together with other tiny
+	// objects that could keep it alive.
 	runtime.AddCleanup(new(*byte), func(collected chan struct{}) { close(collected) }, collected)
 	return collected
 }

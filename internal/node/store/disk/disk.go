@@ -1,8 +1,8 @@
-// Package disk keeps the state directory away from the manager.
+// Package disk isolates the manager from the disk of its state directory.
 //
-// A helper process does all the work there. Whether the disk hangs, or a damaged
-// database crashes the helper or makes it allocate wildly, the manager sees only
-// a call that fails, and starts another helper.
+// A helper process does all the work in that directory. If the disk hangs, or a damaged
+// database crashes the helper or makes it allocate too much, the manager sees only a failed
+// call, and starts another helper.
 package disk
 
 import (
@@ -22,21 +22,21 @@ import (
 const (
 	// attempts is enough for two crashes, and one more while the history is rebuilt.
 	attempts = 4
-	// failurePause keeps a helper that cannot live from being started for every call.
+	// failurePause keeps a helper that always fails from being restarted for every call.
 	failurePause = 2 * time.Second
 	// A second crash within crashWindow is blamed on the database.
 	crashWindow = time.Minute
-	// Forever is the patience of a caller that only its context can stop.
+	// Forever is the timeout of a call that only its context can end.
 	Forever time.Duration = math.MaxInt64
 )
 
 var errClosed = errors.New("the manager is stopping")
 
-// A Disk is the manager's way to its state directory. It is safe for concurrent use.
+// A Disk gives the manager access to its state directory. It is safe for concurrent use.
 //
-// Each call has a patience. It fails once the helper has spent that long on one
-// request of its kind, be it the caller's own or an earlier one. So when the disk
-// is known to hang, calls fail at once.
+// Each call has a timeout. The call fails once the helper has spent that long on one request in
+// the call's lane, which may be an earlier caller's request. So when the disk is known to hang,
+// calls fail at once.
 type Disk struct {
 	role role
 	log  *slog.Logger
@@ -49,7 +49,8 @@ type Disk struct {
 	closed    bool
 	crashedAt time.Time
 	damage    string
-	// hangs counts the helpers in a row that were silent. Each doubles the next one's time.
+	// hangs counts the consecutive helpers that were replaced for not answering. Each doubles
+	// the time that the next helper gets.
 	hangs    int
 	failure  error
 	failedAt time.Time
@@ -109,17 +110,17 @@ func (d *Disk) Close() {
 	}
 }
 
-// Silence returns an error if some request has been under way for longer than the patience.
-func (d *Disk) Silence(patience time.Duration) error {
+// Silence returns an error if some request has been under way for longer than the timeout.
+func (d *Disk) Silence(timeout time.Duration) error {
 	for l := range d.queues {
-		if d.queues[l].waited() > patience {
+		if d.queues[l].waited() > timeout {
 			return d.NoAnswer()
 		}
 	}
 	return nil
 }
 
-// NoAnswer is the error of a call that has run out of patience.
+// NoAnswer returns the error of a call that has timed out.
 func (d *Disk) NoAnswer() error {
 	return fmt.Errorf("%s does not answer; check its disk", d.role.dir)
 }
@@ -134,15 +135,16 @@ func (d *Disk) HelperPID() int {
 	return d.helper.os.Pid
 }
 
-// call leaves its request under way when it gives up, and so keeps the lane busy.
-func (d *Disk) call(ctx context.Context, l lane, patience time.Duration, request message) (message, error) {
+// call sends a request, and waits for its answer. If call gives up, the request stays under
+// way, and keeps the lane busy.
+func (d *Disk) call(ctx context.Context, l lane, timeout time.Duration, request message) (message, error) {
 	type result struct {
 		answer message
 		err    error
 	}
 	q, done := &d.queues[l], make(chan result, 1)
 	for turn := q.turn; ; {
-		left := patience - q.waited()
+		left := timeout - q.waited()
 		if left <= 0 {
 			return message{}, d.NoAnswer()
 		}
@@ -165,7 +167,8 @@ func (d *Disk) call(ctx context.Context, l lane, patience time.Duration, request
 	}
 }
 
-// ask repeats a request with a new helper each time that one is lost.
+// ask sends a request to the helper. If the helper is lost, ask repeats the request with a new
+// one.
 func (d *Disk) ask(l lane, request message) (message, error) {
 	for attempt := 1; ; attempt++ {
 		helper, replaceAfter, err := d.liveHelper()
@@ -192,7 +195,8 @@ func (d *Disk) ask(l lane, request message) (message, error) {
 	}
 }
 
-// liveHelper returns the helper, which it starts if need be, and how long that may be silent.
+// liveHelper returns the helper, and starts one if there is none. It also returns how long the
+// helper may take to answer before it is replaced.
 func (d *Disk) liveHelper() (*process, time.Duration, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -7,7 +7,8 @@ import (
 
 const temporarySuffix = ".new"
 
-// replaceSynced replaces a file, all or nothing. That survives a loss of power once syncDir has followed.
+// replaceSynced replaces a file atomically. The replacement survives a loss of power once
+// syncDir has been called.
 func replaceSynced(path string, data []byte) error {
 	file, err := os.OpenFile(path+temporarySuffix, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_SYNC, 0o600)
 	if err != nil {

@@ -21,8 +21,8 @@ import (
 // HelperName is what ps calls the helper.
 const HelperName = "stepmgr-disk"
 
-// The helper is the manager's own binary with these variables, and a socket for
-// each lane from firstLaneFD on.
+// The helper is the manager's own binary, started with these variables. It has one socket for
+// each lane, beginning at firstLaneFD.
 const (
 	stateVariable = "_STEPMGR_DISK"
 	lockVariable  = "_STEPMGR_DISK_LOCK"
@@ -35,7 +35,8 @@ const (
 const rebuildPause = 10 * time.Second
 
 func init() {
-	// PAM runs "stepmgr pam" as root, with an environment that a user may have chosen.
+	// Become a helper only if there are no arguments. PAM runs "stepmgr pam" as root, with an
+	// environment that a user may have chosen.
 	if len(os.Args) != 1 {
 		return
 	} else if dir := os.Getenv(stateVariable); dir != "" {
@@ -61,7 +62,8 @@ type helper struct {
 // runHelper serves the lanes until one fails, as they do when the manager has gone.
 func runHelper(name, lockPath string, lanes lane, respond func(message) (message, error)) error {
 	_ = os.WriteFile("/proc/self/comm", []byte(name), 0) // Only ps cares.
-	// The manager is spared by the OOM killer. Its helper is easily replaced.
+	// Do not inherit the manager's protection from the OOM killer, since the helper is easily
+	// replaced.
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("0"), 0)
 	debug.SetMaxStack(16 << 20)
 	if err := waitForPredecessor(lockPath); err != nil {

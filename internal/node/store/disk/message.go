@@ -66,14 +66,15 @@ type message struct {
 	// Notice is for the manager's log.
 	Notice string `json:",omitempty"`
 
-	// items follow the JSON as they are, since a damaged one is no JSON.
+	// items are sent after the JSON as raw bytes, since a damaged item may not be valid JSON.
 	items [][]byte
 }
 
 // longestMessage keeps a helper that has gone wrong from filling the manager's memory.
 const longestMessage = 64 << 20
 
-// send writes the length of the rest, and then the JSON and each item behind its own length.
+// send writes a message's total length, and then the JSON and each item, each preceded by its
+// own length.
 func send(w io.Writer, m message) error {
 	head, err := json.Marshal(m)
 	if err != nil {

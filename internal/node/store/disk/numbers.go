@@ -15,7 +15,7 @@ import (
 // NumberBlock is how many job numbers one synced write reserves.
 const NumberBlock = 100
 
-// Numbers are the job numbers from Next up to, but without, End.
+// Numbers are the job numbers from Next up to, but not including, End.
 type Numbers struct {
 	Next uint64 `json:"next"`
 	End  uint64 `json:"end"`
@@ -70,7 +70,7 @@ func readNumber(dir string) (uint64, error) {
 	return saved.Next, nil
 }
 
-// writeNumber replaces the file, all or nothing, in a way that survives a loss of power.
+// writeNumber replaces the file atomically, in a way that survives a loss of power.
 func writeNumber(dir string, next uint64) error {
 	data, err := json.Marshal(numberFile{Version: numberVersion, Next: next})
 	if err = cmp.Or(err, os.MkdirAll(dir, 0o700)); err != nil {

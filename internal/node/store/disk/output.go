@@ -13,9 +13,9 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/output"
 )
 
-// OutputHelperName is what ps calls the helper for kept output. It is a process of its
-// own, because a helper that hangs keeps its successor from working. If it were the
-// history's, a hung output disk would stop the history at the next restart.
+// OutputHelperName is what ps calls the helper for kept output. It is separate from the
+// history's helper, because a helper that hangs keeps its successor from working. With a single
+// helper, a hung output disk would stop the history at the next restart.
 const OutputHelperName = "stepmgr-output"
 
 // outputVariable takes the place of stateVariable for that helper.
@@ -24,7 +24,7 @@ const outputVariable = "_STEPMGR_OUTPUT"
 // outputLane is that helper's only lane, so its requests keep their order.
 const outputLane lane = 0
 
-// An OutputChange is news for the keeper of the output.
+// An OutputChange is a request to the keeper of the output.
 type OutputChange struct {
 	Bounds output.Bounds
 	// Begin says that Live has the files of all live steps.
@@ -33,7 +33,8 @@ type OutputChange struct {
 	Create      *output.File
 }
 
-// An Output is the manager's way to its directory of kept output. It is safe for concurrent use.
+// An Output gives the manager access to its directory of kept output. It is safe for concurrent
+// use.
 type Output struct{ disk *Disk }
 
 // NewOutput returns an Output, which starts its helper when first needed.
@@ -41,9 +42,10 @@ func NewOutput(p paths.Paths, replaceAfter time.Duration, log *slog.Logger) Outp
 	return Output{newDisk(role{OutputHelperName, outputVariable, p.Output, filepath.Join(p.Runtime, "output.lock"), outputLane + 1}, replaceAfter, log)}
 }
 
-// Change passes on a change. begun is false if the helper is new, and has yet to hear of the live steps.
-func (o Output) Change(ctx context.Context, patience time.Duration, change OutputChange) (begun bool, err error) {
-	answer, err := o.disk.call(ctx, outputLane, patience, message{Output: &change})
+// Change sends a change to the helper. begun is false if the helper is new, and has not yet
+// been told which steps are live.
+func (o Output) Change(ctx context.Context, timeout time.Duration, change OutputChange) (begun bool, err error) {
+	answer, err := o.disk.call(ctx, outputLane, timeout, message{Output: &change})
 	return answer.Begun, err
 }
 

@@ -24,7 +24,7 @@ import (
 // and RLIMIT_DATA lets one allocation of any size into Go's reserved heap.
 const memoryLimit = 256 << 20
 
-// A process is one life of the helper, as the manager sees it.
+// A process is the manager's side of one helper process.
 type process struct {
 	os    *os.Process
 	conns [laneCount]net.Conn
@@ -38,7 +38,8 @@ type process struct {
 // A fate is how a helper ended.
 type fate struct {
 	reason string
-	// crashed says that it may be the database's fault, and hung that the helper was silent for too long.
+	// crashed says that the database may be at fault. hung says that the helper did not answer
+	// in time.
 	crashed, hung bool
 }
 
@@ -57,11 +58,12 @@ func (f *firstLine) String() string {
 
 func startProcess(r role, environment ...string) (*process, error) {
 	p := &process{ended: make(chan struct{}), reaped: make(chan struct{})}
-	var lastWords firstLine
+	var stderr firstLine
 	command := &exec.Cmd{
 		// This is the running binary even after an upgrade has replaced its file.
-		Path: "/proc/self/exe", Args: []string{r.name}, Dir: "/", Stderr: &lastWords,
-		// A thread that faults on a hung disk keeps its processor.
+		Path: "/proc/self/exe", Args: []string{r.name}, Dir: "/", Stderr: &stderr,
+		// The helper needs two processors, because a thread keeps its processor during a page
+		// fault on a hung disk.
 		Env:         append(environment, "GOMAXPROCS=2", "GOGC=25", "GODEBUG=disablethp=1", "GOTRACEBACK=none"),
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL},
 	}
@@ -86,7 +88,7 @@ func startProcess(r role, environment ...string) (*process, error) {
 		}
 		err = command.Wait()
 		const goCrashStatus = 2
-		p.end(fate{reason: cmp.Or(lastWords.String(), fmt.Sprint(err)), crashed: command.ProcessState.ExitCode() == goCrashStatus})
+		p.end(fate{reason: cmp.Or(stderr.String(), fmt.Sprint(err)), crashed: command.ProcessState.ExitCode() == goCrashStatus})
 		close(p.reaped)
 	}()
 	if err := <-started; err != nil {
@@ -118,7 +120,7 @@ func (p *process) closeLanes() {
 	}
 }
 
-// end kills the process without waiting for it. The first fate stands.
+// end kills the process without waiting for it. Only the first call sets its fate.
 func (p *process) end(f fate) {
 	if p.fate.CompareAndSwap(nil, &f) {
 		_ = p.os.Kill() // It may be dead already.
@@ -131,7 +133,7 @@ func (p *process) end(f fate) {
 func (p *process) exchange(l lane, request message, replaceAfter time.Duration) (answer message, err error) {
 	answered := make(chan struct{})
 	defer close(answered)
-	defer time.AfterFunc(firstLook, func() { p.watch(answered, replaceAfter) }).Stop()
+	defer time.AfterFunc(firstCheck, func() { p.watch(answered, replaceAfter) }).Stop()
 	if err = send(p.conns[l], request); err == nil {
 		answer, err = receive(p.conns[l])
 	}
@@ -144,34 +146,35 @@ func (p *process) exchange(l lane, request message, replaceAfter time.Duration) 
 	return answer, err
 }
 
-const firstLook = 50 * time.Millisecond
+const firstCheck = 50 * time.Millisecond
 
-// watch ends a helper that takes too much memory, or that is silent although it
-// does not wait for the disk. One that does wait is left alone: another would do
-// no better, and a slow disk must get to finish its work.
+// watch kills a helper that takes too much memory, or that does not answer although it is not
+// waiting for the disk. A helper that is waiting for the disk is left alone, since a new one
+// would do no better, and a slow disk must be allowed to finish its work.
 func (p *process) watch(answered <-chan struct{}, replaceAfter time.Duration) {
 	began := time.Now()
-	for excused, looked := began, began; ; {
+	for lastIOWait, looked := began, began; ; {
 		if p.memory() > memoryLimit {
 			p.end(fate{reason: fmt.Sprintf("it took more than %d MiB of memory", memoryLimit>>20), crashed: true})
 		}
-		// Looking at each thread costs more, and is in no hurry.
+		// Reading the state of every thread is expensive and not urgent, so do it less often.
 		if time.Since(looked) > replaceAfter/10 {
 			if looked = time.Now(); p.waitsForIO() {
-				excused = looked
-			} else if looked.Sub(excused) > replaceAfter {
+				lastIOWait = looked
+			} else if looked.Sub(lastIOWait) > replaceAfter {
 				p.end(fate{reason: fmt.Sprintf("it did not answer for %v", replaceAfter), hung: true})
 			}
 		}
 		select {
 		case <-answered:
 			return
-		case <-time.After(min(max(time.Since(began)/10, firstLook), time.Second)):
+		case <-time.After(min(max(time.Since(began)/10, firstCheck), time.Second)):
 		}
 	}
 }
 
-// memory leaves out the mapped files. It is 0 if /proc does not tell.
+// memory returns the helper's resident memory without its mapped files, or 0 if /proc cannot be
+// read.
 func (p *process) memory() uint64 {
 	var size, resident, shared uint64
 	statm, _ := os.ReadFile(fmt.Sprintf("/proc/%d/statm", p.os.Pid))

@@ -12,7 +12,7 @@ import (
 // SpoolDir is the directory within the state directory that holds the queue.
 const SpoolDir = "queue"
 
-// A File is one of the spool's. Without Data it is absent, or is to be removed.
+// A File is a file of the spool. If it has no Data, it does not exist, or is to be removed.
 type File struct {
 	Name string
 	Data []byte
@@ -20,18 +20,18 @@ type File struct {
 
 // WriteSpool replaces and removes files in order, in a way that survives a loss of
 // power. If it fails, it may have done that for some of them.
-func (d *Disk) WriteSpool(ctx context.Context, patience time.Duration, files []File) error {
+func (d *Disk) WriteSpool(ctx context.Context, timeout time.Duration, files []File) error {
 	request := message{Op: opWriteSpool}
 	for _, file := range files {
 		request.Files, request.items = append(request.Files, file.Name), append(request.items, file.Data)
 	}
-	_, err := d.call(ctx, spoolWriteLane, patience, request)
+	_, err := d.call(ctx, spoolWriteLane, timeout, request)
 	return err
 }
 
 // ReadSpool reads the first of the named files, and as many more as fit in one answer.
-func (d *Disk) ReadSpool(ctx context.Context, patience time.Duration, names ...string) (files []File, err error) {
-	answer, err := d.call(ctx, spoolReadLane, patience, message{Op: opReadSpool, Files: names})
+func (d *Disk) ReadSpool(ctx context.Context, timeout time.Duration, names ...string) (files []File, err error) {
+	answer, err := d.call(ctx, spoolReadLane, timeout, message{Op: opReadSpool, Files: names})
 	for i, data := range answer.items {
 		files = append(files, File{names[i], data})
 	}
@@ -39,8 +39,8 @@ func (d *Disk) ReadSpool(ctx context.Context, patience time.Duration, names ...s
 }
 
 // ListSpool returns the names of all files, sorted.
-func (d *Disk) ListSpool(ctx context.Context, patience time.Duration) ([]string, error) {
-	answer, err := d.call(ctx, spoolReadLane, patience, message{Op: opListSpool})
+func (d *Disk) ListSpool(ctx context.Context, timeout time.Duration) ([]string, error) {
+	answer, err := d.call(ctx, spoolReadLane, timeout, message{Op: opListSpool})
 	return answer.Files, err
 }
 
