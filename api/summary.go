@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// A Summary is the part of a live step's or a pending job's record that a table of
-// steps needs. It costs a manager far less than the record. What is not known is nil.
+// A Summary is the part of a record that a table of live steps and pending jobs needs. It costs
+// the manager far less than the whole record. A value that is not known is nil.
 type Summary struct {
 	ID      string     `json:"id"`
 	Job     string     `json:"job"`

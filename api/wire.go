@@ -64,9 +64,9 @@ type Request struct {
 type Response struct {
 	Done  bool   `json:"done,omitempty"`
 	Error *Error `json:"error,omitempty"`
-	// Busy says that the Error is a passing lack of room, so the client may ask again.
+	// Busy says that the Error is a temporary overload, so the client may ask again.
 	Busy bool `json:"busy,omitempty"`
-	// Target names by key what a request named by id.
+	// Target gives the key of the job or step that the request named by id.
 	Target *Target `json:"target,omitempty"`
 	Record *Record `json:"record,omitempty"`
 	Result *Result `json:"result,omitempty"`

@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// Sum adds up the named counters of a file of "key value" lines. It is nil if none of them
-// can be read. Unlike Counters it makes no map, and so suits a file that is read often.
+// Sum adds up the named counters of a file of "key value" lines. It returns nil if none of them
+// can be read. Unlike Counters it allocates no map, and so suits a file that is read often.
 func (d Dir) Sum(name string, keys ...string) *uint64 {
 	text, _ := d.Read(name)
 	var sum uint64

@@ -6,8 +6,8 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 )
 
-// Summaries is List for a caller that needs only each record's summary. It is many
-// times as fast, unless the manager is of a release that has only whole records.
+// Summaries is like List, but returns only the summary of each record, which is many times
+// faster. If the manager is too old to send summaries, it falls back to List.
 func (c *Client) Summaries(ctx context.Context, filter api.Filter) ([]*api.Summary, error) {
 	var summaries []*api.Summary
 	_, err := c.call(ctx, api.Request{Op: api.OpSummaries, Filter: filter}, func(response api.Response) error {
@@ -19,8 +19,8 @@ func (c *Client) Summaries(ctx context.Context, filter api.Filter) ([]*api.Summa
 		summaries = nil
 		return true
 	})
-	// An older manager refuses the request with this code. So does any manager for a
-	// bad filter, and it will then do so again.
+	// An older manager refuses the request with InvalidArgument. A bad filter gives the same
+	// code, but List then returns that error too.
 	if api.CodeOf(err) != api.InvalidArgument {
 		return summaries, err
 	}

@@ -10,7 +10,8 @@ func (g *Group) CPUAndMemory() (usage cgroup.Usage) {
 	if usage.CPUUSec == nil {
 		usage.CPUUSec = g.v1.CPUTime()
 	}
-	// A controller is in one hierarchy only, and v1 knows without a look whether it has it.
+	// A controller is in only one hierarchy. Ask v1 first, because it knows without a system
+	// call whether it has the memory controller.
 	if usage.MemoryBytes = g.v1.MemoryInUse(); usage.MemoryBytes == nil && g.v2 != nil {
 		usage.MemoryBytes = g.v2.Dir().Number("memory.current")
 	}

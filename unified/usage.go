@@ -45,7 +45,8 @@ func (g *Group) Usage() cgroup.Usage {
 	return usage
 }
 
-// stat reads one controller, so that its failure costs no other. It is nil on an error.
+// stat reads one controller at a time, so that a failure of one does not lose the counters of
+// the others. It returns nil on an error.
 func (g *Group) stat(controller cgroup2.StatMask) *stats.Metrics {
 	group, err := cgroup2.Load("/", cgroup2.WithMountpoint(string(g.dir)))
 	if err != nil {
@@ -62,7 +63,8 @@ func (g *Group) confirmZero(value uint64, file string) *uint64 {
 	return &value
 }
 
-// countsNoIO tells a group that has used no disk from one whose use is not known.
+// countsNoIO reports whether the group is known to have used no disk, as opposed to its use
+// being unknown.
 func (g *Group) countsNoIO() bool {
 	disks, err := g.dir.Read("io.stat")
 	return err == nil && !strings.Contains(disks, "bytes=")

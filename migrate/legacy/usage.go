@@ -51,7 +51,8 @@ type statReader interface {
 	Stat(path string, metrics *stats.Metrics) error
 }
 
-// stat is false unless the group has the controller and all its files were read.
+// stat reads one controller's counters. It returns false unless the group has the controller
+// and all its files were read.
 func (g *Group) stat(controller string, reader statReader) (*stats.Metrics, bool) {
 	m, ok := g.member(controller)
 	if !ok {
@@ -72,8 +73,8 @@ func (g *Group) HeldMemory() *uint64 {
 	return memory.Dir.Sum("memory.stat", "total_rss", "total_shmem")
 }
 
-// splitCPUTime shares the exact total out by the sampled ticks, as v2 does. It
-// turns nanoseconds into microseconds.
+// splitCPUTime divides the exact total between user and system time in proportion to the
+// sampled ticks, as v2 does. It turns nanoseconds into microseconds.
 func splitCPUTime(cpu *stats.CPUUsage) (total, user, system *uint64) {
 	exact := cpu.Total / 1000
 	var inSystem uint64
