@@ -330,8 +330,9 @@ func (w *world) playClientStop(s *step, _ move, d dice) {
 func (w *world) systemctlFreeze(s *step, frozen bool) {
 	if s.committed && s.hasPayload {
 		s.frozenBySystemd, s.everFrozen = frozen, true
-		// An end has begun once it is saved, even if the manager crashed before it could show that.
-		s.endedByRoot = s.endedByRoot && (s.ending != nil || s.disk.Record.Ending != nil)
+		// An end has begun once it is saved for the step or its job,
+		// even if the manager crashed before it could show that.
+		s.endedByRoot = s.endedByRoot && (s.ending != nil || s.disk.Record.Ending != nil || s.job.main.disk.Record.Ending != nil)
 		w.changed(s)
 	}
 }

@@ -47,6 +47,8 @@ type monitor struct {
 	watching, polling bool
 	// spread says that the watches and the limits cover the whole scope.
 	spread bool
+	// pollsTasks says that a task has given up its pidfd, so that polling may notice its exit late.
+	pollsTasks bool
 	// stop stops the follower, and waits until it has stopped.
 	stop func()
 	// kills and victims are what the readings of the OOM counters have shown so far.
@@ -131,7 +133,7 @@ func (f *follower) awaitNext() {
 	case <-f.oomReopens:
 		handle = func(f *follower) { f.oomChanged = f.step.monitor.oomChanged }
 	case <-f.step.monitor.freezerChanged:
-		handle = func(f *follower) { f.step.observeFreezer() }
+		handle = (*follower).onCgroupEvent
 	case <-f.step.monitor.scopeChanged:
 		handle = func(f *follower) { f.step.noticeSpread(f.ctx) }
 	case <-f.stalled:
@@ -155,6 +157,15 @@ func (f *follower) onOOM() {
 	f.step.observeOOM()
 	f.oomChanged, f.oomReopens = nil, time.After(oomCheckInterval)
 	f.watchPressure()
+}
+
+// onCgroupEvent handles a change of cgroup.events, which means that the payload has frozen,
+// thawed, filled or emptied. It reports an exit sooner than polling would.
+func (f *follower) onCgroupEvent() {
+	s := f.step
+	if s.observeFreezer(); s.monitor.pollsTasks && s.tasksHaveExited() {
+		s.reportExit()
+	}
 }
 
 func (f *follower) onSample() {

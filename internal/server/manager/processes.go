@@ -3,6 +3,7 @@ package manager
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/stepmgr/stepmgr/api"
@@ -38,10 +39,13 @@ func (s *step) followProcesses() {
 	}
 	if len(s.tasks) > 0 {
 		s.anchor.CloseIfScarce(anchorPidfdPercent)
-		for _, task := range s.tasks {
-			task.CloseIfScarce(taskPidfdPercent)
+		// An exit that polling notices late could be taken for a timeout.
+		if s.view().Record.Limits.TimeUSec == nil && s.runner.main.view().Record.Limits.TimeUSec == nil {
+			for _, task := range s.tasks {
+				s.monitor.pollsTasks = task.CloseIfScarce(taskPidfdPercent) || s.monitor.pollsTasks
+			}
 		}
-		s.afterAllExit(s.tasks, func() { s.post(s.observeExit(zombieStatuses(s.tasks))) })
+		s.afterAllExit(s.tasks, s.reportExit)
 	} else {
 		s.m.exits.AfterExit(s.life, s.anchor, ends(api.EndAnchorLost))
 	}
@@ -58,6 +62,12 @@ func (s *step) followProcesses() {
 		go s.followEnclosed()
 		go s.noticeFailedKill(ends(api.EndKilled))
 	}
+}
+
+func (s *step) reportExit() { s.post(s.observeExit(zombieStatuses(s.tasks))) }
+
+func (s *step) tasksHaveExited() bool {
+	return len(s.tasks) > 0 && !slices.ContainsFunc(s.tasks, func(task *proc.Handle) bool { return !task.Exited() })
 }
 
 // takeExitNote reports the statuses that the client left because no manager answered it.

@@ -125,7 +125,7 @@ func (m *Manager) recoverJob(saved []store.Step) {
 		if frozen, err := s.payload().ReadFrozen(); err == nil {
 			found.Frozen = frozen
 		}
-		if len(s.tasks) > 0 && !slices.ContainsFunc(s.tasks, func(task *proc.Handle) bool { return !task.Exited() }) {
+		if s.tasksHaveExited() {
 			found.Exit = new(s.observeExit(zombieStatuses(s.tasks)))
 		}
 		recovered.Steps = append(recovered.Steps, found)
