@@ -12,7 +12,6 @@ import (
 func TestCoreVerdictsHoldWhileDescriptorsAreScarce(t *testing.T) {
 	withService(t)
 	overrideService(t, "LimitNOFILE=240")
-	mustSh(t, "systemctl restart stepmgr")
 	holdsPidfd := func(pid int) bool {
 		return execShell(fmt.Sprintf(`grep -qsE '^Pid:\s+%d$' /proc/%d/fdinfo/*`, pid, managerPID(t))).Run() == nil
 	}
@@ -30,14 +29,7 @@ func TestCoreVerdictsHoldWhileDescriptorsAreScarce(t *testing.T) {
 	mustSh(t, fmt.Sprint("kill -USR1 ", polled.Pids[0]))
 	equal(t, "the state of the step that was polled", finalRecord(t, polled.ID).State, api.StateFailed)
 	job := ok(t, "job", "create", "--mem", "128M")
-	const overrun = "exec dd if=/dev/zero of=/dev/null bs=200M count=1"
-	for _, c := range []struct {
-		limits api.Limits
-		cause  string
-	}{{megabytes(32), "step-limit"}, {api.Limits{}, "job-limit"}} {
-		record := finalRecord(t, startScript(t, job, c.limits, overrun).ID)
-		equal(t, "the state", record.State, api.OutOfMemory)
-		equal(t, "the cause", string(*record.OOM.Cause), c.cause)
-	}
+	equal(t, "the verdict with a limit on the step", oomVerdict(finalRecord(t, startScript(t, job, megabytes(32), overrun).ID)), "1 by step-limit of 32M")
+	equal(t, "the verdict with the job's limit alone", oomVerdict(finalRecord(t, startScript(t, job, api.Limits{}, overrun).ID)), "1 by job-limit of 128M")
 	ok(t, "cancel", "--grace", "0", job, filler.Job)
 }
