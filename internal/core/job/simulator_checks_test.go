@@ -254,7 +254,7 @@ func (w *world) checkView(s *step, v *job.View) {
 		w.require(stands, "the first reason for an end stands", s)
 	case ending != nil:
 		s.ending, s.endBegan = ending, w.now
-		w.checkCause(s, ending)
+		w.checkCause(s, v)
 		if ending.Cause == api.EndCancel || ending.Cause == api.EndExit {
 			// Cancelling a job gives all its steps the job's grace.
 			s.longestGrace = max(s.longestGrace, quantity.Duration(s.job.main.view.Record.Limits.GraceUSec))
@@ -268,8 +268,8 @@ func (w *world) checkView(s *step, v *job.View) {
 	}
 }
 
-func (w *world) checkCause(s *step, ending *api.Ending) {
-	main, happened := s.job.main, false
+func (w *world) checkCause(s *step, v *job.View) {
+	ending, main, happened := v.Record.Ending, s.job.main, false
 	switch ending.Cause {
 	case api.EndExit:
 		happened = s.tasks == dead || len(s.toldStatuses) > 0
@@ -299,7 +299,7 @@ func (w *world) checkCause(s *step, ending *api.Ending) {
 	if !happened {
 		w.fail("the cause of an end has happened", "%v: %s", s, ending.Cause)
 	}
-	awaitedStragglers := s.view.ExitedAt != nil || s.disk.ExitedAt != nil
+	awaitedStragglers := v.ExitedAt != nil || s.disk.ExitedAt != nil
 	mayBeSlurms := ending.Cause == api.EndSlurmStep && (s.status == byKill || !s.statusWasReadable)
 	if s.exitedFirst && !awaitedStragglers && !mayBeSlurms && !slices.Contains([]api.EndCause{api.EndExit, api.EndSystemdStop, api.EndClientGone}, ending.Cause) {
 		w.fail("tasks that have exited outrank a later reason", "%v: %s", s, ending.Cause)
