@@ -9,7 +9,7 @@ import (
 	"github.com/stepmgr/stepmgr/api"
 )
 
-func TestCoreVerdictsHoldWhileDescriptorsAreScarce(t *testing.T) {
+func TestSlowVerdictsHoldWhileDescriptorsAreScarce(t *testing.T) {
 	withService(t)
 	overrideService(t, "LimitNOFILE=240")
 	holdsPidfd := func(pid int) bool {
