@@ -219,7 +219,7 @@ func TestSizesAreReadAgainOnlyAfterAWrite(t *testing.T) {
 	appendTo(t, u.path("a"), nil)
 	u.add(File{Key: "a"})
 	if u.applyBounds(); u.staleAt.IsZero() {
-		t.Skip("inotify has no room")
+		t.Fatal("inotify has no room; raise fs.inotify.max_user_instances and max_user_watches")
 	}
 	const marker = 12345
 	u.sizes["a"] = marker

@@ -61,7 +61,7 @@ func TestAPidfdIsGivenUpOnlyWhenDescriptorsAreScarce(t *testing.T) {
 	_, h := pinnedSleeper(t)
 	has := func() bool { return h.withPidfd(func(int) {}) }
 	if !has() {
-		t.Skip("this kernel has no pidfds")
+		t.Fatal("the process has no pidfd; the tests need Linux 5.3 or later")
 	}
 	if h.CloseIfScarce(75); !has() {
 		t.Error("the pidfd was closed although most descriptors are free")
