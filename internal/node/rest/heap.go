@@ -16,34 +16,54 @@ const (
 	After = 10 * time.Second
 	// leastRoom is what a resting process may allocate before its next collection, however small its heap is.
 	leastRoom = 2 << 20
+	// busyRoom is the same for a process that is at work. A step allocates about 1 MB in the
+	// manager, which would otherwise collect its small heap once or twice for each step.
+	busyRoom = 6 << 20
+	// mostPercent bounds the setting that gives that room, because Go lets any heap grow to at
+	// least that percentage of 4 MB.
+	mostPercent = 200
 )
 
 // TendHeap collects the garbage and returns the free heap to the system whenever there has been
-// no collection for the duration quiet. It returns when ctx ends. Call it only once in a
-// process.
+// no collection for the duration quiet. At other times it keeps a small heap from being
+// collected too often. It returns when ctx ends. Call it only once in a process, after setting
+// the collector's percentage for a large heap.
 //
 // By itself, Go keeps free memory for minutes, and marks the whole heap every two minutes even
 // if nothing has been allocated. Only switching the collector off stops that. So TendHeap
 // switches it off, and sets a memory limit, which triggers the next collection. After that
 // collection, it restores the earlier settings.
 func TendHeap(ctx context.Context, quiet time.Duration) {
+	least := debug.SetGCPercent(mostPercent)
+	defer debug.SetGCPercent(least)
 	for {
+		collected := nextCollection()
+		debug.SetGCPercent(busyPercent(least, metric("/gc/heap/live:bytes")))
 		select {
 		case <-ctx.Done():
 			return
-		case <-nextCollection():
+		case <-collected:
 		case <-time.After(quiet):
 			restUntilCollection(ctx)
 		}
 	}
 }
 
+// busyPercent returns the collector's percentage for a heap with so many live bytes.
+func busyPercent(least int, live uint64) int {
+	return max(least, int(min(100*busyRoom/max(live, 1), mostPercent)))
+}
+
+func metric(name string) uint64 {
+	sample := []metrics.Sample{{Name: name}}
+	metrics.Read(sample)
+	return sample[0].Value.Uint64()
+}
+
 func restUntilCollection(ctx context.Context) {
 	debug.FreeOSMemory()
 	collected := nextCollection()
-	read := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}, {Name: "/gc/heap/live:bytes"}}
-	metrics.Read(read)
-	total, released, live := read[0].Value.Uint64(), read[1].Value.Uint64(), read[2].Value.Uint64()
+	total, released, live := metric("/memory/classes/total:bytes"), metric("/memory/classes/heap/released:bytes"), metric("/gc/heap/live:bytes")
 	// A negative limit only asks for the one in force.
 	limit := min(debug.SetMemoryLimit(-1), int64(total-released+max(live/2, leastRoom)))
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(limit))

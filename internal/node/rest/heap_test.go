@@ -3,19 +3,14 @@ package rest
 import (
 	"context"
 	"math"
-	"runtime/metrics"
+	"runtime"
+	"runtime/debug"
 	"sync"
 	"testing"
 	"time"
 )
 
-func read(name string) uint64 {
-	sample := []metrics.Sample{{Name: name}}
-	metrics.Read(sample)
-	return sample[0].Value.Uint64()
-}
-
-func collectorIsOff() bool { return int64(read("/gc/gogc:percent")) < 0 }
+func collectorIsOff() bool { return int64(metric("/gc/gogc:percent")) < 0 }
 
 // await gives up only with the test's own timeout.
 func await(reached func() bool) {
@@ -28,7 +23,7 @@ var garbage []byte
 
 func TestARestFreesGarbageAndEndsWithTheNextWork(t *testing.T) {
 	const burst = 64 << 20
-	percent := read("/gc/gogc:percent")
+	percent := metric("/gc/gogc:percent")
 	garbage = make([]byte, burst)
 	garbage = nil
 	ctx, cancel := context.WithCancel(t.Context())
@@ -37,10 +32,10 @@ func TestARestFreesGarbageAndEndsWithTheNextWork(t *testing.T) {
 	tending.Go(func() { TendHeap(ctx, 200*time.Millisecond) })
 
 	await(collectorIsOff)
-	if kept := read("/memory/classes/total:bytes") - read("/memory/classes/heap/released:bytes"); kept > burst/2 {
+	if kept := metric("/memory/classes/total:bytes") - metric("/memory/classes/heap/released:bytes"); kept > burst/2 {
 		t.Errorf("a resting process keeps %d bytes", kept)
 	}
-	if limit := read("/gc/gomemlimit:bytes"); limit > burst {
+	if limit := metric("/gc/gomemlimit:bytes"); limit > burst {
 		t.Fatalf("with the collector off, the heap may grow to %d bytes", limit)
 	}
 	await(func() bool {
@@ -51,7 +46,33 @@ func TestARestFreesGarbageAndEndsWithTheNextWork(t *testing.T) {
 
 	cancel()
 	tending.Wait()
-	if now, limit := read("/gc/gogc:percent"), read("/gc/gomemlimit:bytes"); now != percent || limit != math.MaxInt64 {
+	if now, limit := metric("/gc/gogc:percent"), metric("/gc/gomemlimit:bytes"); now != percent || limit != math.MaxInt64 {
 		t.Errorf("the collector is left at %d%% and a limit of %d bytes", now, limit)
 	}
+}
+
+func TestASmallHeapGetsRoomAndALargeOneItsOwnPercentage(t *testing.T) {
+	const least = 25
+	defer debug.SetGCPercent(debug.SetGCPercent(least))
+	ctx, cancel := context.WithCancel(t.Context())
+	var tending sync.WaitGroup
+	defer tending.Wait()
+	defer cancel()
+	tending.Go(func() { TendHeap(ctx, time.Hour) })
+	collectUntil := func(percent uint64) {
+		await(func() bool {
+			runtime.GC()
+			return metric("/gc/gogc:percent") == percent
+		})
+	}
+
+	garbage = nil
+	collectUntil(mostPercent)
+	if live, goal := metric("/gc/heap/live:bytes"), metric("/gc/heap/goal:bytes"); goal < live+busyRoom {
+		t.Errorf("a heap of %d live bytes is collected at %d", live, goal)
+	}
+	garbage = make([]byte, 64<<20)
+	collectUntil(least)
+	garbage = nil
+	collectUntil(mostPercent)
 }

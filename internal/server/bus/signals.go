@@ -3,6 +3,7 @@ package bus
 import (
 	"errors"
 	"slices"
+	"sync"
 
 	"github.com/godbus/dbus/v5"
 
@@ -33,6 +34,11 @@ func emit(conn *dbus.Conn, event api.Event) error {
 
 const propertiesChanged = propertiesName + ".PropertiesChanged"
 
+// announcedProperties returns the properties of a record whose changes are signalled.
+var announcedProperties = sync.OnceValue(func() []property {
+	return slices.DeleteFunc(recordProperties(), func(p property) bool { return p.emits != announced })
+})
+
 // changesProperties reports whether an event changes the properties of objects that already existed.
 func changesProperties(event api.Event) bool {
 	record := event.Record
@@ -56,10 +62,8 @@ func announceProperties(conn *dbus.Conn, event api.Event) error {
 		return nil
 	}
 	record, changed := event.Record, map[string]dbus.Variant{}
-	for _, p := range recordProperties() {
-		if p.emits == announced {
-			changed[p.name] = p.get(nil, record)
-		}
+	for _, p := range announcedProperties() {
+		changed[p.name] = p.get(nil, record)
 	}
 	err := conn.Emit(pathOf(record.ID), propertiesChanged, Name+".Step", changed, []string{})
 	if record.Step == api.MainStep {
@@ -76,10 +80,8 @@ func invalidateArray(conn *dbus.Conn, event api.Event) error {
 		return nil
 	}
 	var stale []string
-	for _, p := range recordProperties() {
-		if p.emits == announced {
-			stale = append(stale, p.name)
-		}
+	for _, p := range announcedProperties() {
+		stale = append(stale, p.name)
 	}
 	return conn.Emit(pathOf(event.Record.Array.ID), propertiesChanged, Name+".Job", map[string]dbus.Variant{}, stale)
 }
