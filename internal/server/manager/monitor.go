@@ -203,7 +203,7 @@ func (s *step) sample() time.Duration {
 	if s == s.runner.main && v.JobHadSteps {
 		sampled.JobHeldBytes = s.slice().HeldMemory()
 	}
-	if sampled.HeldBytes != nil && *sampled.HeldBytes != v.HeldBytes {
+	if isNews(sampled.HeldBytes, v) {
 		share = sampleShare
 	}
 	jobRose := sampled.JobHeldBytes != nil && *sampled.JobHeldBytes > s.monitor.jobPeak
@@ -218,6 +218,12 @@ func (s *step) sample() time.Duration {
 	s.m.mu.Unlock()
 	now := monotonic()
 	return untilSharedTick(now, max(min(max((now-v.Began)/10, firstSample), slowSample), share*time.Duration(others)))
+}
+
+// isNews reports whether a sample differs from the step's last one. The first sample always
+// does. It is often 0, because the kernel updates memory.stat late.
+func isNews(heldBytes *uint64, v *job.View) bool {
+	return heldBytes != nil && (*heldBytes != v.HeldBytes || v.Record.Usage.MemorySampledPeakBytes == nil)
 }
 
 // untilSharedTick shortens a long pause, by less than half, so that it ends together with the

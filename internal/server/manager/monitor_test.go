@@ -6,8 +6,25 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/stepmgr/stepmgr/internal/core/job"
 	"github.com/stepmgr/stepmgr/test/seeded"
 )
+
+func TestAStepRestsOnlyAfterTwoEqualSamples(t *testing.T) {
+	var v job.View
+	if !isNews(new(uint64(0)), &v) {
+		t.Error("a first sample of 0 counts as unchanged")
+	}
+	if isNews(nil, &v) {
+		t.Error("a sample that could not be read counts as a change")
+	}
+	v.HeldBytes, v.Record.Usage.MemorySampledPeakBytes = 4096, new(uint64(8192))
+	for held, want := range map[uint64]bool{0: true, 4096: false, 8192: true} {
+		if got := isNews(&held, &v); got != want {
+			t.Errorf("%d bytes after 4096: news is %v", held, got)
+		}
+	}
+}
 
 func TestSamplesComeTogetherAndNeverLate(t *testing.T) {
 	seeded.Check(t, func(t *rapid.T) {
