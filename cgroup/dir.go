@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
+	"maps"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -143,14 +145,18 @@ func (d Dir) Counters(name string) (Counters, error) {
 }
 
 func parseCounters(text string) Counters {
-	counters := Counters{}
-	for line := range strings.Lines(text) {
-		key, value, _ := strings.Cut(strings.TrimSpace(line), " ")
-		if n, err := strconv.ParseUint(value, 10, 64); err == nil {
-			counters[key] = n
+	return maps.Collect(eachCounter(text))
+}
+
+func eachCounter(text string) iter.Seq2[string, uint64] {
+	return func(yield func(string, uint64) bool) {
+		for line := range strings.Lines(text) {
+			key, value, _ := strings.Cut(strings.TrimSpace(line), " ")
+			if n, err := strconv.ParseUint(value, 10, 64); err == nil && !yield(key, n) {
+				return
+			}
 		}
 	}
-	return counters
 }
 
 // Sum adds up the named counters. It is nil if none of them is present.

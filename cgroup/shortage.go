@@ -17,3 +17,11 @@ func Shortage(err error) bool {
 	}
 	return errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) || errors.Is(err, unix.ENOMEM) || errors.Is(err, unix.ENOBUFS)
 }
+
+// DescriptorsScarce reports whether more than a percentage of the descriptors that the program
+// may have were in use when fd was opened.
+func DescriptorsScarce(fd int, percent uint64) bool {
+	var limit unix.Rlimit
+	// The kernel always gives out the lowest free number, so all lower numbers were in use.
+	return unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil && 100*uint64(fd) > percent*limit.Cur
+}

@@ -85,3 +85,14 @@ func TestSignalEachNeedsOneDescriptor(t *testing.T) {
 		}
 	}
 }
+
+func TestDescriptorsAreScarceAboveThePercentage(t *testing.T) {
+	var limit unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
+		t.Fatal(err)
+	}
+	quarter := int(limit.Cur / 4)
+	if DescriptorsScarce(quarter, 25) || !DescriptorsScarce(quarter+1, 25) {
+		t.Errorf("with a limit of %d, descriptor %d is not the last of the first quarter", limit.Cur, quarter)
+	}
+}

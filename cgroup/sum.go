@@ -1,10 +1,6 @@
 package cgroup
 
-import (
-	"slices"
-	"strconv"
-	"strings"
-)
+import "slices"
 
 // Sum adds up the named counters of a file of "key value" lines. It returns nil if none of them
 // can be read. Unlike Counters it allocates no map, and so suits a file that is read often.
@@ -12,12 +8,8 @@ func (d Dir) Sum(name string, keys ...string) *uint64 {
 	text, _ := d.Read(name)
 	var sum uint64
 	found := 0
-	for line := range strings.Lines(text) {
-		key, value, _ := strings.Cut(line, " ")
-		if !slices.Contains(keys, key) {
-			continue
-		}
-		if n, err := strconv.ParseUint(strings.TrimSpace(value), 10, 64); err == nil {
+	for key, n := range eachCounter(text) {
+		if slices.Contains(keys, key) {
 			sum, found = sum+n, found+1
 		}
 		if found == len(keys) {

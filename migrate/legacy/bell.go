@@ -6,8 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/stepmgr/stepmgr/cgroup"
 )
 
@@ -28,10 +26,7 @@ func newBell(dir cgroup.Dir) (*bell, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The kernel always gives out the lowest free number.
-	var limit unix.Rlimit
-	scarce := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil && uint64(eventfd) > limit.Cur/4
-	b := &bell{file: os.NewFile(uintptr(eventfd), "oom_control"), scarce: scarce, alarm: alarm{eventfd: eventfd}}
+	b := &bell{file: os.NewFile(uintptr(eventfd), "oom_control"), scarce: cgroup.DescriptorsScarce(eventfd, 25), alarm: alarm{eventfd: eventfd}}
 	b.before = b.total()
 	return b, nil
 }
