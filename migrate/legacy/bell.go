@@ -26,9 +26,7 @@ func newBell(dir cgroup.Dir) (*bell, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &bell{file: os.NewFile(uintptr(eventfd), "oom_control"), scarce: cgroup.DescriptorsScarce(eventfd, 25), alarm: alarm{eventfd: eventfd}}
-	b.before = b.total()
-	return b, nil
+	return &bell{file: os.NewFile(uintptr(eventfd), "oom_control"), scarce: cgroup.DescriptorsScarce(eventfd, 25), alarm: alarm{eventfd: eventfd}}, nil
 }
 
 // total returns the notifications so far. The bell must not have been closed.

@@ -34,6 +34,9 @@ func (g *Group) WatchOOM(changed chan<- struct{}) (stop func(), err error) {
 		bell.file.Close()
 		return nil, err
 	}
+	// Count from after the ancestors' alarms began, or a hit of theirs in between would be
+	// blamed on this group's limit.
+	bell.before = bell.total()
 	g.mu.Lock()
 	g.bell, g.alarms, g.skipsParent = bell, alarms, skipsParent
 	g.mu.Unlock()
