@@ -47,8 +47,6 @@ type monitor struct {
 	watching, polling bool
 	// spread says that the watches and the limits cover the whole scope.
 	spread bool
-	// pollsTasks says that a task has given up its pidfd, so that polling may notice its exit late.
-	pollsTasks bool
 	// stop stops the follower, and waits until it has stopped.
 	stop func()
 	// kills and victims are what the readings of the OOM counters have shown so far.
@@ -160,11 +158,12 @@ func (f *follower) onOOM() {
 }
 
 // onCgroupEvent handles a change of cgroup.events, which means that the payload has frozen,
-// thawed, filled or emptied. It reports an exit sooner than polling would.
+// thawed, filled or emptied. The tasks of an empty payload have exited or are about to, and
+// a pidfd tells that sooner than polling would.
 func (f *follower) onCgroupEvent() {
 	s := f.step
-	if s.observeFreezer(); s.monitor.pollsTasks && s.tasksHaveExited() {
-		s.reportExit()
+	if s.observeFreezer(); s.pollsTasks.Load() && s.members().KnownEmpty() {
+		s.takePidfdsBack()
 	}
 }
 

@@ -16,15 +16,6 @@ import (
 // kernel sends no notification of that.
 const failedKillCheckInterval = 5 * time.Second
 
-// A running step keeps its pidfds only if less than these percentages of the manager's
-// descriptors are in use. The remaining descriptors are left for work that cannot do without
-// one. The anchor's pidfd is given up first, because nothing waits for the anchor of a step
-// with tasks until that step ends.
-const (
-	anchorPidfdPercent = 25
-	taskPidfdPercent   = 75
-)
-
 // followProcesses watches the processes whose exit ends the step, and reports their exit to the
 // job.
 func (s *step) followProcesses() {
@@ -38,13 +29,7 @@ func (s *step) followProcesses() {
 		go s.runner.followSlurm()
 	}
 	if len(s.tasks) > 0 {
-		s.anchor.CloseIfScarce(anchorPidfdPercent)
-		// An exit that polling notices late could be taken for a timeout.
-		if s.view().Record.Limits.TimeUSec == nil && s.runner.main.view().Record.Limits.TimeUSec == nil {
-			for _, task := range s.tasks {
-				s.monitor.pollsTasks = task.CloseIfScarce(taskPidfdPercent) || s.monitor.pollsTasks
-			}
-		}
+		s.givePidfdsUpIfScarce()
 		s.afterAllExit(s.tasks, s.reportExit)
 	} else {
 		s.m.exits.AfterExit(s.life, s.anchor, ends(api.EndAnchorLost))
@@ -64,7 +49,10 @@ func (s *step) followProcesses() {
 	}
 }
 
-func (s *step) reportExit() { s.post(s.observeExit(zombieStatuses(s.tasks))) }
+// reportExit reports only once, although both polling and a pidfd may notice the exit.
+func (s *step) reportExit() {
+	s.exitReported.Do(func() { s.post(s.observeExit(zombieStatuses(s.tasks))) })
+}
 
 func (s *step) tasksHaveExited() bool {
 	return len(s.tasks) > 0 && !slices.ContainsFunc(s.tasks, func(task *proc.Handle) bool { return !task.Exited() })

@@ -49,6 +49,9 @@ type step struct {
 
 	monitor       monitor
 	limitingScope sync.Mutex
+	// pollsTasks says that a task has given up its pidfd, so that polling may notice its exit late.
+	pollsTasks   atomic.Bool
+	exitReported sync.Once
 	// cleanedUp says that podman's cleanup has been run for the step.
 	cleanedUp bool
 	// warned are the processes that have had their SIGTERM.
@@ -137,6 +140,9 @@ func (s *step) publish(a job.Publish) {
 	}
 	s.m.mu.Unlock()
 	s.replaceView(v)
+	if old.Started && old.Record.Limits.TimeUSec == nil && v.Record.Limits.TimeUSec != nil {
+		go r.noticeTimeLimits()
+	}
 	if v.Phase == job.Running && old.Phase == job.Running && v.Record.State != old.Record.State {
 		s.log().Info(string(v.Record.State))
 	}
