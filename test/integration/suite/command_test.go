@@ -186,6 +186,12 @@ func (u user) login(t testing.TB, script string) result {
 	return spawn(command).wait()
 }
 
+// stopOwnSystemd ends the user's systemd, which outlasts the login of an earlier test by some seconds.
+func (u user) stopOwnSystemd(t testing.TB) {
+	t.Helper()
+	mustSh(t, fmt.Sprintf("systemctl stop user@%[1]d.service user-runtime-dir@%[1]d.service", u.uid))
+}
+
 func decode[T any](t testing.TB, document string) T {
 	t.Helper()
 	var value T

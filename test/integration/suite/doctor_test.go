@@ -110,6 +110,7 @@ func TestSlowDoctorNamesAStuckStep(t *testing.T) {
 func TestSlowDoctorDoesNotBlameTheNodeForItsCaller(t *testing.T) {
 	onDemand(t)
 	doctorFinding(t, doctorReport(t, stepmgr("run", "--", binary, "doctor", "--json"), 0), doctor.TestJobSkipped, "inside a job")
+	bob.stopOwnSystemd(t)
 	doctorFinding(t, doctorReport(t, bob.stepmgr("doctor", "--json"), 0), doctor.TestJobSkipped, "this user")
 	r := doctorReport(t, alice.login(t, "stepmgr doctor --json"), 0)
 	equal(t, "a user's test job ran", doctorCodes(r, "test-job") == nil, !lacks("user-limits"))

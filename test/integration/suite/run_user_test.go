@@ -49,7 +49,7 @@ func TestCoreMemoryLimitWithoutRoot(t *testing.T) {
 
 func TestUserWithoutASessionIsToldWhatToDo(t *testing.T) {
 	onDemand(t)
-	mustSh(t, "systemctl stop user@1002.service user-runtime-dir@1002.service")
+	bob.stopOwnSystemd(t)
 	bob.stepmgr("run", "touch", "ran").expect(t, 125, "cannot contain a job here", "enable-linger")
 	equal(t, "ran", exists("ran"), false)
 }
