@@ -3,6 +3,7 @@
 package suite
 
 import (
+	"crypto/rand"
 	"fmt"
 	"strings"
 	"testing"
@@ -47,7 +48,7 @@ func TestSlowFrozenStateDiskStopsNoSupervision(t *testing.T) {
 func superviseWithoutDisk(t *testing.T, takeAway, giveBack string) {
 	ownStateDisk(t)
 	once := scriptSpec("", api.Limits{}, "echo >>runs")
-	once.Key = "ONLYONCE0123456789"
+	once.Key = rand.Text() // The manager remembers the keys of earlier tests until the next boot.
 	started, err := system.Start(t.Context(), once)
 	must(t, err)
 	first := finalRecord(t, started.Record.ID)
