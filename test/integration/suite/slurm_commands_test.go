@@ -53,6 +53,12 @@ func TestSlowABatchJobsParentIsNotTheOOMKillersVictim(t *testing.T) {
 	id := sbatch(t, "--mem=64", "exec 3>/dev/shm/filler; rm /dev/shm/filler; exec dd if=/dev/zero bs=64k count=2000 >&3")
 	expectEnd(t, api.OutOfMemory, id)
 	contains(t, linesOf("slurm-"+id+".out"), "memory limit of 64M")
+
+	// The verdict above depends on how much of the program is resident, so also check the worst case.
+	id = sbatch(t, "--mem=64", `ahead=$(( ($(cat /proc/$$/oom_score_adj) - $(cat /proc/$PPID/oom_score_adj)) * 64 * 1024 / 1000 ))
+		most=$(( $(stat -Lc %s /proc/$PPID/exe) / 1024 + $(awk '/^RssAnon/ {print $2}' /proc/$PPID/status) ))
+		echo "the script is $ahead kB ahead of a parent of up to $most kB"; [ $ahead -gt $most ]`)
+	expectEnd(t, api.Completed, id)
 }
 
 func TestSlowABatchJobOutlastsItsManagerAndKeepsItsSecrets(t *testing.T) {

@@ -99,7 +99,9 @@ func store(script string) (path string, err error) {
 // before restore is called, rather than this one. It raises their oom_score_adj only by
 // enough to outweigh this process's memory.
 func preferChildrenAsVictims(job *api.Record) (restore func()) {
-	const ownBytes, fullScore = 16 << 20, 1000
+	// The OOM killer also counts the mapped pages of the program's file, and may find all of
+	// them resident.
+	const ownBytes, fullScore = 32 << 20, 1000
 	text, _ := proc.Read(os.Getpid(), "oom_score_adj")
 	before, err := strconv.Atoi(strings.TrimSpace(text))
 	if job == nil || job.Limits.MemoryBytes == nil || err != nil {
