@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -18,6 +19,9 @@ import (
 	"github.com/stepmgr/stepmgr/internal/node/spawn/hold"
 	"github.com/stepmgr/stepmgr/internal/node/store/disk"
 )
+
+// privateMount does not match /run/stepmgr/steps, on which a test may have mounted something.
+var privateMount = regexp.MustCompile(`stepmgr-private| /run/stepmgr/step\b`)
 
 // leftovers names every cgroup, unit, private directory, mount and process that a job or the test has left.
 func leftovers() error {
@@ -39,7 +43,7 @@ func leftovers() error {
 		}
 	}
 	left = append(left, private.ListDirs()...)
-	if mounts, _ := os.ReadFile("/proc/self/mountinfo"); bytes.Contains(mounts, []byte("stepmgr-private")) || bytes.Contains(mounts, []byte(" /run/stepmgr/step")) {
+	if mounts, _ := os.ReadFile("/proc/self/mountinfo"); privateMount.Match(mounts) {
 		left = append(left, "a mount in "+string(mounts))
 	}
 	left = append(left, leftoverProcesses()...)
