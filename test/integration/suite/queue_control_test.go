@@ -65,10 +65,12 @@ func TestSlowRootsHoldAndPauseOutlastARestart(t *testing.T) {
 
 	equal(t, "the reason", awaitPending(t, paused, api.PendingPaused).Detail, "new driver")
 	equal(t, "who holds it", awaitPending(t, held, api.PendingHeld).HeldBy, new(uint32(0)))
+	// This comes first. If alice has a history of her own, the next commands can start her own
+	// manager, whose queue she may resume.
+	member.stepmgr("queue", "resume").expect(t, 125, "only root may pause or resume")
 	member.stepmgr("hold", held).expect(t, 0)
 	member.stepmgr("release", held).expect(t, 125, "held by root")
 	member.stepmgr("update", paused, "--priority", "0").expect(t, 125, "only root")
-	member.stepmgr("queue", "resume").expect(t, 125, "only root may pause or resume")
 	awaitPending(t, paused, api.PendingPaused)
 	for _, command := range []string{"hold", "release", "cancel", "requeue"} {
 		other.stepmgr(command, paused).expect(t, 125, "belongs to user 1001")
